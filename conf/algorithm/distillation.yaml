@@ -1,0 +1,15 @@
+distillation:
+  alpha: 0.9
+  temperature: 2
+  hidden_weight: 5
+  hidden_layers: 4
+  spans_per_row: 2
+  max_stored_gb: 8
+
+# Declared so that Hydra accepts algorithm.KEY for algorithm.distillation.KEY.
+alpha: null
+temperature: null
+hidden_weight: null
+hidden_layers: null
+spans_per_row: null
+max_stored_gb: null

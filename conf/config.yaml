@@ -1,0 +1,109 @@
+# Every key and its default. docs/configuration.md explains them.
+defaults:
+  - _self_
+  - model: bert
+  - algorithm: quantization
+  - backend: openvino
+  - data: null
+  - experiment: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+model:
+  name: custom
+  id: null
+  revision: null
+  task: null
+  trust_remote_code: false
+
+data:
+  path: null
+  id: null
+  subset: null
+  revision: null
+  text_column: null
+  text_pair_column: null
+  label_column: null
+  label_map: null
+  eval_split: null
+  eval_fraction: 0.2
+  max_train: null
+  max_eval: null
+  max_length: null
+
+finetune:
+  enabled: auto
+  epochs: 2
+  batch_size: 32
+  learning_rate: 5.0e-5
+  warmup_fraction: 0.1
+  weight_decay: 0.01
+  max_grad_norm: 1.0
+  dropout: null
+  freeze_embeddings: true
+  precision: auto
+
+train:
+  epochs: auto
+  batch_size: 32
+  learning_rate: 1.2e-4
+  warmup_fraction: 0.03
+  weight_decay: 0.01
+  max_grad_norm: 1.0
+  dropout: 0.0
+  freeze_embeddings: true
+  precision: auto
+
+calibration:
+  samples: 300
+  batch_size: 1
+
+runtime:
+  precision: auto
+  threads: null
+
+benchmark:
+  enabled: true
+  batch_size: 1
+  sequence_length: null
+  seconds: 10
+
+gate:
+  max_accuracy_drop: null
+  export_tolerance: null
+
+tracking:
+  uri: null
+  experiment: runner
+
+cache:
+  enabled: true
+  dir: null
+
+stages: []
+output_dir: outputs
+device: cpu
+seed: 0
+
+hydra:
+  run:
+    dir: ${output_dir}/runs/${now:%Y-%m-%d_%H-%M-%S_%f}
+  sweep:
+    dir: ${output_dir}/sweeps/${now:%Y-%m-%d_%H-%M-%S_%f}
+  output_subdir: null
+  job:
+    name: runner
+  help:
+    app_name: runner
+    template: |
+      runner takes a model and data to a smaller, faster OpenVINO model, and shows what that cost.
+
+        python -m runner model=bert algorithm=movement_sparsity
+        python -m runner model=distilbert algorithm=quantization data.path=reviews/
+        python -m runner model=bert 'algorithm=[movement_sparsity,distillation,quantization]' data=sst2
+
+      == Choices (group=option) ==
+      $APP_CONFIG_GROUPS
+      == Settings (key=value) ==
+      $CONFIG
+      --cfg job prints the settings of a command without running it. --hydra-help lists Hydra's flags.

@@ -1,0 +1,3 @@
+id: stanfordnlp/sst2
+text_column: sentence
+label_column: label

@@ -1,0 +1,3 @@
+name: bert
+id: google-bert/bert-base-uncased
+task: text_classification

@@ -1,0 +1,15 @@
+"""Takes a model and data to a smaller, faster model, and shows what that cost."""
+
+import os
+
+from runner.api import run
+from runner.errors import JobError, RunnerError, UserError
+from runner.result import Result
+
+# Several of our libraries read these when imported. Nothing above imports one of them.
+os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+__all__ = ["JobError", "Result", "RunnerError", "UserError", "run"]

@@ -1,0 +1,5 @@
+from runner.plugins import Algorithm
+
+
+class NoCompression(Algorithm):
+    """Delivers the baseline. The plan has no stage for it."""

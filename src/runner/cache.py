@@ -1,0 +1,75 @@
+"""Folders stored under content keys. Each is written aside and renamed, under a lock."""
+
+import json
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+FORMAT = 1
+MANIFEST = "entry.json"
+
+
+@dataclass(frozen=True)
+class Entry:
+    folder: Path
+    record: Any  # what the producer returned
+    reused: bool
+
+
+class Cache:
+    def __init__(self, root: Path, on_wait: Callable[[str], None] = lambda text: None) -> None:
+        self.root = root
+        self._on_wait = on_wait
+        self._made_here: set[str] = set()
+
+    def fetch(self, key: str, produce: Callable[[Path], Any]) -> Entry:
+        """The entry for `key`. If it is absent or damaged, `produce` fills an empty folder."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        place = self.root / key
+        lock = FileLock(self.root / f"{key}.lock")
+        try:
+            lock.acquire(timeout=1)
+        except Timeout:
+            self._on_wait("Waiting for another job that is computing the same thing.")
+            lock.acquire()
+        try:
+            manifest = _read_manifest(place)
+            if manifest is None:
+                manifest = _write(place, produce)
+                self._made_here.add(key)
+        finally:
+            lock.release()
+        return Entry(place / "files", manifest["record"], reused=key not in self._made_here)
+
+
+def _write(place: Path, produce: Callable[[Path], Any]) -> dict[str, Any]:
+    aside = place.with_suffix(".partial")
+    shutil.rmtree(aside, ignore_errors=True)  # a killed writer's
+    (aside / "files").mkdir(parents=True)
+    try:
+        record = produce(aside / "files")
+        manifest = {"format": FORMAT, "sizes": _sizes(aside / "files"), "record": record}
+        (aside / MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
+        shutil.rmtree(place, ignore_errors=True)
+        aside.rename(place)
+    finally:
+        shutil.rmtree(aside, ignore_errors=True)
+    return manifest
+
+
+def _read_manifest(place: Path) -> dict[str, Any] | None:
+    try:
+        manifest = json.loads((place / MANIFEST).read_text(encoding="utf-8"))
+        whole = manifest["format"] == FORMAT and manifest["sizes"] == _sizes(place / "files")
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    return manifest if whole else None
+
+
+def _sizes(folder: Path) -> dict[str, int]:
+    files = (file for file in folder.rglob("*") if file.is_file())
+    return {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}

@@ -1,0 +1,81 @@
+"""Where the YAML files are, and Hydra's complaints about them in our words."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+from hydra import compose, initialize_config_dir
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from runner.errors import UserError, suggest
+
+
+def conf_folder() -> Path:
+    package = Path(__file__).resolve().parent
+    # An editable install's copy of conf/ goes stale, so a checkout reads its own.
+    packaged = package / "conf"
+    return packaged if packaged.is_dir() else package.parents[1] / "conf"
+
+
+def compose_values(overrides: Sequence[str]) -> dict[str, Any]:
+    """Composes as the command line would, and leaves the caller's own Hydra as it was."""
+    with explained(overrides):
+        return plain(_compose(overrides))
+
+
+def plain(config: DictConfig) -> dict[str, Any]:
+    values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    return cast(dict[str, Any], values)
+
+
+@contextmanager
+def explained(overrides: Sequence[str]) -> Iterator[None]:
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, option = str(error.missing_cfg_file).rpartition("/")
+        if not error.options:
+            raise UserError(str(error).partition("\n\n")[0]) from None
+        raise UserError(f"Unknown {group} {option!r}. {suggest(option, error.options)}") from None
+    except (HydraException, OmegaConfBaseException) as error:
+        if unknown := re.match(r"Could not override '([^']+)'", str(error)):
+            raise UserError(_unknown_key(unknown[1], overrides)) from None
+        message = str(error).partition("\nSee https")[0]
+        if "override" in vars(error):
+            message = (
+                f"Cannot parse {vars(error)['override']!r}: {message.splitlines()[0]}. Write "
+                "key=value, and quote a value that has special characters: \"key='a (b)'\"."
+            )
+        raise UserError(message) from None
+
+
+def _compose(overrides: Sequence[str]) -> DictConfig:
+    callers_hydra = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with initialize_config_dir(str(conf_folder()), version_base="1.3"):
+            return compose("config", list(overrides))
+    finally:
+        GlobalHydra.instance().hydra = callers_hydra
+
+
+def _unknown_key(key: str, overrides: Sequence[str]) -> str:
+    choices = [override for override in overrides if override.startswith("algorithm=")]
+    try:
+        section: Any = OmegaConf.to_container(_compose(choices))
+    except HydraException:  # a sweep, or the user's own YAML
+        section = OmegaConf.to_container(_compose([]))
+    parents = []
+    for part in key.split("."):
+        if not isinstance(section.get(part), Mapping):
+            break
+        parents.append(part)
+        section = section[part]
+    prefix = "".join(f"{parent}." for parent in parents)
+    hint = suggest(part, section).replace("Did you mean ", f"Did you mean {prefix}")
+    return f"Unknown key {key}. {hint}"

@@ -1,0 +1,176 @@
+"""The type and range of every core key. Their defaults are in conf/config.yaml."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+)
+
+from runner.errors import UserError, suggest
+
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Settings(BaseModel):
+    """Base of every typed section, a plugin's too. Unknown keys are errors."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+
+class ModelConfig(Settings):
+    name: str
+    id: str  # a hub id or a folder
+    revision: str | None
+    task: str | None  # None: read it from the checkpoint
+    trust_remote_code: bool
+
+
+class BackendConfig(Settings):
+    name: str
+
+
+class DataConfig(Settings):
+    path: Path | None
+    id: str | None
+    subset: str | None  # a hub set's config name
+    revision: str | None
+    text_column: str | None
+    text_pair_column: str | None
+    label_column: str | None
+    label_map: dict[str, str] | None  # the data's label -> the model's label or index
+    eval_split: str | None
+    eval_fraction: Annotated[float, Field(gt=0, lt=1)]  # held out when there is only one split
+    max_train: PositiveInt | None
+    max_eval: PositiveInt | None
+    max_length: Annotated[int, Field(ge=4)] | None  # tokens; None: the model's limit
+
+    @field_validator("label_map", mode="before")
+    @classmethod
+    def _labels_as_text(cls, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {str(source): str(target) for source, target in value.items()}
+        return value
+
+
+class TrainConfig(Settings):
+    epochs: PositiveInt | Literal["auto"]
+    batch_size: PositiveInt
+    learning_rate: PositiveFloat
+    warmup_fraction: Fraction  # of the steps; the rate then falls linearly to zero
+    weight_decay: NonNegativeFloat
+    max_grad_norm: PositiveFloat
+    dropout: Fraction | None  # None: the checkpoint's own
+    freeze_embeddings: bool
+    precision: Literal["auto", "bf16", "f32"]
+
+
+class FinetuneConfig(TrainConfig):
+    enabled: bool | Literal["auto"]
+
+
+class CalibrationConfig(Settings):
+    samples: PositiveInt
+    batch_size: PositiveInt
+
+
+class RuntimeConfig(Settings):
+    precision: Literal["auto", "f32"]
+    threads: PositiveInt | None
+
+
+class BenchmarkConfig(Settings):
+    enabled: bool
+    batch_size: PositiveInt
+    sequence_length: Annotated[int, Field(ge=4)] | None  # None: real evaluation rows
+    seconds: NonNegativeFloat
+
+
+class GateConfig(Settings):
+    max_accuracy_drop: NonNegativeFloat | None
+    export_tolerance: PositiveFloat | None  # a share of the largest logit
+
+    @field_validator("max_accuracy_drop")
+    @classmethod
+    def _is_a_fraction(cls, value: float | None) -> float | None:
+        if value is not None and value >= 1:
+            raise ValueError("it is a fraction below 1, so one point is 0.01")
+        return value
+
+
+class TrackingConfig(Settings):
+    uri: str | None
+    experiment: Annotated[str, Field(min_length=1)]
+
+
+class CacheConfig(Settings):
+    enabled: bool
+    dir: Path
+
+
+class Config(Settings):
+    model: ModelConfig
+    algorithm: dict[str, dict[str, Any]]  # each algorithm's own Settings class checks its part
+    backend: BackendConfig
+    data: DataConfig
+    finetune: FinetuneConfig
+    train: TrainConfig
+    calibration: CalibrationConfig
+    runtime: RuntimeConfig
+    benchmark: BenchmarkConfig
+    gate: GateConfig
+    tracking: TrackingConfig
+    cache: CacheConfig
+    stages: list[str]
+    output_dir: Path
+    device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")]
+    seed: Annotated[int, Field(ge=0, lt=2**32)]
+
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+def parse(schema: type[SettingsT], values: Any, prefix: str = "") -> SettingsT:
+    """Checks `values`, and words each mistake with the key as the user would type it."""
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        # A union reports once for each of its members.
+        problems: dict[str, list[str]] = {}
+        for problem in error.errors():
+            path, section = _locate(schema, problem["loc"])
+            key = ".".join(filter(None, [prefix, *path]))
+            if problem["type"] == "extra_forbidden":
+                subject, reason = f"Unknown key {key}.", suggest(path[-1], section.model_fields)
+            elif problem["type"] == "missing":
+                subject, reason = f"{key} is missing.", "Give it a value."
+            else:
+                subject = f"{key}={problem['input']!r:.80} is not valid:"
+                reason = problem["msg"].removeprefix("Value error, ").replace("Input ", "it ")
+            problems.setdefault(subject, []).append(reason)
+        lines = (f"{subject} {', or '.join(reasons)}" for subject, reasons in problems.items())
+        raise UserError("\n".join(lines)) from None
+
+
+def _locate(
+    section: type[Settings], location: tuple[int | str, ...]
+) -> tuple[list[str], type[Settings]]:
+    """The keys in a pydantic error's location, and the section that holds the last of them."""
+    path = []
+    for part in map(str, location):
+        path.append(part)
+        inner = section.model_fields[part].annotation if part in section.model_fields else None
+        if not (isinstance(inner, type) and issubclass(inner, Settings)):
+            break
+        section = inner
+    return path, section

@@ -1,0 +1,80 @@
+"""Maps the data's labels to a head's classes: by name, or integers by index."""
+
+import math
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from runner.errors import UserError, suggest
+
+WHOLE_NUMBER = re.compile(r"([+-]?\d+)(?:[.,]0*)?")
+NO_LABEL = "-1"  # GLUE's mark for a row whose label is withheld
+
+
+@dataclass(frozen=True)
+class LabelMapping:
+    classes: list[str]
+    indices: dict[str, int]  # by the data's label
+    fits_head: bool
+
+
+def normalise(value: Any) -> str | None:
+    """One spelling for `1`, `1.0` and ` 1`, and for `Positive` and `positive`."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return None
+    text = " ".join(str(value).split()).lower()
+    if number := WHOLE_NUMBER.fullmatch(text):
+        return str(int(number[1]))
+    return text or None
+
+
+def map_labels(
+    found: Collection[str],
+    head: Sequence[str] | None,
+    label_map: Mapping[str, str] | None,
+    class_names: Sequence[str] = (),
+) -> LabelMapping:
+    """`class_names` are the data set's own names for its integer labels."""
+    names = {label: label for label in found}
+    if label_map is not None:
+        names = _apply(label_map, found)
+    elif class_names:
+        names = {label: class_names[int(label)] for label in found}
+    keys = {label: str(normalise(name)) for label, name in names.items()}
+
+    if head is not None and len(head) > 1:
+        by_name = {normalise(name): index for index, name in enumerate(head)}
+        by_index = {str(index): index for index in range(len(head))}
+        candidates: list[tuple[Mapping[str, str], Mapping[Any, int]]] = [
+            (keys, by_name),
+            (keys, by_index),
+        ]
+        if class_names and label_map is None and not set(keys.values()) & set(by_name):
+            candidates.append(({label: label for label in found}, by_index))
+        for wanted, classes in candidates:
+            if all(key in classes for key in wanted.values()):
+                indices = {label: classes[key] for label, key in wanted.items()}
+                return LabelMapping(list(head), indices, fits_head=True)
+
+    # A data set's own order is kept, so that index n of the new head is its label n.
+    order = {label: label for label in found} if class_names and label_map is None else keys
+    ordered = {keys[label]: names[label] for label in sorted(found, key=lambda x: _rank(order[x]))}
+    position = {key: index for index, key in enumerate(ordered)}
+    indices = {label: position[key] for label, key in keys.items()}
+    return LabelMapping(list(ordered.values()), indices, fits_head=False)
+
+
+def _apply(label_map: Mapping[str, str], found: Collection[str]) -> dict[str, str]:
+    targets = {str(normalise(source)): target for source, target in label_map.items()}
+    for label in sorted(found):
+        if label not in targets:
+            raise UserError(
+                f"The data has the label {label!r}, which data.label_map does not list. "
+                f"{suggest(label, targets)}"
+            )
+    return {label: targets[label] for label in found}
+
+
+def _rank(label: str) -> tuple[float, str]:
+    return (int(label) if WHOLE_NUMBER.fullmatch(label) else math.inf, label)

@@ -1,0 +1,107 @@
+"""Finds the training and evaluation tables: in the user's files, on the hub, or in our sample."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from runner.config import DataConfig
+from runner.data.tables import SUFFIXES, Table, from_records, read_table
+from runner.errors import UserError, suggest
+from runner.hub import explain_failure
+
+SAMPLE = Path(__file__).parent / "sample"
+TRAIN_NAMES = ("train", "training")
+EVAL_NAMES = ("validation", "valid", "val", "dev", "eval", "test")  # in order of preference
+SHARD_NUMBER = re.compile(r"-\d+-of-\d+$")
+
+Splits = Mapping[str, Callable[[], list[Table]]]
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    train: list[Table]
+    evaluation: list[Table]  # empty if the rows are to be held out from `train`
+    eval_split: str | None
+
+
+def open_source(data: DataConfig) -> Source:
+    if data.id:
+        name, splits = f"the hub's {data.id}", _hub_splits(data)
+    elif data.path:
+        name, splits = str(data.path), _local_splits(data.path)
+    else:
+        name, splits = "the bundled demo sample", _local_splits(SAMPLE)
+
+    train = next((split for split in TRAIN_NAMES if split in splits), None)
+    evaluation = next((split for split in EVAL_NAMES if split in splits), None)
+    if data.eval_split:
+        evaluation = data.eval_split.lower()
+        if evaluation == train:
+            raise UserError(
+                f"data.eval_split={data.eval_split} would score on the training rows. Leave it "
+                "unset, or name another split."
+            )
+        if evaluation not in splits:
+            raise UserError(f"{name} has no split {evaluation!r}. {suggest(evaluation, splits)}")
+    if not train and not evaluation and len(splits) == 1:
+        (train,) = splits
+    others = sorted(set(splits) - {train, evaluation, *EVAL_NAMES})
+    if others and not (train and evaluation) and not data.eval_split:
+        raise UserError(
+            f"Cannot tell what {', '.join(others)} in {name} is for. Name the splits train and "
+            "validation, or say which to score on with data.eval_split."
+        )
+    return Source(
+        name,
+        train=splits[train]() if train else [],
+        evaluation=splits[evaluation]() if evaluation else [],
+        eval_split=evaluation,
+    )
+
+
+def _local_splits(path: Path) -> Splits:
+    if path.is_file():
+        return {"train": partial(_read_files, [path])}
+    files: dict[str, list[Path]] = {}
+    # The hub's layout keeps its files in data/.
+    for file in sorted(path.iterdir()) + sorted(path.glob("data/*")):
+        if file.is_file() and file.suffix.lower() in SUFFIXES and not file.name.startswith("."):
+            files.setdefault(SHARD_NUMBER.sub("", file.stem).lower(), []).append(file)
+    if not files:
+        raise UserError(
+            f"{path} has no data files. It needs train and validation files that end in one of: "
+            f"{', '.join(SUFFIXES)}."
+        )
+    return {split: partial(_read_files, paths) for split, paths in files.items()}
+
+
+def _read_files(files: list[Path]) -> list[Table]:
+    if len(files) > 1 and not all(SHARD_NUMBER.search(file.stem) for file in files):
+        raise UserError(f"{files[0]} and {files[1]} are the same split. Keep one in the folder.")
+    return [read_table(file) for file in files]
+
+
+def _hub_splits(data: DataConfig) -> Splits:
+    import datasets
+
+    try:
+        loaded = datasets.load_dataset(data.id, data.subset, revision=data.revision)
+    except Exception as error:
+        raise explain_failure(
+            error, f"the data set {data.id}", "data.path=FOLDER instead of data= or data.id"
+        ) from error
+
+    def read(split: str, rows: Any) -> list[Table]:
+        class_names = {
+            column: list(feature.names)
+            for column, feature in rows.features.items()
+            if isinstance(feature, datasets.ClassLabel)
+        }
+        table = from_records(f"{data.id} ({split})", rows.to_list())
+        return [replace(table, class_names=class_names)]
+
+    return {str(split).lower(): partial(read, split, rows) for split, rows in loaded.items()}

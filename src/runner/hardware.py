@@ -1,0 +1,63 @@
+"""What this machine can do. Detected, never assumed."""
+
+import os
+import platform
+from importlib.metadata import version
+from typing import Any
+
+from runner.errors import UserError
+
+
+def cpu_has_bf16() -> bool:
+    return _cpu_has("avx512_bf16", "amx_bf16", "bf16")
+
+
+def cpu_int8_can_overflow() -> bool:
+    """x86 without VNNI adds pairs of int8 products in 16 bits, which saturate."""
+    return _cpu_has("sse2") and not _cpu_has("avx512_vnni", "avx_vnni")
+
+
+def has_bf16(device: str) -> bool:
+    import torch
+
+    if device == "cpu":
+        return cpu_has_bf16()
+    with torch.cuda.device(device):
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def check_device(device: str) -> None:
+    import torch
+
+    found = torch.cuda.device_count()
+    if device != "cpu" and (torch.device(device).index or 0) >= found:
+        raise UserError(
+            f"device={device} was asked for, but torch finds {found or 'no'} CUDA device(s). "
+            "Check the driver and CUDA_VISIBLE_DEVICES, or say device=cpu."
+        )
+
+
+def cpu_identity() -> dict[str, Any]:
+    """The name and instruction sets, on which OpenVINO's arithmetic depends."""
+    import torch
+
+    features = torch.cpu.get_capabilities()
+    present = sorted(name for name, value in features.items() if value is True)
+    return {"name": features.get("cpu_name", platform.machine()), "features": present}
+
+
+def describe() -> dict[str, Any]:
+    usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    return {
+        "runner": version("compression-runner"),
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+        "cpu": cpu_identity()["name"],
+        "cores": len(usable) if usable else os.cpu_count(),
+        "cpu_bf16": cpu_has_bf16(),
+        "cpu_vnni": _cpu_has("avx512_vnni", "avx_vnni"),
+    }
+
+
+def _cpu_has(*features: str) -> bool:
+    return any(feature in cpu_identity()["features"] for feature in features)

@@ -1,0 +1,32 @@
+"""Says why a download from the Hugging Face hub failed."""
+
+import errno
+
+from runner.errors import UserError
+
+
+def explain_failure(error: Exception, what: str, local_setting: str) -> UserError:
+    causes: list[BaseException] = []
+    cause: BaseException | None = error
+    while cause is not None and cause not in causes:
+        causes.append(cause)
+        cause = cause.__cause__ or cause.__context__
+    kinds = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
+    codes = {getattr(getattr(cause, "response", None), "status_code", None) for cause in causes}
+
+    if any(getattr(cause, "errno", None) == errno.ENOSPC for cause in causes):
+        reason = "the disk is full. Free some space, or point HF_HOME elsewhere"
+    elif "GatedRepoError" in kinds:
+        reason = "it is gated. Ask for access on its page, then run `hf auth login`"
+    elif "RevisionNotFoundError" in kinds:
+        reason = "it has no such revision"
+    elif kinds & {"DatasetNotFoundError", "HFValidationError"} or codes & {401, 403, 404}:
+        reason = (
+            "the hub does not have it, or denies access. Check the spelling, and run "
+            "`hf auth login` if it is private"
+        )
+    elif kinds & {"ConnectionError", "TransportError", "LocalEntryNotFoundError"}:
+        reason = "the hub cannot be reached, and there is no cached copy"
+    else:
+        reason = str(error).strip()[:300].rstrip(".")
+    return UserError(f"Cannot load {what}: {reason}. To use a local copy, say {local_setting}.")

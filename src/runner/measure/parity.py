@@ -1,0 +1,61 @@
+"""Does a saved model compute what the model that it came from did?"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from runner.errors import RunnerError
+from runner.plugins import Inputs, Task
+
+GAP_FILE = "parity.json"
+EXPECTED_FILE = "probe_logits.npz"
+PROBE_LENGTHS = (7, 16, 89, 128)
+
+
+@dataclass(frozen=True)
+class Gap:
+    absolute: float
+    relative: float  # as a share of the largest logit
+
+    @classmethod
+    def between(cls, expected: Sequence[np.ndarray], found: Sequence[np.ndarray]) -> "Gap":
+        reference, other = np.concatenate(expected), np.concatenate(found)
+        require_finite(reference)
+        require_finite(other)
+        absolute = float(np.abs(reference - other).max())
+        return cls(absolute, absolute / max(float(np.abs(reference).max()), 1e-12))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Gap":
+        return cls(**json.loads((folder / GAP_FILE).read_text()))
+
+    def save(self, folder: Path) -> None:
+        (folder / GAP_FILE).write_text(json.dumps(asdict(self)))
+
+
+def probes(task: Task) -> list[Inputs]:
+    return [
+        task.synthetic_inputs(batch_size, length, padded=True)
+        for batch_size in (1, 4)
+        for length in PROBE_LENGTHS
+    ]
+
+
+def save_expected(logits: Sequence[np.ndarray], folder: Path) -> None:
+    np.savez(folder / EXPECTED_FILE, *logits)
+
+
+def load_expected(folder: Path) -> list[np.ndarray]:
+    with np.load(folder / EXPECTED_FILE) as arrays:
+        return list(arrays.values())
+
+
+def require_finite(logits: np.ndarray) -> None:
+    if not np.isfinite(logits).all():
+        raise RunnerError(
+            "The model's outputs are NaN or infinite. Check the checkpoint, and lower the "
+            "learning rate if it was trained here."
+        )

@@ -1,0 +1,79 @@
+"""The run function."""
+
+import tempfile
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+from runner import digests, hardware, registry
+from runner.cache import Cache
+from runner.config import Config
+from runner.events import Event, Reporter
+from runner.job import Job, cache_key
+from runner.measure.memory import PeakMemory
+from runner.plan import make_plan
+from runner.plugins import Stage
+from runner.result import Metrics
+
+# What a reused stage says again, so that a job's record does not depend on the cache.
+REPLAYED_EVENTS = ("step", "warning", "environment")
+
+
+def run(config: Config, folder: Path, reporter: Reporter) -> Metrics:
+    """Runs the stages that the plan lists, in order, and leaves the model in `folder`."""
+    plan = make_plan(config)
+    reporter.environment(**hardware.describe(), libraries=digests.library_versions())
+    with tempfile.TemporaryDirectory(prefix=".scratch-", dir=folder) as scratch:
+        cache = Cache(config.cache.dir if config.cache.enabled else Path(scratch), reporter.note)
+        job = Job(plan, folder, registry.load("backend", config.backend.name)(), cache, reporter)
+        for name in plan.stages:
+            reporter.send({"kind": "stage", "name": name})
+            start = time.perf_counter()
+            with PeakMemory() as memory:
+                metrics = _run_stage(name, registry.load("stage", name)(), job)
+            metrics[f"time/{name}"] = time.perf_counter() - start
+            metrics[f"peak_rss_mb/{name}"] = memory.megabytes
+            job.metrics |= metrics
+            reporter.metrics(metrics)
+    return job.metrics
+
+
+def _run_stage(name: str, stage: Stage, job: Job) -> Metrics:
+    settings = stage.settings(job)
+    if settings is None:
+        output = job.outputs[name] = job.folder / name
+        # Unique, so that no stage which reads this one is ever reused.
+        job.keys[name] = uuid.uuid4().hex
+        output.mkdir(exist_ok=True)
+        try:
+            return dict(stage.run(job, output))
+        finally:
+            if not any(output.iterdir()):
+                output.rmdir()
+
+    inputs = [job.keys[source] for source in stage.inputs if source in job.keys]
+    key = cache_key(name, inputs, settings, digests.of_plugin(stage))
+    entry = job.cache.fetch(key, lambda output: _record(stage, job, output))
+    if entry.reused:
+        job.reporter.send({"kind": "reused", "name": name})
+        for event in entry.record["events"]:
+            job.reporter.send(event)
+    job.outputs[name], job.keys[name] = entry.folder, key
+    return dict(entry.record["metrics"])
+
+
+def _record(stage: Stage, job: Job, output: Path) -> dict[str, Any]:
+    events: list[Event] = []
+    send = job.reporter.send
+
+    def keep_and_send(event: Event) -> None:
+        if event["kind"] in REPLAYED_EVENTS:
+            events.append(event)
+        send(event)
+
+    job.reporter.send = keep_and_send
+    try:
+        return {"metrics": stage.run(job, output), "events": events}
+    finally:
+        job.reporter.send = send

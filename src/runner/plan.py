@@ -1,0 +1,185 @@
+"""Config -> checked, ordered stages. Imports no torch, so that a mistake is refused at once."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runner import registry
+from runner.config import Config, parse
+from runner.errors import UnsupportedError, UserError, suggest
+from runner.plugins import Algorithm
+
+STAGE_ORDER = (
+    "data",
+    "baseline",
+    "baseline_export",
+    "train",
+    "convert",
+    "compress",
+    "export",
+    "evaluate",
+    "benchmark",
+    "gate",
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    training: dict[str, Algorithm]  # these run together
+    post_training: dict[str, Algorithm]  # these follow, in order
+    stages: list[str]
+
+    @property
+    def algorithms(self) -> dict[str, Algorithm]:
+        return self.training | self.post_training
+
+
+def resolve(values: Mapping[str, Any], overrides: Sequence[str], cwd: Path) -> Config:
+    """Types Hydra's composed values, with absolute paths and each setting under its algorithm."""
+    values = dict(values)
+    for section in ("model", "cache"):
+        if not isinstance(values.get(section), Mapping):
+            raise UserError(f"{section} is a section. Set one of its keys, as {section}.KEY=VALUE.")
+    if not values["model"].get("id"):
+        raise UserError("model.id is not set. Give a hub id or a folder: model.id=my/checkpoint.")
+    if values["cache"].get("dir") is None:
+        values["cache"] = {**values["cache"], "dir": f"{values.get('output_dir')}/cache"}
+    values["algorithm"] = _algorithm_settings(values.get("algorithm") or {}, overrides)
+    config = parse(Config, values).model_dump()
+
+    def absolute(path: str | Path) -> Path:
+        return (cwd / Path(path).expanduser()).resolve()
+
+    config["output_dir"] = absolute(config["output_dir"])
+    config["cache"]["dir"] = absolute(config["cache"]["dir"])
+    if config["data"]["path"] is not None:
+        config["data"]["path"] = absolute(config["data"]["path"])
+    model = config["model"]
+    if model["id"].startswith((".", "/", "~")) or absolute(model["id"]).exists():
+        model["id"] = str(absolute(model["id"]))
+    if model["task"]:
+        model["task"] = model["task"].replace("-", "_")
+    return parse(Config, config)
+
+
+def make_plan(config: Config) -> Plan:
+    _check_sources(config)
+    registry.load("backend", config.backend.name)
+    training: dict[str, Algorithm] = {}
+    post_training: dict[str, Algorithm] = {}
+    for name, values in config.algorithm.items():
+        plugin = registry.load("algorithm", name)
+        algorithm = plugin(parse(plugin.Settings, values, f"algorithm.{name}"))
+        algorithm.check(config)
+        if name == "none":
+            if len(config.algorithm) > 1:
+                raise UserError("none cannot be listed with other algorithms. Take it out.")
+        elif not algorithm.trains:
+            post_training[name] = algorithm
+        elif post_training:
+            raise UserError(
+                f"{next(iter(post_training))} is listed before {name}, but runs after all "
+                f"training. List {name} first."
+            )
+        else:
+            training[name] = algorithm
+
+    wanted = {
+        "train": training,
+        # Untrained, the openvino backend's form is the baseline's IR, which exists already.
+        "convert": training or config.backend.name != "openvino",
+        "compress": post_training,
+        "benchmark": config.benchmark.enabled,
+    }
+    stages = [name for name in _with_extra_stages(config.stages) if wanted.get(name, True)]
+    plan = Plan(config, training, post_training, stages)
+    check_support(plan, "backends", config.backend.name)
+    if config.model.task:
+        registry.load("task", config.model.task)
+        check_support(plan, "tasks", config.model.task)
+    return plan
+
+
+def check_support(plan: Plan, declaration: str, chosen: str) -> None:
+    """Refuses a task, backend or model type that one of the algorithms does not declare."""
+    for name, algorithm in plan.algorithms.items():
+        supported = getattr(algorithm, declaration)
+        if supported is not None and chosen not in supported:
+            raise UnsupportedError(
+                f"{name} does not work with {chosen}. "
+                f"Its {declaration.replace('_', ' ')} are: {', '.join(supported)}."
+            )
+
+
+def _algorithm_settings(
+    section: Mapping[str, Any], overrides: Sequence[str]
+) -> dict[str, dict[str, Any]]:
+    """Moves each `algorithm.KEY` to the one chosen algorithm that has that key."""
+    installed = registry.names("algorithm")
+    chosen = {name: values for name, values in section.items() if name in installed}
+    schemas = {name: registry.load("algorithm", name).Settings for name in chosen}
+    for name, values in chosen.items():
+        if not isinstance(values, Mapping | None):
+            raise UserError(f"algorithm.{name} is a section. Set algorithm.{name}.KEY=VALUE.")
+        chosen[name] = dict(values or {})
+
+    typed = {override.partition("=")[0].lstrip("+") for override in overrides}
+    for key, value in section.items():
+        if key in chosen or (value is None and f"algorithm.{key}" not in typed):
+            continue
+        owners = [name for name, schema in schemas.items() if key in schema.model_fields]
+        if not owners:
+            known = {key for schema in schemas.values() for key in schema.model_fields}
+            hint = suggest(key, installed if isinstance(value, Mapping) else known)
+            raise UserError(f"Unknown key algorithm.{key}. {hint}")
+        full_keys = [f"algorithm.{name}.{key}" for name in owners]
+        if len(owners) > 1:
+            raise UserError(f"algorithm.{key} is ambiguous. Say {' or '.join(full_keys)}.")
+        if full_keys[0] in typed:
+            raise UserError(f"algorithm.{key} and {full_keys[0]} are one setting. Give just one.")
+        chosen[owners[0]][key] = value
+
+    if not chosen:
+        raise UserError("No algorithm is chosen. To measure the baseline, say algorithm=none.")
+    return {
+        name: parse(schemas[name], values, f"algorithm.{name}").model_dump(mode="json")
+        for name, values in chosen.items()
+    }
+
+
+def _check_sources(config: Config) -> None:
+    data, model = config.data, Path(config.model.id)
+    if data.path and data.id:
+        raise UserError(
+            f"Both a hub set ({data.id}) and data.path are given. Drop data.path to use the hub's "
+            "set, or drop data= and data.id to use your files."
+        )
+    if not data.id and (data.subset or data.revision):
+        raise UserError("data.subset and data.revision belong to a hub set. Set data.id too.")
+    if data.path and not data.path.exists():
+        raise UserError(f"data.path {data.path} does not exist. Give a data file or a folder.")
+    if model.is_absolute() and not (model / "config.json").is_file():
+        raise UserError(
+            f"model.id {model} is not a folder with a config.json. Give the folder that "
+            "save_pretrained wrote, or a hub id."
+        )
+
+
+def _with_extra_stages(extras: Sequence[str]) -> list[str]:
+    order = list(STAGE_ORDER)
+    for name in extras:
+        if name in order:
+            raise UserError(f"The stage {name} is in the plan already. Take it out of `stages`.")
+        follows = registry.load("stage", name).follows
+        if follows not in order:
+            raise UserError(
+                f"The stage {name} follows {follows}, which is neither built in nor listed "
+                f"before it in `stages`. It can follow: {', '.join(order)}."
+            )
+        position = order.index(follows) + 1
+        while position < len(order) and order[position] in extras:
+            position += 1
+        order.insert(position, name)
+    return order

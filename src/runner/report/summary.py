@@ -1,0 +1,83 @@
+"""The table and the notes that end a job."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from runner.config import Config
+from runner.result import MODEL_FOLDER, RESULT_FILE, Metrics, Result
+
+# Two timings of one model differ by about this much.
+TIMING_NOISE = 0.05
+
+
+def print_summary(console: Console, result: Result, config: Config, ui_command: str | None) -> None:
+    console.print(_table(result.metrics), soft_wrap=False)
+    for line in _notes(result, config):
+        console.print(line)
+    for warning in result.warnings:
+        console.print(f"Warning: {warning}", style="yellow")
+    if not (config.data.path or config.data.id):
+        console.print(
+            "This was a demo on the bundled sample of model-labelled sentences, so its accuracy "
+            "says nothing about your task. For real data add data.path=FOLDER or data=sst2.",
+            style="yellow",
+        )
+    console.print(f"\nModel:   {result.folder / MODEL_FOLDER}")
+    console.print(f"Result:  {result.folder / RESULT_FILE}")
+    console.print(f"MLflow:  {ui_command}")
+
+
+def speed_verdict(speedup: float) -> str:
+    if speedup >= 1 + TIMING_NOISE:
+        return f"{speedup:.2f}x as fast"
+    return f"{'no faster' if speedup > 1 - TIMING_NOISE else 'slower'} ({speedup:.2f}x)"
+
+
+def _table(metrics: Metrics) -> Table:
+    table = Table("", "Baseline", "Compressed", "Change", box=box.SIMPLE_HEAD)
+
+    def add(title: str, name: str, form: str, change: str, unit: float = 1) -> None:
+        values = (metrics[key] / unit for key in (f"baseline_{name}", name))
+        table.add_row(title, *(format(value, form) for value in values), change)
+
+    if "accuracy" in metrics:
+        add("Accuracy", "accuracy", ".2%", f"{_points(metrics['accuracy_drop'])} points")
+    add("Size (MB)", "size_mb", ".1f", f"{1 / metrics['compression_ratio']:.0%} of the bytes")
+    kept = metrics["parameters"] / metrics["baseline_parameters"]
+    add("Parameters (M)", "parameters", ".1f", f"{kept:.0%} kept", unit=1e6)
+    if "latency_ms" in metrics:
+        add("Latency (ms)", "latency_ms", ".2f", speed_verdict(metrics["speedup"]))
+    return table
+
+
+def _notes(result: Result, config: Config) -> list[str]:
+    metrics, environment = result.metrics, result.environment
+    notes = [
+        f"The models agree on {metrics['agreement']:.1%} of the predictions, "
+        f"and {metrics['eval_samples']} rows were scored."
+    ]
+    if "accuracy" in metrics:
+        notes.append(
+            f"With 95% confidence, accuracy changed by {_points(metrics['accuracy_drop_high'])} "
+            f"to {_points(metrics['accuracy_drop_low'])} points."
+        )
+    if "sparsity" in metrics:
+        notes.append(f"{metrics['sparsity']:.1%} of the encoder's linear weights are cut out.")
+    if metrics["num_int8_layers"]:
+        notes.append(f"{metrics['num_int8_layers']} layers have int8 weights.")
+    if "latency_ms" in metrics:
+        length, precision = config.benchmark.sequence_length, environment["baseline_precision"]
+        timing = (
+            f"Timed at batch {config.benchmark.batch_size} on "
+            f"{f'{length} tokens' if length else 'real rows'} with {environment['threads']} "
+            f"threads, against the baseline running in {precision}."
+        )
+        if precision != "f32":
+            timing += f" Against f32: {speed_verdict(metrics['speedup_vs_f32'])}."
+        notes.append(timing)
+    return notes
+
+
+def _points(drop: float) -> str:
+    return f"{0 - drop * 100:+.2f}"

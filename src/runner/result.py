@@ -1,0 +1,33 @@
+"""`result.json`: how a job ended, and what it measured."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+Status = Literal["finished", "gate_failed", "failed", "skipped", "killed", "interrupted"]
+Metrics = dict[str, int | float]
+
+RESULT_FILE = "result.json"
+CONFIG_FILE = "config.yaml"
+LOG_FILE = "job.log"
+MODEL_FOLDER = "model"
+
+
+class Result(BaseModel):
+    format: Literal[1] = 1
+    status: Status
+    error: str | None = None
+    overrides: list[str] = []
+    mlflow_run_id: str | None = None
+    reused: list[str] = []
+    environment: dict[str, Any] = {}
+    metrics: Metrics = {}
+    warnings: list[str] = []
+    # Not stored, so that a job's folder can be moved.
+    folder: Path = Field(exclude=True)
+
+    def save(self) -> None:
+        aside = self.folder / f".{RESULT_FILE}.partial"
+        aside.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        aside.replace(self.folder / RESULT_FILE)

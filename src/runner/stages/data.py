@@ -1,0 +1,66 @@
+"""Finds the checkpoint, reads the data, and refuses what cannot work before any weights load."""
+
+from pathlib import Path
+
+from runner import hardware, registry
+from runner.errors import UnsupportedError, UserError
+from runner.job import Job
+from runner.models.checkpoint import Checkpoint, find_checkpoint
+from runner.plan import check_support
+from runner.plugins import UNLABELLED, Stage
+from runner.result import Metrics
+
+
+class Data(Stage):
+    def run(self, job: Job, output: Path) -> Metrics:
+        config = job.config
+        hardware.check_device(config.device)
+        job.reporter.progress(f"Fetching {config.model.id}", 0, None)
+        job.checkpoint = find_checkpoint(config.model)
+        task = config.model.task or _infer_task(job.checkpoint)
+        check_support(job.plan, "tasks", task)
+        check_support(job.plan, "model_types", job.checkpoint.model_type)
+        job.reporter.environment(task=task, model_digest=job.checkpoint.digest)
+
+        job.reporter.progress("Reading the data", 0, None)
+        job.task = registry.load("task", task)(config, job.checkpoint, job.reporter)
+        _check_rows(job)
+        return {}
+
+
+def _infer_task(checkpoint: Checkpoint) -> str:
+    tasks = registry.names("task")
+    for name in tasks:
+        if registry.load("task", name).recognises(checkpoint):
+            return name
+    kind = ", ".join(checkpoint.config.get("architectures") or [checkpoint.model_type])
+    raise UnsupportedError(
+        f"No installed task recognises this checkpoint, a {kind}. If it can do one of these, "
+        f"set model.task: {', '.join(tasks)}."
+    )
+
+
+def _check_rows(job: Job) -> None:
+    task, config, algorithms = job.task, job.config, job.plan.algorithms
+    if task.needs_new_head and config.finetune.enabled is False:
+        raise UserError(
+            "The model has no head for the data's labels, and finetune.enabled=false forbids "
+            "training one. Say finetune.enabled=auto, or map the labels with data.label_map."
+        )
+    for name, algorithm in algorithms.items():
+        if (algorithm.trains or algorithm.needs_calibration) and not task.train_examples:
+            raise UserError(
+                f"{name} needs training rows that are not evaluation rows, and the data has "
+                "none. Add a train split, or point data.path at one file to have it split."
+            )
+    has_teacher = any(algorithm.uses_unlabelled_rows for algorithm in algorithms.values())
+    needs_labels = config.finetune.enabled is True or (job.plan.training and not has_teacher)
+    if needs_labels and all(example.label == UNLABELLED for example in task.train_examples):
+        raise UserError(
+            "Training needs labelled rows, and the training data has none. Add a label column, "
+            "or learn from the baseline alone: list distillation, with finetune.enabled=auto."
+        )
+    if config.gate.max_accuracy_drop is not None and all(
+        example.label == UNLABELLED for example in task.eval_examples
+    ):
+        raise UserError("gate.max_accuracy_drop needs labelled evaluation rows. Add labels.")

@@ -1,0 +1,135 @@
+"""Runs one job in its own process, and records how it ended."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from runner.config import Config
+from runner.errors import UnsupportedError, UserError
+from runner.events import Event
+from runner.plan import make_plan, resolve
+from runner.redact import redact
+from runner.report.console import JobConsole
+from runner.result import CONFIG_FILE, LOG_FILE, RESULT_FILE, Result
+from runner.tracking import Tracker
+
+WORKER_ENVIRONMENT = {
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
+    "PYTHONFAULTHANDLER": "1",
+    "PYTHONUNBUFFERED": "1",
+}
+
+
+def supervise(
+    values: Mapping[str, Any],
+    overrides: Sequence[str],
+    folder: Path,
+    cwd: Path,
+    *,
+    in_sweep: bool = False,
+) -> Result:
+    """Checks the config, runs the job and writes its result.json, however it ends."""
+    result = Result(status="failed", overrides=redact(list(overrides)), folder=folder)
+    (folder / RESULT_FILE).unlink(missing_ok=True)
+    console = JobConsole()
+    config = tracker = None
+    try:
+        config = resolve(values, overrides, cwd)
+        make_plan(config)
+        OmegaConf.save(redact(config.model_dump(mode="json")), folder / CONFIG_FILE)
+        with console, _worker(config, folder, cwd) as worker:
+            # Opened once the worker is on its way: both spend seconds on imports.
+            tracker = Tracker(config, cwd, result)
+            _follow(worker, result, tracker, console)
+    except UserError as error:
+        result.status = "skipped" if isinstance(error, UnsupportedError) else "failed"
+        result.error = str(error)
+    except KeyboardInterrupt:
+        result.status = "interrupted"
+        result.error = "Interrupted. With the cache on, the same command reuses finished stages."
+
+    if result.status == "skipped" and not in_sweep:
+        result.status = "failed"
+    result.error = redact(result.error)
+    for scratch in folder.glob(".scratch-*"):
+        shutil.rmtree(scratch, ignore_errors=True)
+    try:
+        result.save()
+    except OSError as error:
+        result.status = "failed"
+        result.error = f"Cannot write {folder / RESULT_FILE}: {error.strerror}. Free some space."
+    if tracker and not tracker.finish():
+        with suppress(OSError):
+            result.save()  # now with the warning that MLflow's copy is incomplete
+    console.conclude(result, config, tracker.ui_command if tracker else None)
+    return result
+
+
+@contextmanager
+def _worker(config: Config, folder: Path, cwd: Path) -> Iterator[subprocess.Popen[str]]:
+    request = {"config": config.model_dump(mode="json"), "folder": str(folder)}
+    with (
+        (folder / LOG_FILE).open("w") as log,
+        subprocess.Popen(
+            # -P: a user's own datasets.py or runner.py must not shadow ours.
+            [sys.executable, "-P", "-m", "runner.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            cwd=cwd,
+            env=WORKER_ENVIRONMENT | dict(os.environ),
+            encoding="utf-8",
+        ) as worker,
+    ):
+        try:
+            # stdin stays open: the worker exits when it closes, so it never outlives us.
+            print(json.dumps(request), file=worker.stdin, flush=True)
+            yield worker
+        finally:
+            worker.kill()
+
+
+def _follow(
+    worker: subprocess.Popen[str], result: Result, tracker: Tracker, console: JobConsole
+) -> None:
+    stage = "start-up"
+    for line in worker.stdout or ():
+        if not line.endswith("\n"):
+            break  # it died in mid-line
+        event: Event = json.loads(line)
+        match event["kind"]:
+            case "stage":
+                stage = event["name"]
+            case "metrics":
+                result.metrics |= event["values"]
+            case "environment":
+                result.environment |= event["values"]
+            case "reused":
+                result.reused.append(event["name"])
+            case "warning":
+                result.warnings.append(event["text"])
+            case "step":
+                tracker.log_step(event["step"], event["values"])
+            case "end":
+                result.status, result.error = event["status"], event["error"]
+                return
+        console.show(event)
+
+    code = worker.wait()
+    if code >= 0:
+        result.error = f"The job's process exited with status {code} during {stage}. See the log."
+        return
+    result.status = "killed"
+    result.error = f"The job's process was killed by {signal.Signals(-code).name} during {stage}."
+    if -code == signal.SIGKILL:
+        result.error += " If memory ran out, lower the batch size or data.max_length."

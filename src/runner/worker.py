@@ -1,0 +1,68 @@
+"""A job's own process. It reads a request on stdin, and writes events on stdout."""
+
+import errno
+import json
+import logging
+import os
+import signal
+import sys
+import threading
+import traceback
+from pathlib import Path
+
+from runner import pipeline
+from runner.config import Config
+from runner.errors import GateError, RunnerError, UnsupportedError
+from runner.events import Event, Reporter
+
+
+def main() -> None:
+    # Ctrl-C reaches the whole process group. The supervisor decides what it means.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    request = json.loads(sys.stdin.readline())
+    threading.Thread(target=_exit_with_supervisor, daemon=True).start()
+
+    # Events keep the real stdout. All that the libraries print goes to stderr, which is the log.
+    channel = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(2, 1)
+    logging.basicConfig(format="%(asctime)s %(name)s %(levelname)s %(message)s")
+    log = logging.getLogger("runner")
+    log.setLevel(logging.INFO)
+
+    def send(event: Event) -> None:
+        if event["kind"] != "progress":
+            log.info("%s", " ".join(map(str, event.values())))
+        print(json.dumps(event), file=channel, flush=True)
+
+    folder = Path(request["folder"])
+    try:
+        pipeline.run(Config.model_validate(request["config"]), folder, Reporter(send))
+        status, message = "finished", None
+    except GateError as error:
+        status, message = "gate_failed", str(error)
+    except UnsupportedError as error:
+        status, message = "skipped", str(error)
+    except Exception as error:
+        status, message = "failed", _explain(error)
+    send({"kind": "end", "status": status, "error": message})
+    # Tearing down torch and OpenVINO takes seconds, and nothing is left to save.
+    os._exit(0)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, RunnerError):
+        return str(error)
+    logging.getLogger("runner").error("%s", traceback.format_exc())
+    if os.strerror(errno.ENOSPC) in str(error):
+        return "The disk is full. Free some space, or point output_dir and cache.dir elsewhere."
+    return f"{type(error).__name__}: {str(error).strip()[:600]}\nThe log has the traceback."
+
+
+def _exit_with_supervisor() -> None:
+    while os.read(0, 1024):
+        pass
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()
