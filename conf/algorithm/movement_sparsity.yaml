@@ -1,6 +1,6 @@
 movement_sparsity:
   control: target
-  target_sparsity: 0.8
+  target_sparsity: 0.83
   scoring: magnitude
   warmup_start_epoch: 0
   warmup_end_epoch: null

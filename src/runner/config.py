@@ -1,5 +1,6 @@
 """The type and range of every core key. Their defaults are in conf/config.yaml."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -12,6 +13,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    ValidatorFunctionWrapHandler,
     field_validator,
 )
 
@@ -26,6 +28,14 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
     )
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _true_is_not_one(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        typed = validate(value)
+        if isinstance(value, bool) and not isinstance(typed, bool):
+            raise ValueError("it should be a number")
+        return typed
 
 
 class ModelConfig(Settings):
@@ -133,8 +143,15 @@ class Config(Settings):
     cache: CacheConfig
     stages: list[str]
     output_dir: Path
-    device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")]
+    device: str
     seed: Annotated[int, Field(ge=0, lt=2**32)]
+
+    @field_validator("device")
+    @classmethod
+    def _is_a_device(cls, value: str) -> str:
+        if not re.fullmatch(r"cpu|cuda(:\d+)?", value):
+            raise ValueError("it should be cpu, cuda or cuda:N")
+        return value
 
 
 SettingsT = TypeVar("SettingsT", bound=Settings)

@@ -12,8 +12,7 @@ def cpu_has_bf16() -> bool:
     return _cpu_has("avx512_bf16", "amx_bf16", "bf16")
 
 
-def cpu_int8_can_overflow() -> bool:
-    """x86 without VNNI adds pairs of int8 products in 16 bits, which saturate."""
+def cpu_is_x86_without_vnni() -> bool:
     return _cpu_has("sse2") and not _cpu_has("avx512_vnni", "avx_vnni")
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 class MovementSettings(Settings):
     control: Literal["target"] = "target"
-    target_sparsity: Fraction = 0.8  # of the encoder's linear weights
+    target_sparsity: Fraction = 0.83  # of the encoder's linear weights
     # What is kept of weight x gradient: its running magnitude, or its signed sum.
     scoring: Literal["magnitude", "signed"] = "magnitude"
     warmup_start_epoch: NonNegativeFloat = 0

@@ -1,0 +1,33 @@
+import pytest
+import tiny
+
+from runner import UserError
+
+
+def test_long_rows_are_cut_and_counted(open_task, tmp_path, recorder):
+    tiny.write_splits(tmp_path, validation=[("good " * size, "positive") for size in (2, 38, 500)])
+    task = open_task(f"data.path={tmp_path}", "data.max_length=40")
+    assert [example.length for example in task.eval_examples] == [4, 40, 40]
+    assert "1 evaluation rows are cut to 40 tokens." in recorder.all("note", "text")
+
+
+def test_a_pair_has_two_segments(open_task, tmp_path):
+    rows, header = [("good", "bad dull", "1")], ("text", "text_pair", "label")
+    tiny.write_splits(tmp_path, [("a", "a", "0")], rows, header)
+    (example,) = open_task(f"data.path={tmp_path}").eval_examples
+    assert example.features["token_type_ids"] == [0, 0, 0, 1, 1, 1]
+
+
+def test_timed_batches_have_the_length_that_was_asked_for(open_task):
+    inputs = open_task().synthetic_inputs(3, 128, padded=False)
+    assert inputs["input_ids"].shape == (3, 128)
+    assert inputs["attention_mask"].all()
+    assert not open_task().synthetic_inputs(3, 128, padded=True)["attention_mask"].all()
+    with pytest.raises(UserError, match="the model takes 130"):
+        open_task("benchmark.sequence_length=131")
+
+
+def test_a_misspelt_evaluation_label_does_not_become_a_class(open_task, tmp_path):
+    tiny.write_splits(tmp_path, validation=[("good", "positive"), ("great", "postive")])
+    with pytest.raises(UserError, match="line 3 has the label 'postive'"):
+        open_task(f"data.path={tmp_path}")

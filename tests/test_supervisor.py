@@ -1,0 +1,167 @@
+"""Real processes, real signals and a real store."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+from mlflow import MlflowClient
+
+import runner
+
+ENDLESS = ("algorithm=movement_sparsity", "train.epochs=5000")
+
+
+def start(*arguments, cwd):
+    return subprocess.Popen(
+        [sys.executable, "-m", "runner", *arguments],
+        cwd=cwd,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def results(folder):
+    files = sorted(folder.glob("outputs/[rs]*/**/result.json"))
+    return [json.loads(file.read_text()) for file in files]
+
+
+def store(folder):
+    return MlflowClient(f"sqlite:///{folder}/outputs/mlflow.db")
+
+
+def worker_in_training(process, folder):
+    deadline = time.monotonic() + 300
+    while not any("'sparsity'" in log.read_text() for log in folder.rglob("job.log")):
+        assert process.poll() is None, process.stdout.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+    children = psutil.Process(process.pid).children()
+    return next(child for child in children if "runner.worker" in child.cmdline())
+
+
+@pytest.fixture
+def launch(tiny_overrides, tmp_path):
+    processes = []
+
+    def launch(*arguments):
+        flags = [argument for argument in arguments if argument.startswith("-")]
+        overrides = [argument for argument in arguments if argument not in flags]
+        processes.append(start(*flags, *tiny_overrides, *overrides, cwd=tmp_path))
+        return processes[-1]
+
+    yield launch
+    for process in processes:
+        process.kill()
+        process.communicate()
+
+
+def test_the_command_records_a_run_and_says_where_it_is(launch, reviews_folder, tmp_path):
+    (tmp_path / "my data").symlink_to(reviews_folder)
+    (tmp_path / "datasets.py").write_text("raise SystemExit('shadowed')")
+    process = launch(
+        "algorithm=[movement_sparsity,distillation,quantization]",
+        "data.path=my data",
+        "hydra.job.chdir=true",
+        "model.name=" + "x" * 20,
+        "+data.label_map={negative:bad,positive:good,unused:" + "y" * 7000 + "}",
+    )
+    printed = process.communicate()[0]
+    assert process.returncode == 0, printed
+    (folder,) = tmp_path.glob("outputs/runs/*")
+    assert {path.name for path in folder.iterdir()} == {
+        "model",
+        "config.yaml",
+        "job.log",
+        "result.json",
+    }
+    assert f"Model:   {folder / 'model'}" in printed
+    assert shlex.split(printed.splitlines()[-1])[-4:] == [
+        "mlflow",
+        "ui",
+        "--backend-store-uri",
+        f"sqlite:///{tmp_path}/outputs/mlflow.db",
+    ]
+    assert "demo" not in printed
+    assert "Statistics collection" in (folder / "job.log").read_text()  # NNCF's chatter
+    assert not any(chatter in printed for chatter in ("Statistics", "TracerWarning", "INFO"))
+
+    (result,), client = results(tmp_path), store(tmp_path)
+    assert (result["format"], result["status"], result["error"]) == (1, "finished", None)
+    run = client.get_run(result["mlflow_run_id"])
+    assert run.info.status == "FINISHED"
+    assert run.data.tags["algorithm"] == "movement_sparsity+distillation+quantization"
+    assert (run.data.tags["model"], run.data.tags["backend"]) == ("x" * 20, "openvino")
+    assert "movement_sparsity" in run.info.run_name
+    assert run.data.params["algorithm.distillation.temperature"] == "2.0"
+    assert result["metrics"].items() <= run.data.metrics.items()
+    for name in ("loss", "task_loss", "distillation_loss", "compression_loss"):
+        steps = [point.step for point in client.get_metric_history(run.info.run_id, name)]
+        assert sorted(steps) == list(range(result["metrics"]["train/steps"]))
+    artifacts = {artifact.path for artifact in client.list_artifacts(run.info.run_id)}
+    assert artifacts == {"config.yaml", "job.log", "result.json"}
+    assert "y" * 7000 in (folder / "config.yaml").read_text()
+
+
+def test_run_returns_the_result_of_the_demo(classifier_folder, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    job = ["model=custom", f"model.id={classifier_folder}", "algorithm=none", "benchmark.seconds=0"]
+    result = runner.run(job)
+    assert results(tmp_path) == [result.model_dump()]
+    assert (result.overrides, result.metrics["eval_samples"]) == (job, 200)
+    assert (result.folder / "model/openvino_model.xml").exists()
+    assert "This was a demo" in capsys.readouterr().out
+
+
+def test_run_raises_on_a_missed_gate_and_keeps_the_figures(tiny_overrides, tmp_path):
+    wrecked = ["algorithm=movement_sparsity", "train.learning_rate=1.0", f"output_dir={tmp_path}"]
+    with pytest.raises(runner.JobError, match="Accuracy dropped") as raised:
+        runner.run([*tiny_overrides, *wrecked, "gate.max_accuracy_drop=0.01"])
+    result = raised.value.result
+    assert result.status == "gate_failed"
+    assert result.metrics["accuracy_drop"] > 0.3
+    assert any("Do not ship it" in warning for warning in result.warnings)
+
+
+def test_a_killed_or_invalid_job_costs_a_sweep_only_that_job(launch, tmp_path):
+    process = launch("-m", "algorithm=movement_sparsity", "train.epochs=5000,0,1")
+    worker_in_training(process, tmp_path).kill()
+    printed = process.communicate()[0]
+    killed, invalid, finished = results(tmp_path)
+    assert [job["status"] for job in results(tmp_path)] == ["killed", "failed", "finished"]
+    assert "SIGKILL during train" in killed["error"]
+    assert invalid["error"] in printed
+    assert "train" not in finished["reused"]
+    assert store(tmp_path).get_run(killed["mlflow_run_id"]).info.status == "KILLED"
+    assert process.returncode == 1
+    assert "Traceback" not in printed
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_ends_the_worker_and_the_run(launch, tmp_path, how):
+    process = launch(*ENDLESS)
+    worker = worker_in_training(process, tmp_path)
+    (os.killpg if how == signal.SIGINT else os.kill)(process.pid, how)
+    printed = process.communicate()[0]
+    (result,) = results(tmp_path)
+    assert (result["status"], process.returncode) == ("interrupted", 130)
+    assert store(tmp_path).get_run(result["mlflow_run_id"]).info.status == "KILLED"
+    assert not worker.is_running()
+    assert "Traceback" not in printed
+
+
+def test_the_worker_does_not_outlive_a_killed_supervisor(launch, tmp_path):
+    process = launch(*ENDLESS)
+    worker = worker_in_training(process, tmp_path)
+    process.kill()
+    deadline = time.monotonic() + 30
+    while worker.is_running() and worker.status() != psutil.STATUS_ZOMBIE:
+        assert time.monotonic() < deadline
+        time.sleep(0.1)

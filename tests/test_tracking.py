@@ -1,0 +1,65 @@
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+from mlflow import MlflowClient
+
+from runner import Result, UserError
+from runner.redact import redact
+from runner.tracking import Tracker
+
+TRACK_ONE_RUN = """
+from pathlib import Path
+from runner import Result
+from runner.compose import compose_values
+from runner.plan import resolve
+from runner.tracking import Tracker
+
+config = resolve(compose_values([]), [], Path.cwd())
+assert Tracker(config, Path.cwd(), Result(status="finished", folder=Path.cwd())).finish()
+"""
+
+
+def test_four_jobs_can_create_one_store_at_once(tmp_path):
+    for name in ("config.yaml", "job.log", "result.json"):
+        (tmp_path / name).touch()
+    jobs = [subprocess.Popen([sys.executable, "-c", TRACK_ONE_RUN], cwd=tmp_path) for _ in range(4)]
+    assert [job.wait() for job in jobs] == [0] * 4
+    client = MlflowClient(f"sqlite:///{tmp_path}/outputs/mlflow.db")
+    runs = client.search_runs([client.get_experiment_by_name("runner").experiment_id])
+    assert [run.info.status for run in runs] == ["FINISHED"] * 4
+
+
+def test_the_environment_names_the_store_unless_the_config_does(configure, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///mine.db")
+    result = Result(status="finished", folder=tmp_path)
+    assert Tracker(configure(), tmp_path, result).ui_command.endswith(f"{tmp_path}/mine.db")
+    assert MlflowClient(f"sqlite:///{tmp_path}/mine.db").get_run(result.mlflow_run_id)
+
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        uri = f"http://127.0.0.1:{refusing.getsockname()[1]}"
+        with pytest.raises(UserError, match=f"Cannot use the MLflow store at {uri}"):
+            Tracker(configure(f"tracking.uri={uri}"), tmp_path, result)
+
+
+def test_a_password_in_a_url_is_hidden():
+    stored = {"overrides": ["tracking.uri=postgresql://me:p@ss@localhost/runs"], "seed": 0}
+    assert redact(stored) == {
+        "overrides": ["tracking.uri=postgresql://me:***@localhost/runs"],
+        "seed": 0,
+    }
+
+
+def test_importing_runner_turns_telemetry_off():
+    check = (
+        "import runner, huggingface_hub.constants as hub, openvino_telemetry as ov\n"
+        "from mlflow.environment_variables import MLFLOW_DISABLE_TELEMETRY\n"
+        "assert hub.HF_HUB_DISABLE_TELEMETRY and MLFLOW_DISABLE_TELEMETRY.get()\n"
+        "assert ov.Telemetry.opted_out_by_env()"
+    )
+    clean = {name: value for name, value in os.environ.items() if "TELEMETRY" not in name}
+    assert subprocess.run([sys.executable, "-c", check], env=clean).returncode == 0
