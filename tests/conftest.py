@@ -4,11 +4,16 @@ from pathlib import Path
 
 import pytest
 import tiny
+import torch
 
 from runner import pipeline
+from runner.cache import Cache
 from runner.compose import compose_values
 from runner.events import Reporter
+from runner.models.checkpoint import find_checkpoint
 from runner.plan import resolve
+from runner.tasks.text_classification import TextClassification
+from runner.training.hooks import Training
 
 
 class Recorder(Reporter):
@@ -81,6 +86,7 @@ def tiny_overrides(encoder_folder, reviews_folder, tmp_path_factory):
         "finetune.freeze_embeddings=false",
         "finetune.precision=f32",
         "train.epochs=3",
+        "train.precision=f32",
         "train.learning_rate=2e-3",
         "calibration.samples=32",
         "benchmark.seconds=0",
@@ -103,11 +109,23 @@ def run_job(tiny_overrides, configure, tmp_path_factory):
 
 @pytest.fixture
 def open_task(configure, classifier_folder, recorder):
-    from runner.models.checkpoint import find_checkpoint
-    from runner.tasks.text_classification import TextClassification
-
     def open_(*overrides):
         config = configure("model=custom", f"model.id={classifier_folder}", *overrides)
         return TextClassification(config, find_checkpoint(config.model), recorder)
 
     return open_
+
+
+@pytest.fixture
+def new_training(open_task, configure, reviews_folder, recorder, tmp_path):
+    def stored(name, settings, write):
+        return Cache(tmp_path).fetch(name, write).folder
+
+    def build(*overrides, bf16=False):
+        task, settings = open_task(f"data.path={reviews_folder}"), configure(*overrides).train
+        examples, cpu = list(task.train_examples), torch.device("cpu")
+        return Training(
+            task.load_network(), task, settings, cpu, bf16, 0, recorder, examples, stored
+        )
+
+    return build

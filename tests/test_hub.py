@@ -69,8 +69,10 @@ def test_a_refusal_is_told_by_its_cause(override, cause, tmp_path):
     assert "=FOLDER" in message
 
 
-@pytest.mark.parametrize("override", ["model=bert", "data=sst2"])
-def test_an_unreachable_hub_is_an_error_and_not_a_fallback(override, tmp_path):
-    with socket.socket() as refusing:
-        refusing.bind(("127.0.0.1", 0))
-        assert "cannot be reached" in fetch(override, refusing.getsockname()[1], tmp_path)
+@pytest.mark.parametrize(("override", "hangs"), [("model=bert", True), ("data=sst2", False)])
+def test_an_unreachable_hub_is_an_error_and_not_a_fallback(override, hangs, tmp_path):
+    with socket.socket() as hub:
+        hub.bind(("127.0.0.1", 0))
+        if hangs:
+            hub.listen()
+        assert "cannot be reached" in fetch(override, hub.getsockname()[1], tmp_path)

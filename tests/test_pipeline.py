@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,20 +18,7 @@ ALL_THREE = (
     "algorithm=[movement_sparsity,distillation,quantization]",
     "algorithm.target_sparsity=0.6",
 )
-SCORE_WITH_OPTIMUM = """
-import csv, sys
-from optimum.intel import OVModelForSequenceClassification
-from transformers import AutoTokenizer
-
-model = OVModelForSequenceClassification.from_pretrained(sys.argv[1])
-tokenizer = AutoTokenizer.from_pretrained(sys.argv[1])
-right = []
-for row in csv.DictReader(open(sys.argv[2])):
-    logits = model(**tokenizer(row["text"], truncation=True, return_tensors="pt")).logits
-    right.append(model.config.id2label[int(logits.argmax())] == row["label"])
-assert "runner" not in sys.modules
-print(sum(right) / len(right))
-"""
+SCORE_WITH_OPTIMUM = Path(__file__).parents[1] / "benchmarks/score_with_optimum.py"
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +51,7 @@ def test_the_ir_takes_any_batch_and_length(compressed):
 
 def test_optimum_reproduces_the_accuracy_without_us(compressed, reviews_folder, tmp_path):
     model = shutil.copytree(compressed.folder / "model", tmp_path / "model", symlinks=True)
-    command = [sys.executable, "-c", SCORE_WITH_OPTIMUM, model, reviews_folder / "validation.csv"]
+    command = [sys.executable, SCORE_WITH_OPTIMUM, model, reviews_folder / "validation.csv"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert float(printed.split()[-1]) == compressed.metrics["accuracy"]
 
@@ -80,6 +68,12 @@ def test_a_repeat_reuses_the_stages_and_tells_the_same_story(compressed, run_job
 def test_a_changed_setting_redoes_only_what_it_shapes(compressed, run_job):
     reused = run_job(*ALL_THREE, "calibration.samples=16", "data.max_eval=20").report.reused
     assert reused == ["baseline", "baseline_export", "train", "convert"]
+
+
+def test_training_under_bf16_and_calibration_in_batches(compressed, run_job):
+    outcome = run_job(*ALL_THREE, "train.precision=bf16", "calibration.batch_size=4")
+    assert outcome.report.curve("loss") != compressed.report.curve("loss")
+    assert outcome.metrics["accuracy"] > 0.85
 
 
 def test_none_is_the_baseline(run_job):

@@ -71,7 +71,7 @@ def test_the_command_records_a_run_and_says_where_it_is(launch, reviews_folder, 
         "data.path=my data",
         "hydra.job.chdir=true",
         "model.name=" + "x" * 20,
-        "+data.label_map={negative:bad,positive:good,unused:" + "y" * 7000 + "}",
+        "data.label_map={negative:bad,positive:good,unused:" + "y" * 7000 + "}",
     )
     printed = process.communicate()[0]
     assert process.returncode == 0, printed

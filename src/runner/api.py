@@ -1,7 +1,6 @@
 """`runner.run`."""
 
 from collections.abc import Sequence
-from datetime import datetime
 from pathlib import Path
 
 from runner.errors import JobError, UserError
@@ -13,17 +12,17 @@ def run(overrides: Sequence[str] = ()) -> Result:
 
     Raises UserError if the config is refused, and JobError if the job does not finish.
     """
-    from runner.compose import compose_values
+    from runner.compose import compose_values, run_folder
     from runner.plan import make_plan, resolve
     from runner.supervisor import supervise
 
     if isinstance(overrides, str):
         raise UserError(f"Give the overrides as a list: runner.run({overrides.split()!r}).")
     values, cwd = compose_values(overrides), Path.cwd()
-    config = make_plan(resolve(values, overrides, cwd)).config
-    folder = config.output_dir / "runs" / f"{datetime.now():%Y-%m-%d_%H-%M-%S_%f}"
+    make_plan(resolve(values, overrides, cwd))
+    folder = run_folder(overrides)
     try:
-        folder.mkdir(parents=True)
+        folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UserError(f"Cannot create {folder}: {error.strerror}. Set output_dir.") from error
     result = supervise(values, overrides, folder, cwd)

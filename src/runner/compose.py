@@ -28,6 +28,12 @@ def compose_values(overrides: Sequence[str]) -> dict[str, Any]:
         return plain(_compose(overrides))
 
 
+def run_folder(overrides: Sequence[str]) -> Path:
+    """The folder that the command line would give this job."""
+    with explained(overrides):
+        return Path(_compose(overrides, with_hydra=True).hydra.run.dir).absolute()
+
+
 def plain(config: DictConfig) -> dict[str, Any]:
     values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     return cast(dict[str, Any], values)
@@ -54,12 +60,12 @@ def explained(overrides: Sequence[str]) -> Iterator[None]:
         raise UserError(message) from None
 
 
-def _compose(overrides: Sequence[str]) -> DictConfig:
+def _compose(overrides: Sequence[str], *, with_hydra: bool = False) -> DictConfig:
     callers_hydra = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()
     try:
         with initialize_config_dir(str(conf_folder()), version_base="1.3"):
-            return compose("config", list(overrides))
+            return compose("config", list(overrides), return_hydra_config=with_hydra)
     finally:
         GlobalHydra.instance().hydra = callers_hydra
 

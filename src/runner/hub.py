@@ -1,8 +1,25 @@
-"""Says why a download from the Hugging Face hub failed."""
+"""Whether the Hugging Face hub answers, and why a download from it failed."""
 
 import errno
 
 from runner.errors import UserError
+
+TIMEOUT_SECONDS = 10
+
+
+def is_reachable(repo_id: str, repo_type: str) -> bool:
+    """The hub's clients would wait for minutes on a network that drops their packets."""
+    import httpx
+    from huggingface_hub import HfApi
+    from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineModeIsEnabled
+
+    try:
+        HfApi().repo_info(repo_id, repo_type=repo_type, timeout=TIMEOUT_SECONDS)
+    except (httpx.TransportError, OfflineModeIsEnabled):
+        return False
+    except (HfHubHTTPError, HFValidationError):
+        pass  # the download says what is wrong
+    return True
 
 
 def explain_failure(error: Exception, what: str, local_setting: str) -> UserError:

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from runner.algorithms.distillation.distiller import hidden_loss, logit_loss
+from runner.algorithms.distillation.teacher import StoredTeacher, open_teacher
 
 PRUNED = ("algorithm=[movement_sparsity,distillation]", "train.epochs=1", "train.precision=f32")
 
@@ -35,11 +36,28 @@ def test_the_loss_is_the_stated_mix(run_job):
     assert hidden[-1] > 1e-2
 
 
-def test_stored_outputs_teach_as_the_live_teacher_does(run_job):
-    stored, live = run_job(*PRUNED), run_job(*PRUNED, "algorithm.max_stored_gb=0")
-    assert any("runs in every step" in note for note in live.report.all("note", "text"))
-    np.testing.assert_allclose(stored.report.curve("loss"), live.report.curve("loss"), atol=1e-3)
-    assert "teacher" in run_job(*PRUNED, "algorithm.target_sparsity=0.3").report.reused
+def test_stored_and_live_teachers_give_the_baselines_outputs(new_training):
+    training, rows = new_training(), [7, 300, 12]
+    teachers = [open_teacher(training, [1, 3], max_bytes) for max_bytes in (1e9, 0)]
+    assert [isinstance(teacher, StoredTeacher) for teacher in teachers] == [True, False]
+    with torch.no_grad():
+        alone = [
+            training.network(**training.inputs([row]), output_hidden_states=True) for row in rows
+        ]
+        training.network.classifier.weight.zero_()  # the student moves on
+    expected = torch.cat(
+        [torch.stack([out.hidden_states[n][0] for n in (1, 3)], 1) for out in alone]
+    )
+    for logits, hidden in (teacher(rows) for teacher in teachers):
+        torch.testing.assert_close(logits, torch.cat([out.logits for out in alone]))
+        torch.testing.assert_close(hidden, expected.bfloat16())
+
+
+def test_another_student_reuses_the_teachers_outputs(run_job):
+    run_job(*PRUNED, "algorithm.alpha=0.7", "algorithm.hidden_weight=3")
+    reused = run_job(*PRUNED, "algorithm.target_sparsity=0.3").report.reused
+    assert "teacher" in reused
+    assert "train" not in reused
 
 
 def test_logits_alone_on_the_rows_alone(run_job):

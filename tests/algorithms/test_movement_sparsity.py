@@ -36,7 +36,7 @@ def test_units_compete_across_the_network_for_what_they_cost():
     scores = [torch.full((len(units.kept),), 1e6) for units in sublayers]
     scores[0][2] = 10  # a head: more than either neuron, but less for each weight
     scores[5][7], scores[3][1] = 1, 2
-    survivors = choose_survivors(sublayers, scores, HEAD + NEURON)
+    survivors = choose_survivors(sublayers, scores, HEAD + NEURON, is_last=True)
     gone = [set(units.kept) - set(kept) for units, kept in zip(sublayers, survivors, strict=True)]
     assert gone == [{2}, set(), set(), set(), set(), {7}]
 

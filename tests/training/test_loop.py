@@ -5,18 +5,8 @@ import torch
 
 from runner import UserError
 from runner.training.batching import shuffled_batches, unpadded_batches
-from runner.training.hooks import Hooks, Training
+from runner.training.hooks import Hooks
 from runner.training.loop import train
-
-
-@pytest.fixture
-def new_training(open_task, configure, reviews_folder, recorder):
-    def build(*overrides, bf16=False):
-        task, settings = open_task(f"data.path={reviews_folder}"), configure(*overrides).train
-        examples, cpu = list(task.train_examples), torch.device("cpu")
-        return Training(task.load_network(), task, settings, cpu, bf16, 0, recorder, examples, None)
-
-    return build
 
 
 class Spy(Hooks):

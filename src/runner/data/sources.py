@@ -10,7 +10,7 @@ from typing import Any
 from runner.config import DataConfig
 from runner.data.tables import SUFFIXES, Table, from_records, read_table
 from runner.errors import UserError, suggest
-from runner.hub import explain_failure
+from runner.hub import explain_failure, is_reachable
 
 SAMPLE = Path(__file__).parent / "sample"
 TRAIN_NAMES = ("train", "training")
@@ -88,6 +88,8 @@ def _read_files(files: list[Path]) -> list[Table]:
 def _hub_splits(data: DataConfig) -> Splits:
     import datasets
 
+    if not Path(str(data.id)).exists() and not is_reachable(str(data.id), "dataset"):
+        datasets.config.HF_HUB_OFFLINE = True  # so that it goes straight to its cache
     try:
         loaded = datasets.load_dataset(data.id, data.subset, revision=data.revision)
     except Exception as error:

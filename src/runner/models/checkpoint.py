@@ -8,7 +8,7 @@ from typing import Any
 from runner import digests
 from runner.config import ModelConfig
 from runner.errors import UserError
-from runner.hub import explain_failure
+from runner.hub import explain_failure, is_reachable
 
 SMALL_FILES = ["*.json", "*.txt", "*.model"]
 # In order of preference. transformers reads the second with torch's weights-only loader.
@@ -67,6 +67,7 @@ def _download(model: ModelConfig) -> Path:
     from huggingface_hub import snapshot_download
 
     small = SMALL_FILES + (["*.py"] if model.trust_remote_code else [])
+    cached_only = not is_reachable(model.id, "model")
     try:
         for pattern in WEIGHT_FILES:
             folder = Path(
@@ -75,6 +76,7 @@ def _download(model: ModelConfig) -> Path:
                     revision=model.revision,
                     allow_patterns=[*small, pattern],
                     ignore_patterns=["*/*"],
+                    local_files_only=cached_only,
                 )
             )
             if _weights(folder):

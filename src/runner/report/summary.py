@@ -37,15 +37,15 @@ def speed_verdict(speedup: float) -> str:
 def _table(metrics: Metrics) -> Table:
     table = Table("", "Baseline", "Compressed", "Change", box=box.SIMPLE_HEAD)
 
-    def add(title: str, name: str, form: str, change: str, unit: float = 1) -> None:
-        values = (metrics[key] / unit for key in (f"baseline_{name}", name))
+    def add(title: str, name: str, form: str, change: str) -> None:
+        values = (metrics[key] for key in (f"baseline_{name}", name))
         table.add_row(title, *(format(value, form) for value in values), change)
 
     if "accuracy" in metrics:
         add("Accuracy", "accuracy", ".2%", f"{_points(metrics['accuracy_drop'])} points")
     add("Size (MB)", "size_mb", ".1f", f"{1 / metrics['compression_ratio']:.0%} of the bytes")
     kept = metrics["parameters"] / metrics["baseline_parameters"]
-    add("Parameters (M)", "parameters", ".1f", f"{kept:.0%} kept", unit=1e6)
+    add("Parameters", "parameters", ",", f"{kept:.0%} kept")
     if "latency_ms" in metrics:
         add("Latency (ms)", "latency_ms", ".2f", speed_verdict(metrics["speedup"]))
     return table

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from runner import digests, registry
 from runner.job import Job
@@ -14,7 +14,7 @@ from runner.result import Metrics
 class Convert(Stage):
     """The trained network, in the form that the chosen backend compresses."""
 
-    inputs = ("baseline", "train")
+    inputs: ClassVar[tuple[str, ...]] = ("baseline", "train")
 
     def settings(self, job: Job) -> Mapping[str, Any]:
         code = digests.of_code("runner.measure.parity", "runner.measure.runtime")

@@ -52,7 +52,8 @@ class Pruner(Hooks):
         done = step.number + 1 - self._first
         if 0 < done <= self._length and (done % self._interval == 0 or done == self._length):
             ramp = 1 - (1 - done / self._length) ** self._settings.power
-            self._cut_to(ramp * self._settings.target_sparsity, training.optimizer)
+            sparsity = ramp * self._settings.target_sparsity
+            self._cut_to(sparsity, training.optimizer, is_last=done == self._length)
         step.logged["sparsity"] = self._sparsity()
 
     def finish(self, training: Training) -> Metrics:
@@ -71,9 +72,9 @@ class Pruner(Hooks):
             "num_dropped_sublayers": sum(not units.kept for units in self._sublayers),
         }
 
-    def _cut_to(self, sparsity: float, optimizer: torch.optim.Optimizer) -> None:
+    def _cut_to(self, sparsity: float, optimizer: torch.optim.Optimizer, *, is_last: bool) -> None:
         excess = self._weights_left() - round(self._all_weights * (1 - sparsity))
-        survivors = choose_survivors(self._sublayers, self._scores, excess)
+        survivors = choose_survivors(self._sublayers, self._scores, excess, is_last=is_last)
         for number, (units, positions) in enumerate(zip(self._sublayers, survivors, strict=True)):
             if len(positions) < len(units.kept):
                 units.keep(positions, optimizer)
@@ -87,7 +88,7 @@ class Pruner(Hooks):
 
 
 def choose_survivors(
-    sublayers: Sequence[Units], scores: Sequence[torch.Tensor], excess: int
+    sublayers: Sequence[Units], scores: Sequence[torch.Tensor], excess: int, *, is_last: bool
 ) -> list[list[int]]:
     """Gives up `excess` weights, from the units of the whole network that score least a weight."""
     counts = [len(units.kept) for units in sublayers]
@@ -96,11 +97,14 @@ def choose_survivors(
     order = np.argsort(torch.cat(list(scores)).cpu().numpy() / costs, kind="stable")
     # With no head at all, the classifier's token would see nothing of the text.
     best_head = order[is_head[order]][-1]
+    # A head that would overshoot is passed over, and neurons make up the rest. So that the last
+    # cut can do that, a head's worth of the best neurons waits for it.
+    reserve = order[~is_head[order]][-int(costs.max() // costs.min()) :]
+    candidates = order[~np.isin(order, [best_head, *reserve])]
 
     survives = np.ones(len(costs), dtype=bool)
-    for unit in order:
-        # A head that overshoots is passed over, and neurons make up the rest.
-        if costs[unit] <= excess + costs.min() / 2 and unit != best_head:
+    for unit in [*candidates, *reserve] if is_last else candidates:
+        if costs[unit] <= excess + costs.min() / 2:
             survives[unit] = False
             excess -= costs[unit]
     return [np.flatnonzero(part).tolist() for part in np.split(survives, np.cumsum(counts)[:-1])]
