@@ -1,5 +1,6 @@
 """The command line: Hydra's entry, and the exit status. Imports nothing heavy."""
 
+import io
 import os
 import signal
 import sys
@@ -29,13 +30,16 @@ def _run_job(config: DictConfig) -> None:
     if result.status == "interrupted":
         raise KeyboardInterrupt
     if result.status not in ("finished", "skipped"):
-        raise JobError(result)  # in a sweep, Hydra raises it again once all jobs have run
+        # Hydra holds an error back until a sweep's other jobs have run.
+        raise JobError(result) if in_sweep else SystemExit(1)
 
 
 def main() -> None:
     # Makes Hydra raise its errors to us instead of printing them.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # labels may not fit the locale
     try:
         with explained(sys.argv[1:]):
             _run_job()

@@ -7,9 +7,9 @@ HEAD = ["POSITIVE", "NEGATIVE"]  # not in alphabetical order
 
 
 def test_spellings_of_one_label_are_one_label():
-    assert set(map(normalise, [1, 1.0, "1", " 1.0 ", "01"])) == {"1"}
+    assert set(map(normalise, [1, 1.0, "1", " 1.0 ", "01", "1e+00"])) == {"1"}
     assert set(map(normalise, ["Positive", " positive "])) == {"positive"}
-    assert set(map(normalise, [None, "", float("nan")])) == {None}
+    assert set(map(normalise, [None, "", "NaN", float("nan")])) == {None}
 
 
 @pytest.mark.parametrize(

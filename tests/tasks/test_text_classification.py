@@ -27,7 +27,8 @@ def test_timed_batches_have_the_length_that_was_asked_for(open_task):
         open_task("benchmark.sequence_length=131")
 
 
-def test_a_misspelt_evaluation_label_does_not_become_a_class(open_task, tmp_path):
-    tiny.write_splits(tmp_path, validation=[("good", "positive"), ("great", "postive")])
-    with pytest.raises(UserError, match="line 3 has the label 'postive'"):
+@pytest.mark.parametrize(("copies", "reason"), [(1, "no other row"), (2, "no training row")])
+def test_a_misspelt_label_does_not_become_a_class(open_task, tmp_path, copies, reason):
+    tiny.write_splits(tmp_path, validation=[("good", "positive"), *[("great", "postive")] * copies])
+    with pytest.raises(UserError, match=f"line 3 has the label 'postive', which {reason}"):
         open_task(f"data.path={tmp_path}")

@@ -8,7 +8,7 @@ from typing import Any
 
 from runner.errors import UserError, suggest
 
-WHOLE_NUMBER = re.compile(r"([+-]?\d+)(?:[.,]0*)?")
+WHOLE_NUMBER = re.compile(r"([+-]?\d+)(?:[.,]0*)?(?:e\+?0+)?")
 NO_LABEL = "-1"  # GLUE's mark for a row whose label is withheld
 
 
@@ -21,12 +21,10 @@ class LabelMapping:
 
 def normalise(value: Any) -> str | None:
     """One spelling for `1`, `1.0` and ` 1`, and for `Positive` and `positive`."""
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return None
-    text = " ".join(str(value).split()).lower()
+    text = "" if value is None else " ".join(str(value).split()).lower()
     if number := WHOLE_NUMBER.fullmatch(text):
         return str(int(number[1]))
-    return text or None
+    return None if text in ("", "nan") else text
 
 
 def map_labels(

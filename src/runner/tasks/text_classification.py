@@ -167,8 +167,22 @@ class TextClassification(Task):
                     f"The data has {used} of the model's {len(mapping.classes)} classes. Check "
                     "the printed label mapping, and set data.label_map if it is wrong."
                 )
-            return mapping
+        else:
+            self._check_new_classes(data, mapping, head)
+        return mapping
 
+    def _check_new_classes(
+        self, data: TextData, mapping: LabelMapping, head: list[str] | None
+    ) -> None:
+        # A typo or a spreadsheet's total row must not become a class, or cost the model its head.
+        rows = data.train + data.evaluation
+        sizes = Counter(mapping.indices[row.label] for row in rows if row.label is not None)
+        for row in rows:
+            if row.label is not None and sizes[mapping.indices[row.label]] == 1:
+                raise UserError(
+                    f"{row.place} has the label {row.label!r}, which no other row has. "
+                    "Correct or remove it, or merge it into another with data.label_map."
+                )
         if head is not None:
             self._reporter.warn(
                 f"The data's labels do not fit the model's ({', '.join(head[:MAX_LABELS_SHOWN])}), "
@@ -186,4 +200,3 @@ class TextClassification(Task):
                     f"{row.place} has the label {row.label!r}, which no training row has. "
                     "Correct it, or merge it into another with data.label_map."
                 )
-        return mapping
