@@ -25,6 +25,8 @@ def start(*arguments, cwd):
         stderr=subprocess.STDOUT,
         text=True,
         start_new_session=True,
+        # A shell's background jobs ignore Ctrl-C, and their children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 
@@ -59,8 +61,8 @@ def launch(tiny_overrides, tmp_path):
 
     yield launch
     for process in processes:
-        process.kill()
-        process.communicate()
+        with process:
+            process.kill()
 
 
 def test_the_command_records_a_run_and_says_where_it_is(launch, reviews_folder, tmp_path):
@@ -73,7 +75,7 @@ def test_the_command_records_a_run_and_says_where_it_is(launch, reviews_folder, 
         "model.name=" + "x" * 20,
         "data.label_map={negative:bad,positive:good,unused:" + "y" * 7000 + "}",
     )
-    printed = process.communicate()[0]
+    printed = process.communicate(timeout=600)[0]
     assert process.returncode == 0, printed
     (folder,) = tmp_path.glob("outputs/runs/*")
     assert {path.name for path in folder.iterdir()} == {
@@ -133,7 +135,7 @@ def test_run_raises_on_a_missed_gate_and_keeps_the_figures(tiny_overrides, tmp_p
 def test_a_killed_or_invalid_job_costs_a_sweep_only_that_job(launch, tmp_path):
     process = launch("-m", "algorithm=movement_sparsity", "train.epochs=5000,0,1")
     worker_in_training(process, tmp_path).kill()
-    printed = process.communicate()[0]
+    printed = process.communicate(timeout=600)[0]
     killed, invalid, finished = results(tmp_path)
     assert [job["status"] for job in results(tmp_path)] == ["killed", "failed", "finished"]
     assert "SIGKILL during train" in killed["error"]
@@ -149,7 +151,7 @@ def test_an_interrupt_ends_the_worker_and_the_run(launch, tmp_path, how):
     process = launch(*ENDLESS)
     worker = worker_in_training(process, tmp_path)
     (os.killpg if how == signal.SIGINT else os.kill)(process.pid, how)
-    printed = process.communicate()[0]
+    printed = process.communicate(timeout=600)[0]
     (result,) = results(tmp_path)
     assert (result["status"], process.returncode) == ("interrupted", 130)
     assert store(tmp_path).get_run(result["mlflow_run_id"]).info.status == "KILLED"
