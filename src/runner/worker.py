@@ -53,8 +53,12 @@ def _explain(error: Exception) -> str:
     if isinstance(error, RunnerError):
         return str(error)
     logging.getLogger("runner").error("%s", traceback.format_exc())
-    if os.strerror(errno.ENOSPC) in str(error):
-        return "The disk is full. Free some space, or point output_dir and cache.dir elsewhere."
+    # The second is all that OpenVINO says when it cannot write.
+    if any(sign in str(error) for sign in (os.strerror(errno.ENOSPC), "iostream error")):
+        return (
+            "A file could not be written, most likely because the disk is full. Free some "
+            "space, or point output_dir and cache.dir elsewhere."
+        )
     return f"{type(error).__name__}: {str(error).strip()[:600]}\nThe log has the traceback."
 
 
