@@ -35,6 +35,7 @@ finetune:
   enabled: auto
   epochs: 2
   batch_size: 32
+  gradient_accumulation_steps: 1
   learning_rate: 5.0e-5
   warmup_fraction: 0.1
   weight_decay: 0.01
@@ -42,10 +43,13 @@ finetune:
   dropout: null
   freeze_embeddings: true
   precision: auto
+  eval_rows: 1000
+  checkpoint_seconds: 300
 
 train:
   epochs: auto
   batch_size: 32
+  gradient_accumulation_steps: 1
   learning_rate: 1.2e-4
   warmup_fraction: 0.03
   weight_decay: 0.01
@@ -53,6 +57,8 @@ train:
   dropout: 0.0
   freeze_embeddings: true
   precision: auto
+  eval_rows: 1000
+  checkpoint_seconds: 300
 
 calibration:
   samples: 300

@@ -1,3 +1,4 @@
+import functools
 import itertools
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,14 +7,13 @@ import pytest
 import tiny
 import torch
 
-from runner import pipeline
+from runner import pipeline, registry
 from runner.cache import Cache
 from runner.compose import compose_values
 from runner.events import Reporter
 from runner.models.checkpoint import find_checkpoint
 from runner.plan import resolve
-from runner.tasks.text_classification import TextClassification
-from runner.training.hooks import Training
+from runner.training.hooks import Source, Training
 
 
 class Recorder(Reporter):
@@ -74,6 +74,29 @@ def reviews_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def pictures_folder(tmp_path_factory):
+    return tiny.write_class_folders(tmp_path_factory.mktemp("pictures"), tiny.write_picture)
+
+
+@pytest.fixture(scope="session")
+def clips_folder(tmp_path_factory):
+    return tiny.write_class_folders(tmp_path_factory.mktemp("clips"), tiny.write_clip)
+
+
+@pytest.fixture(scope="session")
+def family_job(reviews_folder, pictures_folder, clips_folder, tmp_path_factory):
+    """The overrides for a tiny classifier of a family, on data of its kind."""
+    data = {"vit": pictures_folder, "swin": pictures_folder, "wav2vec2": clips_folder}
+
+    @functools.cache
+    def overrides(family):
+        model = tiny.save(tiny.classifier(family), tmp_path_factory.mktemp(family))
+        return f"model.id={model}", f"data.path={data.get(family, reviews_folder)}"
+
+    return overrides
+
+
+@pytest.fixture(scope="session")
 def tiny_overrides(encoder_folder, reviews_folder, tmp_path_factory):
     """A job that learns its data. Tests share the cache, and so the fine-tuned baseline."""
     return [
@@ -81,6 +104,7 @@ def tiny_overrides(encoder_folder, reviews_folder, tmp_path_factory):
         f"model.id={encoder_folder}",
         f"data.path={reviews_folder}",
         f"cache.dir={tmp_path_factory.mktemp('cache')}",
+        f"output_dir={tmp_path_factory.mktemp('outputs')}",
         "finetune.epochs=10",
         "finetune.learning_rate=3e-3",
         "finetune.freeze_embeddings=false",
@@ -111,7 +135,10 @@ def run_job(tiny_overrides, configure, tmp_path_factory):
 def open_task(configure, classifier_folder, recorder):
     def open_(*overrides):
         config = configure("model=custom", f"model.id={classifier_folder}", *overrides)
-        return TextClassification(config, find_checkpoint(config.model), recorder)
+        checkpoint = find_checkpoint(config.model)
+        tasks = (registry.load("task", name) for name in registry.names("task"))
+        task = next(task for task in tasks if task.recognises(checkpoint))
+        return task(config, checkpoint, recorder)
 
     return open_
 
@@ -121,11 +148,14 @@ def new_training(open_task, configure, reviews_folder, recorder, tmp_path):
     def stored(name, settings, write):
         return Cache(tmp_path).fetch(name, write).folder
 
-    def build(*overrides, bf16=False):
-        task, settings = open_task(f"data.path={reviews_folder}"), configure(*overrides).train
+    def build(*overrides, bf16=False, job=()):
+        task, settings = open_task(f"data.path={reviews_folder}", *job), configure(*overrides).train
         examples, cpu = list(task.train_examples), torch.device("cpu")
-        return Training(
+        training = Training(
             task.load_network(), task, settings, cpu, bf16, 0, recorder, examples, stored
         )
+        training.baseline = Source("baseline", task, task.load_network)
+        training.calibration = lambda: [task.collate([row]) for row in examples[::4][:8]]
+        return training
 
     return build

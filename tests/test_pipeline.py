@@ -9,6 +9,7 @@ import pytest
 import tiny
 import torch
 
+import runner
 from runner import UserError
 from runner.backends.openvino import OpenVINO
 from runner.errors import GateError, UnsupportedError
@@ -44,6 +45,16 @@ def test_all_three_give_a_smaller_int8_model_that_still_works(compressed):
         assert metrics[f"peak_rss_mb/{stage}"] > 100
 
 
+def test_loading_a_model_whose_ir_alone_is_int8_says_so(compressed, run_job):
+    with pytest.warns(UserWarning, match="before quantization"):
+        network = runner.load(compressed.folder)
+    assert network.num_parameters() == compressed.metrics["parameters"]
+    untrained = run_job("algorithm=quantization").folder
+    (untrained / "result.json").touch()
+    with pytest.raises(UserError, match="compressed only the IR"):
+        runner.load(untrained)
+
+
 def test_the_ir_takes_any_batch_and_length(compressed):
     for port in read_ir(compressed.folder / "model").inputs:
         assert [dimension.is_dynamic for dimension in port.get_partial_shape()] == [True, True]
@@ -66,8 +77,10 @@ def test_a_repeat_reuses_the_stages_and_tells_the_same_story(compressed, run_job
 
 
 def test_a_changed_setting_redoes_only_what_it_shapes(compressed, run_job):
-    reused = run_job(*ALL_THREE, "calibration.samples=16", "data.max_eval=20").report.reused
-    assert reused == ["baseline", "baseline_export", "train", "convert"]
+    report = run_job(*ALL_THREE, "calibration.samples=16", "data.max_eval=20").report
+    assert report.reused == ["baseline", "baseline_export", "train", "convert"]
+    # Those were scored on other rows.
+    assert compressed.report.curve("eval/accuracy") and not report.curve("eval/accuracy")
 
 
 def test_training_under_bf16_and_calibration_in_batches(compressed, run_job):
@@ -114,7 +127,7 @@ def test_without_a_cache_only_the_model_is_left(run_job, classifier_folder, tmp_
     cache = ("cache.enabled=false", f"cache.dir={tmp_path / 'cache'}")
     outcome = run_job("algorithm=none", f"model.id={classifier_folder}", *cache)
     assert not (tmp_path / "cache").exists()
-    assert [path.name for path in outcome.folder.iterdir()] == ["model"]
+    assert {path.name for path in outcome.folder.iterdir()} == {"model", "torch"}
     assert read_ir(outcome.folder / "model").outputs
 
 
@@ -180,7 +193,8 @@ def test_cuda_without_a_gpu_is_refused(run_job):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_training_on_cuda(run_job):
+@pytest.mark.parametrize("algorithms", [ALL_THREE, ("algorithm=jpqd", "algorithm.control=penalty")])
+def test_training_on_cuda(run_job, algorithms):
     torch.cuda.reset_peak_memory_stats()
-    assert run_job(*ALL_THREE, "device=cuda").metrics["accuracy"] > 0.85
+    assert run_job(*algorithms, "device=cuda").metrics["accuracy"] > 0.85
     assert torch.cuda.max_memory_allocated() > 0

@@ -13,14 +13,20 @@ SHIPPED = sorted(f"{file.parent.name}={file.stem}" for file in conf_folder().glo
 
 
 @pytest.mark.parametrize("choice", SHIPPED)
-def test_each_shipped_file_makes_a_plan(configure, choice):
-    extra = ["model.id=some/checkpoint"] if choice == "model=custom" else []
+def test_each_shipped_file_makes_a_plan(configure, choice, tmp_path):
+    (tmp_path / "nncf.json").write_text('{"algorithm": "quantization"}')
+    needs = {
+        "model=custom": ["model.id=some/checkpoint"],
+        "algorithm=nncf_config": [f"algorithm.path={tmp_path / 'nncf.json'}"],
+    }
+    extra = needs.get(choice, [])
     assert make_plan(configure(choice, *extra)).stages[-1] == "gate"
 
 
 @pytest.mark.parametrize("name", registry.names("algorithm"))
 def test_an_algorithms_file_declares_its_settings_and_their_defaults(name):
-    declared = OmegaConf.to_container(OmegaConf.load(conf_folder() / f"algorithm/{name}.yaml"))
+    file = OmegaConf.load(conf_folder() / f"algorithm/{name}.yaml")
+    declared = OmegaConf.to_container(file, resolve=True)
     defaults = registry.load("algorithm", name).Settings().model_dump()
     assert declared == {name: defaults} | dict.fromkeys(defaults)
 
@@ -29,6 +35,7 @@ def test_an_algorithms_file_declares_its_settings_and_their_defaults(name):
     ("algorithm", "optional"),
     [
         ("none", []),
+        ("jpqd", ["train", "convert"]),
         ("quantization", ["compress"]),
         ("[distillation,movement_sparsity]", ["train", "convert"]),
         ("[movement_sparsity,quantization]", ["train", "convert", "compress"]),
@@ -45,6 +52,13 @@ def test_stages_follow_from_the_algorithms(configure, algorithm, optional):
         "evaluate",
         "gate",
     ]
+
+
+@pytest.mark.parametrize(("model", "target"), [("bert", 0.7), ("wav2vec2", 0.5)])
+def test_jpqd_is_all_three_at_the_sparsity_that_suits_the_model(configure, model, target):
+    chosen = configure(f"model={model}", "algorithm=jpqd").algorithm
+    assert set(chosen) == {"movement_sparsity", "distillation", "qat"}
+    assert chosen["movement_sparsity"]["target_sparsity"] == target
 
 
 def test_a_short_key_goes_to_the_algorithm_that_has_it(configure):
@@ -71,6 +85,15 @@ def test_a_short_key_goes_to_the_algorithm_that_has_it(configure):
         ("backend=tensorrt", "Choose from: openvino"),
         ("algorithm=[quantization,distillation]", "List distillation first"),
         ("algorithm=[none,quantization]", "none cannot be listed"),
+        ("algorithm=[qat,quantization]", "qat already makes the model int8"),
+        ("algorithm=jpqd algorithm.ignored_scopes=x", "or algorithm.qat.ignored_scopes"),
+        ("algorithm=qat algorithm.ignored_scopes='{re}('", "not a regular expression"),
+        ("algorithm=jpqd algorithm.importance_regularization_factor=1", "control=penalty"),
+        (
+            "algorithm=jpqd algorithm.sparse_structure_by_scopes=[{mode:block,target_scopes:a}]",
+            "mode block needs sparse_factors",
+        ),
+        ("algorithm=nncf_config", "Add algorithm.path=FILE"),
         ("algorithm=[]", "No algorithm is chosen"),
         ("algorithm.alpha=0.5", "Unknown key algorithm.alpha"),
         ("+algorithm.alpha=0.5", "Unknown key algorithm.alpha"),

@@ -1,4 +1,8 @@
 distillation:
+  teacher: null
+  teacher_revision: null
+  student: null
+  student_revision: null
   alpha: 0.9
   temperature: 2
   hidden_weight: 5
@@ -7,6 +11,10 @@ distillation:
   max_stored_gb: 8
 
 # Declared so that Hydra accepts algorithm.KEY for algorithm.distillation.KEY.
+teacher: null
+teacher_revision: null
+student: null
+student_revision: null
 alpha: null
 temperature: null
 hidden_weight: null

@@ -1,6 +1,8 @@
 quantization:
   preset: mixed
   range_estimator: mean_minmax
+  min_percentile: 0.01
+  max_percentile: 99.99
   smooth_quant: true
   bias_correction: true
   overflow_fix: auto
@@ -10,6 +12,8 @@ quantization:
 # Declared so that Hydra accepts algorithm.KEY for algorithm.quantization.KEY.
 preset: null
 range_estimator: null
+min_percentile: null
+max_percentile: null
 smooth_quant: null
 bias_correction: null
 overflow_fix: null

@@ -2,7 +2,7 @@
 
 import os
 
-from runner.api import run
+from runner.api import load, run
 from runner.errors import JobError, RunnerError, UserError
 from runner.result import Result
 
@@ -12,4 +12,4 @@ os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
-__all__ = ["JobError", "Result", "RunnerError", "UserError", "run"]
+__all__ = ["JobError", "Result", "RunnerError", "UserError", "load", "run"]

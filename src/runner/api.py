@@ -1,10 +1,14 @@
-"""`runner.run`."""
+"""`runner.run` and `runner.load`."""
 
+import json
+import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from runner.errors import JobError, UserError
-from runner.result import Result
+from runner.result import MODEL_FOLDER, NOT_APPLIED_FILE, RESULT_FILE, TORCH_FOLDER, Result
 
 
 def run(overrides: Sequence[str] = ()) -> Result:
@@ -31,3 +35,38 @@ def run(overrides: Sequence[str] = ()) -> Result:
     if result.status != "finished":
         raise JobError(result)
     return result
+
+
+def load(folder: str | os.PathLike[str], *, trust_remote_code: bool = False) -> Any:
+    """The compressed torch model in a job's folder, on the CPU and in evaluation mode.
+
+    Its `binary_masks` holds the masks by parameter name. Raises UserError if there is none to load.
+    """
+    from safetensors import SafetensorError
+
+    from runner.models.store import STRUCTURE_FILE, load_network
+
+    given = Path(folder).expanduser()
+    job = given.parent if given.name == MODEL_FOLDER else given
+    places = (given / TORCH_FOLDER, given, job / TORCH_FOLDER)
+    saved = next((place for place in places if (place / STRUCTURE_FILE).is_file()), None)
+    if saved is None and (given / RESULT_FILE).is_file():
+        raise UserError(
+            f"The job in {given} saved no torch model: it did not get that far, or it compressed "
+            "only the IR. Load its model/ with optimum-intel, or train with algorithm=qat."
+        )
+    if saved is None:
+        raise UserError(f"{given} is not a job's folder. Give the one that holds {RESULT_FILE}.")
+    try:
+        network = load_network(saved, trust_remote_code=trust_remote_code)
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise UserError(f"Cannot load the model in {saved}: {reason}") from error
+    if (saved / NOT_APPLIED_FILE).exists():
+        later = ", ".join(json.loads((saved / NOT_APPLIED_FILE).read_text()))
+        warnings.warn(
+            f"This is the model before {later}, which was applied to the IR alone. The job's "
+            "metrics are those of the IR.",
+            stacklevel=2,
+        )
+    return network

@@ -10,6 +10,7 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     ValidationError,
@@ -44,6 +45,7 @@ class ModelConfig(Settings):
     revision: str | None
     task: str | None  # None: read it from the checkpoint
     trust_remote_code: bool
+    sparsity: Fraction | None = None  # the target that suits it, which algorithm files look up
 
 
 class BackendConfig(Settings):
@@ -63,7 +65,7 @@ class DataConfig(Settings):
     eval_fraction: Annotated[float, Field(gt=0, lt=1)]  # held out when there is only one split
     max_train: PositiveInt | None
     max_eval: PositiveInt | None
-    max_length: Annotated[int, Field(ge=4)] | None  # tokens; None: the model's limit
+    max_length: Annotated[int, Field(ge=4)] | None  # tokens or samples; None: the model's limit
 
     @field_validator("label_map", mode="before")
     @classmethod
@@ -76,6 +78,7 @@ class DataConfig(Settings):
 class TrainConfig(Settings):
     epochs: PositiveInt | Literal["auto"]
     batch_size: PositiveInt
+    gradient_accumulation_steps: PositiveInt  # batches for each step
     learning_rate: PositiveFloat
     warmup_fraction: Fraction  # of the steps; the rate then falls linearly to zero
     weight_decay: NonNegativeFloat
@@ -83,6 +86,12 @@ class TrainConfig(Settings):
     dropout: Fraction | None  # None: the checkpoint's own
     freeze_embeddings: bool
     precision: Literal["auto", "bf16", "f32"]
+    eval_rows: NonNegativeInt | None  # scored before training and after each epoch; None: all
+    checkpoint_seconds: NonNegativeFloat | None  # and after each epoch; None: no checkpoints
+
+    @property
+    def rows_per_step(self) -> int:
+        return self.batch_size * self.gradient_accumulation_steps
 
 
 class FinetuneConfig(TrainConfig):
@@ -145,6 +154,15 @@ class Config(Settings):
     output_dir: Path
     device: str
     seed: Annotated[int, Field(ge=0, lt=2**32)]
+
+    @property
+    def lengths(self) -> dict[str, int]:
+        """The lengths that are set, by key."""
+        lengths = {
+            "data.max_length": self.data.max_length,
+            "benchmark.sequence_length": self.benchmark.sequence_length,
+        }
+        return {key: length for key, length in lengths.items() if length}
 
     @field_validator("device")
     @classmethod

@@ -40,7 +40,9 @@ def of_plugin(plugin: object) -> str:
     """Our own plugin's module, or the whole package of another's, whose helpers we can't know."""
     module = type(plugin).__module__
     package = module.partition(".")[0]
-    return of_code(module if package == "runner" else package)
+    bases = [base.__module__ for base in type(plugin).__mro__[1:]]
+    ours = [name for name in bases if name.startswith("runner.") and name != "runner.plugins"]
+    return of_code(module if package == "runner" else package, *ours)
 
 
 @cache

@@ -16,6 +16,7 @@ from runner.plugins import Backend, Task
 from runner.result import Metrics
 
 if TYPE_CHECKING:
+    from runner.measure.parity import Gap
     from runner.models.checkpoint import Checkpoint
 
 
@@ -30,9 +31,13 @@ class Job:
     outputs: dict[str, Path] = field(default_factory=dict)
     keys: dict[str, str] = field(default_factory=dict)
     metrics: Metrics = field(default_factory=dict)
+    export_gaps: list[Gap] = field(default_factory=list)  # one for each link from torch to the IR
     # Set by the data stage.
     checkpoint: Checkpoint = field(init=False)
     task: Task = field(init=False)
+    # The same two, unless another model is trained and delivered in the baseline's place.
+    baseline_checkpoint: Checkpoint = field(init=False)
+    baseline_task: Task = field(init=False)
 
     @property
     def config(self) -> Config:

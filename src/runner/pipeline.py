@@ -53,14 +53,21 @@ def _run_stage(name: str, stage: Stage, job: Job) -> Metrics:
                 output.rmdir()
 
     inputs = [job.keys[source] for source in stage.inputs if source in job.keys]
-    key = cache_key(name, inputs, settings, digests.of_plugin(stage))
+    key = job.keys[name] = cache_key(name, inputs, settings, digests.of_plugin(stage))
     entry = job.cache.fetch(key, lambda output: _record(stage, job, output))
     if entry.reused:
         job.reporter.send({"kind": "reused", "name": name})
-        for event in entry.record["events"]:
-            job.reporter.send(event)
-    job.outputs[name], job.keys[name] = entry.folder, key
+        _replay(entry.record["events"], job)
+    job.outputs[name] = entry.folder
     return dict(entry.record["metrics"])
+
+
+def _replay(events: list[Event], job: Job) -> None:
+    # Evaluation rows shape no training, so they may have changed since its epochs were scored.
+    rows = {digests.of_examples(task.eval_examples) for task in (job.task, job.baseline_task)}
+    for event in events:
+        if "scored_on" not in event or event["scored_on"] in rows:
+            job.reporter.send(event)
 
 
 def _record(stage: Stage, job: Job, output: Path) -> dict[str, Any]:

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from runner import registry
+from runner.choice import absolute_if_local, algorithm_settings
 from runner.config import Config, parse
-from runner.errors import UnsupportedError, UserError, suggest
+from runner.errors import UnsupportedError, UserError
 from runner.plugins import Algorithm
 
 STAGE_ORDER = (
@@ -30,6 +31,7 @@ class Plan:
     training: dict[str, Algorithm]  # these run together
     post_training: dict[str, Algorithm]  # these follow, in order
     stages: list[str]
+    expanded: dict[str, Algorithm]  # these stand for some of the others
 
     @property
     def algorithms(self) -> dict[str, Algorithm]:
@@ -46,7 +48,7 @@ def resolve(values: Mapping[str, Any], overrides: Sequence[str], cwd: Path) -> C
         raise UserError("model.id is not set. Give a hub id or a folder: model.id=my/checkpoint.")
     if values["cache"].get("dir") is None:
         values["cache"] = {**values["cache"], "dir": f"{values.get('output_dir')}/cache"}
-    values["algorithm"] = _algorithm_settings(values.get("algorithm") or {}, overrides)
+    values["algorithm"] = algorithm_settings(values.get("algorithm") or {}, overrides, cwd)
     config = parse(Config, values).model_dump()
 
     def absolute(path: str | Path) -> Path:
@@ -57,8 +59,7 @@ def resolve(values: Mapping[str, Any], overrides: Sequence[str], cwd: Path) -> C
     if config["data"]["path"] is not None:
         config["data"]["path"] = absolute(config["data"]["path"])
     model = config["model"]
-    if model["id"].startswith((".", "/", "~")) or absolute(model["id"]).exists():
-        model["id"] = str(absolute(model["id"]))
+    model["id"] = absolute_if_local(model["id"], cwd)
     if model["task"]:
         model["task"] = model["task"].replace("-", "_")
     return parse(Config, config)
@@ -69,6 +70,7 @@ def make_plan(config: Config) -> Plan:
     registry.load("backend", config.backend.name)
     training: dict[str, Algorithm] = {}
     post_training: dict[str, Algorithm] = {}
+    expanded: dict[str, Algorithm] = {}
     for name, values in config.algorithm.items():
         plugin = registry.load("algorithm", name)
         algorithm = plugin(parse(plugin.Settings, values, f"algorithm.{name}"))
@@ -76,6 +78,8 @@ def make_plan(config: Config) -> Plan:
         if name == "none":
             if len(config.algorithm) > 1:
                 raise UserError("none cannot be listed with other algorithms. Take it out.")
+        elif algorithm.expand(config.algorithm):
+            expanded[name] = algorithm
         elif not algorithm.trains:
             post_training[name] = algorithm
         elif post_training:
@@ -94,7 +98,7 @@ def make_plan(config: Config) -> Plan:
         "benchmark": config.benchmark.enabled,
     }
     stages = [name for name in _with_extra_stages(config.stages) if wanted.get(name, True)]
-    plan = Plan(config, training, post_training, stages)
+    plan = Plan(config, training, post_training, stages, expanded)
     check_support(plan, "backends", config.backend.name)
     if config.model.task:
         registry.load("task", config.model.task)
@@ -111,42 +115,6 @@ def check_support(plan: Plan, declaration: str, chosen: str) -> None:
                 f"{name} does not work with {chosen}. "
                 f"Its {declaration.replace('_', ' ')} are: {', '.join(supported)}."
             )
-
-
-def _algorithm_settings(
-    section: Mapping[str, Any], overrides: Sequence[str]
-) -> dict[str, dict[str, Any]]:
-    """Moves each `algorithm.KEY` to the one chosen algorithm that has that key."""
-    installed = registry.names("algorithm")
-    chosen = {name: values for name, values in section.items() if name in installed}
-    schemas = {name: registry.load("algorithm", name).Settings for name in chosen}
-    for name, values in chosen.items():
-        if not isinstance(values, Mapping | None):
-            raise UserError(f"algorithm.{name} is a section. Set algorithm.{name}.KEY=VALUE.")
-        chosen[name] = dict(values or {})
-
-    typed = {override.partition("=")[0].lstrip("+") for override in overrides}
-    for key, value in section.items():
-        if key in chosen or (value is None and f"algorithm.{key}" not in typed):
-            continue
-        owners = [name for name, schema in schemas.items() if key in schema.model_fields]
-        if not owners:
-            known = {key for schema in schemas.values() for key in schema.model_fields}
-            hint = suggest(key, installed if isinstance(value, Mapping) else known)
-            raise UserError(f"Unknown key algorithm.{key}. {hint}")
-        full_keys = [f"algorithm.{name}.{key}" for name in owners]
-        if len(owners) > 1:
-            raise UserError(f"algorithm.{key} is ambiguous. Say {' or '.join(full_keys)}.")
-        if full_keys[0] in typed:
-            raise UserError(f"algorithm.{key} and {full_keys[0]} are one setting. Give just one.")
-        chosen[owners[0]][key] = value
-
-    if not chosen:
-        raise UserError("No algorithm is chosen. To measure the baseline, say algorithm=none.")
-    return {
-        name: parse(schemas[name], values, f"algorithm.{name}").model_dump(mode="json")
-        for name, values in chosen.items()
-    }
 
 
 def _check_sources(config: Config) -> None:

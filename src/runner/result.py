@@ -12,6 +12,8 @@ RESULT_FILE = "result.json"
 CONFIG_FILE = "config.yaml"
 LOG_FILE = "job.log"
 MODEL_FOLDER = "model"
+TORCH_FOLDER = "torch"
+NOT_APPLIED_FILE = "not_applied.json"  # in TORCH_FOLDER: the algorithms that only the IR had
 
 
 class Result(BaseModel):

@@ -56,7 +56,9 @@ def supervise(
         result.error = str(error)
     except KeyboardInterrupt:
         result.status = "interrupted"
-        result.error = "Interrupted. With the cache on, the same command reuses finished stages."
+        result.error = (
+            "Interrupted. The same command goes on from the cache and the last checkpoint."
+        )
 
     if result.status == "skipped" and not in_sweep:
         result.status = "failed"

@@ -5,8 +5,9 @@ import pytest
 import tiny
 
 from runner import UserError
+from runner.data.sampling import sample
 from runner.data.spans import draw_spans
-from runner.data.text import read_text_data, sample
+from runner.data.text import read_text_data
 
 
 @pytest.fixture

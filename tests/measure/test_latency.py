@@ -11,7 +11,9 @@ def test_models_take_turns_on_the_same_batches(recorder):
             self.adapt = lambda batch: batch
             self.infer = lambda batch: calls.append((name, batch))
 
-    medians = median_latencies_ms({name: Model(name) for name in "ab"}, range(16), 0, recorder)
+    medians = median_latencies_ms(
+        {name: Model(name) for name in "ab"}, dict.fromkeys("ab", range(16)), 0, recorder
+    )
     assert set(medians) == {"a", "b"}
     turns = [name for name, _ in itertools.groupby(name for name, _ in calls)]
     assert turns == ["a", "b"] * 6  # a warm-up and two passes, of two turns each

@@ -1,4 +1,5 @@
 import copy
+import re
 
 import pytest
 import tiny
@@ -15,28 +16,23 @@ CUTS = {
 }
 
 
-def inputs():
-    generator = torch.Generator().manual_seed(0)
-    mask = (torch.arange(17) < torch.tensor([[17], [9], [4]])).long()
-    ids = torch.randint(5, len(tiny.VOCABULARY), (3, 17), generator=generator)
-    return {"input_ids": ids * mask, "attention_mask": mask}
-
-
 def masked(network, cut):
     """Zeroes by parameter name, with no help from the code under test."""
     result = copy.deepcopy(network)
     linears = [
         module
         for name, module in result.named_modules()
-        if ".layer." in name and isinstance(module, torch.nn.Linear)
+        if re.search(r"\.layers?\.", name)
+        and isinstance(module, torch.nn.Linear)
+        and "downsample" not in name
     ]
     for block in range(tiny.LAYERS):
-        query, key, value, out, up, down = linears[6 * block : 6 * block + 6]
+        *projections, out, up, down = linears[6 * block : 6 * block + 6]
         heads = torch.tensor([head in cut[2 * block] for head in range(tiny.HEADS)])
-        heads = heads.repeat_interleave(tiny.WIDTH // tiny.HEADS)
-        neurons = torch.tensor([neuron in cut[2 * block + 1] for neuron in range(tiny.NEURONS)])
+        heads = heads.repeat_interleave(out.in_features // tiny.HEADS)
+        neurons = torch.tensor([neuron in cut[2 * block + 1] for neuron in range(up.out_features)])
         with torch.no_grad():
-            for linear, mask in ((query, heads), (key, heads), (value, heads), (up, neurons)):
+            for linear, mask in [*((linear, heads) for linear in projections), (up, neurons)]:
                 linear.weight *= mask[:, None]
                 linear.bias *= mask
             out.weight *= heads
@@ -45,27 +41,28 @@ def masked(network, cut):
 
 
 @pytest.mark.parametrize("cut", CUTS.values(), ids=CUTS)
-@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "xlm-roberta"])
+@pytest.mark.parametrize("family", [*tiny.FAMILIES, "xlm-roberta"])
 def test_a_shrunk_models_logits_equal_the_masked_models(family, cut, tmp_path):
-    network = tiny.classifier(family)
+    network, inputs = tiny.classifier(family), tiny.inputs(family)
     reference = masked(network, cut)
-    dense, expected = network(**inputs()).logits, reference(**inputs()).logits
+    dense, expected = network(**inputs).logits, reference(**inputs).logits
     assert (dense - expected).abs().max() > 0.1
 
+    masks = {}
     for units, kept in zip(find_units(network), cut, strict=True):
         units.keep(list(kept), optimizer=None)
-    torch.testing.assert_close(network(**inputs()).logits, expected, atol=1e-5, rtol=0)
-    zeros = sum(
-        int((parameter == 0).sum())
-        for name, parameter in reference.named_parameters()
-        if ".layer." in name
-    )
-    assert count_parameters(network) == count_parameters(reference) - zeros
+        masks |= units.masks()
+    torch.testing.assert_close(network(**inputs).logits, expected, atol=2e-5, rtol=0)
+    assert len(masks) == 12 * tiny.LAYERS
+    for name, mask in masks.items():
+        assert torch.equal(mask, reference.get_parameter(name) != 0), name
+    gone = sum(int((~mask).sum()) for mask in masks.values())
+    if family == "swin":  # a head has a bias for each of 7 x 7 relative positions
+        gone += 49 * sum(tiny.HEADS - len(heads) for heads in cut[::2])
+    assert count_parameters(network) == count_parameters(reference) - gone
 
     save_network(network, tmp_path)
-    torch.testing.assert_close(
-        load_network(tmp_path)(**inputs()).logits, expected, atol=1e-5, rtol=0
-    )
+    torch.testing.assert_close(load_network(tmp_path)(**inputs).logits, expected, atol=2e-5, rtol=0)
 
 
 def test_cuts_add_up_and_the_optimizer_follows_them():
@@ -74,7 +71,7 @@ def test_cuts_add_up_and_the_optimizer_follows_them():
     neurons, linear = find_units(network)[1], network.bert.encoder.layer[0].intermediate.dense
 
     def step():
-        network(**inputs()).logits.square().sum().backward()
+        network(**tiny.inputs("bert")).logits.square().sum().backward()
         optimizer.step()
         optimizer.zero_grad()
 

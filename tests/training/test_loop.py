@@ -1,11 +1,14 @@
 import random
+from dataclasses import replace
 
 import pytest
 import torch
+from torch.nn.utils import get_total_norm
 
 from runner import UserError
+from runner.plugins import UNLABELLED
 from runner.training.batching import shuffled_batches, unpadded_batches
-from runner.training.hooks import Hooks
+from runner.training.hooks import Hooks, to_device
 from runner.training.loop import train
 
 
@@ -39,6 +42,48 @@ def test_frozen_embeddings_stay_and_a_hooks_penalty_is_trained_on(new_training):
     train(training, [Penalty()], "train")
     assert torch.equal(embeddings.weight, before)
     assert head.weight.abs().sum() < size / 3
+
+
+def test_accumulated_batches_make_the_step_of_one_big_batch(new_training):
+    def weights_after(*overrides):
+        training = new_training("train.epochs=1", "train.learning_rate=1e-3", *overrides)
+        examples = training.examples[:100]
+        examples[::3] = [replace(example, label=UNLABELLED) for example in examples[::3]]
+        training.examples = examples
+        assert train(training, [], "train") == {"train/steps": 4}
+        return training.network.classifier.weight
+
+    whole = weights_after("train.batch_size=32")
+    parts = weights_after("train.batch_size=8", "train.gradient_accumulation_steps=4")
+    torch.testing.assert_close(parts, whole, atol=1e-6, rtol=0)
+    assert (whole - new_training().network.classifier.weight).abs().max() > 1e-3
+
+
+def test_gradients_are_clipped(new_training):
+    norms = []
+
+    class Norm(Hooks):
+        def after_backward(self, training, step):
+            norms.append(get_total_norm([p.grad for p in training.parameters().values()]).item())
+
+    train(new_training("train.epochs=1", "train.max_grad_norm=0.01"), [Norm()], "train")
+    assert norms == pytest.approx([0.01] * 10, rel=1e-3)
+
+
+def test_it_scores_before_training_and_after_each_epoch(new_training, recorder):
+    def accuracy():
+        examples = training.task.eval_examples
+        inputs = to_device(training.task.collate(examples), training.device)
+        predicted = training.network(**inputs).logits.argmax(-1).tolist()
+        return sum(row.label == n for row, n in zip(examples, predicted, strict=True)) / 100
+
+    training = new_training("train.epochs=3", "train.learning_rate=3e-3")
+    before = accuracy()
+    train(training, [], "train")
+    events = [event for event in recorder.events if "eval/accuracy" in event.get("values", ())]
+    assert [event["step"] for event in events] == [0, 10, 20, 30]
+    assert recorder.curve("eval/accuracy")[::3] == [before, accuracy()]
+    assert before != accuracy()
 
 
 def test_a_nan_loss_stops_the_job(new_training):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from runner import hardware
 from runner.plugins import Backend, Inputs
 
 if TYPE_CHECKING:
@@ -19,7 +20,16 @@ class OpenVINO(Backend):
         # ov.convert_model cannot trace BERT. Given no ov_config, this writes true f32.
         from optimum.exporters.openvino import export_from_model
 
+        from runner.models.quantizers import is_quantized
+
         export_from_model(network, folder, task=export_task, stateful=False)
+        if is_quantized(network):
+            from runner.backends.int8_weights import store_weights_as_int8
+
+            model = store_weights_as_int8(self.load(folder))
+            for file in folder.glob("openvino_model.*"):
+                file.unlink()  # not overwritten: the model's float weights are mapped from it
+            self.save(model, folder)
 
     def load(self, folder: Path) -> Any:
         from runner.measure.runtime import read_ir
@@ -42,6 +52,13 @@ class OpenVINO(Backend):
         from runner.measure.runtime import EXACT, Runtime
 
         return list(map(Runtime(model, EXACT).logits, batches))
+
+    def ideal_logits(self, model: Any, batches: Sequence[Inputs]) -> list[np.ndarray]:
+        from runner.measure.graph import can_saturate
+        from runner.measure.runtime import EXACT, Runtime
+
+        saturates = hardware.cpu_is_x86_without_vnni() and can_saturate(model)
+        return list(map(Runtime(model, EXACT, int8_kernels=not saturates).logits, batches))
 
     def export(self, saved: Path, folder: Path) -> None:
         # A copy, not a link: editing the delivered file must not change the cache.

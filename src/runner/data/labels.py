@@ -10,6 +10,8 @@ from runner.errors import UserError, suggest
 
 WHOLE_NUMBER = re.compile(r"([+-]?\d+)(?:[.,]0*)?(?:e\+?0+)?")
 NO_LABEL = "-1"  # GLUE's mark for a row whose label is withheld
+WORDNET_ID = re.compile(r"n\d{8}")
+IMAGENET_CLASSES = 1000
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,7 @@ class LabelMapping:
     classes: list[str]
     indices: dict[str, int]  # by the data's label
     fits_head: bool
+    by_wordnet_id: bool = False
 
 
 def normalise(value: Any) -> str | None:
@@ -48,12 +51,20 @@ def map_labels(
             (keys, by_name),
             (keys, by_index),
         ]
-        if class_names and label_map is None and not set(keys.values()) & set(by_name):
-            candidates.append(({label: label for label in found}, by_index))
+        if class_names and label_map is None:
+            own_indices = ({label: label for label in found}, by_index)
+            if _mostly_equal(class_names, head):
+                candidates.insert(0, own_indices)  # ImageNet has two classes named crane
+            elif not set(keys.values()) & set(by_name):
+                candidates.append(own_indices)
+        by_wordnet_id = _imagenet_indices(keys.values()) if len(head) == IMAGENET_CLASSES else {}
+        candidates.append((keys, by_wordnet_id))
         for wanted, classes in candidates:
             if all(key in classes for key in wanted.values()):
                 indices = {label: classes[key] for label, key in wanted.items()}
-                return LabelMapping(list(head), indices, fits_head=True)
+                return LabelMapping(
+                    list(head), indices, fits_head=True, by_wordnet_id=classes is by_wordnet_id
+                )
 
     # A data set's own order is kept, so that index n of the new head is its label n.
     order = {label: label for label in found} if class_names and label_map is None else keys
@@ -61,6 +72,36 @@ def map_labels(
     position = {key: index for index, key in enumerate(ordered)}
     indices = {label: position[key] for label, key in keys.items()}
     return LabelMapping(list(ordered.values()), indices, fits_head=False)
+
+
+def match_head(classes: Sequence[str], head: Sequence[str] | None) -> list[int] | None:
+    """For each class, its index in another model's head. None unless they are the same classes."""
+    if head is None or len(head) != len(classes):
+        return None
+    ours, theirs = ([normalise(name) for name in names] for names in (classes, head))
+    if ours != theirs and set(ours) == set(theirs) and len(set(ours)) == len(ours):
+        return [theirs.index(name) for name in ours]
+    if _mostly_equal(classes, head) or _are_numbered(ours) or _are_numbered(theirs):
+        return list(range(len(head)))
+    return None
+
+
+def _are_numbered(names: Sequence[str | None]) -> bool:
+    return all(name in (str(index), f"label_{index}") for index, name in enumerate(names))
+
+
+def _mostly_equal(names: Sequence[str], head: Sequence[str]) -> bool:
+    """One list of classes in one order, though a few in a thousand may be spelt differently."""
+    same = sum(normalise(one) == normalise(other) for one, other in zip(names, head, strict=False))
+    return len(names) == len(head) and same >= 0.99 * len(head)
+
+
+def _imagenet_indices(labels: Collection[str]) -> dict[str, int]:
+    if not any(map(WORDNET_ID.fullmatch, labels)):
+        return {}
+    from timm.data import ImageNetInfo
+
+    return {name: index for index, name in enumerate(ImageNetInfo("imagenet-1k").label_names())}
 
 
 def _apply(label_map: Mapping[str, str], found: Collection[str]) -> dict[str, str]:

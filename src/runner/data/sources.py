@@ -1,7 +1,7 @@
 """Finds the training and evaluation tables: in the user's files, on the hub, or in our sample."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -35,7 +35,19 @@ def open_source(data: DataConfig) -> Source:
         name, splits = str(data.path), _local_splits(data.path)
     else:
         name, splits = "the bundled demo sample", _local_splits(SAMPLE)
+    train, evaluation = choose_splits(name, splits, data)
+    return Source(
+        name,
+        train=splits[train]() if train else [],
+        evaluation=splits[evaluation]() if evaluation else [],
+        eval_split=evaluation,
+    )
 
+
+def choose_splits(
+    name: str, splits: Collection[str], data: DataConfig
+) -> tuple[str | None, str | None]:
+    """The split to train on and the one to score on, where there is one."""
     train = next((split for split in TRAIN_NAMES if split in splits), None)
     evaluation = next((split for split in EVAL_NAMES if split in splits), None)
     if data.eval_split:
@@ -55,12 +67,7 @@ def open_source(data: DataConfig) -> Source:
             f"Cannot tell what {', '.join(others)} in {name} is for. Name the splits train and "
             "validation, or say which to score on with data.eval_split."
         )
-    return Source(
-        name,
-        train=splits[train]() if train else [],
-        evaluation=splits[evaluation]() if evaluation else [],
-        eval_split=evaluation,
-    )
+    return train, evaluation
 
 
 def _local_splits(path: Path) -> Splits:
@@ -85,7 +92,8 @@ def _read_files(files: list[Path]) -> list[Table]:
     return [read_table(file) for file in files]
 
 
-def _hub_splits(data: DataConfig) -> Splits:
+def load_hub_set(data: DataConfig) -> dict[str, Any]:
+    """By split."""
     import datasets
 
     if not Path(str(data.id)).exists() and not is_reachable(str(data.id), "dataset"):
@@ -96,6 +104,11 @@ def _hub_splits(data: DataConfig) -> Splits:
         raise explain_failure(
             error, f"the data set {data.id}", "data.path=FOLDER instead of data= or data.id"
         ) from error
+    return {str(split).lower(): rows for split, rows in loaded.items()}
+
+
+def _hub_splits(data: DataConfig) -> Splits:
+    import datasets
 
     def read(split: str, rows: Any) -> list[Table]:
         class_names = {
@@ -106,4 +119,4 @@ def _hub_splits(data: DataConfig) -> Splits:
         table = from_records(f"{data.id} ({split})", rows.to_list())
         return [replace(table, class_names=class_names)]
 
-    return {str(split).lower(): partial(read, split, rows) for split, rows in loaded.items()}
+    return {split: partial(read, split, rows) for split, rows in load_hub_set(data).items()}

@@ -1,20 +1,16 @@
 """Rows of text with their labels, split so that no evaluation row is ever trained on."""
 
-import random
-from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from runner.config import DataConfig
 from runner.data.columns import choose_columns
 from runner.data.labels import NO_LABEL, normalise
+from runner.data.sampling import hold_out
 from runner.data.sources import open_source
 from runner.data.tables import Table
 from runner.errors import UserError
 from runner.events import Reporter
 
-T = TypeVar("T")
 Texts = tuple[str, ...]
 
 
@@ -74,12 +70,6 @@ def identity(texts: Texts) -> Texts:
     return tuple(" ".join(text.casefold().split()) for text in texts)
 
 
-def sample(items: Sequence[T], limit: int | None, seed: int) -> list[T]:
-    if limit is None or limit >= len(items):
-        return list(items)
-    return [items[index] for index in sorted(random.Random(seed).sample(range(len(items)), limit))]
-
-
 def _rows(table: Table, data: DataConfig, reporter: Reporter) -> list[Row]:
     columns = choose_columns(table, data)
     minus_one_is_a_class = NO_LABEL in map(normalise, data.label_map or ())
@@ -109,13 +99,7 @@ def _rows(table: Table, data: DataConfig, reporter: Reporter) -> list[Row]:
 
 def _hold_out(rows: list[Row], fraction: float, seed: int) -> tuple[list[Row], list[Row]]:
     """Stratified by label, with the copies of a text on one side."""
-    texts_by_label = defaultdict(list)
-    for texts, label in {identity(row.texts): row.label for row in rows}.items():
-        texts_by_label[label].append(texts)
-    held_out = set()
-    for group in texts_by_label.values():
-        count = min(max(round(len(group) * fraction), 1), len(group) - 1)
-        held_out.update(sample(group, count, seed))
+    held_out = hold_out({identity(row.texts): row.label for row in rows}, fraction, seed)
     return (
         [row for row in rows if identity(row.texts) not in held_out],
         [row for row in rows if identity(row.texts) in held_out],

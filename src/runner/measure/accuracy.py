@@ -17,16 +17,31 @@ def compare(logits: np.ndarray, baseline_logits: np.ndarray, labels: np.ndarray)
     right, baseline_right = (predicted == labels)[known], (baseline_predicted == labels)[known]
     lost, gained = int(np.sum(baseline_right & ~right)), int(np.sum(right & ~baseline_right))
     low, high = paired_interval(lost, gained, len(right))
-    log_probabilities = special.log_softmax(logits[known].astype(np.float64), axis=-1)
-    return {
+    top5 = {}
+    if logits.shape[-1] > 5:
+        best = np.argsort(-logits[known], axis=-1, kind="stable")[:, :5]
+        top5["accuracy_top5"] = float((best == labels[known, None]).any(-1).mean())
+    return top5 | {
         "accuracy": float(right.mean()),
         "baseline_accuracy": float(baseline_right.mean()),
         "accuracy_drop": (lost - gained) / len(right),
         "accuracy_drop_low": low,
         "accuracy_drop_high": high,
         "agreement": agreement,
-        "eval_loss": float(-log_probabilities[np.arange(len(right)), labels[known]].mean()),
+        "eval_loss": accuracy_and_loss(logits, labels)["loss"],
         "eval_samples": len(right),
+    }
+
+
+def accuracy_and_loss(logits: np.ndarray, labels: np.ndarray) -> Metrics:
+    """Over the labelled rows, if there are any."""
+    logits, labels = logits[labels != UNLABELLED], labels[labels != UNLABELLED]
+    if not len(labels):
+        return {}
+    log_probabilities = special.log_softmax(logits.astype(np.float64), axis=-1)
+    return {
+        "accuracy": float(np.mean(logits.argmax(-1) == labels)),
+        "loss": float(-log_probabilities[np.arange(len(labels)), labels].mean()),
     }
 
 

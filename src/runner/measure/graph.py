@@ -1,6 +1,6 @@
 """What is in a saved IR."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import openvino as ov
@@ -22,20 +22,40 @@ def count_ops(folder: Path) -> Metrics:
     ops = read_ir(folder).get_ops()
     counts: Metrics = {"num_fake_quantize": sum(op.get_type_name() == "FakeQuantize" for op in ops)}
     for name, types in WEIGHT_TYPES.items():
-        constants = [
-            op
-            for op in ops
-            if op.get_type_name() == "Constant" and op.get_element_type().get_type_name() in types
-        ]
+        constants = _constants(ops, types)
         counts[f"num_{name}"] = len(constants)
-        counts[f"num_{name}_layers"] = len({layer for op in constants for layer in _owners(op)})
+        counts[f"num_{name}_layers"] = len(
+            {layer.get_name() for op in constants for layer in _owners(op)}
+        )
     return counts
 
 
-def _owners(op: ov.Node) -> Iterator[str]:
+def can_saturate(model: ov.Model) -> bool:
+    """Without VNNI: whether a product has two factors of more than 7 bits, weights or not."""
+    ops = model.get_ops()
+    products = (op for op in ops if op.get_type_name() in ("MatMul", "ScaledDotProductAttention"))
+    return any(_is_quantized_activation(op.input_value(1).get_node()) for op in products) or any(
+        abs(op.get_data().astype("i2")).max() > 64
+        for op in _constants(ops, WEIGHT_TYPES["int8"])
+        if any(layer.get_type_name() != "Gather" for layer in _owners(op))
+    )
+
+
+def _is_quantized_activation(op: ov.Node) -> bool:
+    while op.get_type_name() in ("Reshape", "Transpose"):
+        op = op.input_value(0).get_node()
+    return bool(op.get_type_name() == "FakeQuantize")
+
+
+def _constants(ops: Sequence[ov.Node], types: Sequence[str]) -> list[ov.Node]:
+    constants = (op for op in ops if op.get_type_name() == "Constant")
+    return [op for op in constants if op.get_element_type().get_type_name() in types]
+
+
+def _owners(op: ov.Node) -> Iterator[ov.Node]:
     for port in op.output(0).get_target_inputs():
         consumer = port.get_node()
         if consumer.get_type_name() in WEIGHTED_OPS:
-            yield consumer.get_name()
+            yield consumer
         elif consumer.get_type_name() in DEQUANTIZING_OPS:
             yield from _owners(consumer)

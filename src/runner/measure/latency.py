@@ -14,13 +14,16 @@ MIN_PASSES = 2
 
 
 def median_latencies_ms(
-    runtimes: Mapping[str, Runtime], batches: Sequence[Inputs], seconds: float, reporter: Reporter
+    runtimes: Mapping[str, Runtime],
+    batches: Mapping[str, Sequence[Inputs]],
+    seconds: float,
+    reporter: Reporter,
 ) -> dict[str, float]:
-    """Every model sees every batch equally often, for at least `seconds` in all."""
-    adapted = {name: list(map(runtime.adapt, batches)) for name, runtime in runtimes.items()}
+    """Every model sees each of its batches equally often, for at least `seconds` in all."""
+    adapted = {name: list(map(runtime.adapt, batches[name])) for name, runtime in runtimes.items()}
 
     def one_pass(timings: dict[str, list[float]]) -> None:
-        for first in range(0, len(batches), CALLS_IN_A_TURN):
+        for first in range(0, max(map(len, batches.values())), CALLS_IN_A_TURN):
             for name, runtime in runtimes.items():
                 for inputs in adapted[name][first : first + CALLS_IN_A_TURN]:
                     before = time.perf_counter()

@@ -10,37 +10,46 @@ import numpy as np
 from runner.errors import RunnerError
 from runner.plugins import Inputs, Task
 
-GAP_FILE = "parity.json"
+GAP_FILE = "gaps.json"
 EXPECTED_FILE = "probe_logits.npz"
-PROBE_LENGTHS = (7, 16, 89, 128)
 
 
 @dataclass(frozen=True)
 class Gap:
     absolute: float
     relative: float  # as a share of the largest logit
+    crosses_quantizers: bool = False  # the two sides round activations with different kernels
 
     @classmethod
-    def between(cls, expected: Sequence[np.ndarray], found: Sequence[np.ndarray]) -> "Gap":
+    def between(
+        cls,
+        expected: Sequence[np.ndarray],
+        found: Sequence[np.ndarray],
+        *,
+        crosses_quantizers: bool = False,
+    ) -> "Gap":
         reference, other = np.concatenate(expected), np.concatenate(found)
         require_finite(reference)
         require_finite(other)
         absolute = float(np.abs(reference - other).max())
-        return cls(absolute, absolute / max(float(np.abs(reference).max()), 1e-12))
+        return cls(
+            absolute, absolute / max(float(np.abs(reference).max()), 1e-12), crosses_quantizers
+        )
 
-    @classmethod
-    def load(cls, folder: Path) -> "Gap":
-        return cls(**json.loads((folder / GAP_FILE).read_text()))
 
-    def save(self, folder: Path) -> None:
-        (folder / GAP_FILE).write_text(json.dumps(asdict(self)))
+def save_gaps(gaps: Sequence[Gap], folder: Path) -> None:
+    (folder / GAP_FILE).write_text(json.dumps(list(map(asdict, gaps))))
+
+
+def load_gaps(folder: Path) -> list[Gap]:
+    return [Gap(**values) for values in json.loads((folder / GAP_FILE).read_text())]
 
 
 def probes(task: Task) -> list[Inputs]:
     return [
         task.synthetic_inputs(batch_size, length, padded=True)
         for batch_size in (1, 4)
-        for length in PROBE_LENGTHS
+        for length in task.probe_lengths
     ]
 
 

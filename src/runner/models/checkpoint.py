@@ -24,6 +24,7 @@ HEAD_COUNT_KEYS = (
 
 @dataclass(frozen=True)
 class Checkpoint:
+    name: str  # as the user gave it
     folder: Path
     digest: str  # the hub's commit, or a digest of a folder's files
     config: dict[str, Any]
@@ -37,13 +38,17 @@ class Checkpoint:
     def is_transformer(self) -> bool:
         return any(key in self.config for key in HEAD_COUNT_KEYS)
 
+    @property
+    def takes_waveforms(self) -> bool:
+        return "conv_stride" in self.config and "num_conv_pos_embeddings" in self.config
+
     def has_architecture(self, suffix: str) -> bool:
         return any(name.endswith(suffix) for name in self.config.get("architectures") or ())
 
 
-def find_checkpoint(model: ModelConfig) -> Checkpoint:
+def find_checkpoint(model: ModelConfig, setting: str = "model.id") -> Checkpoint:
     is_local = Path(model.id).is_absolute()
-    folder = Path(model.id) if is_local else _download(model)
+    folder = Path(model.id) if is_local else _download(model, setting)
     try:
         config = json.loads((folder / "config.json").read_bytes())
         config["model_type"]
@@ -56,14 +61,14 @@ def find_checkpoint(model: ModelConfig) -> Checkpoint:
         raise UserError(f"{model.id} has no model.safetensors or pytorch_model.bin.")
     small = [file for pattern in [*SMALL_FILES, "*.py"] for file in folder.glob(pattern)]
     digest = digests.of_files([*small, *weights]) if is_local else folder.name
-    return Checkpoint(folder, digest, config, model.trust_remote_code)
+    return Checkpoint(model.id, folder, digest, config, model.trust_remote_code)
 
 
 def _weights(folder: Path) -> list[Path]:
     return next(filter(None, (sorted(folder.glob(pattern)) for pattern in WEIGHT_FILES)), [])
 
 
-def _download(model: ModelConfig) -> Path:
+def _download(model: ModelConfig, setting: str) -> Path:
     from huggingface_hub import snapshot_download
 
     small = SMALL_FILES + (["*.py"] if model.trust_remote_code else [])
@@ -82,5 +87,5 @@ def _download(model: ModelConfig) -> Path:
             if _weights(folder):
                 break
     except Exception as error:
-        raise explain_failure(error, f"the model {model.id}", "model.id=FOLDER") from error
+        raise explain_failure(error, f"the model {model.id}", f"{setting}=FOLDER") from error
     return folder

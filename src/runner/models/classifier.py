@@ -1,12 +1,12 @@
-"""Loads a transformers text classifier and its tokenizer."""
+"""Loads a transformers classifier and its preprocessor."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
+import transformers
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
 
 from runner.errors import UserError
 from runner.models.checkpoint import Checkpoint
@@ -17,16 +17,25 @@ OFFSET_POSITIONS = ("roberta", "xlm-roberta", "camembert", "mpnet")
 
 def load_config(checkpoint: Checkpoint) -> Any:
     with _blaming(checkpoint, "config"):
-        return AutoConfig.from_pretrained(
+        return transformers.AutoConfig.from_pretrained(
+            checkpoint.folder, trust_remote_code=checkpoint.trust_remote_code
+        )
+
+
+def load_preprocessor(checkpoint: Checkpoint, auto_class: str) -> Any:
+    if auto_class != "AutoTokenizer" and not any(checkpoint.folder.glob("*processor_config.json")):
+        raise UserError(
+            f"{checkpoint.name} has no preprocessor_config.json, which says how its inputs are "
+            f"prepared. Add it with {auto_class}'s save_pretrained(FOLDER)."
+        )
+    with _blaming(checkpoint, "tokenizer" if auto_class == "AutoTokenizer" else "preprocessor"):
+        return getattr(transformers, auto_class).from_pretrained(
             checkpoint.folder, trust_remote_code=checkpoint.trust_remote_code
         )
 
 
 def load_tokenizer(checkpoint: Checkpoint) -> Any:
-    with _blaming(checkpoint, "tokenizer"):
-        tokenizer = AutoTokenizer.from_pretrained(
-            checkpoint.folder, trust_remote_code=checkpoint.trust_remote_code
-        )
+    tokenizer = load_preprocessor(checkpoint, "AutoTokenizer")
     # With no files, transformers makes a tokenizer that reads every word as unknown.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise UserError(
@@ -44,25 +53,28 @@ def token_limit(config: Any, tokenizer: Any) -> int:
     return int(min(positions, tokenizer.model_max_length))
 
 
-def head_labels(checkpoint: Checkpoint, config: Any) -> list[str] | None:
-    """The names of the checkpoint's classes, if it has a head that picks one of them."""
-    picks_one = config.problem_type in (None, "single_label_classification")
-    if checkpoint.has_architecture("ForSequenceClassification") and picks_one:
+def head_labels(config: Any) -> list[str] | None:
+    """The names of a head's classes, if it picks one of them."""
+    if config.problem_type in (None, "single_label_classification"):
         return [str(config.id2label[index]) for index in range(config.num_labels)]
     return None
 
 
 def load_classifier(
-    checkpoint: Checkpoint, labels: Sequence[str], pad_token_id: int, *, new_head: bool
+    checkpoint: Checkpoint,
+    auto_class: str,
+    labels: Sequence[str],
+    config_changes: Mapping[str, Any],
+    *,
+    new_head: bool,
 ) -> Any:
     config = load_config(checkpoint)
     config.id2label = dict(enumerate(labels))
     config.label2id = {label: index for index, label in enumerate(labels)}
     config.problem_type = "single_label_classification"
-    if getattr(config, "pad_token_id", None) is None:
-        config.pad_token_id = pad_token_id
+    config.update(config_changes)
     with _blaming(checkpoint, "weights"):
-        network, report = AutoModelForSequenceClassification.from_pretrained(
+        network, report = getattr(transformers, auto_class).from_pretrained(
             checkpoint.folder,
             config=config,
             dtype=torch.float32,
@@ -85,9 +97,19 @@ def load_classifier(
     return network.eval()
 
 
+def reorder_classes(network: Any, order: Sequence[int]) -> None:
+    """Class n becomes what was class `order[n]`."""
+    for parameter in _last_layer(network).parameters():
+        parameter.data = parameter.data[list(order)]
+
+
+def _last_layer(network: Any) -> torch.nn.Linear:
+    return [module for module in network.modules() if isinstance(module, torch.nn.Linear)][-1]
+
+
 def _reset_last_layer(network: Any) -> None:
     """An old head with as many classes would otherwise be kept, for labels that are not its own."""
-    last = [module for module in network.modules() if isinstance(module, torch.nn.Linear)][-1]
+    last = _last_layer(network)
     torch.nn.init.normal_(last.weight, std=getattr(network.config, "initializer_range", 0.02))
     if last.bias is not None:
         torch.nn.init.zeros_(last.bias)

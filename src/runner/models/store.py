@@ -1,4 +1,7 @@
-"""Hands a torch network from one stage to the next. `from_pretrained` rejects a shrunk one."""
+"""A torch network on disk, with its new shapes, masks and quantizers.
+
+`save_pretrained` drops quantizers, and `from_pretrained` rejects a shrunk network.
+"""
 
 import json
 from pathlib import Path
@@ -6,39 +9,87 @@ from typing import Any
 
 import torch
 import transformers
-from safetensors.torch import load_model, save_model
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 from transformers.initialization import no_init_weights
 
+from runner.errors import UserError
+from runner.models import quantizers
+from runner.models.masks import masks_of
 from runner.models.surgery import find_units, kept_units
 
 FORMAT = 1
 STRUCTURE_FILE = "structure.json"
 WEIGHTS_FILE = "network.safetensors"
+MASKS_FILE = "masks.safetensors"
 
 
 def save_network(network: Any, folder: Path) -> None:
     network.config.architectures = [type(network).__name__]
     network.config.save_pretrained(folder)
-    save_model(network, str(folder / WEIGHTS_FILE))
-    structure = {"format": FORMAT, "kept_units": kept_units(network)}
+    save_file(_unshared(network.state_dict()), folder / WEIGHTS_FILE)
+    if masks := masks_of(network):
+        save_file(masks, folder / MASKS_FILE)
+    structure = {
+        "format": FORMAT,
+        "kept_units": kept_units(network),
+        "masks": len(masks),
+        "quantizers": quantizers.describe(network),
+    }
     (folder / STRUCTURE_FILE).write_text(json.dumps(structure))
 
 
 def load_network(folder: Path, *, trust_remote_code: bool = False) -> Any:
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
     (architecture,) = config.architectures
-    auto_class = getattr(transformers, f"AutoModelFor{architecture.rpartition('For')[2]}")
     with no_init_weights():
-        network = auto_class.from_config(
-            config, dtype=torch.float32, trust_remote_code=trust_remote_code
-        )
-    if kept := json.loads((folder / STRUCTURE_FILE).read_text())["kept_units"]:
-        for units in find_units(network):
-            if units.name in kept:
-                units.keep(kept[units.name], optimizer=None)
-    load_model(network, folder / WEIGHTS_FILE)
+        if hasattr(transformers, architecture) and not hasattr(config, "auto_map"):
+            network = getattr(transformers, architecture)(config)
+        else:
+            auto_class = getattr(transformers, f"AutoModelFor{architecture.rpartition('For')[2]}")
+            network = auto_class.from_config(
+                config, dtype=torch.float32, trust_remote_code=trust_remote_code
+            )
+    restore_network(network, folder)
     return network.eval()
 
 
+def restore_network(network: Any, folder: Path) -> None:
+    """Makes a dense network of the same architecture into the saved one, in place."""
+    structure = json.loads((folder / STRUCTURE_FILE).read_text())
+    if structure["format"] != FORMAT:
+        raise UserError(
+            f"{folder} has format {structure['format']}, and this release reads {FORMAT}. "
+            "Upgrade compression-runner."
+        )
+    if kept := structure["kept_units"]:
+        for units in find_units(network):
+            if units.name in kept:
+                units.keep(kept[units.name], optimizer=None)
+    if structure.get("quantizers"):
+        quantizers.attach(network, structure["quantizers"])
+    network.load_state_dict(load_file(folder / WEIGHTS_FILE))
+    masks = load_file(folder / MASKS_FILE) if structure.get("masks") else {}
+    masks_of(network).update({name: mask.clone() for name, mask in masks.items()})
+
+
+def _unshared(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """safetensors refuses a tensor under two names, and NNCF's quantizers load only with both."""
+    seen = set()
+    for name, tensor in state.items():
+        address = tensor.untyped_storage().data_ptr()
+        state[name] = (tensor.clone() if address in seen else tensor).contiguous()
+        seen.add(address)
+    return state
+
+
+def count_masks(folder: Path) -> int:
+    if not (folder / MASKS_FILE).exists():
+        return 0
+    with safe_open(folder / MASKS_FILE, "pt") as file:
+        return len(file.keys())
+
+
 def count_parameters(network: torch.nn.Module) -> int:
-    return sum(parameter.numel() for parameter in network.parameters())
+    named = network.named_parameters()
+    return sum(parameter.numel() for name, parameter in named if not quantizers.owns(name))

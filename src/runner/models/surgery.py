@@ -1,5 +1,6 @@
 """Cuts heads, neurons and emptied sublayers out of a network's tensors."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -7,6 +8,7 @@ import torch
 from torch import nn
 
 from runner.models.families import FAMILIES, Sublayer
+from runner.models.masks import Masks
 
 # On a sublayer's block: the original indices of the units that are left, by the body's path.
 KEPT_UNITS = "_runner_kept_units"
@@ -15,66 +17,99 @@ KEPT_UNITS = "_runner_kept_units"
 class Dropped(nn.Module):
     """Stands in for a module with no units left: gives the output bias, or else its input."""
 
-    def __init__(self, bias: nn.Parameter | None, *, is_attention: bool = False) -> None:
+    def __init__(self, bias: nn.Parameter | None, results: int = 1, expands: bool = False) -> None:
         super().__init__()
         self.bias = bias
-        self.is_attention = is_attention
+        self.results = results
+        self.expands = expands
 
     def forward(self, hidden_states: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         output = hidden_states if self.bias is None else self.bias
-        return (output, None) if self.is_attention else output
+        if self.expands:
+            output = output.expand(hidden_states.shape)
+        return (output, *[None] * (self.results - 1)) if self.results > 1 else output
 
 
 class Units:
     """The heads or the neurons of one sublayer."""
 
-    def __init__(self, name: str, block: nn.Module, layout: Sublayer) -> None:
-        self.name = name
+    def __init__(self, block_path: str, block: nn.Module, layout: Sublayer) -> None:
+        self.name = f"{block_path}.{layout.body}"
+        self.input_paths = [f"{block_path}.{path}" for path in layout.inputs]
+        self.output_path = f"{block_path}.{layout.output}"
         self.is_attention = layout.head_count is not None
         self._block, self._layout = block, layout
         self._body = block.get_submodule(layout.body)
         self.output = cast(nn.Linear, block.get_submodule(layout.output))
         self._inputs = [cast(nn.Linear, block.get_submodule(path)) for path in layout.inputs]
         width = self.output.in_features
-        self.kept = list(range(getattr(self._body, layout.head_count or "", width)))
-        self.unit_width = width // len(self.kept)
+        self.count = getattr(self._body, layout.head_count or "", width)  # before any cut
+        self.unit_width = width // self.count
         fan = self.output.out_features + sum(linear.in_features for linear in self._inputs)
         self.weights_per_unit = self.unit_width * fan
 
+    @property
+    def kept(self) -> list[int]:
+        """The original indices of the units that are left, whoever cut the others."""
+        kept = vars(self._block).get(KEPT_UNITS, {}).get(self._layout.body)
+        return list(range(self.count) if kept is None else kept)
+
     def keep(self, positions: Sequence[int], optimizer: torch.optim.Optimizer | None) -> None:
         """Cuts all but these of the present units, from the optimizer's state too."""
-        self.kept = [self.kept[position] for position in positions]
-        vars(self._block).setdefault(KEPT_UNITS, {})[self._layout.body] = self.kept
-        starts = torch.tensor(positions, dtype=torch.long)[:, None] * self.unit_width
-        index = (starts + torch.arange(self.unit_width)).flatten().to(self.output.weight.device)
+        layout, present = self._layout, self.kept
+        kept = [present[position] for position in positions]
+        vars(self._block).setdefault(KEPT_UNITS, {})[layout.body] = kept
+        units = torch.tensor(positions, dtype=torch.long, device=self.output.weight.device)
+        offsets = torch.arange(self.unit_width, device=units.device)
+        index = (units[:, None] * self.unit_width + offsets).flatten()
         for linear in self._inputs:
             linear.weight = _select(linear.weight, 0, index, optimizer)
-            linear.bias = _select(linear.bias, 0, index, optimizer)
+            if linear.bias is not None:
+                linear.bias = _select(linear.bias, 0, index, optimizer)
             linear.out_features = len(index)
         self.output.weight = _select(self.output.weight, 1, index, optimizer)
         self.output.in_features = len(index)
-        if self._layout.head_count:
-            setattr(self._body, self._layout.head_count, len(self.kept))
-        if self._layout.total_width:
-            setattr(self._body, self._layout.total_width, len(index))
-        if not self.kept:
+        if layout.head_count:
+            setattr(self._body, layout.head_count, len(kept))
+        if layout.total_width:
+            setattr(self._body, layout.total_width, len(index))
+        if layout.head_table:
+            table = getattr(self._body, layout.head_table)
+            setattr(self._body, layout.head_table, _select(table, 1, units, optimizer))
+        if not kept:
             self._drop()
+
+    def masks(self) -> Masks:
+        """What is left, at the original shapes."""
+        stays = torch.zeros(self.count, dtype=torch.bool)
+        stays[self.kept] = True
+        stays = stays.repeat_interleave(self.unit_width)
+        masks = {}
+        for path, linear in zip(self.input_paths, self._inputs, strict=True):
+            masks[f"{path}.weight"] = stays[:, None].repeat(1, linear.in_features)
+            if linear.bias is not None:
+                masks[f"{path}.bias"] = stays.clone()
+        masks[f"{self.output_path}.weight"] = stays.repeat(self.output.out_features, 1)
+        masks[f"{self.output_path}.bias"] = torch.ones(self.output.out_features, dtype=torch.bool)
+        return masks
 
     def _drop(self) -> None:
         layout, bias = self._layout, self.output.bias
         holds_output = layout.output.startswith(f"{layout.body}.")
-        body = Dropped(bias if holds_output else None, is_attention=self.is_attention)
+        body = Dropped(bias if holds_output else None, layout.results if self.is_attention else 1)
         self._block.set_submodule(layout.body, body)
         if not holds_output:
-            self._block.set_submodule(layout.output, Dropped(bias))
+            self._block.set_submodule(layout.output, Dropped(bias, expands=layout.is_reshaped))
 
 
 def find_units(network: Any) -> list[Units]:
     """Of a network that has not been cut yet."""
     family = FAMILIES[network.config.model_type]
+    is_block = re.compile(re.escape(family.blocks).replace(r"\*", r"\d+")).fullmatch
     return [
-        Units(f"{family.blocks}.{number}.{layout.body}", block, layout)
-        for number, block in enumerate(network.get_submodule(family.blocks))
+        Units(path, block, layout)
+        for path, block in network.named_modules()
+        if is_block(path)
         for layout in family.sublayers
     ]
 

@@ -63,14 +63,20 @@ def _notes(result: Result, config: Config) -> list[str]:
             f"to {_points(metrics['accuracy_drop_low'])} points."
         )
     if "sparsity" in metrics:
-        notes.append(f"{metrics['sparsity']:.1%} of the encoder's linear weights are cut out.")
+        fate = (
+            "removed"
+            if environment["structured_sparsity"]
+            else "zero. The zeros stay in place, so expect no speed-up or smaller file from them"
+        )
+        notes.append(f"{metrics['sparsity']:.1%} of the targeted linear weights are {fate}.")
     if metrics["num_int8_layers"]:
         notes.append(f"{metrics['num_int8_layers']} layers have int8 weights.")
     if "latency_ms" in metrics:
         length, precision = config.benchmark.sequence_length, environment["baseline_precision"]
+        rows = f"{length} {environment['length_unit']}" if length else "real rows"
         timing = (
             f"Timed at batch {config.benchmark.batch_size} on "
-            f"{f'{length} tokens' if length else 'real rows'} with {environment['threads']} "
+            f"{rows} with {environment['threads']} "
             f"threads, against the baseline running in {precision}."
         )
         if precision != "f32":

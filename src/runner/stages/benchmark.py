@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from runner.job import Job
-from runner.plugins import Inputs, Stage
+from runner.plugins import Inputs, Stage, Task
 from runner.result import MODEL_FOLDER, Metrics
 from runner.training.batching import chunks
 
@@ -29,11 +29,13 @@ class Benchmark(Stage):
         if precision != "f32":
             exact = settings.model_copy(update={"precision": "f32"})
             runtimes["f32"] = Runtime(read_ir(baseline), exact)
-        latency = median_latencies_ms(
-            runtimes, _batches(job), job.config.benchmark.seconds, job.reporter
-        )
+        batches = dict.fromkeys(runtimes, _batches(job, job.baseline_task))
+        batches["model"] = _batches(job, job.task)
+        latency = median_latencies_ms(runtimes, batches, job.config.benchmark.seconds, job.reporter)
         job.reporter.environment(
-            baseline_precision=precision, timed_at=datetime.now(UTC).isoformat(timespec="seconds")
+            baseline_precision=precision,
+            length_unit=job.task.length_unit,
+            timed_at=datetime.now(UTC).isoformat(timespec="seconds"),
         )
         return {
             "latency_ms": latency["model"],
@@ -43,16 +45,17 @@ class Benchmark(Stage):
         }
 
 
-def _batches(job: Job) -> list[Inputs]:
+def _batches(job: Job, task: Task) -> list[Inputs]:
     settings = job.config.benchmark
     if settings.sequence_length:
-        batch = job.task.synthetic_inputs(
-            settings.batch_size, settings.sequence_length, padded=False
-        )
+        batch = task.synthetic_inputs(settings.batch_size, settings.sequence_length, padded=False)
         return [batch] * FIXED_LENGTH_BATCHES
     # Evenly spaced over the rows' lengths, so that their median is that of the data.
-    by_length = sorted(job.task.eval_examples, key=lambda example: example.length)
-    count = max(REAL_ROWS // settings.batch_size, 4) * settings.batch_size
+    lengths = [example.length for example in job.baseline_task.eval_examples]
+    by_length = sorted(range(len(lengths)), key=lengths.__getitem__)
+    wanted = REAL_ROWS // settings.batch_size if len(set(lengths)) > 1 else FIXED_LENGTH_BATCHES
+    count = max(wanted, 4) * settings.batch_size
     rows = [by_length[int((number + 0.5) * len(by_length) / count)] for number in range(count)]
     random.Random(job.config.seed).shuffle(rows)
-    return [job.task.collate(batch) for batch in chunks(rows, settings.batch_size)]
+    examples = [task.eval_examples[row] for row in rows]
+    return [task.collate(batch) for batch in chunks(examples, settings.batch_size)]

@@ -1,5 +1,6 @@
-"""Finds the checkpoint, reads the data, and refuses what cannot work before any weights load."""
+"""Finds the checkpoint, reads the data, and refuses what cannot work before training starts."""
 
+from functools import cache, partial
 from pathlib import Path
 
 from runner import hardware, registry
@@ -7,25 +8,54 @@ from runner.errors import UnsupportedError, UserError
 from runner.job import Job
 from runner.models.checkpoint import Checkpoint, find_checkpoint
 from runner.plan import check_support
-from runner.plugins import UNLABELLED, Stage
+from runner.plugins import UNLABELLED, Preview, Stage
 from runner.result import Metrics
 
 
 class Data(Stage):
     def run(self, job: Job, output: Path) -> Metrics:
+        from runner.models.operations import list_operations
+
         config = job.config
         hardware.check_device(config.device)
         job.reporter.progress(f"Fetching {config.model.id}", 0, None)
-        job.checkpoint = find_checkpoint(config.model)
+        job.checkpoint = job.baseline_checkpoint = find_checkpoint(config.model)
         task = config.model.task or _infer_task(job.checkpoint)
         check_support(job.plan, "tasks", task)
-        check_support(job.plan, "model_types", job.checkpoint.model_type)
         job.reporter.environment(task=task, model_digest=job.checkpoint.digest)
+        open_checkpoint = partial(_open_checkpoint, job, task)
+        for algorithm in job.plan.training.values():
+            if student := algorithm.student():
+                job.checkpoint = open_checkpoint("algorithm.student", *student)
+        check_support(job.plan, "model_types", job.checkpoint.model_type)
 
         job.reporter.progress("Reading the data", 0, None)
-        job.task = registry.load("task", task)(config, job.checkpoint, job.reporter)
+        job.task = registry.load("task", task)(config, job.baseline_checkpoint, job.reporter)
+        job.baseline_task = job.task
+        if job.checkpoint is not job.baseline_checkpoint:
+            job.task = job.baseline_task.for_checkpoint(job.checkpoint)
         _check_rows(job)
+
+        network = cache(job.task.load_network)
+        operations = cache(lambda: list_operations(network(), job.task))
+        preview = Preview(config, job.task, job.reporter, network, operations, open_checkpoint)
+        for algorithm in (job.plan.expanded | job.plan.algorithms).values():
+            algorithm.inspect(preview)
         return {}
+
+
+def _open_checkpoint(
+    job: Job, task: str, setting: str, model_id: str, revision: str | None
+) -> Checkpoint:
+    job.reporter.progress(f"Fetching {model_id}", 0, None)
+    model = job.config.model.model_copy(update={"id": model_id, "revision": revision})
+    checkpoint = find_checkpoint(model, setting)
+    if not registry.load("task", task).recognises(checkpoint):
+        raise UserError(
+            f"{setting} is {model_id}, a {checkpoint.model_type} model that is not one for "
+            f"{task}. Give one that is."
+        )
+    return checkpoint
 
 
 def _infer_task(checkpoint: Checkpoint) -> str:
@@ -41,7 +71,7 @@ def _infer_task(checkpoint: Checkpoint) -> str:
 
 
 def _check_rows(job: Job) -> None:
-    task, config, algorithms = job.task, job.config, job.plan.algorithms
+    task, config, algorithms = job.baseline_task, job.config, job.plan.algorithms
     if task.needs_new_head and config.finetune.enabled is False:
         raise UserError(
             "The model has no head for the data's labels, and finetune.enabled=false forbids "

@@ -7,7 +7,7 @@ import numpy as np
 from runner import digests, hardware
 from runner.job import Job
 from runner.measure.parity import require_finite
-from runner.plugins import Stage
+from runner.plugins import Stage, Task
 from runner.result import MODEL_FOLDER, Metrics
 from runner.training.batching import unpadded_batches
 
@@ -20,29 +20,33 @@ class Evaluate(Stage):
 
     def run(self, job: Job, output: Path) -> Metrics:
         def score_baseline(folder: Path) -> None:
-            logits = _logits(job, job.outputs["baseline_export"], "Scoring the baseline")
+            logits = _logits(
+                job, job.baseline_task, job.outputs["baseline_export"], "Scoring the baseline"
+            )
             np.save(folder / LOGITS_FILE, logits)
 
         shaped_by = {
             "model": job.keys["baseline_export"],
-            "examples": digests.of_examples(job.task.eval_examples),
+            "examples": digests.of_examples(job.baseline_task.eval_examples),
             "runtime": job.config.runtime.model_dump(),
             "cpu": hardware.cpu_identity(),
             "code": digests.of_code(__name__, "runner.training.batching"),
         }
         baseline = np.load(job.stored("baseline_logits", shaped_by, score_baseline) / LOGITS_FILE)
-        return job.task.score(_logits(job, job.folder / MODEL_FOLDER, "Scoring"), baseline)
+        return job.task.score(
+            _logits(job, job.task, job.folder / MODEL_FOLDER, "Scoring"), baseline
+        )
 
 
-def _logits(job: Job, model: Path, label: str) -> np.ndarray:
+def _logits(job: Job, task: Task, model: Path, label: str) -> np.ndarray:
     from runner.measure.runtime import Runtime, read_ir
 
     runtime = Runtime(read_ir(model), job.config.runtime)
     job.reporter.environment(precision=runtime.precision, threads=runtime.threads)
-    examples = job.task.eval_examples
+    examples = task.eval_examples
     batches = unpadded_batches([example.length for example in examples], BATCH_SIZE)
     outputs = [
-        runtime.logits(job.task.collate([examples[row] for row in rows]))
+        runtime.logits(task.collate([examples[row] for row in rows]))
         for rows in job.reporter.track(label, batches)
     ]
     logits = np.concatenate(outputs)[np.argsort(np.concatenate(batches))]

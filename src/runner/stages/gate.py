@@ -9,19 +9,23 @@ from runner.result import Metrics
 
 # A share of the largest logit. It holds for int8 too while the IR itself is what gets quantized.
 EXPORT_TOLERANCE = 0.001
+# From torch's quantizers to the IR's. A value on the edge of an int8 step may round either way,
+# and later layers spread that. docs/results.md has the measurements.
+QUANTIZED_EXPORT_TOLERANCE = 0.1
 
 
 class Gate(Stage):
     def run(self, job: Job, output: Path) -> Metrics:
         gate, metrics = job.config.gate, job.metrics
         failures = []
-        tolerance = gate.export_tolerance or EXPORT_TOLERANCE
-        if metrics["export_max_rel_diff"] > tolerance:
-            failures.append(
-                f"The export is wrong: the IR's logits are off by "
-                f"{metrics['export_max_rel_diff']:.2g} of the largest logit, and "
-                f"gate.export_tolerance is {tolerance}. Do not ship this model."
-            )
+        for gap in job.export_gaps:
+            usual = QUANTIZED_EXPORT_TOLERANCE if gap.crosses_quantizers else EXPORT_TOLERANCE
+            if gap.relative > (tolerance := gate.export_tolerance or usual):
+                failures = [
+                    f"The export is wrong: the IR's logits are off by {gap.relative:.2g} of the "
+                    f"largest logit, and gate.export_tolerance is {tolerance}. Do not ship this "
+                    "model."
+                ]
         if gate.max_accuracy_drop is not None and metrics["accuracy_drop"] > gate.max_accuracy_drop:
             failures.append(
                 f"Accuracy dropped by {metrics['accuracy_drop']:.4f}, and gate.max_accuracy_drop "

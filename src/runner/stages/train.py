@@ -8,35 +8,40 @@ from runner import digests
 from runner.job import Job
 from runner.plugins import Stage
 from runner.result import Metrics
-from runner.training.setup import new_training, training_key
+from runner.stages import calibration
+from runner.training.setup import new_training, train_and_save, training_key
 
 
 class Train(Stage):
     inputs = ("baseline",)
 
     def settings(self, job: Job) -> Mapping[str, Any]:
-        return training_key(job, job.config.train) | {
+        return training_key(job, job.task, job.config.train) | {
+            "checkpoint": job.checkpoint.digest,
             "algorithms": {
-                name: [job.config.algorithm[name], digests.of_plugin(algorithm)]
+                name: [job.config.algorithm[name], digests.of_plugin(algorithm), algorithm.digest()]
                 for name, algorithm in job.plan.training.items()
             },
+            "calibration": calibration.key(job, job.plan.training.values()),
             "derived_rows": job.task.transfer_digest(),
+            "scopes": digests.of_code("runner.scopes"),
         }
 
     def run(self, job: Job, output: Path) -> Metrics:
         import torch
 
-        from runner.models.store import load_network, save_network
-        from runner.training.loop import train
+        from runner.models.store import load_network
+        from runner.training.hooks import Source
 
-        network = load_network(
-            job.outputs["baseline"], trust_remote_code=job.config.model.trust_remote_code
-        )
-        training = new_training(job, network, job.config.train)
-        job.reporter.environment(train_precision="bf16" if training.bf16 else "f32")
+        def load_baseline() -> Any:
+            trusted = job.config.model.trust_remote_code
+            return load_network(job.outputs["baseline"], trust_remote_code=trusted)
+
         torch.manual_seed(job.config.seed)
+        network = load_baseline() if job.task is job.baseline_task else job.task.load_network()
+        training = new_training(job, job.task, network, job.config.train)
+        training.baseline = Source(job.keys["baseline"], job.baseline_task, load_baseline)
+        training.calibration = lambda: calibration.batches(job, job.plan.training.values())
         # By name, so that the order in which they were listed changes nothing.
         hooks = [job.plan.training[name].hooks() for name in sorted(job.plan.training)]
-        metrics = train(training, hooks, "train")
-        save_network(network, output)
-        return metrics
+        return train_and_save(job, "train", training, hooks, output)

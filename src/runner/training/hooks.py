@@ -12,10 +12,20 @@ import torch
 
 from runner.config import TrainConfig
 from runner.events import Reporter
-from runner.plugins import Example, Task
+from runner.models import quantizers
+from runner.plugins import Example, Inputs, Task
 from runner.result import Metrics
 
 Stored = Callable[[str, Mapping[str, Any], Callable[[Path], None]], Path]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A network that training can load, with the task that prepares rows for it."""
+
+    key: str  # of its content
+    task: Task
+    load: Callable[[], Any]
 
 
 @dataclass
@@ -31,24 +41,56 @@ class Training:
     reporter: Reporter
     examples: list[Example]
     # stored(name, settings, write) gives a folder that `write` filled, now or in an earlier job.
-    # The starting network is accounted for: `settings` holds all else that shapes the content.
+    # `settings` holds all that shapes the content, but for the device and the precision.
     stored: Stored
+    baseline: Source = field(init=False)  # not set during the fine-tune that makes it
+    calibration: Callable[[], list[Inputs]] = list  # empty unless an algorithm `needs_calibration`
+    checkpoint_folder: Path | None = None
+    # Hooks may change these.
     needs_hidden_states: bool = False
+    min_epochs: int = 1  # a floor for epochs=auto, if raised in `prepare`
+    settled_step: int = 0  # the first step at which the network is ready for quantizers
+    extras: dict[str, torch.nn.Parameter] = field(default_factory=dict)  # trained, not delivered
     # Set between `prepare` and `start`.
     optimizer: torch.optim.Optimizer = field(init=False)
     steps_per_epoch: int = field(init=False)
     total_steps: int = field(init=False)
+    first_step: int = field(init=False)  # above 0 in a resumed run
 
     def inputs(self, rows: Sequence[int]) -> dict[str, torch.Tensor]:
-        batch = self.task.collate([self.examples[row] for row in rows])
-        return {name: torch.from_numpy(array).to(self.device) for name, array in batch.items()}
+        return to_device(self.task.collate([self.examples[row] for row in rows]), self.device)
+
+    def parameters(self) -> dict[str, torch.nn.Parameter]:
+        """All that is trained, by name."""
+        named = dict(self.network.named_parameters()) | self.extras
+        return {name: parameter for name, parameter in named.items() if parameter.requires_grad}
+
+    def refresh_optimizer(self) -> None:
+        """For when parameters have come or gone. Those that stay keep their state."""
+        decayed, others = list[torch.Tensor](), list[torch.Tensor]()
+        for name, parameter in self.parameters().items():
+            is_weight = parameter.ndim > 1 and name not in self.extras and not quantizers.owns(name)
+            (decayed if is_weight else others).append(parameter)
+        groups = [
+            {"params": decayed, "weight_decay": self.settings.weight_decay},
+            {"params": others, "weight_decay": 0.0},
+        ]
+        state = self.optimizer.state if hasattr(self, "optimizer") else {}
+        self.optimizer = torch.optim.AdamW(groups, lr=self.settings.learning_rate, fused=True)
+        self.optimizer.state.update({p: state[p] for p in decayed + others if p in state})
 
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
 
 
+def to_device(inputs: Inputs, device: torch.device) -> dict[str, torch.Tensor]:
+    return {name: torch.from_numpy(array).to(device) for name, array in inputs.items()}
+
+
 @dataclass
 class Step:
+    """One batch. Where gradients accumulate, the hooks after the backward pass get the last."""
+
     number: int  # from 0
     rows: list[int]  # indices into `Training.examples`
     inputs: dict[str, torch.Tensor]
@@ -62,13 +104,16 @@ class Hooks:
     """Called in this order. Each is called on every algorithm before the next one is."""
 
     def prepare(self, training: Training) -> None:
-        """The network is still the baseline, and examples can still be added."""
+        """The network is still untouched, and examples can still be added."""
 
     def start(self, training: Training) -> None:
         """The optimizer and the number of steps are known."""
 
+    def before_step(self, training: Training, number: int) -> None:
+        """Readies the network for this step."""
+
     def after_forward(self, training: Training, step: Step) -> None:
-        """Changes the loss."""
+        """Changes the loss. Called for each batch of the step."""
 
     def after_backward(self, training: Training, step: Step) -> None:
         """Reads the clipped gradients."""
@@ -78,3 +123,10 @@ class Hooks:
 
     def finish(self, training: Training) -> Metrics:
         return {}
+
+    def state(self) -> Mapping[str, torch.Tensor]:
+        """What a checkpoint must hold besides the network and `Training.extras`."""
+        return {}
+
+    def restore(self, state: Mapping[str, torch.Tensor]) -> None:
+        """In a resumed run, after `start`. The network is by now the checkpoint's."""

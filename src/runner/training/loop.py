@@ -2,45 +2,60 @@
 
 import math
 import random
+from collections import Counter
 from collections.abc import Sequence
 
 import torch
 
 from runner.errors import UserError
 from runner.measure.memory import release_freed_memory
+from runner.plugins import UNLABELLED
 from runner.result import Metrics
-from runner.training.batching import shuffled_batches
+from runner.training.batching import chunks, shuffled_batches
+from runner.training.checkpoints import Checkpoints
 from runner.training.hooks import Hooks, Step, Training
+from runner.training.monitor import Monitor
 
 # epochs=auto: as many as give about this many steps, within these bounds.
 AUTO_STEPS = 1800
 AUTO_EPOCHS = (2, 10)
 STEPS_BETWEEN_RELEASES = 10
+# Where transformers keeps the rates that no Dropout module holds.
+DROPOUT_ATTRIBUTES = ("dropout", "dropout_prob", "drop_prob")
 
 
 def train(training: Training, hooks: Sequence[Hooks], section: str) -> Metrics:
     """Trains `training.network` in place. `section` is `finetune` or `train`, for messages."""
-    network, settings = training.network.to(training.device), training.settings
+    network, reporter = training.network.to(training.device), training.reporter
     for hook in hooks:
         hook.prepare(training)
     _configure(training)
+    monitor = Monitor(training, section)
+    checkpoints = Checkpoints(training, hooks, monitor)
+    training.first_step = checkpoints.last_step
     for hook in hooks:
         hook.start(training)
+    training.refresh_optimizer()
 
     # After the hooks, so that a run is the same whether or not they found their work stored.
     torch.manual_seed(training.seed)
-    generator = random.Random(training.seed)
-    lengths = [example.length for example in training.examples]
-    batches = [
-        rows
-        for _ in range(training.total_steps // training.steps_per_epoch)
-        for rows in shuffled_batches(lengths, settings.batch_size, generator)
-    ]
-    title, prefix = ("Training", "") if section == "train" else ("Fine-tuning", f"{section}/")
-    network.train()
-    for number, rows in enumerate(training.reporter.track(title, batches)):
-        logged = _step(training, hooks, number, rows, section)
-        training.reporter.step(number, {prefix + name: value for name, value in logged.items()})
+    batches = _batches(training)
+    if training.first_step:
+        checkpoints.restore()
+    else:
+        monitor.evaluate(0)
+    title = "Training" if section == "train" else "Fine-tuning"
+    for number in range(training.first_step, len(batches)):
+        reporter.progress(title, number, len(batches))
+        for hook in hooks:
+            hook.before_step(training, number)
+        network.train()
+        monitor.log(number, _step(training, hooks, number, batches[number], section))
+        done = number + 1
+        if ends_epoch := done % training.steps_per_epoch == 0:
+            monitor.evaluate(done)
+        if done < len(batches):
+            checkpoints.save_if_due(done, ends_epoch=ends_epoch)
         if number % STEPS_BETWEEN_RELEASES == 0:
             release_freed_memory()
 
@@ -53,43 +68,54 @@ def train(training: Training, hooks: Sequence[Hooks], section: str) -> Metrics:
 
 def _configure(training: Training) -> None:
     network, settings = training.network, training.settings
-    training.steps_per_epoch = math.ceil(len(training.examples) / settings.batch_size)
+    training.steps_per_epoch = math.ceil(len(training.examples) / settings.rows_per_step)
     epochs = settings.epochs
     if epochs == "auto":
         fewest, most = AUTO_EPOCHS
         epochs = min(max(round(AUTO_STEPS / training.steps_per_epoch), fewest), most)
+        epochs = max(epochs, training.min_epochs)
     training.total_steps = epochs * training.steps_per_epoch
 
+    if hasattr(network, "freeze_feature_encoder"):
+        network.freeze_feature_encoder()
     for module in network.modules():
         if isinstance(module, torch.nn.Embedding) and settings.freeze_embeddings:
             module.requires_grad_(False)
-        if isinstance(module, torch.nn.Dropout) and settings.dropout is not None:
-            module.p = settings.dropout
-    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    groups = [
-        {"params": [p for p in trained if p.ndim > 1], "weight_decay": settings.weight_decay},
-        {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
+        if settings.dropout is not None:
+            for name in ("p",) if isinstance(module, torch.nn.Dropout) else DROPOUT_ATTRIBUTES:
+                if isinstance(getattr(module, name, None), int | float):
+                    setattr(module, name, settings.dropout)
+    training.refresh_optimizer()
+
+
+def _batches(training: Training) -> list[list[int]]:
+    generator = random.Random(training.seed)
+    lengths = [example.length for example in training.examples]
+    return [
+        rows
+        for _ in range(training.total_steps // training.steps_per_epoch)
+        for rows in shuffled_batches(lengths, training.settings.rows_per_step, generator)
     ]
-    training.optimizer = torch.optim.AdamW(groups, lr=settings.learning_rate, fused=True)
 
 
 def _step(
     training: Training, hooks: Sequence[Hooks], number: int, rows: list[int], section: str
 ) -> dict[str, float]:
-    network, optimizer = training.network, training.optimizer
-    inputs = training.inputs(rows)
-    labels = torch.tensor([training.examples[row].label for row in rows], device=training.device)
-    with training.autocast():
-        outputs = network(**inputs, output_hidden_states=training.needs_hidden_states)
-    task_loss = training.task.loss(outputs.logits.float(), labels)
-    step = Step(number, rows, inputs, outputs, task_loss, torch.zeros_like(task_loss))
-    for hook in hooks:
-        hook.after_forward(training, step)
+    logged = Counter[str]()
+    for part in chunks(rows, training.settings.batch_size):
+        step = _forward(training, number, part, rows)
+        for hook in hooks:
+            hook.after_forward(training, step)
+        share, loss = len(part) / len(rows), step.loss + step.compression_loss
+        (loss * share).backward()
+        penalty = {"compression_loss": step.compression_loss.item()} if hooks else {}
+        for name, value in ({"loss": loss.item()} | penalty | step.logged).items():
+            logged[name] += value * share  # type: ignore[assignment]
+    step.logged = dict(logged)
 
-    loss = step.loss + step.compression_loss
-    loss.backward()
-    norm = torch.nn.utils.clip_grad_norm_(network.parameters(), training.settings.max_grad_norm)
-    if not (loss.isfinite() and norm.isfinite()):
+    parameters = training.parameters().values()
+    norm = torch.nn.utils.clip_grad_norm_(parameters, training.settings.max_grad_norm)
+    if not (math.isfinite(logged["loss"]) and norm.isfinite()):
         raise UserError(
             f"Training diverged at step {number}: the loss or its gradient is NaN or infinite. "
             f"Lower {section}.learning_rate, which is {training.settings.learning_rate}."
@@ -98,14 +124,26 @@ def _step(
         hook.after_backward(training, step)
 
     rate = _learning_rate(training, number)
-    for group in optimizer.param_groups:
+    for group in training.optimizer.param_groups:
         group["lr"] = rate
-    optimizer.step()
-    optimizer.zero_grad()
+    training.optimizer.step()
+    training.optimizer.zero_grad()
     for hook in hooks:
         hook.after_step(training, step)
-    penalty = {"compression_loss": step.compression_loss.item()} if hooks else {}
-    return {"loss": loss.item(), "learning_rate": rate} | penalty | step.logged
+    return step.logged | {"learning_rate": rate}
+
+
+def _forward(training: Training, number: int, part: list[int], rows: list[int]) -> Step:
+    inputs = training.inputs(part)
+    labels = [training.examples[row].label for row in part]
+    with training.autocast():
+        outputs = training.network(**inputs, output_hidden_states=training.needs_hidden_states)
+    loss = training.task.loss(outputs.logits.float(), torch.tensor(labels, device=training.device))
+    # So that the parts add up to the mean over the step's labelled rows, wherever those fall.
+    if labelled := sum(training.examples[row].label != UNLABELLED for row in rows):
+        labelled_here = len(part) - labels.count(UNLABELLED)
+        loss = loss * (labelled_here * len(rows) / (labelled * len(part)))
+    return Step(number, part, inputs, outputs, loss, torch.zeros_like(loss))
 
 
 def _learning_rate(training: Training, number: int) -> float:

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import shutil
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock
 
 from runner import digests, hardware
 from runner.config import TrainConfig
 from runner.job import Job
+from runner.plugins import Task
+from runner.result import Metrics
 
 if TYPE_CHECKING:
-    from runner.training.hooks import Training
+    from runner.training.hooks import Hooks, Training
+
+CHECKPOINTS_FOLDER = "checkpoints"
 
 
 def uses_bf16(job: Job, settings: TrainConfig) -> bool:
@@ -20,19 +27,19 @@ def uses_bf16(job: Job, settings: TrainConfig) -> bool:
     return settings.precision == "bf16"
 
 
-def training_key(job: Job, settings: TrainConfig) -> dict[str, Any]:
+def training_key(job: Job, task: Task, settings: TrainConfig) -> dict[str, Any]:
     """All that shapes a training run besides its starting network and its hooks."""
     return {
-        "settings": settings.model_dump(exclude={"enabled", "precision"}),
-        "examples": digests.of_examples(job.task.train_examples),
+        "settings": settings.model_dump(exclude={"enabled", "precision", "checkpoint_seconds"}),
+        "examples": digests.of_examples(task.train_examples),
         "seed": job.config.seed,
         "device": job.config.device.partition(":")[0],
         "bf16": uses_bf16(job, settings),
-        "code": [digests.of_code("runner.training"), digests.of_plugin(job.task)],
+        "code": [digests.of_code("runner.training"), digests.of_plugin(task)],
     }
 
 
-def new_training(job: Job, network: Any, settings: TrainConfig) -> Training:
+def new_training(job: Job, task: Task, network: Any, settings: TrainConfig) -> Training:
     import torch
 
     from runner.training.hooks import Training
@@ -40,10 +47,30 @@ def new_training(job: Job, network: Any, settings: TrainConfig) -> Training:
     device, bf16 = torch.device(job.config.device), uses_bf16(job, settings)
 
     def stored(name: str, shaped_by: Mapping[str, Any], write: Callable[[Path], None]) -> Path:
-        context = {"network": job.keys["baseline"], "device": device.type, "bf16": bf16}
+        context = {"device": device.type, "bf16": bf16}
         return job.stored(name, {"context": context, "settings": shaped_by}, write)
 
-    examples = list(job.task.train_examples)
+    examples = list(task.train_examples)
     return Training(
-        network, job.task, settings, device, bf16, job.config.seed, job.reporter, examples, stored
+        network, task, settings, device, bf16, job.config.seed, job.reporter, examples, stored
     )
+
+
+def train_and_save(
+    job: Job, stage: str, training: Training, hooks: Sequence[Hooks], output: Path
+) -> Metrics:
+    """Resumes where a job with the same key for this stage was interrupted."""
+    from runner.models.store import save_network
+    from runner.training.loop import train
+
+    section = "finetune" if stage == "baseline" else stage
+    job.reporter.environment(**{f"{section}_precision": "bf16" if training.bf16 else "f32"})
+    # Not in the cache, so that a job which has it turned off resumes too.
+    folder = job.config.output_dir / CHECKPOINTS_FOLDER / job.keys[stage]
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        training.checkpoint_folder = folder
+        metrics = train(training, hooks, section)
+        save_network(training.network, output)
+        shutil.rmtree(folder, ignore_errors=True)
+    return metrics

@@ -1,31 +1,54 @@
 """The distillation losses, and the hooks that add them."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch.nn import functional
 
 from runner.algorithms.distillation import DistillationSettings
-from runner.algorithms.distillation.teacher import hidden_states, open_teacher
-from runner.training.hooks import Hooks, Step, Training
+from runner.algorithms.distillation.teacher import Observed, open_teacher
+from runner.data.sampling import sample
+from runner.plugins import UNLABELLED
+from runner.training.batching import chunks
+from runner.training.hooks import Hooks, Source, Step, Training
+
+FITTED_ROWS = 256
+RIDGE = 0.01
 
 
 class Distiller(Hooks):
-    def __init__(self, settings: DistillationSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: DistillationSettings, teacher: Source | None) -> None:
+        self._settings, self._source = settings, teacher
+        # Another model's hidden states have their own width and basis.
+        self._is_foreign = bool(settings.teacher or settings.student)
 
     def prepare(self, training: Training) -> None:
-        settings = self._settings
-        if extra := training.task.transfer_examples(settings.spans_per_row):
+        source, spans = self._source or training.baseline, self._settings.spans_per_row
+        if extra := training.task.transfer_examples(spans):
             training.examples += extra
             training.reporter.note(f"The teacher also labels {len(extra)} spans of training rows.")
-        depth = training.network.config.num_hidden_layers
-        count = min(settings.hidden_layers, depth) if settings.hidden_weight else 0
-        self._layers = [math.ceil(depth * (number + 1) / count) for number in range(count)]
-        training.needs_hidden_states |= bool(self._layers)
+        examples = training.examples
+        if source.task is not training.task:
+            examples = [*source.task.train_examples, *source.task.transfer_examples(spans)]
+        self._live = Observed(source, examples, training)
+        self._student = Observed(
+            Source("", training.task, lambda: training.network), training.examples, training
+        )
 
     def start(self, training: Training) -> None:
-        self._teacher = open_teacher(training, self._layers, self._settings.max_stored_gb * 1e9)
+        if self._settings.hidden_weight:
+            self._pair_layers(training)
+        training.needs_hidden_states |= bool(self._student.layers)
+        self._teacher = open_teacher(self._live, training, self._settings.max_stored_gb * 1e9)
+        self._projections = []
+        if self._is_foreign:
+            self._check_teacher(training)
+            self._projections = self._fit_projections(training)
+            training.extras |= {f"projection.{n}": p for n, p in enumerate(self._projections)}
+        if self._settings.student:
+            # Ranges calibrated on an untrained student would not fit it for long.
+            training.settled_step = max(training.settled_step, training.total_steps // 2)
 
     def after_forward(self, training: Training, step: Step) -> None:
         settings = self._settings
@@ -35,11 +58,67 @@ class Distiller(Hooks):
             "distillation_loss": logit_loss(step.outputs.logits, logits, settings.temperature),
         }
         step.loss = (1 - settings.alpha) * step.loss + settings.alpha * losses["distillation_loss"]
-        if self._layers:
-            student = hidden_states(step.outputs, step.inputs, self._layers)
-            losses["hidden_loss"] = hidden_loss(student, hidden)
+        if self._student.layers:
+            student = [torch.cat(rows) for rows in self._student.states(step.outputs, step.rows)]
+            if self._projections:
+                student = list(map(_project, student, self._projections))
+            losses["hidden_loss"] = hidden_loss(student, [torch.cat(rows) for rows in hidden])
             step.loss = step.loss + settings.hidden_weight * losses["hidden_loss"]
         step.logged |= {name: loss.item() for name, loss in losses.items()}
+
+    def _pair_layers(self, training: Training) -> None:
+        models = (self._student, self._live)
+        counts = [model.token_counts() for model in models]
+        wanted = min(self._settings.hidden_layers, *(len(tokens) - 1 for tokens in counts))
+        layers = [
+            [math.ceil((len(tokens) - 1) * (number + 1) / wanted) for number in range(wanted)]
+            for tokens in counts
+        ]
+        ours, theirs = (
+            [tokens[n] for n in own] for tokens, own in zip(counts, layers, strict=True)
+        )
+        if ours == theirs and self._student.lengths() == self._live.lengths():
+            self._student.layers, self._live.layers = layers
+        else:
+            training.reporter.note(
+                "The teacher splits its input into other tokens than the student does, so only "
+                "their logits are matched."
+            )
+
+    def _check_teacher(self, training: Training) -> None:
+        labelled = [n for n, row in enumerate(training.examples) if row.label != UNLABELLED]
+        if not (rows := sample(labelled, FITTED_ROWS, training.seed)):
+            return
+        logits = torch.cat([self._teacher(part)[0] for part in chunks(rows, 32)]).cpu().numpy()
+        examples = [training.examples[row] for row in rows]
+        scores = training.task.measure(logits, examples)
+        if scores and scores["loss"] > training.task.measure(logits * 0, examples)["loss"]:
+            training.reporter.warn(
+                "The teacher does worse on the training rows than an even guess. Check that it "
+                "was trained on this task, with its classes in the printed order."
+            )
+
+    def _fit_projections(self, training: Training) -> list[torch.nn.Parameter]:
+        """By least squares, so that the first steps do not wreck the student to suit them."""
+        if not self._student.layers:
+            return []
+        layers = range(len(self._student.layers))
+        grams, products = ([torch.zeros(()) for _ in layers] for _ in range(2))
+        rows = sample(range(len(training.examples)), FITTED_ROWS, training.seed)
+        for part in chunks(rows, training.settings.batch_size):
+            ours, theirs = self._student(part)[1], self._teacher(part)[1]
+            for layer in layers:
+                inputs = functional.pad(torch.cat(ours[layer]).float(), (0, 1), value=1)
+                grams[layer] = grams[layer] + inputs.T @ inputs
+                products[layer] = products[layer] + inputs.T @ torch.cat(theirs[layer]).float()
+        for gram in grams:
+            gram.diagonal().add_(RIDGE * gram.diagonal().median())
+        fitted = map(torch.linalg.solve, grams, products)
+        return [torch.nn.Parameter(projection.contiguous()) for projection in fitted]
+
+
+def _project(states: torch.Tensor, projection: torch.Tensor) -> torch.Tensor:
+    return states.float() @ projection[:-1] + projection[-1]
 
 
 def logit_loss(student: torch.Tensor, teacher: torch.Tensor, temperature: float) -> torch.Tensor:
@@ -51,7 +130,10 @@ def logit_loss(student: torch.Tensor, teacher: torch.Tensor, temperature: float)
     return temperature**2 * divergence
 
 
-def hidden_loss(student: torch.Tensor, teacher: torch.Tensor) -> torch.Tensor:
-    """Squared error over [token, layer, feature], relative to each layer's own scale."""
-    student, teacher = student.float(), teacher.float()
-    return ((student - teacher).square().mean((0, 2)) / teacher.square().mean((0, 2))).mean()
+def hidden_loss(student: Sequence[torch.Tensor], teacher: Sequence[torch.Tensor]) -> torch.Tensor:
+    """The mean over layers of the squared error, relative to each layer's own scale."""
+    errors = [
+        functional.mse_loss(ours.float(), theirs.float()) / theirs.float().square().mean()
+        for ours, theirs in zip(student, teacher, strict=True)
+    ]
+    return torch.stack(errors).mean()

@@ -1,7 +1,7 @@
-"""The teacher's outputs for a batch: computed once and read from disk, where they fit."""
+"""A model's outputs for some rows. A teacher's are computed once and stored, if they fit."""
 
-import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,99 +9,124 @@ import numpy as np
 import torch
 
 from runner import digests
+from runner.plugins import Example
 from runner.training.batching import chunks
-from runner.training.hooks import Training
+from runner.training.hooks import Source, Training, to_device
 
-LOGITS_FILE = "logits.npy"
+INDEX_FILE = "index.npz"
 HIDDEN_FILE = "hidden.bf16"
 # bf16 has f32's range, so no outlier overflows.
 HIDDEN_TYPE = torch.bfloat16
 
-# Rows -> their logits, and the hidden states of their tokens, one row after another.
-Teacher = Callable[[Sequence[int]], tuple[torch.Tensor, torch.Tensor]]
+# By layer, then by row: [token, feature], without the padding.
+States = list[list[torch.Tensor]]
+# Rows -> their logits and hidden states.
+Teacher = Callable[[Sequence[int]], tuple[torch.Tensor, States]]
 
 
-def hidden_states(
-    outputs: Any, inputs: Mapping[str, torch.Tensor], layers: Sequence[int]
-) -> torch.Tensor:
-    """[token, layer, feature], without the padding."""
-    is_token = inputs["attention_mask"].bool()
-    if not layers:
-        return torch.empty(int(is_token.sum()), 0, 0)
-    return torch.stack([outputs.hidden_states[layer][is_token] for layer in layers], dim=1)
+class Observed:
+    """Runs a network on rows without training it. The network is loaded at first use."""
+
+    def __init__(self, source: Source, examples: Sequence[Example], training: Training) -> None:
+        self.source, self.examples, self._training = source, examples, training
+        self.layers: list[int] = []  # whose hidden states it gives
+
+    def __call__(self, rows: Sequence[int]) -> tuple[torch.Tensor, States]:
+        outputs = self._run(rows, with_states=bool(self.layers))
+        states = [[row.to(HIDDEN_TYPE) for row in layer] for layer in self.states(outputs, rows)]
+        return outputs.logits.float(), states
+
+    def states(self, outputs: Any, rows: Sequence[int]) -> States:
+        lengths = self.source.task.hidden_lengths([self.examples[row] for row in rows])
+        ends: Sequence[int | None] = lengths or [None] * len(rows)
+        return [
+            [
+                row[:end]
+                for row, end in zip(outputs.hidden_states[layer].unbind(), ends, strict=True)
+            ]
+            for layer in self.layers
+        ]
+
+    def lengths(self) -> list[int] | None:
+        return self.source.task.hidden_lengths(self.examples)
+
+    def token_counts(self) -> list[int]:
+        """Of the first row, in each hidden state. -1 where one is not a row of tokens."""
+        states = self._run([0], with_states=True).hidden_states
+        return [layer.shape[1] if layer.ndim == 3 else -1 for layer in states]
+
+    def unload(self) -> None:
+        vars(self).pop("_network", None)
+
+    @cached_property
+    def _network(self) -> Any:
+        return self.source.load().to(self._training.device)
+
+    def _run(self, rows: Sequence[int], *, with_states: bool) -> Any:
+        batch = self.source.task.collate([self.examples[row] for row in rows])
+        inputs = to_device(batch, self._training.device)
+        with torch.no_grad(), self._training.autocast():
+            return self._network.eval()(**inputs, output_hidden_states=with_states)
 
 
-def open_teacher(training: Training, layers: Sequence[int], max_bytes: float) -> Teacher:
-    """The teacher is the network as it is now, before the first step."""
-    stored = StoredTeacher(training, layers)
-    if stored.size > max_bytes:
+def open_teacher(live: Observed, training: Training, max_bytes: float) -> Teacher:
+    lengths = live.lengths() or [1] * len(live.examples)
+    first_row = sum(layer[0].nbytes for layer in live([0])[1]) if live.layers else 0
+    if (size := first_row * sum(lengths) / lengths[0]) > max_bytes:
         training.reporter.note(
-            f"The teacher's outputs would take {stored.size / 1e9:.1f} GB, more than "
+            f"The teacher's outputs would take {size / 1e9:.1f} GB, more than "
             "algorithm.max_stored_gb, so it runs in every step."
         )
-        return _live_teacher(copy.deepcopy(training.network), training, layers)
-    stored.fill()
-    return stored
+        return live
+    shaped_by = {
+        "network": live.source.key,
+        "examples": digests.of_examples(live.examples),
+        "layers": live.layers,
+        "batch_size": training.settings.batch_size,
+        "code": digests.of_code(__name__),
+    }
+    with training.reporter.phase("teacher"):
+        folder = training.stored("teacher", shaped_by, lambda to: _write(live, training, to))
+    live.unload()
+    return StoredTeacher(folder, training.device)
 
 
 class StoredTeacher:
-    def __init__(self, training: Training, layers: Sequence[int]) -> None:
-        self._training, self._layers = training, layers
-        self._lengths = [example.length for example in training.examples]
-        self._token_shape = (len(layers), training.network.config.hidden_size)
-        token_bytes = int(np.prod(self._token_shape)) * HIDDEN_TYPE.itemsize
-        self._offsets = [0, *(np.cumsum(self._lengths) * token_bytes).tolist()]
-        self.size = self._offsets[-1]
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        self._file, self._device = folder / HIDDEN_FILE, device
+        with np.load(folder / INDEX_FILE) as index:
+            self._logits = torch.from_numpy(index["logits"])
+            self._places = index["places"]  # [layer, row, (offset, tokens, features)]
 
-    def fill(self) -> None:
-        shaped_by = {
-            "examples": digests.of_examples(self._training.examples),
-            "layers": list(self._layers),
-            "code": digests.of_code(__name__),
-        }
-        with self._training.reporter.phase("teacher"):
-            self._folder = self._training.stored("teacher", shaped_by, self._write)
-        self._logits = torch.from_numpy(np.load(self._folder / LOGITS_FILE))
-
-    def __call__(self, rows: Sequence[int]) -> tuple[torch.Tensor, torch.Tensor]:
+    def __call__(self, rows: Sequence[int]) -> tuple[torch.Tensor, States]:
         # Read, not mapped: mapped pages would count as gigabytes of the job's memory.
-        content = bytearray()
-        with (self._folder / HIDDEN_FILE).open("rb") as file:
-            for row in rows:
-                file.seek(self._offsets[row])
-                content += file.read(self._offsets[row + 1] - self._offsets[row])
-        hidden = torch.empty(0)
-        if content:
-            hidden = torch.frombuffer(content, dtype=HIDDEN_TYPE).view(-1, *self._token_shape)
-        device = self._training.device
-        return self._logits[list(rows)].to(device), hidden.to(device)
+        with self._file.open("rb") as file:
 
-    def _write(self, folder: Path) -> None:
-        training, lengths = self._training, self._lengths
-        teacher = _live_teacher(training.network, training, self._layers)
-        batches = chunks(sorted(range(len(lengths)), key=lengths.__getitem__), 32)
-        logits: dict[int, torch.Tensor] = {}
-        tokens, done = sum(lengths), 0
-        with (folder / HIDDEN_FILE).open("wb") as file:
-            for rows in batches:
-                batch_logits, hidden = teacher(rows)
-                logits.update(zip(rows, batch_logits.cpu(), strict=True))
-                sizes = [lengths[row] for row in rows]
-                for row, states in zip(rows, hidden.cpu().split(sizes), strict=True):
-                    file.seek(self._offsets[row])
-                    file.write(states.flatten().view(torch.int16).numpy().tobytes())
-                done += sum(sizes)
-                training.reporter.progress("Running the teacher", done, tokens)
-        np.save(folder / LOGITS_FILE, torch.stack([logits[row] for row in sorted(logits)]).numpy())
+            def read(offset: int, tokens: int, features: int) -> torch.Tensor:
+                file.seek(offset)
+                content = bytearray(file.read(tokens * features * HIDDEN_TYPE.itemsize))
+                states = torch.frombuffer(content, dtype=HIDDEN_TYPE).view(tokens, features)
+                return states.to(self._device)
+
+            states = [[read(*layer[row].tolist()) for row in rows] for layer in self._places]
+        return self._logits[list(rows)].to(self._device), states
 
 
-def _live_teacher(network: Any, training: Training, layers: Sequence[int]) -> Teacher:
-    network.eval()
-
-    def teach(rows: Sequence[int]) -> tuple[torch.Tensor, torch.Tensor]:
-        inputs = training.inputs(rows)
-        with torch.no_grad(), training.autocast():
-            outputs = network(**inputs, output_hidden_states=bool(layers))
-        return outputs.logits.float(), hidden_states(outputs, inputs, layers).to(HIDDEN_TYPE)
-
-    return teach
+def _write(live: Observed, training: Training, folder: Path) -> None:
+    lengths = [example.length for example in live.examples]
+    by_length = sorted(range(len(lengths)), key=lengths.__getitem__)
+    logits: dict[int, torch.Tensor] = {}
+    places = np.zeros((len(live.layers), len(lengths), 3), dtype=np.int64)
+    done, total = 0, sum(lengths)
+    with (folder / HIDDEN_FILE).open("wb") as file:
+        for rows in chunks(by_length, training.settings.batch_size):
+            batch_logits, hidden = live(rows)
+            logits.update(zip(rows, batch_logits.cpu(), strict=True))
+            for number, layer in enumerate(hidden):
+                for row, states in zip(rows, layer, strict=True):
+                    places[number, row] = (file.tell(), *states.shape)
+                    file.write(states.cpu().flatten().view(torch.int16).numpy().tobytes())
+            done += sum(lengths[row] for row in rows)
+            training.reporter.progress("Running the teacher", done, total)
+    in_order = torch.stack([logits[row] for row in sorted(logits)]).numpy()
+    np.savez(folder / INDEX_FILE, logits=in_order, places=places)

@@ -1,28 +1,73 @@
-"""Removes the heads and neurons that training shows to matter least."""
+"""Removes the weights that training shows to matter least."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import NonNegativeFloat, PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
+from runner import digests
 from runner.config import Config, Fraction
 from runner.errors import UserError
 from runner.models.families import FAMILIES
-from runner.plugins import Algorithm, Settings
+from runner.plugins import Algorithm, Preview, Settings
+from runner.scopes import Scopes
 
 if TYPE_CHECKING:
     from runner.training.hooks import Hooks
 
 
+class StructureRule(Settings):
+    """The tile that one score covers, in the layers under `target_scopes`."""
+
+    mode: Literal["fine", "block", "per_dim"]
+    target_scopes: Scopes
+    sparse_factors: tuple[PositiveInt, PositiveInt] | None = None  # block: rows, columns
+    axis: Literal[0, 1] | None = None  # per_dim: 0 is a row, and 1 a column
+
+    @model_validator(mode="after")
+    def _suits_its_mode(self) -> Self:
+        if self.mode == "fine" and self.sparse_factors == (1, 1) and self.axis is None:
+            return self
+        for key, mode in (("sparse_factors", "block"), ("axis", "per_dim")):
+            if (getattr(self, key) is None) == (self.mode == mode):
+                raise ValueError(f"mode {mode} needs {key}, and no other mode takes it")
+        return self
+
+
 class MovementSettings(Settings):
-    control: Literal["target"] = "target"
-    target_sparsity: Fraction = 0.83  # of the encoder's linear weights
-    # What is kept of weight x gradient: its running magnitude, or its signed sum.
-    scoring: Literal["magnitude", "signed"] = "magnitude"
+    control: Literal["target", "penalty"] = "target"
+    enable_structured_masking: bool = True  # whole heads and neurons, cut out of the tensors
     warmup_start_epoch: NonNegativeFloat = 0
     warmup_end_epoch: PositiveFloat | None = None  # None: half way from the start to the last step
-    power: PositiveFloat = 3  # the higher, the more is cut early
+    power: PositiveFloat = 3  # the higher, the more goes early
+
+    # control=target
+    target_sparsity: Fraction = 0.83  # of the targeted layers' weights
+    # What is kept of weight x gradient: its running magnitude, or its signed sum.
+    scoring: Literal["magnitude", "signed"] = "magnitude"
+
+    # control=penalty
+    importance_regularization_factor: NonNegativeFloat = 0.05
+    init_importance_threshold: float | None = None  # None: the score that masks 0.1%
+    final_importance_threshold: float = 0
+
+    # None: tiles that suit heads and neurons if masking is structured, and else single weights.
+    sparse_structure_by_scopes: list[StructureRule] | None = None
+    target_scopes: Scopes | None = None  # None: the linear layers of the encoder's blocks
+    ignored_scopes: Scopes = []  # noqa: RUF012 (pydantic copies it)
+    validate_scopes: bool = True  # false: an ignored scope that matches nothing only warns
+
+    @property
+    def scores_whole_units(self) -> bool:
+        return self.control == "target" and self.enable_structured_masking
+
+
+PENALTY_KEYS = (
+    "importance_regularization_factor",
+    "init_importance_threshold",
+    "final_importance_threshold",
+)
 
 
 class MovementSparsity(Algorithm):
@@ -32,20 +77,48 @@ class MovementSparsity(Algorithm):
     model_types = tuple(FAMILIES)
 
     def check(self, config: Config) -> None:
-        start, end = self.settings.warmup_start_epoch, self.settings.warmup_end_epoch
+        settings = self.settings
+        start, end = settings.warmup_start_epoch, settings.warmup_end_epoch
         if end is not None and end <= start:
             raise UserError(f"warmup_end_epoch ({end}) must be after warmup_start_epoch ({start}).")
         epochs = config.train.epochs
-        if epochs == "auto":
-            if start or end:
-                raise UserError("A warm-up given in epochs needs train.epochs to be set too.")
-        elif start >= epochs or (end or 0) > epochs:
+        if epochs != "auto" and (start >= epochs or (end or 0) > epochs):
             raise UserError(
                 f"The sparsity warm-up does not end within train.epochs ({epochs}), so the target "
                 "would be missed. Raise train.epochs, or move the warm-up's epochs forward."
             )
+        if settings.control == "target":
+            for key in PENALTY_KEYS:
+                if getattr(settings, key) != MovementSettings.model_fields[key].default:
+                    raise UserError(
+                        f"{key} has no effect on a target. Add algorithm.control=penalty."
+                    )
+        if settings.scores_whole_units and settings.sparse_structure_by_scopes:
+            raise UserError(
+                "With a target, whole heads and neurons are scored, so sparse_structure_by_scopes "
+                "has no effect. Add algorithm.control=penalty or "
+                "algorithm.enable_structured_masking=false."
+            )
+
+    def inspect(self, preview: Preview) -> None:
+        from runner.algorithms.movement_sparsity.targets import check_targets
+
+        settings = self.settings
+        if (
+            settings.ignored_scopes
+            or settings.target_scopes is not None
+            or settings.sparse_structure_by_scopes
+        ):
+            check_targets(settings, preview)
+
+    def digest(self) -> Any:
+        return digests.of_code("runner.models")
 
     def hooks(self) -> Hooks:
+        from runner.algorithms.movement_sparsity.maskers import PenaltyMasker, TargetMasker
         from runner.algorithms.movement_sparsity.pruner import Pruner
 
-        return Pruner(self.settings)
+        if self.settings.scores_whole_units:
+            return Pruner(self.settings)
+        masker = PenaltyMasker if self.settings.control == "penalty" else TargetMasker
+        return masker(self.settings)

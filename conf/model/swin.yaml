@@ -1,0 +1,17 @@
+# @package _global_
+model:
+  name: swin
+  id: microsoft/swin-tiny-patch4-window7-224
+  task: image_classification
+  sparsity: 0.25
+
+# An image is some 200 tokens, so batches are small and fewer rows are scored after each epoch.
+finetune:
+  batch_size: 8
+  eval_rows: 100
+
+train:
+  epochs: 3
+  batch_size: 8
+  learning_rate: 3.0e-5
+  eval_rows: 100

@@ -1,0 +1,146 @@
+"""Has NNCF place and calibrate quantizers, and moves them onto the network that is training."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import nncf
+import torch
+from torch import nn
+
+from runner import scopes
+from runner.algorithms.qat import QatSettings
+from runner.errors import UserError
+from runner.events import Tracked
+from runner.models import nncf_internals, quantizers
+from runner.models.families import FAMILIES
+from runner.models.masks import zero_masked
+from runner.models.operations import ATTENTION, list_operations
+from runner.models.quantizers import PLACES, Entry
+from runner.scopes import Operation
+from runner.training.batching import chunks
+from runner.training.hooks import Training, to_device
+
+BATCH_NORM_BATCH = 16
+
+Batch = dict[str, torch.Tensor]
+
+
+def insert_quantizers(training: Training, settings: QatSettings) -> None:
+    network = training.network
+    operations = list_operations(network, training.task)
+    batches = [to_device(inputs, training.device) for inputs in training.calibration()]
+    ignored = _ignored_nodes(network, operations, settings)
+    is_transformer = any(ATTENTION in operation.types for operation in operations)
+    nncf_internals.use_plain_kernels()
+    with torch.no_grad(), nncf_internals.activation_modes(_modes(operations, settings)):
+        calibrated = nncf.quantize(
+            network.eval(),
+            nncf.Dataset(Tracked("Calibrating", batches, training.reporter)),
+            preset=nncf.QuantizationPreset(settings.preset),
+            subset_size=len(batches),
+            model_type=nncf.ModelType.TRANSFORMER if is_transformer else None,
+            ignored_scope=nncf.IgnoredScope(names=ignored, validate=False),
+            # NNCF's overflow fix only widens the ranges, and trained weights would fill them again.
+            advanced_parameters=settings.nncf_parameters(overflow_fix=False),
+        )
+
+    # NNCF worked on a copy. The optimizer and the other algorithms hold the original's tensors.
+    entries = _adjusted(calibrated, _weighted_layers(network, operations), batches[0], settings)
+    if not entries:
+        raise UserError("qat found nothing to quantize. Check algorithm.qat.ignored_scopes.")
+    quantizers.attach(network, entries)
+    state = calibrated.state_dict()
+    network.load_state_dict({name: state[name] for name in network.state_dict()})
+    zero_masked(network)
+    _adapt_batch_norm(network, batches, settings.batchnorm_samples)
+
+
+def _ignored_nodes(
+    network: Any, operations: Sequence[Operation], settings: QatSettings
+) -> list[str]:
+    patterns = list(settings.ignored_scopes)
+    if settings.switches().float_attention:
+        patterns.append(scopes.TYPE + ATTENTION)
+    if family := FAMILIES.get(network.config.model_type):
+        patterns += family.stays_float
+        patterns += family.feature_encoder if settings.float_feature_encoder else ()
+    return [operation.node for operation in operations if scopes.is_under(patterns, operation)]
+
+
+def _modes(operations: Sequence[Operation], settings: QatSettings) -> dict[str, str]:
+    """The last rule that names an operation wins."""
+    modes = {
+        operation.node: "symmetric" for operation in operations if ATTENTION in operation.types
+    }
+    for rule in settings.activation_modes:
+        named = (op for op in operations if scopes.is_under(rule.target_scopes, op))
+        modes |= {operation.node: rule.mode for operation in named}
+    return modes
+
+
+def _adjusted(
+    calibrated: Any, layers: Mapping[str, nn.Module], inputs: Collection[str], settings: QatSettings
+) -> list[Entry]:
+    entries: dict[Any, Entry] = {}
+    for number, entry in enumerate(quantizers.describe(calibrated)):
+        identity: Any = number
+        if not quantizers.is_quantizer(entry):
+            entry["trainable"] = False
+        elif layer := _weight_owner(entry, layers):
+            entry["trainable"] = layer.weight.requires_grad
+            is_summed = not isinstance(layer, nn.Embedding)
+            entry["module_config"]["half_range"] = is_summed and settings.switches().overflow_fix
+        elif nncf_internals.locate(entry[PLACES][0])[0] in inputs and not settings.quantize_inputs:
+            continue
+        else:
+            # Query, key and value each get a copy of one quantizer. Trained apart, they would
+            # drift, and the runtime would have to quantize their input three times.
+            ranges = quantizers.module_of(calibrated, entry).state_dict().values()
+            identity = repr([entry["module_config"], [tensor.tolist() for tensor in ranges]])
+        if entries.setdefault(identity, entry) is not entry:
+            entries[identity][PLACES] += entry[PLACES]
+    return list(entries.values())
+
+
+def round_weights(training: Training) -> None:
+    """NNCF's export clips one step lower than its training does. Rounded weights need no clip."""
+    network = training.network
+    layers = _weighted_layers(network, list_operations(network, training.task))
+    with torch.no_grad():
+        for entry in quantizers.describe(network):
+            if quantizers.is_quantizer(entry) and (layer := _weight_owner(entry, layers)):
+                layer.weight.copy_(quantizers.module_of(network, entry)(layer.weight))
+
+
+def _weighted_layers(network: Any, operations: Sequence[Operation]) -> dict[str, nn.Module]:
+    """By NNCF's name for the call that uses the layer's weight."""
+    kinds = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Embedding)
+    modules = {operation.node: network.get_submodule(operation.module) for operation in operations}
+    return {node: module for node, module in modules.items() if isinstance(module, kinds)}
+
+
+def _weight_owner(entry: Entry, layers: Mapping[str, nn.Module]) -> Any:
+    node, argument = nncf_internals.locate(entry[PLACES][0])
+    return layers.get(node) if argument == 1 else None
+
+
+def _adapt_batch_norm(network: Any, batches: Sequence[Batch], rows: int) -> None:
+    """Their statistics were taken on float activations."""
+    kinds = (nn.BatchNorm1d, nn.BatchNorm2d)
+    norms = [module for module in network.modules() if isinstance(module, kinds)]
+    if not norms:
+        return
+    # One row's statistics are not the data's, so rows of one shape are put together.
+    by_shape: dict[Any, list[Batch]] = {}
+    for batch in batches:
+        if rows > 0:
+            first = next(iter(batch.values()))
+            by_shape.setdefault(first.shape[1:], []).append(batch)
+            rows -= len(first)
+    for norm in norms:
+        norm.train()
+    with torch.no_grad():
+        for alike in by_shape.values():
+            for group in chunks(alike, BATCH_NORM_BATCH):
+                network(**{name: torch.cat([batch[name] for batch in group]) for name in group[0]})
+    network.eval()

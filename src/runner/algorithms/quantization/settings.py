@@ -1,0 +1,61 @@
+"""The settings that `quantization` and `qat` share, and what they are in NNCF's terms."""
+
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from runner import hardware
+from runner.plugins import Settings
+
+Switch = bool | Literal["auto"]
+
+
+@dataclass(frozen=True)
+class Switches:
+    overflow_fix: bool
+    linear_as_convolution: bool
+    float_attention: bool
+
+
+class QuantizationSettings(Settings):
+    # mixed: asymmetric activations. performance: symmetric. Weights are symmetric in both.
+    preset: Literal["mixed", "performance"] = "mixed"
+    range_estimator: Literal["minmax", "mean_minmax", "percentile"] = "mean_minmax"
+    min_percentile: Annotated[float, Field(ge=0, lt=50)] = 0.01
+    max_percentile: Annotated[float, Field(gt=50, le=100)] = 99.99
+    smooth_quant: bool = True  # moves a transformer's activation outliers into its weights
+    bias_correction: bool = True
+    # These three suit an x86 CPU without VNNI, and `auto` turns them on where this is one.
+    overflow_fix: Switch = "auto"  # 7-bit weights, whose sums cannot saturate
+    linear_as_convolution: Switch = "auto"  # reaches a faster int8 kernel
+    float_attention: Switch = "auto"  # keeps attention's own products in one fused float kernel
+
+    def switches(self) -> Switches:
+        chosen = (self.overflow_fix, self.linear_as_convolution, self.float_attention)
+        # Whoever turns the fix off deploys on a CPU that needs none of the three.
+        automatic = self.overflow_fix is not False and hardware.cpu_is_x86_without_vnni()
+        return Switches(*(automatic if switch == "auto" else bool(switch) for switch in chosen))
+
+    def nncf_parameters(self, *, overflow_fix: bool) -> Any:
+        import nncf
+        from nncf.quantization.range_estimator import RangeEstimatorParametersSet as Estimators
+
+        estimator = deepcopy(
+            {
+                "minmax": Estimators.MINMAX,
+                "mean_minmax": Estimators.MEAN_MINMAX,
+                "percentile": Estimators.MEAN_QUANTILE,
+            }[self.range_estimator]
+        )
+        estimator.min.quantile_outlier_prob = self.min_percentile / 100
+        estimator.max.quantile_outlier_prob = 1 - self.max_percentile / 100
+        parameters = nncf.AdvancedQuantizationParameters(
+            overflow_fix=nncf.OverflowFix.ENABLE if overflow_fix else nncf.OverflowFix.DISABLE,
+            activations_range_estimator_params=estimator,
+            disable_bias_correction=not self.bias_correction,
+        )
+        if not self.smooth_quant:
+            parameters.smooth_quant_alphas = nncf.AdvancedSmoothQuantParameters(matmul=-1)
+        return parameters

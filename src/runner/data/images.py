@@ -1,0 +1,45 @@
+"""Decodes an image to upright RGB, as a viewer would show it."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from runner.data.media import Item, Kind
+from runner.errors import UserError
+
+IMAGES = Kind("image", (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"), "Image")
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP")
+
+
+def check_image(item: Item) -> None:
+    """Reads just the header, so that most bad files are named before the long work starts."""
+    with _opened(item):
+        pass
+
+
+def decode_image(item: Item) -> Image.Image:
+    with _opened(item) as stored:
+        image = ImageOps.exif_transpose(stored)
+        if image.mode.startswith("I;16"):
+            # Pillow would clip 16-bit values to white.
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if image.has_transparency_data:
+            white = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(white, image.convert("RGBA"))
+        return image.convert("RGB")
+
+
+@contextmanager
+def _opened(item: Item) -> Iterator[Image.Image]:
+    try:
+        with Image.open(io.BytesIO(item.read()), formats=FORMATS) as image:
+            yield image
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        unknown = isinstance(error, Image.UnidentifiedImageError)
+        reason = "its format is unknown" if unknown else str(error).rstrip(".")
+        raise UserError(
+            f"Cannot read the image {item.place}: {reason}. Replace or remove it."
+        ) from error

@@ -1,0 +1,214 @@
+"""Images and clips with their labels, from class folders or a hub set. Files are read on demand."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from runner.config import DataConfig
+from runner.data.columns import LABEL_NAMES
+from runner.data.labels import NO_LABEL, normalise
+from runner.data.sampling import hold_out, sample
+from runner.data.sources import EVAL_NAMES, TRAIN_NAMES, choose_splits, load_hub_set
+from runner.errors import UserError, suggest
+from runner.events import Reporter
+
+UNLABELLED_FOLDERS = ("unlabelled", "unlabeled")
+
+
+@dataclass(frozen=True)
+class Kind:
+    noun: str
+    suffixes: tuple[str, ...]
+    hub_feature: str  # the `datasets` class of a column that holds it
+
+
+@dataclass(frozen=True)
+class Item:
+    place: str
+    label: str | None
+    read: Callable[[], bytes]
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.read()).hexdigest()
+
+
+@dataclass(frozen=True)
+class MediaData:
+    train: list[Item]
+    evaluation: list[Item]
+    class_names: list[str]
+
+
+def read_media(kind: Kind, data: DataConfig, seed: int, reporter: Reporter) -> MediaData:
+    """All the items. None of them has been opened yet."""
+    class_names: list[str] = []
+    if data.id:
+        name, loaded = f"the hub's {data.id}", load_hub_set(data)
+        splits = {split: partial(_hub_items, kind, data, split, loaded[split]) for split in loaded}
+        features = next(iter(loaded.values())).features
+        class_names = list(getattr(features.get(_label_column(features, data)), "names", []))
+    elif data.path:
+        name = str(data.path)
+        splits = {
+            split: partial(_folder_items, kind, folder, reporter)
+            for split, folder in _split_folders(kind, data.path, data.eval_split).items()
+        }
+    else:
+        raise UserError(
+            f"There is no bundled sample of {kind.noun}s. Give data.path=FOLDER, with a folder "
+            "for each class, or a hub set as data.id."
+        )
+
+    train_split, eval_split = choose_splits(name, splits, data)
+    train = splits[train_split]() if train_split else []
+    if eval_split:
+        evaluation = splits[eval_split]()
+    else:
+        held_out = hold_out({item.place: item.label for item in train}, data.eval_fraction, seed)
+        evaluation = [item for item in train if item.place in held_out]
+        train = [item for item in train if item.place not in held_out]
+    if not evaluation:
+        raise UserError(f"{name} has too few {kind.noun}s to evaluate on. Add more.")
+    reporter.note(
+        f"Read {name}: {len(train)} {kind.noun}s for training, {len(evaluation)} for evaluation "
+        f"({f'the {eval_split} split' if eval_split else 'held out by seed'})."
+    )
+    reporter.environment(data=name)
+    return MediaData(train, evaluation, class_names)
+
+
+def select(media: MediaData, data: DataConfig, seed: int, reporter: Reporter) -> MediaData:
+    """The items that the job uses. A copy of an evaluation item is never trained on."""
+    evaluation = sample(media.evaluation, data.max_eval, seed)
+    held_out = {item.digest for item in reporter.track("Reading the data", evaluation)}
+    train, copies = list[Item](), list[Item]()
+    for item in reporter.track("Reading the data", sample(media.train, data.max_train, seed)):
+        (copies if item.digest in held_out else train).append(item)
+    if copies:
+        reporter.warn(
+            f"{len(copies)} training files are copies of evaluation files. They are left out of "
+            f"training and calibration. The first: {copies[0].place}."
+        )
+    return MediaData(train, evaluation, media.class_names)
+
+
+def _split_folders(kind: Kind, path: Path, eval_split: str | None) -> dict[str, Path]:
+    if not path.is_dir():
+        raise UserError(
+            f"data.path {path} is a file. Give a folder of {kind.noun}s, with a folder for each "
+            "class."
+        )
+    folders = {child.name.lower(): child for child in _visible(path) if child.is_dir()}
+    names = {*TRAIN_NAMES, *EVAL_NAMES, (eval_split or "").lower()}
+    return folders if names & set(folders) else {"train": path}
+
+
+def _folder_items(kind: Kind, folder: Path, reporter: Reporter) -> list[Item]:
+    items, others = [], []
+    for file in _files(folder, ()):
+        if file.suffix.lower() not in kind.suffixes:
+            others.append(file)
+            continue
+        top, *below = file.relative_to(folder).parts
+        label = normalise(top) if below and top.lower() not in UNLABELLED_FOLDERS else None
+        items.append(Item(str(file), label, partial(_read_file, file)))
+    if not items:
+        raise UserError(
+            f"{folder} has no {kind.noun}s. It needs a folder for each class, with files that "
+            f"end in one of: {', '.join(kind.suffixes)}."
+        )
+    if others:
+        reporter.warn(
+            f"{len(others)} files are left out, since they do not end in "
+            f"{', '.join(kind.suffixes)}. The first: {others[0]}."
+        )
+    _mention_unlabelled(items, reporter)
+    return items
+
+
+def _mention_unlabelled(items: Sequence[Item], reporter: Reporter) -> None:
+    unlabelled = [item for item in items if item.label is None]
+    if 0 < len(unlabelled) < len(items):
+        reporter.note(
+            f"{len(unlabelled)} files are in no class folder, so they count as unlabelled. The "
+            f"first: {unlabelled[0].place}."
+        )
+
+
+def _visible(folder: Path) -> list[Path]:
+    litter = ("__macosx", "thumbs.db", "desktop.ini")
+    try:
+        children = sorted(folder.iterdir())
+    except OSError as error:
+        raise UserError(f"Cannot read {folder}: {error.strerror}.") from error
+    return [
+        child for child in children if child.name[0] != "." and child.name.lower() not in litter
+    ]
+
+
+def _files(folder: Path, parents: tuple[str, ...]) -> Iterator[Path]:
+    """Follows links, as data sets are often made of them, but not round in a circle."""
+    if (real := os.path.realpath(folder)) not in parents:
+        for child in _visible(folder):
+            yield from _files(child, (*parents, real)) if child.is_dir() else [child]
+
+
+def _read_file(file: Path) -> bytes:
+    try:
+        return file.read_bytes()
+    except OSError as error:
+        raise UserError(f"Cannot read {file}: {error.strerror}. Fix or remove it.") from error
+
+
+def _label_column(features: Any, data: DataConfig) -> str | None:
+    if data.label_column is None:
+        usual = [name for name in LABEL_NAMES if name in features]
+        classes = [name for name, feature in features.items() if hasattr(feature, "names")]
+        if not usual and len(classes) > 1:
+            raise UserError(
+                f"Cannot tell which column of {data.id} is the label: {', '.join(classes)}. "
+                "Set data.label_column."
+            )
+        return next(iter(usual + classes), None)
+    if data.label_column not in features:
+        raise UserError(
+            f"{data.id} has no column {data.label_column!r} (data.label_column). "
+            f"{suggest(data.label_column, features)}"
+        )
+    return data.label_column
+
+
+def _hub_items(kind: Kind, data: DataConfig, split: str, rows: Any) -> list[Item]:
+    import datasets
+
+    feature = getattr(datasets, kind.hub_feature)
+    columns = [name for name, found in rows.features.items() if isinstance(found, feature)]
+    if len(columns) != 1:
+        raise UserError(
+            f"{data.id} has {len(columns)} {kind.noun} columns, and it needs one. Its columns "
+            f"are: {', '.join(rows.features)}."
+        )
+    # Arrow's rows hold the encoded file. `datasets` itself would need FFmpeg to decode audio.
+    table = rows.with_format("arrow")
+
+    def read(number: int) -> bytes:
+        cell = table[number].column(columns[0])[0].as_py() or {}
+        if not cell.get("bytes") and cell.get("path"):
+            return _read_file(Path(cell["path"]))
+        return bytes(cell.get("bytes") or b"")
+
+    label_column = _label_column(rows.features, data)
+    labels = table[:].column(label_column).to_pylist() if label_column else [None] * len(rows)
+    return [
+        Item(
+            f"{data.id} ({split}), row {number + 1}",
+            None if label == NO_LABEL else label,
+            partial(read, number),
+        )
+        for number, label in enumerate(map(normalise, labels))
+    ]

@@ -1,0 +1,27 @@
+"""Seeded choices of rows."""
+
+import random
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+Key = TypeVar("Key", bound=Hashable)
+
+
+def sample(items: Sequence[T], limit: int | None, seed: int) -> list[T]:
+    if limit is None or limit >= len(items):
+        return list(items)
+    return [items[index] for index in sorted(random.Random(seed).sample(range(len(items)), limit))]
+
+
+def hold_out(labels: Mapping[Key, str | None], fraction: float, seed: int) -> set[Key]:
+    """The keys to evaluate on: that share of each label, but never all of one."""
+    keys_by_label = defaultdict(list)
+    for key, label in labels.items():
+        keys_by_label[label].append(key)
+    held_out: set[Key] = set()
+    for group in keys_by_label.values():
+        count = min(max(round(len(group) * fraction), 1), len(group) - 1)
+        held_out.update(sample(group, count, seed))
+    return held_out

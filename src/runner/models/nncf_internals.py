@@ -1,0 +1,68 @@
+"""Every use of NNCF's private torch API. tests/models/test_nncf_internals.py covers each one."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from copy import deepcopy
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from nncf.common.quantization.quantizer_propagation.solver import QuantizerPropagationSolver
+from nncf.common.quantization.structs import QuantizationScheme
+from nncf.torch.function_hook.hook_executor_mode import FunctionHookMode
+from nncf.torch.function_hook.hook_storage import HookStorage, decode_hook_name
+from nncf.torch.quantization import quantize_functions
+
+from runner.models import fake_quantize
+
+
+def use_plain_kernels() -> None:
+    """NNCF would compile its own at first use, which can time out and leave a stale lock."""
+    kernels = {
+        "Quantize_forward": fake_quantize.forward,
+        "Quantize_backward": fake_quantize.backward,
+    }
+    for name in ("QuantizedFunctionsCPU", "QuantizedFunctionsCUDA"):
+        getattr(quantize_functions, name)  # raises if it has moved
+        setattr(quantize_functions, name, SimpleNamespace(get=kernels.__getitem__))
+
+
+def locate(place: str) -> tuple[str, int | None]:
+    """A quantizer's node or model input, and which argument it takes. None: it takes the output."""
+    side, node, port = decode_hook_name(place)
+    return node, port if side == "pre_hooks" else None
+
+
+def trace_calls(
+    network: torch.nn.Module, inputs: Mapping[str, torch.Tensor]
+) -> list[tuple[torch.nn.Module, str, str]]:
+    """For each call in a forward pass: its module, its function, and NNCF's name for it."""
+    calls = []
+
+    class Recorder(FunctionHookMode):
+        def get_next_op_call_name(self, function: str) -> str:
+            node = str(super().get_next_op_call_name(function))
+            calls.append((self.module_call_stack[-1], function, node))
+            return node
+
+    with torch.no_grad(), Recorder(network, HookStorage()):
+        type(network).forward(network, **inputs)  # past NNCF's wrapper, if it has one
+    return calls
+
+
+@contextmanager
+def activation_modes(modes: Mapping[str, str]) -> Iterator[None]:
+    """Within this, `nncf.quantize` gives the inputs of each of these nodes its own mode."""
+    original = QuantizerPropagationSolver._filter_qconfigs_according_to_scope
+
+    def with_modes(solver: Any, allowed: list[Any], node: str) -> list[Any]:
+        configs = deepcopy(original(solver, allowed, node))
+        for config in configs if node in modes else ():
+            config.mode = QuantizationScheme(modes[node])
+        return list(configs)
+
+    QuantizerPropagationSolver._filter_qconfigs_according_to_scope = with_modes
+    try:
+        yield
+    finally:
+        QuantizerPropagationSolver._filter_qconfigs_according_to_scope = original

@@ -1,0 +1,84 @@
+"""Lists what a network computes, under every name that a scope may use for it."""
+
+import itertools
+from collections import Counter
+from typing import Any
+
+import torch
+
+from runner.models.families import FAMILIES
+from runner.plugins import Task
+from runner.scopes import Operation
+
+ATTENTION = "AttentionProduct"
+FUSED = "scaled_dot_product_attention"
+PRODUCTS = ("matmul", "bmm", FUSED)
+# By torch's function: OpenVINO's names for it, and the usual ones.
+TYPES = {
+    "linear": ("MatMul", "Linear"),
+    "matmul": ("MatMul",),
+    "bmm": ("MatMul",),
+    FUSED: ("MatMul", "ScaledDotProductAttention"),
+    "conv1d": ("Convolution",),
+    "conv2d": ("Convolution",),
+    "embedding": ("Gather", "Embedding"),
+    "layer_norm": ("MVN", "LayerNorm"),
+    "add": ("Add",),
+    "add_": ("Add",),
+    "mul": ("Multiply",),
+    "div": ("Divide",),
+    "softmax": ("Softmax",),
+    "gelu": ("Gelu",),
+}
+LEGACY_FUNCTIONS = {
+    "add": "__add__",
+    "add_": "__iadd__",
+    "sub": "__sub__",
+    "mul": "__mul__",
+    "div": "__truediv__",
+}
+ALWAYS_PREFIXED = ("Linear", "Embedding")
+# These had the prefix in some releases.
+SOMETIMES_PREFIXED = ("Conv1d", "Conv2d", "LayerNorm", "GroupNorm", "BatchNorm2d")
+
+
+def list_operations(network: Any, task: Task) -> list[Operation]:
+    """Without its quantizers. Leaves the network in evaluation mode."""
+    from runner.models.nncf_internals import trace_calls
+
+    batch = task.synthetic_inputs(1, task.probe_lengths[0], padded=False)
+    inputs = {name: torch.from_numpy(array).to(network.device) for name, array in batch.items()}
+    paths = {module: path for path, module in network.named_modules()}
+    counts = Counter[tuple[str, str]]()
+    operations = []
+    with torch.random.fork_rng(devices=[]):
+        calls = trace_calls(network.eval(), inputs)
+    for module, function, node in calls:
+        path = paths[module]
+        index = counts[path, function]
+        counts[path, function] += 1
+        types = set(TYPES.get(function, ()))
+        names = [f"{LEGACY_FUNCTIONS.get(function, function)}_{index}"]
+        if function in PRODUCTS and "Attention" in type(module).__name__:
+            types.add(ATTENTION)
+            names += (
+                ["matmul_0", "matmul_1", "bmm_0", "bmm_1"] if function == FUSED else ["matmul_0"]
+            )
+        legacy = (f"{scope}/{name}" for scope in _legacy_scopes(network, path) for name in names)
+        call = f"{function}_{index}"
+        operations.append(Operation(path, call, frozenset(types), tuple(legacy), node))
+    return operations
+
+
+def _legacy_scopes(network: Any, path: str) -> list[str]:
+    family = FAMILIES.get(network.config.model_type)
+    old_names = family.old_class_names if family else {}
+    module, levels = network, [[type(network).__name__]]
+    for attribute in filter(None, path.split(".")):
+        module = getattr(module, attribute)
+        name = type(module).__name__.removeprefix("Parametrized")
+        classes = [f"NNCF{name}"] if name in ALWAYS_PREFIXED else [name, *old_names.get(name, ())]
+        if name in SOMETIMES_PREFIXED:
+            classes.append(f"NNCF{name}")
+        levels.append([f"{one}[{attribute}]" for one in classes])
+    return ["/".join(parts) for parts in itertools.product(*levels)]

@@ -1,0 +1,93 @@
+"""Patterns that name a network's operations: by module path, by type, or as NNCF 2.x did."""
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator
+
+from runner.errors import UserError
+from runner.events import Reporter
+
+REGEX, TYPE = "{re}", "type:"
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _compiles(patterns: list[str]) -> list[str]:
+    for pattern in patterns:
+        try:
+            re.compile(pattern.removeprefix(REGEX) if pattern.startswith(REGEX) else "")
+        except re.error as error:
+            raise ValueError(f"{pattern} is not a regular expression: {error}") from None
+    return patterns
+
+
+Scopes = Annotated[list[str], BeforeValidator(_as_list), AfterValidator(_compiles)]
+
+
+@dataclass(frozen=True)
+class Operation:
+    module: str  # its path
+    call: str  # the function and its index within the module: linear_0
+    types: frozenset[str]
+    legacy_names: tuple[str, ...]  # each that an NNCF 2.x config might use
+    node: str  # today's NNCF's name
+
+
+def matches(pattern: str, operation: Operation) -> bool:
+    if pattern.startswith(TYPE):
+        return pattern.removeprefix(TYPE) in operation.types
+    if pattern.startswith(REGEX):
+        expression = re.compile(pattern.removeprefix(REGEX))
+        return any(map(expression.search, (*operation.legacy_names, operation.module)))
+    if "/" in pattern:
+        return pattern in operation.legacy_names
+    paths = (operation.module, f"{operation.module}.{operation.call}".lstrip("."))
+    return any(fnmatchcase(path, glob) for path in paths for glob in (pattern, f"{pattern}.*"))
+
+
+def is_under(patterns: Iterable[str], operation: Operation) -> bool:
+    return any(matches(pattern, operation) for pattern in patterns)
+
+
+def require_matches(
+    setting: str,
+    patterns: Iterable[str],
+    operations: Sequence[Operation],
+    lenient: Reporter | None = None,
+) -> None:
+    """Refuses a pattern that names nothing or, given a reporter, only warns of it."""
+    for pattern in patterns:
+        if any(matches(pattern, operation) for operation in operations):
+            continue
+        message = (
+            f"The pattern {pattern} in {setting} matches nothing. The nearest names are: "
+            f"{', '.join(_near(pattern, operations))}."
+        )
+        if lenient is None:
+            raise UserError(message)
+        lenient.warn(message)
+
+
+def _near(pattern: str, operations: Sequence[Operation]) -> list[str]:
+    if pattern.startswith(TYPE):
+        names = {TYPE + name for operation in operations for name in operation.types}
+    elif pattern.startswith(REGEX):
+        pattern = re.sub(r"\W", "", pattern.removeprefix(REGEX))
+        legacy = (operation.legacy_names[0] for operation in operations)
+        names = {word for name in legacy for word in re.findall(r"\w+", name)}
+    elif "/" in pattern:
+        # Comparing thousands of long names is slow, so only those of the same call compete.
+        call = pattern.rpartition("/")[2]
+        same = [operation for operation in operations if operation.call == call]
+        names = {operation.legacy_names[0] for operation in same or operations[:200]}
+    else:
+        paths = {tuple(operation.module.split(".")) for operation in operations}
+        names = {".".join(path[:end]) for path in paths for end in range(1, len(path) + 1)} - {""}
+    return difflib.get_close_matches(pattern, sorted(names), n=3, cutoff=0)

@@ -1,0 +1,184 @@
+"""What the classification tasks share: labels, the head, the loss and the scores."""
+
+from __future__ import annotations
+
+import copy
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+
+import numpy as np
+
+from runner.config import Config
+from runner.data.labels import LabelMapping, map_labels, match_head
+from runner.errors import UserError
+from runner.events import Reporter
+from runner.models.checkpoint import Checkpoint
+from runner.plugins import UNLABELLED, Example, Task
+from runner.result import Metrics
+
+if TYPE_CHECKING:
+    import torch
+
+MAX_LABELS_SHOWN = 12
+
+
+class Labelled(Protocol):
+    @property
+    def label(self) -> str | None: ...
+    @property
+    def place(self) -> str: ...
+
+
+class LabelledData(Protocol):
+    @property
+    def train(self) -> Sequence[Labelled]: ...
+    @property
+    def evaluation(self) -> Sequence[Labelled]: ...
+    @property
+    def class_names(self) -> Sequence[str]: ...
+
+
+class Classification(Task):
+    auto_class: ClassVar[str]  # of transformers
+    head_suffixes: ClassVar[tuple[str, ...]]  # of the architectures that have such a head
+
+    def __init__(self, config: Config, checkpoint: Checkpoint, reporter: Reporter) -> None:
+        self._config, self._reporter = config, reporter
+        data = self._read()
+        self._mapping = self._map_labels(data, self._open(checkpoint))
+        self.labels, self.needs_new_head = self._mapping.classes, not self._mapping.fits_head
+        self._head_order: list[int] | None = None
+        self._prepare()
+
+    @abstractmethod
+    def _read(self) -> LabelledData:
+        """Chooses the rows to use, and returns all the rows, whose labels make the classes."""
+
+    @abstractmethod
+    def _prepare(self) -> None:
+        """Loads the checkpoint's preprocessor, and makes the examples with it."""
+
+    def _config_changes(self) -> dict[str, Any]:
+        return {}
+
+    def for_checkpoint(self, checkpoint: Checkpoint) -> Self:
+        other = copy.copy(self)
+        head = other._open(checkpoint)
+        other._head_order = order = match_head(self.labels, head)
+        other.needs_new_head = order is None
+        if head and order and [head[index] for index in order] != self.labels:
+            pairs = [f"{own} = {head[i]}" for own, i in zip(self.labels, order, strict=True)]
+            self._reporter.note(f"Labels of {checkpoint.name}: {_shown(pairs)}")
+        other._prepare()
+        return other
+
+    def load_network(self) -> torch.nn.Module:
+        from runner.models.classifier import load_classifier, reorder_classes
+
+        network = load_classifier(
+            self._checkpoint,
+            self.auto_class,
+            self.labels,
+            self._config_changes(),
+            new_head=self.needs_new_head,
+        )
+        if self._head_order:
+            reorder_classes(network, self._head_order)
+        return network
+
+    def loss(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        from torch.nn.functional import cross_entropy
+
+        total = cross_entropy(logits, labels, ignore_index=UNLABELLED, reduction="sum")
+        return total / (labels != UNLABELLED).sum().clamp(min=1)
+
+    def measure(self, logits: np.ndarray, examples: Sequence[Example]) -> Metrics:
+        from runner.measure.accuracy import accuracy_and_loss
+
+        return accuracy_and_loss(logits, np.array([example.label for example in examples]))
+
+    def score(self, logits: np.ndarray, baseline_logits: np.ndarray) -> Metrics:
+        from runner.measure.accuracy import compare, defect
+
+        labels = np.array([example.label for example in self.eval_examples])
+        if problem := defect(baseline_logits, labels):
+            fine_tuned = not self._mapping.fits_head or self._config.finetune.enabled is True
+            advice = (
+                "Check the labels, finetune.epochs and finetune.learning_rate."
+                if fine_tuned
+                else "Check the label mapping, or train on your data with finetune.enabled=true."
+            )
+            self._reporter.warn(f"The baseline {problem}. {advice}")
+        if problem := defect(logits, labels):
+            self._reporter.warn(f"The compressed model {problem}. Do not ship it.")
+        return compare(logits, baseline_logits, labels)
+
+    def _open(self, checkpoint: Checkpoint) -> list[str] | None:
+        """Turns to this checkpoint, and returns the classes of its head, if it has one."""
+        from runner.models.classifier import head_labels, load_config
+
+        self._checkpoint, self._model_config = checkpoint, load_config(checkpoint)
+        has_head = any(map(checkpoint.has_architecture, self.head_suffixes))
+        return head_labels(self._model_config) if has_head else None
+
+    def _class_of(self, row: Labelled) -> int:
+        return UNLABELLED if row.label is None else self._mapping.indices[row.label]
+
+    def _map_labels(self, data: LabelledData, head: list[str] | None) -> LabelMapping:
+        rows = [*data.train, *data.evaluation]
+        counts = Counter(row.label for row in rows if row.label is not None)
+        mapping = map_labels(counts, head, self._config.data.label_map, data.class_names)
+        if pairs := [
+            f"{name} -> {mapping.classes[index]} ({counts[name]} rows)"
+            for name, index in sorted(mapping.indices.items(), key=lambda item: item[1])
+        ]:
+            self._reporter.note(f"Labels: {_shown(pairs)}")
+        if not mapping.fits_head:
+            self._check_new_classes(data, mapping, head)
+        elif 0 < (used := len(set(mapping.indices.values()))) < len(mapping.classes):
+            fact = f"The data has {used} of the model's {len(mapping.classes)} classes."
+            if mapping.by_wordnet_id:
+                self._reporter.note(fact)
+            else:
+                self._reporter.warn(
+                    f"{fact} Check the printed label mapping, and set data.label_map if it is "
+                    "wrong."
+                )
+        return mapping
+
+    def _check_new_classes(
+        self, data: LabelledData, mapping: LabelMapping, head: list[str] | None
+    ) -> None:
+        # A typo or a spreadsheet's total row must not become a class, or cost the model its head.
+        rows = [*data.train, *data.evaluation]
+        sizes = Counter(mapping.indices[row.label] for row in rows if row.label is not None)
+        for row in rows:
+            if row.label is not None and sizes[mapping.indices[row.label]] == 1:
+                raise UserError(
+                    f"{row.place} has the label {row.label!r}, which no other row has. "
+                    "Correct or remove it, or merge it into another with data.label_map."
+                )
+        if head is not None:
+            self._reporter.warn(
+                f"The data's labels do not fit the model's ({', '.join(head[:MAX_LABELS_SHOWN])}), "
+                "so it needs a new head. To keep its own, map the labels with data.label_map."
+            )
+        trained = {mapping.indices[row.label] for row in data.train if row.label is not None}
+        if len(trained) < 2:
+            raise UserError(
+                f"The model needs a new head, but the training rows have {len(trained)} "
+                "class(es). Give labelled training rows of at least two, or set data.label_map."
+            )
+        for row in data.evaluation:
+            if row.label is not None and mapping.indices[row.label] not in trained:
+                raise UserError(
+                    f"{row.place} has the label {row.label!r}, which no training row has. "
+                    "Correct it, or merge it into another with data.label_map."
+                )
+
+
+def _shown(pairs: Sequence[str]) -> str:
+    more = ", ..." if len(pairs) > MAX_LABELS_SHOWN else "."
+    return ", ".join(pairs[:MAX_LABELS_SHOWN]) + more

@@ -1,0 +1,61 @@
+"""A training run's curves: each step's values, and scores before it and after each epoch."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+
+from runner import digests
+from runner.data.sampling import sample
+from runner.events import Event
+from runner.plugins import UNLABELLED
+from runner.training.batching import unpadded_batches
+from runner.training.hooks import Training, to_device
+
+
+class Monitor:
+    def __init__(self, training: Training, section: str) -> None:
+        self._training = training
+        self._prefix = "" if section == "train" else f"{section}/"
+        labelled = [row for row in training.task.eval_examples if row.label != UNLABELLED]
+        self._examples = sample(labelled, training.settings.eval_rows, training.seed)
+        self._scored_on = digests.of_examples(training.task.eval_examples)
+        self.history: list[Event] = []  # for a resumed run to report again
+
+    def log(self, step: int, values: Mapping[str, float], **details: str) -> None:
+        named = {self._prefix + name: value for name, value in values.items()}
+        self._send({"kind": "step", "step": step, "values": named} | details)
+
+    def replay(self, history: list[Event]) -> None:
+        for event in history:
+            if event.get("scored_on", self._scored_on) == self._scored_on:
+                self._send(event)
+
+    def evaluate(self, steps_done: int) -> None:
+        """Only watches: nothing in training depends on these rows."""
+        training, examples = self._training, self._examples
+        if not examples:
+            return
+        batches = unpadded_batches([row.length for row in examples], training.settings.batch_size)
+        outputs = []
+        training.network.eval()
+        # Some models draw random numbers even here, which must not shift those of training.
+        with torch.no_grad(), training.autocast(), torch.random.fork_rng(devices=[]):
+            for rows in batches:
+                inputs = training.task.collate([examples[row] for row in rows])
+                logits = training.network(**to_device(inputs, training.device)).logits
+                outputs.append(logits.float().cpu().numpy())
+        in_order = [examples[row] for rows in batches for row in rows]
+        if scores := training.task.measure(np.concatenate(outputs), in_order):
+            curves = {f"eval/{name}": value for name, value in scores.items()}
+            self.log(steps_done, curves, scored_on=self._scored_on)
+            epoch = steps_done // training.steps_per_epoch
+            training.reporter.note(
+                f"{f'After epoch {epoch}' if epoch else 'Before training'}: "
+                f"{', '.join(f'{name} {value:.4f}' for name, value in scores.items())} "
+                f"on {len(examples)} evaluation rows."
+            )
+
+    def _send(self, event: Event) -> None:
+        self.history.append(event)
+        self._training.reporter.send(event)
