@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/python -m runner model=bert algorithm=movement_sparsity
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 test-slow: $(INSTALLED)
 	$(BIN)/python -m pytest -m slow

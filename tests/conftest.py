@@ -1,4 +1,6 @@
 import functools
+import gc
+import importlib
 import itertools
 from dataclasses import dataclass
 from pathlib import Path
@@ -120,6 +122,10 @@ def tiny_overrides(encoder_folder, reviews_folder, tmp_path_factory):
 @pytest.fixture(scope="session")
 def run_job(tiny_overrides, configure, tmp_path_factory):
     """The run function in this process, which spares each test the imports."""
+    for library in ("nncf.torch", "optimum.exporters.openvino", "scipy.stats"):
+        importlib.import_module(library)
+    # Each stage starts with a collection, which would walk all the libraries' objects again.
+    gc.freeze()
     root, numbers = tmp_path_factory.mktemp("jobs"), itertools.count()
 
     def run(*overrides):

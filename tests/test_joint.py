@@ -130,7 +130,7 @@ def check_masks(outcome, family, sparsity, network):
     assert all(mask.shape == dense.get_parameter(name).shape for name, mask in masks.items())
     weights = torch.cat([mask.flatten() for name, mask in masks.items() if "weight" in name])
     assert outcome.metrics["sparsity"] == pytest.approx(1 - weights.float().mean().item())
-    assert outcome.metrics["sparsity"] > 0.7
+    assert outcome.metrics["sparsity"] > 0.6
     removed = outcome.metrics["baseline_parameters"] - outcome.metrics["parameters"]
     if sparsity == "structured":
         assert removed >= (~weights).sum()

@@ -42,11 +42,11 @@ def write(tmp_path):
     return write_
 
 
-def test_it_runs_as_the_native_config_that_it_prints(run_job, write, configure, tmp_path):
+def test_it_runs_as_the_native_config_that_it_prints(run_job, write):
     outcome = run_job("algorithm=nncf_config", f"algorithm.path={write(CONFIG)}")
     metrics, warnings = outcome.metrics, outcome.report.warnings
     assert metrics["num_binary_masks"] == 12 * tiny.LAYERS
-    assert metrics["parameters"] < metrics["baseline_parameters"] / 2
+    assert metrics["parameters"] < metrics["baseline_parameters"] - tiny.ENCODER_WEIGHTS / 4
     assert metrics["num_int8_layers"] == 6 * tiny.LAYERS + 2
     assert metrics["train/quantized_steps"] == 10
     for name in ("input_info", "quantization.export_to_onnx", "matmul_0.bits", "NoSuchLayer"):

@@ -10,14 +10,14 @@ import runner
 from runner import UserError
 from runner.algorithms.qat import QatSettings, QuantizationAwareTraining
 from runner.algorithms.qat.insertion import insert_quantizers
-from runner.measure.graph import can_saturate
 from runner.measure.runtime import read_ir
+from runner.measure.saturation import can_saturate
 from runner.models import quantizers
 from runner.training.hooks import Hooks
 from runner.training.loop import train
 
 PLAIN = {"overflow_fix": False, "float_attention": False}
-SHORT = ("algorithm=qat", "train.epochs=1", "data.max_train=32", "benchmark.enabled=false")
+SHORT = ("algorithm=qat", "train.epochs=1", "benchmark.enabled=false")
 
 
 @pytest.fixture

@@ -116,7 +116,7 @@ def test_the_cut_after_a_penalty_keeps_survivors_whole(new_training):
     up = training.network.bert.encoder.layer[0].intermediate.dense
     masker = sparsifier(control="penalty", importance_regularization_factor=5, warmup_end_epoch=1)
     metrics = train(training, [masker, watch], "train")
-    assert metrics["sparsity"] > 0.5
+    assert metrics["num_neurons"] < tiny.LAYERS * tiny.NEURONS / 2
     kept = masks_of(training.network)["bert.encoder.layer.0.intermediate.dense.bias"]
     assert 0 < len(up.weight) == kept.sum() < tiny.NEURONS
     torch.testing.assert_close(up.weight, watch.weight[kept], atol=1e-4, rtol=0)

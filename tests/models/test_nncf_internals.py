@@ -10,7 +10,7 @@ from nncf.torch.quantization.reference import ReferenceBackendType, ReferenceQua
 from runner.models import fake_quantize, nncf_internals, quantizers
 
 
-@pytest.mark.parametrize("shape", [(1,), (6, 1)])
+@pytest.mark.parametrize("shape", [(1, 1), (6, 1)])
 @pytest.mark.parametrize(("level_low", "level_high"), [(0, 255), (-127, 127), (-63, 63)])
 def test_our_kernels_compute_what_nncfs_do(shape, level_low, level_high):
     torch.manual_seed(0)

@@ -54,11 +54,10 @@ class OpenVINO(Backend):
         return list(map(Runtime(model, EXACT).logits, batches))
 
     def ideal_logits(self, model: Any, batches: Sequence[Inputs]) -> list[np.ndarray]:
-        from runner.measure.graph import can_saturate
-        from runner.measure.runtime import EXACT, Runtime
+        from runner.measure.saturation import can_saturate, in_float_arithmetic
 
         saturates = hardware.cpu_is_x86_without_vnni() and can_saturate(model)
-        return list(map(Runtime(model, EXACT, int8_kernels=not saturates).logits, batches))
+        return self.logits(in_float_arithmetic(model) if saturates else model, batches)
 
     def export(self, saved: Path, folder: Path) -> None:
         # A copy, not a link: editing the delivered file must not change the cache.

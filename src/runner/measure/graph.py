@@ -22,40 +22,23 @@ def count_ops(folder: Path) -> Metrics:
     ops = read_ir(folder).get_ops()
     counts: Metrics = {"num_fake_quantize": sum(op.get_type_name() == "FakeQuantize" for op in ops)}
     for name, types in WEIGHT_TYPES.items():
-        constants = _constants(ops, types)
+        constants = constants_of(ops, types)
         counts[f"num_{name}"] = len(constants)
         counts[f"num_{name}_layers"] = len(
-            {layer.get_name() for op in constants for layer in _owners(op)}
+            {layer.get_name() for op in constants for layer in owners(op)}
         )
     return counts
 
 
-def can_saturate(model: ov.Model) -> bool:
-    """Without VNNI: whether a product has two factors of more than 7 bits, weights or not."""
-    ops = model.get_ops()
-    products = (op for op in ops if op.get_type_name() in ("MatMul", "ScaledDotProductAttention"))
-    return any(_is_quantized_activation(op.input_value(1).get_node()) for op in products) or any(
-        abs(op.get_data().astype("i2")).max() > 64
-        for op in _constants(ops, WEIGHT_TYPES["int8"])
-        if any(layer.get_type_name() != "Gather" for layer in _owners(op))
-    )
-
-
-def _is_quantized_activation(op: ov.Node) -> bool:
-    while op.get_type_name() in ("Reshape", "Transpose"):
-        op = op.input_value(0).get_node()
-    return bool(op.get_type_name() == "FakeQuantize")
-
-
-def _constants(ops: Sequence[ov.Node], types: Sequence[str]) -> list[ov.Node]:
+def constants_of(ops: Sequence[ov.Node], types: Sequence[str]) -> list[ov.Node]:
     constants = (op for op in ops if op.get_type_name() == "Constant")
     return [op for op in constants if op.get_element_type().get_type_name() in types]
 
 
-def _owners(op: ov.Node) -> Iterator[ov.Node]:
+def owners(op: ov.Node) -> Iterator[ov.Node]:
     for port in op.output(0).get_target_inputs():
         consumer = port.get_node()
         if consumer.get_type_name() in WEIGHTED_OPS:
             yield consumer
         elif consumer.get_type_name() in DEQUANTIZING_OPS:
-            yield from _owners(consumer)
+            yield from owners(consumer)

@@ -26,9 +26,7 @@ def ir_inputs(model: ov.Model, inputs: Inputs) -> Inputs:
 
 
 class Runtime:
-    def __init__(
-        self, model: ov.Model, settings: RuntimeConfig, *, int8_kernels: bool = True
-    ) -> None:
+    def __init__(self, model: ov.Model, settings: RuntimeConfig) -> None:
         properties: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY"}
         if settings.precision == "f32":
             properties |= {
@@ -36,8 +34,6 @@ class Runtime:
                 "KV_CACHE_PRECISION": "f32",
                 "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
             }
-        if not int8_kernels:
-            properties["LP_TRANSFORMS_MODE"] = "NO"  # the same rounding, in float arithmetic
         if settings.threads:
             properties["INFERENCE_NUM_THREADS"] = settings.threads
         self._compiled = ov.Core().compile_model(model, "CPU", properties)

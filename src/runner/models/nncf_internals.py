@@ -7,8 +7,8 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-from nncf.common.quantization.quantizer_propagation.solver import QuantizerPropagationSolver
 from nncf.common.quantization.structs import QuantizationScheme
+from nncf.quantization.algorithms.min_max.algorithm import MinMaxQuantization
 from nncf.torch.function_hook.hook_executor_mode import FunctionHookMode
 from nncf.torch.function_hook.hook_storage import HookStorage, decode_hook_name
 from nncf.torch.quantization import quantize_functions
@@ -53,16 +53,19 @@ def trace_calls(
 @contextmanager
 def activation_modes(modes: Mapping[str, str]) -> Iterator[None]:
     """Within this, `nncf.quantize` gives the inputs of each of these nodes its own mode."""
-    original = QuantizerPropagationSolver._filter_qconfigs_according_to_scope
+    original = MinMaxQuantization._apply_model_type_pass
 
-    def with_modes(solver: Any, allowed: list[Any], node: str) -> list[Any]:
-        configs = deepcopy(original(solver, allowed, node))
-        for config in configs if node in modes else ():
-            config.mode = QuantizationScheme(modes[node])
-        return list(configs)
+    def with_modes(algorithm: Any, model_type: Any, setup: Any, graph: Any) -> None:
+        original(algorithm, model_type, setup, graph)
+        for node, mode in modes.items():
+            for point in setup.quantization_points.values():
+                feeds_it = node in point.directly_quantized_operator_node_names
+                if feeds_it and point.is_activation_quantization_point():
+                    point.qconfig = deepcopy(point.qconfig)
+                    point.qconfig.mode = QuantizationScheme(mode)
 
-    QuantizerPropagationSolver._filter_qconfigs_according_to_scope = with_modes
+    MinMaxQuantization._apply_model_type_pass = with_modes
     try:
         yield
     finally:
-        QuantizerPropagationSolver._filter_qconfigs_according_to_scope = original
+        MinMaxQuantization._apply_model_type_pass = original

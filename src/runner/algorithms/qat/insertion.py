@@ -69,9 +69,7 @@ def _ignored_nodes(
 
 def _modes(operations: Sequence[Operation], settings: QatSettings) -> dict[str, str]:
     """The last rule that names an operation wins."""
-    modes = {
-        operation.node: "symmetric" for operation in operations if ATTENTION in operation.types
-    }
+    modes: dict[str, str] = {}
     for rule in settings.activation_modes:
         named = (op for op in operations if scopes.is_under(rule.target_scopes, op))
         modes |= {operation.node: rule.mode for operation in named}

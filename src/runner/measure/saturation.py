@@ -1,0 +1,39 @@
+"""Without VNNI, x86 adds pairs of int8 products in 16 bits, where they can saturate."""
+
+import openvino as ov
+from openvino import opset13 as ops
+
+from runner.measure.graph import WEIGHT_TYPES, constants_of, owners
+
+PRODUCTS = ("MatMul", "ScaledDotProductAttention")
+
+
+def can_saturate(model: ov.Model) -> bool:
+    """Whether a product has two factors of more than 7 bits, be they weights or activations."""
+    nodes = model.get_ops()
+    factors = (op.input_value(1).get_node() for op in nodes if op.get_type_name() in PRODUCTS)
+    return any(map(_is_quantized_activation, factors)) or any(
+        abs(op.get_data().astype("i2")).max() > 64
+        for op in constants_of(nodes, WEIGHT_TYPES["int8"])
+        if any(layer.get_type_name() != "Gather" for layer in owners(op))
+    )
+
+
+def in_float_arithmetic(model: ov.Model) -> ov.Model:
+    """A copy that rounds as the model does, but gives the runtime no cause to use int8 kernels."""
+    copy = model.clone()
+    for op in copy.get_ordered_ops():
+        if op.get_type_name() == "FakeQuantize":
+            low, high, out_low, out_high = (v.get_node().get_data() for v in op.input_values()[1:])
+            steps = op.get_levels() - 1
+            clipped = ops.minimum(ops.maximum(op.input_value(0), low.copy()), high.copy())
+            level = ops.multiply(ops.subtract(clipped, low.copy()), steps / (high - low))
+            scaled = ops.multiply(ops.round(level, "half_to_even"), (out_high - out_low) / steps)
+            op.output(0).replace(ops.add(scaled, out_low.copy()).output(0))
+    return copy
+
+
+def _is_quantized_activation(op: ov.Node) -> bool:
+    while op.get_type_name() in ("Reshape", "Transpose"):
+        op = op.input_value(0).get_node()
+    return bool(op.get_type_name() == "FakeQuantize")
