@@ -46,6 +46,7 @@ SPARSITY = {
         "control=penalty",
         "enable_structured_masking=false",
         "importance_regularization_factor=10",
+        "final_importance_threshold=0.002",
         "warmup_start_epoch=0.5",
         "warmup_end_epoch=2",
         "sparse_structure_by_scopes=[{mode:block,sparse_factors:[4,4],target_scopes:'*.*.*.*'}]",
@@ -130,7 +131,7 @@ def check_masks(outcome, family, sparsity, network):
     assert all(mask.shape == dense.get_parameter(name).shape for name, mask in masks.items())
     weights = torch.cat([mask.flatten() for name, mask in masks.items() if "weight" in name])
     assert outcome.metrics["sparsity"] == pytest.approx(1 - weights.float().mean().item())
-    assert outcome.metrics["sparsity"] > 0.6
+    assert outcome.metrics["sparsity"] > 0.7
     removed = outcome.metrics["baseline_parameters"] - outcome.metrics["parameters"]
     if sparsity == "structured":
         assert removed >= (~weights).sum()

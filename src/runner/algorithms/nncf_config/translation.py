@@ -1,4 +1,4 @@
-"""NNCF 2.x's keys -> our settings. Where a key is absent, its default is NNCF's and not ours."""
+"""NNCF 2.x's keys -> our settings. An absent key gets OVTrainer's default, not ours."""
 
 from dataclasses import dataclass
 from pathlib import Path
