@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
+import transformers
 from safetensors.torch import load_file
 
 import runner
@@ -223,6 +224,26 @@ def test_a_model_without_whole_sublayers_exports_and_runs(
     expected = network(**inputs).logits.detach().numpy()
     tolerance = 1e-4 if quantization == "float" else 0.03
     assert np.abs(found - expected).max() <= tolerance * np.abs(expected).max()
+
+
+@pytest.mark.parametrize(("family", "task"), [("swin", "Image"), ("wav2vec2", "Audio")])
+def test_optimum_loads_the_ir_and_its_preprocessor(run_job, family_job, family, task):
+    import optimum.intel
+
+    chosen = overrides("default", "structured", "teacher")
+    folder = run_job(*family_job(family), *SHORT_RUN, *chosen).folder
+    model = getattr(optimum.intel, f"OVModelFor{task}Classification").from_pretrained(
+        folder / "model", ov_config={"INFERENCE_PRECISION_HINT": "f32"}
+    )
+    generator = np.random.default_rng(0)
+    if task == "Image":
+        processor = transformers.AutoImageProcessor.from_pretrained(folder / "model")
+        inputs = processor(generator.integers(0, 256, (50, 60, 3), "u1"), return_tensors="pt")
+    else:
+        extractor = transformers.AutoFeatureExtractor.from_pretrained(folder / "model")
+        inputs = extractor(generator.normal(size=9000), sampling_rate=16000, return_tensors="pt")
+    expected = runner.load(folder)(**inputs).logits
+    torch.testing.assert_close(model(**inputs).logits, expected, atol=0.05, rtol=0)
 
 
 def test_the_order_of_the_list_changes_nothing(run_job, family_job):

@@ -99,12 +99,25 @@ def test_the_inputs_can_stay_float(quantize, family_job, family):
     assert "_values" in place
 
 
-def test_batch_norm_adapts_to_the_quantizers(quantize, pictures_folder, tmp_path):
+@pytest.fixture
+def resnet_job(pictures_folder, tmp_path):
+    torch.manual_seed(0)
     shape = {"embedding_size": 8, "hidden_sizes": [8], "depths": [1], "layer_type": "basic"}
     config = transformers.ResNetConfig(**shape, id2label=dict(enumerate(tiny.CLASSES)))
-    model = tiny.save(transformers.ResNetForImageClassification(config), tmp_path)
-    job = (f"model.id={model}", f"data.path={pictures_folder}")
-    networks = (quantize(job, batchnorm_samples=rows) for rows in (0, 16))
+    model = tiny.save(transformers.ResNetForImageClassification(config), tmp_path / "resnet")
+    return f"model.id={model}", f"data.path={pictures_folder}"
+
+
+def test_a_convolutional_network_is_distilled_and_quantized(run_job, resnet_job):
+    job = ("algorithm=[qat,distillation]", "finetune.enabled=true", "finetune.batch_size=8")
+    outcome = run_job(*resnet_job, *job, "benchmark.enabled=false")
+    assert outcome.metrics["num_int8_layers"] == 4  # three convolutions and the head
+    assert outcome.metrics["accuracy"] > 0.9
+    assert outcome.report.curve("hidden_loss")
+
+
+def test_batch_norm_adapts_to_the_quantizers(quantize, resnet_job):
+    networks = (quantize(resnet_job, batchnorm_samples=rows) for rows in (0, 16))
     norms = [network.resnet.embedder.embedder.normalization for network in networks]
     assert [bool(norm.running_mean.any()) for norm in norms] == [False, True]
 

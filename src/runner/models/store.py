@@ -42,9 +42,11 @@ def save_network(network: Any, folder: Path) -> None:
 def load_network(folder: Path, *, trust_remote_code: bool = False) -> Any:
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
     (architecture,) = config.architectures
+    # By name, since a Wav2Vec2ForSequenceClassification is not made by the auto class of that name.
+    built_in: Any = getattr(transformers, architecture, None)
     with no_init_weights():
-        if hasattr(transformers, architecture) and not hasattr(config, "auto_map"):
-            network = getattr(transformers, architecture)(config)
+        if type(config) is getattr(built_in, "config_class", None):
+            network = built_in(config)
         else:
             auto_class = getattr(transformers, f"AutoModelFor{architecture.rpartition('For')[2]}")
             network = auto_class.from_config(

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
@@ -101,7 +101,7 @@ def _batches(training: Training) -> list[list[int]]:
 def _step(
     training: Training, hooks: Sequence[Hooks], number: int, rows: list[int], section: str
 ) -> dict[str, float]:
-    logged = Counter[str]()
+    logged = defaultdict[str, float](float)
     for part in chunks(rows, training.settings.batch_size):
         step = _forward(training, number, part, rows)
         for hook in hooks:
@@ -110,7 +110,7 @@ def _step(
         (loss * share).backward()
         penalty = {"compression_loss": step.compression_loss.item()} if hooks else {}
         for name, value in ({"loss": loss.item()} | penalty | step.logged).items():
-            logged[name] += value * share  # type: ignore[assignment]
+            logged[name] += value * share
     step.logged = dict(logged)
 
     parameters = training.parameters().values()

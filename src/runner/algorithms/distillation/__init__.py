@@ -63,12 +63,7 @@ class Distillation(Algorithm):
                 f"({', '.join(task.labels[:12])}). It has: {', '.join(theirs[:12]) or 'none'}. "
                 "Give a classifier that was trained on the same classes."
             )
-        key = digests.of_values(
-            checkpoint.digest,
-            task.labels,
-            digests.of_plugin(task),
-            digests.of_code("runner.models"),
-        )
+        key = digests.of_values(checkpoint.digest, task.labels, digests.of_plugin(task))
         self._teacher = Source(key, task, task.load_network)
 
     def digest(self) -> Any:

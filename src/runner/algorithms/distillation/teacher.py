@@ -39,21 +39,16 @@ class Observed:
     def states(self, outputs: Any, rows: Sequence[int]) -> States:
         lengths = self.source.task.hidden_lengths([self.examples[row] for row in rows])
         ends: Sequence[int | None] = lengths or [None] * len(rows)
-        return [
-            [
-                row[:end]
-                for row, end in zip(outputs.hidden_states[layer].unbind(), ends, strict=True)
-            ]
-            for layer in self.layers
-        ]
+        layers = (_as_tokens(outputs.hidden_states[layer]).unbind() for layer in self.layers)
+        return [[row[:end] for row, end in zip(layer, ends, strict=True)] for layer in layers]
 
     def lengths(self) -> list[int] | None:
         return self.source.task.hidden_lengths(self.examples)
 
     def token_counts(self) -> list[int]:
-        """Of the first row, in each hidden state. -1 where one is not a row of tokens."""
+        """Of the first row, in each hidden state."""
         states = self._run([0], with_states=True).hidden_states
-        return [layer.shape[1] if layer.ndim == 3 else -1 for layer in states]
+        return [_as_tokens(layer).shape[1] for layer in states]
 
     def unload(self) -> None:
         vars(self).pop("_network", None)
@@ -67,6 +62,11 @@ class Observed:
         inputs = to_device(batch, self._training.device)
         with torch.no_grad(), self._training.autocast():
             return self._network.eval()(**inputs, output_hidden_states=with_states)
+
+
+def _as_tokens(states: torch.Tensor) -> torch.Tensor:
+    """A convolutional network's are [row, feature, height, width]."""
+    return states.flatten(2).transpose(1, 2) if states.ndim == 4 else states
 
 
 def open_teacher(live: Observed, training: Training, max_bytes: float) -> Teacher:
@@ -83,7 +83,7 @@ def open_teacher(live: Observed, training: Training, max_bytes: float) -> Teache
         "examples": digests.of_examples(live.examples),
         "layers": live.layers,
         "batch_size": training.settings.batch_size,
-        "code": digests.of_code(__name__),
+        "code": digests.of_code(__name__, "runner.models"),
     }
     with training.reporter.phase("teacher"):
         folder = training.stored("teacher", shaped_by, lambda to: _write(live, training, to))

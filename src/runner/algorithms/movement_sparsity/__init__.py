@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from runner import digests
 from runner.config import Config, Fraction
 from runner.errors import UserError
 from runner.models.families import FAMILIES
@@ -59,6 +58,11 @@ class MovementSettings(Settings):
     validate_scopes: bool = True  # false: an ignored scope that matches nothing only warns
 
     @property
+    def names_scopes(self) -> bool:
+        named = self.ignored_scopes or self.sparse_structure_by_scopes
+        return bool(named) or self.target_scopes is not None
+
+    @property
     def scores_whole_units(self) -> bool:
         return self.control == "target" and self.enable_structured_masking
 
@@ -103,16 +107,10 @@ class MovementSparsity(Algorithm):
     def inspect(self, preview: Preview) -> None:
         from runner.algorithms.movement_sparsity.targets import check_targets
 
-        settings = self.settings
-        if (
-            settings.ignored_scopes
-            or settings.target_scopes is not None
-            or settings.sparse_structure_by_scopes
-        ):
-            check_targets(settings, preview)
-
-    def digest(self) -> Any:
-        return digests.of_code("runner.models")
+        if self.settings.control == "penalty":
+            preview.reporter.note("The penalty decides the sparsity: target_sparsity is not used.")
+        if self.settings.names_scopes:
+            check_targets(self.settings, preview)
 
     def hooks(self) -> Hooks:
         from runner.algorithms.movement_sparsity.maskers import PenaltyMasker, TargetMasker

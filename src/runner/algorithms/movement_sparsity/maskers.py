@@ -55,7 +55,7 @@ class Masker(Sparsifier):
 
     def _quantile(self, share: float) -> float:
         """The score at or below which that share of the weights lies."""
-        values, weights = [], []
+        values, weights = list[np.ndarray](), list[np.ndarray]()
         for layer in self._layers.values():
             scores = layer.scores["weight"].detach().flatten()
             if len(scores) > SAMPLED_TILES:

@@ -36,7 +36,7 @@ def find_targets(
             tiles[path] = _usual_tile(settings, units, path, network.get_submodule(path))
 
     rules = settings.sparse_structure_by_scopes or []
-    if settings.ignored_scopes or settings.target_scopes is not None or rules:
+    if settings.names_scopes:
         usual, tiles = tiles, {}
         for operation in operations():
             linear = network.get_submodule(operation.module)

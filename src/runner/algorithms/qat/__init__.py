@@ -82,7 +82,7 @@ class QuantizationAwareTraining(Algorithm):
             )
 
     def digest(self) -> Any:
-        code = digests.of_code("runner.algorithms.quantization", "runner.models")
+        code = digests.of_code("runner.algorithms.quantization")
         return [asdict(self.settings.switches()), code]
 
     def lower(self, model: Any, backend: str) -> bool:
