@@ -93,6 +93,10 @@ def test_a_short_key_goes_to_the_algorithm_that_has_it(configure):
             "algorithm=jpqd algorithm.sparse_structure_by_scopes=[{mode:block,target_scopes:a}]",
             "mode block needs sparse_factors",
         ),
+        (
+            "algorithm=qat algorithm.activation_modes=[{mod:symmetric,target_scopes:a}]",
+            "Unknown key algorithm.qat.activation_modes.0.mod. Did you mean mode?",
+        ),
         ("algorithm=nncf_config", "Add algorithm.path=FILE"),
         ("algorithm=[]", "No algorithm is chosen"),
         ("algorithm.alpha=0.5", "Unknown key algorithm.alpha"),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import (
     BaseModel,
@@ -202,10 +202,19 @@ def _locate(
 ) -> tuple[list[str], type[Settings]]:
     """The keys in a pydantic error's location, and the section that holds the last of them."""
     path = []
-    for part in map(str, location):
-        path.append(part)
-        inner = section.model_fields[part].annotation if part in section.model_fields else None
-        if not (isinstance(inner, type) and issubclass(inner, Settings)):
+    for part in location:
+        path.append(str(part))
+        if isinstance(part, int):  # a place in a list of sections
+            continue
+        field = section.model_fields.get(part)
+        inner = _section_in(field.annotation) if field else None
+        if inner is None:
             break
         section = inner
     return path, section
+
+
+def _section_in(annotation: Any) -> type[Settings] | None:
+    if isinstance(annotation, type) and issubclass(annotation, Settings):
+        return annotation
+    return next(filter(None, map(_section_in, get_args(annotation))), None)

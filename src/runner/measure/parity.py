@@ -53,6 +53,19 @@ def probes(task: Task) -> list[Inputs]:
     ]
 
 
+def real_probes(task: Task) -> list[Inputs]:
+    """Training rows from the shortest to the longest, at batch 1 and 4.
+
+    A quantized model's ranges do not suit synthetic inputs, on which one value that rounds the
+    other way can move the logits as far as a wrong export would.
+    """
+    by_length = sorted(task.train_examples, key=lambda example: example.length)
+    rows = [by_length[int(place)] for place in np.linspace(0, len(by_length) - 1, 16)]
+    return [
+        task.collate(batch) for batch in (*([row] for row in rows[1::2]), rows[:8:2], rows[8::2])
+    ]
+
+
 def save_expected(logits: Sequence[np.ndarray], folder: Path) -> None:
     np.savez(folder / EXPECTED_FILE, *logits)
 

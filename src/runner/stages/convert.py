@@ -1,14 +1,14 @@
 """Takes a torch network to a backend's form, and measures how faithfully."""
 
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
 from runner import digests, hardware, registry
 from runner.job import Job
 from runner.measure import parity
-from runner.plugins import Algorithm, Backend, Stage, Task
+from runner.plugins import Backend, Stage, Task
 from runner.result import Metrics
 
 
@@ -25,8 +25,10 @@ class Convert(Stage):
     def task(self, job: Job) -> Task:
         return job.task
 
-    def algorithms(self, job: Job) -> Iterable[Algorithm]:
-        return job.plan.training.values()
+    def lower(self, job: Job, model: Any) -> bool:
+        """Whether any algorithm edited the model."""
+        edited = [one.lower(model, job.config.backend.name) for one in job.plan.training.values()]
+        return any(edited)
 
     def backend(self, job: Job) -> Backend:
         return job.backend
@@ -36,31 +38,30 @@ class Convert(Stage):
 
         from runner.models.quantizers import is_quantized
         from runner.models.store import count_parameters, load_network
+        from runner.training.hooks import to_device
 
         network = load_network(
             job.outputs[job.latest(*self.inputs)],
             trust_remote_code=job.config.model.trust_remote_code,
         )
-        probes = parity.probes(self.task(job))
+        task, backend, quantized = self.task(job), self.backend(job), is_quantized(network)
+        probes = parity.real_probes(task) if quantized else parity.probes(task)
         with torch.no_grad():
-            expected = [
-                network(
-                    **{name: torch.from_numpy(array) for name, array in inputs.items()}
-                ).logits.numpy()
-                for inputs in probes
-            ]
-        backend = self.backend(job)
-        backend.convert(network, self.task(job).export_task, output)
-        model, quantized = backend.load(output), is_quantized(network)
-        found = backend.logits(model, probes)
-        ideal = backend.ideal_logits(model, probes) if quantized else found
-        gaps = [parity.Gap.between(expected, ideal, crosses_quantizers=quantized)]
-        edited = [one.lower(model, job.config.backend.name) for one in self.algorithms(job)]
-        if any(edited):
+            cpu = torch.device("cpu")
+            expected = [network(**to_device(inputs, cpu)).logits.numpy() for inputs in probes]
+        backend.convert(network, task.export_task, output)
+
+        model = backend.load(output)
+        found = (backend.ideal_logits if quantized else backend.logits)(model, probes)
+        gaps = [parity.Gap.between(expected, found, crosses_quantizers=quantized)]
+        if self.lower(job, model):
+            before = backend.logits(backend.load(output), probes)
             _save_over(backend, model, output)
-            before, found = found, backend.logits(backend.load(output), probes)
+            found = backend.logits(backend.load(output), probes)
             gaps.append(parity.Gap.between(before, found, crosses_quantizers=quantized))
         parity.save_gaps(gaps, output)
+        if quantized:
+            found = backend.logits(backend.load(output), parity.probes(task))
         parity.save_expected(found, output)
         # Replaced by the trained network's count, if there is one.
         return {"parameters": count_parameters(network)}
@@ -77,8 +78,8 @@ class BaselineExport(Convert):
     def task(self, job: Job) -> Task:
         return job.baseline_task
 
-    def algorithms(self, job: Job) -> Iterable[Algorithm]:
-        return ()
+    def lower(self, job: Job, model: Any) -> bool:
+        return False
 
 
 def _save_over(backend: Backend, model: Any, folder: Path) -> None:
