@@ -247,7 +247,12 @@ def test_optimum_loads_the_ir_and_its_preprocessor(run_job, family_job, family, 
 
 
 def test_the_order_of_the_list_changes_nothing(run_job, family_job):
-    job = (*family_job("bert"), *SHORT_RUN, "algorithm.target_sparsity=0.7")
+    job = (
+        *family_job("bert"),
+        *SHORT_RUN,
+        "algorithm.target_sparsity=0.7",
+        "algorithm.spans_per_row=0",
+    )
     first = run_job(*job, "algorithm=jpqd")
     second = run_job(*job, "algorithm=[qat,distillation,movement_sparsity]", "cache.enabled=false")
     files = (outcome.folder / "torch/network.safetensors" for outcome in (first, second))

@@ -5,7 +5,7 @@ from rich.console import Console
 from rich.table import Table
 
 from runner.config import Config
-from runner.result import MODEL_FOLDER, RESULT_FILE, Metrics, Result
+from runner.result import MODEL_FOLDER, RESULT_FILE, TORCH_FOLDER, Metrics, Result
 
 # Two timings of one model differ by about this much.
 TIMING_NOISE = 0.05
@@ -24,6 +24,8 @@ def print_summary(console: Console, result: Result, config: Config, ui_command: 
             style="yellow",
         )
     console.print(f"\nModel:   {result.folder / MODEL_FOLDER}")
+    if (result.folder / TORCH_FOLDER).is_dir():
+        console.print(f"Torch:   runner.load({str(result.folder)!r})")
     console.print(f"Result:  {result.folder / RESULT_FILE}")
     console.print(f"MLflow:  {ui_command}")
 
