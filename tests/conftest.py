@@ -106,7 +106,6 @@ def tiny_overrides(encoder_folder, reviews_folder, tmp_path_factory):
         f"model.id={encoder_folder}",
         f"data.path={reviews_folder}",
         f"cache.dir={tmp_path_factory.mktemp('cache')}",
-        f"output_dir={tmp_path_factory.mktemp('outputs')}",
         "finetune.epochs=10",
         "finetune.learning_rate=3e-3",
         "finetune.freeze_embeddings=false",
@@ -131,7 +130,8 @@ def run_job(tiny_overrides, configure, tmp_path_factory):
     def run(*overrides):
         folder, report = root / str(next(numbers)), Recorder()
         folder.mkdir()
-        metrics = pipeline.run(configure(*tiny_overrides, *overrides), folder, report)
+        config = configure(*tiny_overrides, f"output_dir={root}", *overrides)
+        metrics = pipeline.run(config, folder, report)
         return Outcome(metrics, folder, report)
 
     return run

@@ -80,6 +80,7 @@ def test_the_command_records_a_run_and_says_where_it_is(launch, reviews_folder, 
     (folder,) = tmp_path.glob("outputs/runs/*")
     assert {path.name for path in folder.iterdir()} == {
         "model",
+        "torch",
         "config.yaml",
         "job.log",
         "result.json",
