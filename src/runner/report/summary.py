@@ -67,7 +67,7 @@ def _notes(result: Result, config: Config) -> list[str]:
     if "sparsity" in metrics:
         fate = (
             "removed"
-            if environment["structured_sparsity"]
+            if environment.get("structured_sparsity", True)
             else "zero. The zeros stay in place, so expect no speed-up or smaller file from them"
         )
         notes.append(f"{metrics['sparsity']:.1%} of the targeted linear weights are {fate}.")
