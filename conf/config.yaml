@@ -34,6 +34,7 @@ data:
 finetune:
   enabled: auto
   epochs: 2
+  auto_steps: 1800
   batch_size: 32
   gradient_accumulation_steps: 1
   learning_rate: 5.0e-5
@@ -48,6 +49,7 @@ finetune:
 
 train:
   epochs: auto
+  auto_steps: 1800
   batch_size: 32
   gradient_accumulation_steps: 1
   learning_rate: 1.2e-4

@@ -77,6 +77,7 @@ class DataConfig(Settings):
 
 class TrainConfig(Settings):
     epochs: PositiveInt | Literal["auto"]
+    auto_steps: PositiveInt  # about how many steps epochs=auto gives
     batch_size: PositiveInt
     gradient_accumulation_steps: PositiveInt  # batches for each step
     learning_rate: PositiveFloat

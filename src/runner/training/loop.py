@@ -16,9 +16,7 @@ from runner.training.checkpoints import Checkpoints
 from runner.training.hooks import Hooks, Step, Training
 from runner.training.monitor import Monitor
 
-# epochs=auto: as many as give about this many steps, within these bounds.
-AUTO_STEPS = 1800
-AUTO_EPOCHS = (2, 10)
+AUTO_EPOCHS = (2, 10)  # the bounds of epochs=auto
 STEPS_BETWEEN_RELEASES = 10
 # Where transformers keeps the rates that no Dropout module holds.
 DROPOUT_ATTRIBUTES = ("dropout", "dropout_prob", "drop_prob")
@@ -72,7 +70,7 @@ def _configure(training: Training) -> None:
     epochs = settings.epochs
     if epochs == "auto":
         fewest, most = AUTO_EPOCHS
-        epochs = min(max(round(AUTO_STEPS / training.steps_per_epoch), fewest), most)
+        epochs = min(max(round(settings.auto_steps / training.steps_per_epoch), fewest), most)
         epochs = max(epochs, training.min_epochs)
     training.total_steps = epochs * training.steps_per_epoch
 
