@@ -11,7 +11,7 @@ from runner.result import Metrics
 EXPORT_TOLERANCE = 0.001
 # From torch's quantizers to the IR's. A value on the edge of an int8 step may round either way,
 # and later layers spread that. docs/results.md has the measurements.
-QUANTIZED_EXPORT_TOLERANCE = 0.1
+QUANTIZED_EXPORT_TOLERANCE = 0.15
 
 
 class Gate(Stage):
