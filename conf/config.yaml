@@ -12,6 +12,8 @@ defaults:
 model:
   name: custom
   id: null
+  source: null
+  weights: null
   revision: null
   task: null
   trust_remote_code: false
@@ -69,6 +71,7 @@ calibration:
 runtime:
   precision: auto
   threads: null
+  engine: openvino
 
 benchmark:
   enabled: true

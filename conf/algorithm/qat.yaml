@@ -8,13 +8,13 @@ qat:
   overflow_fix: auto
   linear_as_convolution: auto
   float_attention: auto
-  start_epoch: 0
+  ignored_scopes: []
+  start_epoch: 0.0
   calibration_samples: null
   quantize_inputs: true
   float_feature_encoder: true
   batchnorm_samples: 300
   activation_modes: []
-  ignored_scopes: []
   validate_scopes: true
 
 # Declared so that Hydra accepts algorithm.KEY for algorithm.qat.KEY.
@@ -27,11 +27,11 @@ bias_correction: null
 overflow_fix: null
 linear_as_convolution: null
 float_attention: null
+ignored_scopes: null
 start_epoch: null
 calibration_samples: null
 quantize_inputs: null
 float_feature_encoder: null
 batchnorm_samples: null
 activation_modes: null
-ignored_scopes: null
 validate_scopes: null

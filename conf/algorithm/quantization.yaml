@@ -8,6 +8,10 @@ quantization:
   overflow_fix: auto
   linear_as_convolution: auto
   float_attention: auto
+  ignored_scopes: []
+  batchnorm_samples: 0
+  max_drop: null
+  tuning_samples: 300
 
 # Declared so that Hydra accepts algorithm.KEY for algorithm.quantization.KEY.
 preset: null
@@ -19,3 +23,7 @@ bias_correction: null
 overflow_fix: null
 linear_as_convolution: null
 float_attention: null
+ignored_scopes: null
+batchnorm_samples: null
+max_drop: null
+tuning_samples: null

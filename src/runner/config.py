@@ -41,7 +41,9 @@ class Settings(BaseModel):
 
 class ModelConfig(Settings):
     name: str
-    id: str  # a hub id or a folder
+    id: str  # a hub id, a folder, or a name in timm or torchvision
+    source: Literal["transformers", "timm", "torchvision"] | None  # where a bare name is looked up
+    weights: Path | None  # a state dict, in place of timm's or torchvision's own
     revision: str | None
     task: str | None  # None: read it from the checkpoint
     trust_remote_code: bool
@@ -107,6 +109,7 @@ class CalibrationConfig(Settings):
 class RuntimeConfig(Settings):
     precision: Literal["auto", "f32"]
     threads: PositiveInt | None
+    engine: str = "openvino"  # or one that the backend declares
 
 
 class BenchmarkConfig(Settings):

@@ -12,7 +12,10 @@ from typing import Any
 
 from runner.plugins import Example
 
-LIBRARIES = ("torch", "transformers", "tokenizers", "optimum", "optimum-intel", "nncf", "openvino")
+LIBRARIES = (
+    *("torch", "transformers", "tokenizers", "timm", "torchvision", "nncf", "openvino"),
+    *("optimum", "optimum-intel", "onnx", "onnxscript", "onnxruntime", "torchao"),
+)
 
 
 def of_values(*values: Any) -> str:

@@ -1,7 +1,7 @@
 """How a running job tells its supervisor what is happening."""
 
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -46,14 +46,3 @@ class Reporter:
         start = time.perf_counter()
         yield
         self.metrics({f"time/{name}": time.perf_counter() - start})
-
-
-class Tracked(list[Any]):
-    """Items that move a progress bar each time a library goes through them."""
-
-    def __init__(self, label: str, items: Iterable[Any], reporter: Reporter) -> None:
-        super().__init__(items)
-        self._label, self._reporter = label, reporter
-
-    def __iter__(self) -> Iterator[Any]:
-        return self._reporter.track(self._label, self[:])

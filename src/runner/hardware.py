@@ -36,6 +36,13 @@ def check_device(device: str) -> None:
         )
 
 
+def use_exact_cuda() -> None:
+    """Convolutions on a GPU would otherwise run in TF32, which export parity would notice."""
+    import torch
+
+    torch.backends.cudnn.allow_tf32 = False
+
+
 def cpu_identity() -> dict[str, Any]:
     """The name and instruction sets, on which OpenVINO's arithmetic depends."""
     import torch
@@ -45,14 +52,17 @@ def cpu_identity() -> dict[str, Any]:
     return {"name": features.get("cpu_name", platform.machine()), "features": present}
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def describe() -> dict[str, Any]:
-    usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
     return {
         "runner": version("compression-runner"),
         "python": platform.python_version(),
         "platform": platform.platform(),
         "cpu": cpu_identity()["name"],
-        "cores": len(usable) if usable else os.cpu_count(),
+        "cores": usable_cores(),
         "cpu_bf16": cpu_has_bf16(),
         "cpu_vnni": _cpu_has("avx512_vnni", "avx_vnni"),
     }

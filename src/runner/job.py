@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from runner import digests
+from runner import digests, registry
 from runner.cache import Cache
 from runner.config import Config
 from runner.events import Reporter
 from runner.plan import Plan
-from runner.plugins import Backend, Task
+from runner.plugins import Backend, Conversion, Task
 from runner.result import Metrics
 
 if TYPE_CHECKING:
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 class Job:
     plan: Plan
     folder: Path
-    backend: Backend
     cache: Cache
     reporter: Reporter
     # By the name of each stage that has run.
@@ -35,7 +34,8 @@ class Job:
     # Set by the data stage.
     checkpoint: Checkpoint = field(init=False)
     task: Task = field(init=False)
-    # The same two, unless another model is trained and delivered in the baseline's place.
+    backend: Backend = field(init=False)
+    # The same as the first two, unless another model is trained and delivered in the baseline's place.
     baseline_checkpoint: Checkpoint = field(init=False)
     baseline_task: Task = field(init=False)
 
@@ -46,6 +46,24 @@ class Job:
     def latest(self, *stages: str) -> str:
         """The last of these stages that has run."""
         return [name for name in stages if name in self.outputs][-1]
+
+    def load_network(self, *stages: str) -> Any:
+        """The torch network of the last of these stages that has run."""
+        from runner.models.store import load_network
+
+        trusted = self.config.model.trust_remote_code
+        return load_network(self.outputs[self.latest(*stages)], trust_remote_code=trusted)
+
+    def open_backend(self, name: str, task: Task) -> Backend:
+        conversion = Conversion(
+            task.export_task,
+            task.synthetic_inputs(2, task.probe_lengths[1], padded=True),
+            has_length=task.length_unit is not None,
+            device=self.config.device,
+            trust_remote_code=self.config.model.trust_remote_code,
+        )
+        backend: Backend = registry.load("backend", name)(conversion)
+        return backend
 
     def stored(self, name: str, settings: Mapping[str, Any], write: Callable[[Path], None]) -> Path:
         """A cached folder for a part of a stage's work that other jobs can share."""

@@ -26,7 +26,7 @@ def run(config: Config, folder: Path, reporter: Reporter) -> Metrics:
     reporter.environment(**hardware.describe(), libraries=digests.library_versions())
     with tempfile.TemporaryDirectory(prefix=".scratch-", dir=folder) as scratch:
         cache = Cache(config.cache.dir if config.cache.enabled else Path(scratch), reporter.note)
-        job = Job(plan, folder, registry.load("backend", config.backend.name)(), cache, reporter)
+        job = Job(plan, folder, cache, reporter)
         for name in plan.stages:
             reporter.send({"kind": "stage", "name": name})
             start = time.perf_counter()

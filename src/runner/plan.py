@@ -8,8 +8,9 @@ from typing import Any
 from runner import registry
 from runner.choice import absolute_if_local, algorithm_settings
 from runner.config import Config, parse
-from runner.errors import UnsupportedError, UserError
+from runner.errors import UserError
 from runner.plugins import Algorithm
+from runner.support import check_engine, check_support
 
 STAGE_ORDER = (
     "data",
@@ -37,6 +38,10 @@ class Plan:
     def algorithms(self) -> dict[str, Algorithm]:
         return self.training | self.post_training
 
+    @property
+    def rounds_activations(self) -> bool:
+        return any(algorithm.rounds_activations for algorithm in self.algorithms.values())
+
 
 def resolve(values: Mapping[str, Any], overrides: Sequence[str], cwd: Path) -> Config:
     """Types Hydra's composed values, with absolute paths and each setting under its algorithm."""
@@ -59,7 +64,15 @@ def resolve(values: Mapping[str, Any], overrides: Sequence[str], cwd: Path) -> C
     if config["data"]["path"] is not None:
         config["data"]["path"] = absolute(config["data"]["path"])
     model = config["model"]
-    model["id"] = absolute_if_local(model["id"], cwd)
+    # A folder that happens to be named resnet50 is not meant.
+    if (
+        model["source"] is None
+        or "/" in model["id"]
+        or (cwd / model["id"] / "config.json").exists()
+    ):
+        model["id"] = absolute_if_local(model["id"], cwd)
+    if model["weights"] is not None:
+        model["weights"] = absolute(model["weights"])
     if model["task"]:
         model["task"] = model["task"].replace("-", "_")
     return parse(Config, config)
@@ -74,6 +87,8 @@ def make_plan(config: Config) -> Plan:
     for name, values in config.algorithm.items():
         plugin = registry.load("algorithm", name)
         algorithm = plugin(parse(plugin.Settings, values, f"algorithm.{name}"))
+        for other in set(plugin.excludes) & set(config.algorithm):
+            raise UserError(f"{name} and {other} cannot be combined. Take one out of the list.")
         algorithm.check(config)
         if name == "none":
             if len(config.algorithm) > 1:
@@ -99,22 +114,11 @@ def make_plan(config: Config) -> Plan:
     }
     stages = [name for name in _with_extra_stages(config.stages) if wanted.get(name, True)]
     plan = Plan(config, training, post_training, stages, expanded)
-    check_support(plan, "backends", config.backend.name)
     if config.model.task:
         registry.load("task", config.model.task)
-        check_support(plan, "tasks", config.model.task)
+    check_support(plan.algorithms, config.backend.name, config.model.task)
+    check_engine(config.runtime.engine, config.backend.name)
     return plan
-
-
-def check_support(plan: Plan, declaration: str, chosen: str) -> None:
-    """Refuses a task, backend or model type that one of the algorithms does not declare."""
-    for name, algorithm in plan.algorithms.items():
-        supported = getattr(algorithm, declaration)
-        if supported is not None and chosen not in supported:
-            raise UnsupportedError(
-                f"{name} does not work with {chosen}. "
-                f"Its {declaration.replace('_', ' ')} are: {', '.join(supported)}."
-            )
 
 
 def _check_sources(config: Config) -> None:
@@ -128,6 +132,8 @@ def _check_sources(config: Config) -> None:
         raise UserError("data.subset and data.revision belong to a hub set. Set data.id too.")
     if data.path and not data.path.exists():
         raise UserError(f"data.path {data.path} does not exist. Give a data file or a folder.")
+    if config.model.weights and not config.model.weights.is_file():
+        raise UserError(f"model.weights {config.model.weights} is not a file. Give a state dict.")
     if model.is_absolute() and not (model / "config.json").is_file():
         raise UserError(
             f"model.id {model} is not a folder with a config.json. Give the folder that "

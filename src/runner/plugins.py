@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
-from runner.config import Config, Settings
+from runner.config import Config, RuntimeConfig, Settings
 from runner.errors import UnsupportedError
 from runner.result import Metrics
 
@@ -19,10 +20,22 @@ if TYPE_CHECKING:
     from runner.events import Reporter
     from runner.job import Job
     from runner.models.checkpoint import Checkpoint
-    from runner.scopes import Operation
+    from runner.scopes import Node, Operation
     from runner.training.hooks import Hooks
 
-__all__ = ["Algorithm", "Backend", "Compression", "Example", "Preview", "Settings", "Stage", "Task"]
+__all__ = [
+    "Algorithm",
+    "Backend",
+    "Compression",
+    "Conversion",
+    "Engine",
+    "Example",
+    "Measurement",
+    "Preview",
+    "Settings",
+    "Stage",
+    "Task",
+]
 
 UNLABELLED = -1
 Inputs = dict[str, "np.ndarray"]
@@ -44,13 +57,41 @@ class Stage(ABC):
 
 
 @dataclass(frozen=True)
+class Tuning:
+    """Training rows on which an algorithm may score its attempts."""
+
+    rows: int
+    batches: Sequence[Inputs]  # as the task makes them
+    logits: Callable[[Any], np.ndarray]  # of a model in the backend's form
+    # drop(logits, reference): the accuracy lost or, without labels, the share that disagrees.
+    drop: Callable[[np.ndarray, np.ndarray], float]
+
+
+@dataclass(frozen=True)
 class Compression:
     """What an algorithm that does not train gets to work with."""
 
     backend: str
-    calibration: Sequence[Inputs]  # batches of training rows; empty unless `needs_calibration`
-    is_transformer: bool
+    calibration: Sequence[Any]  # batches of training rows; empty unless `needs_calibration`
+    example: Any  # one synthetic batch, to trace with
     reporter: Reporter
+    # The float torch network, loaded anew at each call, and what it computes.
+    network: Callable[[], Any]
+    operations: Callable[[], Sequence[Operation]]
+    # node_names(model, operations) gives NNCF's names for them in that model.
+    node_names: Callable[[Any, Collection[Operation]], list[str]]
+    tuning: Callable[[], Tuning]  # has `tuning_samples` rows
+    copy: Callable[[Any], Any]  # of a model in the backend's form
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What an algorithm may look at once the job's files are saved."""
+
+    folder: Path  # the job's
+    config: Config
+    reporter: Reporter
+    batches: Callable[[int], Sequence[Inputs]]  # of at most this many evaluation rows
 
 
 @dataclass(frozen=True)
@@ -74,6 +115,9 @@ class Algorithm:
     trains: ClassVar[bool] = False
     needs_calibration: ClassVar[bool] = False
     uses_unlabelled_rows: ClassVar[bool] = False  # it gives such rows a loss of its own
+    # It rounds or zeroes activations, so two runtimes may differ on a value at the edge.
+    rounds_activations: ClassVar[bool] = False
+    excludes: ClassVar[tuple[str, ...]] = ()  # the algorithms that cannot be listed with it
     tasks: ClassVar[tuple[str, ...] | None] = None  # None: any
     backends: ClassVar[tuple[str, ...] | None] = None
     model_types: ClassVar[tuple[str, ...] | None] = None
@@ -93,6 +137,10 @@ class Algorithm:
         """How many rows it wants, if not `calibration.samples`."""
         return None
 
+    def tuning_samples(self) -> int:
+        """How many more training rows it wants, to score its attempts on."""
+        return 0
+
     def student(self) -> tuple[str, str | None] | None:
         """The id and revision of a checkpoint to train and deliver, in place of the baseline."""
         return None
@@ -104,9 +152,13 @@ class Algorithm:
         """As JSON, what shapes its work besides its settings and its module. After `inspect`."""
         return None
 
-    def lower(self, model: Any, backend: str) -> bool:
-        """If it trains: edits the backend's form of the result in place, and says if it did."""
+    def lower(self, ir: Any) -> bool:
+        """Edits the exported IR in place, keeping what it computes, and says if it did."""
         return False
+
+    def measure(self, measurement: Measurement) -> Metrics:
+        """Its own metrics of the saved model."""
+        return {}
 
     def hooks(self) -> Hooks:
         raise NotImplementedError(f"{type(self).__name__} trains, so it must define hooks()")
@@ -116,11 +168,41 @@ class Algorithm:
         raise NotImplementedError(f"{type(self).__name__} must define apply()")
 
 
+@dataclass(frozen=True)
+class Conversion:
+    """What a backend knows of the job."""
+
+    export_task: str
+    example: Inputs  # a padded batch of two
+    has_length: bool  # the inputs' second axis varies, as the first always does
+    device: str
+    trust_remote_code: bool
+
+
+class Engine(Protocol):
+    """A saved model, ready to be scored and timed."""
+
+    precision: str
+    threads: int
+
+    def adapt(self, inputs: Inputs) -> Inputs: ...
+    def infer(self, adapted: Inputs) -> np.ndarray: ...
+
+
 class Backend(ABC):
     """The form in which a model is compressed, and how that becomes OpenVINO IR."""
 
+    kept_in: ClassVar[str | None] = None  # the job's folder for this form. None: it is the IR
+    engines: ClassVar[tuple[str, ...]] = ()  # the runtimes besides OpenVINO that run this form
+    tasks: ClassVar[tuple[str, ...] | None] = None  # None: any
+    # The model types that a fault in a library blocks, each with that fault.
+    blocked: ClassVar[Mapping[str, str]] = {}
+
+    def __init__(self, conversion: Conversion) -> None:
+        self.conversion = conversion
+
     @abstractmethod
-    def convert(self, network: torch.nn.Module, export_task: str, folder: Path) -> None:
+    def convert(self, network: torch.nn.Module, folder: Path) -> None:
         """Saves a torch network in this backend's form."""
 
     @abstractmethod
@@ -135,11 +217,18 @@ class Backend(ABC):
 
     @abstractmethod
     def logits(self, model: Any, batches: Sequence[Inputs]) -> list[np.ndarray]:
-        """The model's outputs in f32 arithmetic."""
+        """The model's outputs in f32 arithmetic, free of the faults of this CPU's int8 kernels."""
 
-    def ideal_logits(self, model: Any, batches: Sequence[Inputs]) -> list[np.ndarray]:
-        """The same, but without the known faults of this machine's kernels."""
-        return self.logits(model, batches)
+    @abstractmethod
+    def nodes(self, model: Any) -> Sequence[Node] | None:
+        """Where in the torch network each node comes from. None: the model is that network."""
+
+    def copy(self, model: Any) -> Any:
+        return deepcopy(model)
+
+    def engine(self, saved: Path, settings: RuntimeConfig) -> Engine:
+        """The saved form on one of its `engines`."""
+        raise NotImplementedError(f"{type(self).__name__} has engines, so it must define engine()")
 
     @abstractmethod
     def export(self, saved: Path, folder: Path) -> None:
@@ -160,7 +249,7 @@ class Task(ABC):
 
     export_task: ClassVar[str]  # the task's name on the Hugging Face hub
     probe_lengths: ClassVar[tuple[int, ...]] = (7, 16, 89, 128)  # at which exports are checked
-    length_unit: ClassVar[str] = "tokens"
+    length_unit: ClassVar[str | None] = "tokens"  # None: rows have no length
 
     train_examples: Sequence[Example]
     eval_examples: Sequence[Example]
@@ -197,6 +286,10 @@ class Task(ABC):
     @abstractmethod
     def synthetic_inputs(self, batch_size: int, length: int, *, padded: bool) -> Inputs:
         """A batch that is the same in every call, cut to the longest that the model takes."""
+
+    def expect_training_rows(self, count: int) -> None:
+        """Says that nothing trains and that so many will do, before `train_examples` is read."""
+        return
 
     def measure(self, logits: np.ndarray, examples: Sequence[Example]) -> Metrics:
         """One model's `loss` on these rows, and what else shows how its training goes."""

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
@@ -13,6 +13,14 @@ from runner.errors import UserError
 from runner.events import Reporter
 
 REGEX, TYPE = "{re}", "type:"
+ATTENTION = "AttentionProduct"
+SPELLINGS = {
+    "linear": ("addmm",),
+    "convolution": ("conv1d", "conv2d", "conv3d", "convolution_mode"),
+    "product": ("matmul", "bmm", "baddbmm", "scaled_dot_product_attention"),
+    "add": ("iadd", "radd"),
+    "mul": ("imul", "rmul"),
+}
 
 
 def _as_list(value: Any) -> Any:
@@ -39,6 +47,19 @@ class Operation:
     legacy_names: tuple[str, ...]  # each that an NNCF 2.x config might use
     node: str  # today's NNCF's name
 
+    @property
+    def function(self) -> str:
+        return self.call.rpartition("_")[0]
+
+
+@dataclass(frozen=True)
+class Node:
+    """An operation in a backend's graph."""
+
+    name: str  # as NNCF has it
+    module: str  # the path of the torch module that it came from
+    function: str  # torch's
+
 
 def matches(pattern: str, operation: Operation) -> bool:
     if pattern.startswith(TYPE):
@@ -54,6 +75,41 @@ def matches(pattern: str, operation: Operation) -> bool:
 
 def is_under(patterns: Iterable[str], operation: Operation) -> bool:
     return any(matches(pattern, operation) for pattern in patterns)
+
+
+def under(patterns: Iterable[str], operations: Iterable[Operation]) -> list[Operation]:
+    patterns = list(patterns)
+    return [operation for operation in operations if is_under(patterns, operation)]
+
+
+def has_attention(operations: Iterable[Operation]) -> bool:
+    return any(ATTENTION in operation.types for operation in operations)
+
+
+def find_nodes(
+    chosen: Collection[Operation], operations: Sequence[Operation], nodes: Sequence[Node]
+) -> list[str]:
+    """The nodes that the chosen operations became. Refuses to lose a layer on the way."""
+    wanted = {(operation.module, _kind(operation.function)) for operation in chosen}
+    whole = {module for module, _ in wanted} - {op.module for op in set(operations) - set(chosen)}
+    present = {(node.module, _kind(node.function)) for node in nodes}
+    for module, kind in sorted(wanted - present):
+        if kind in ("linear", "convolution", "embedding"):
+            raise UserError(
+                f"The layer {module} cannot be told apart in this backend's graph, so it could "
+                "not be left out. Say backend=torch."
+            )
+    return [
+        node.name
+        for node in nodes
+        if node.module in whole or (node.module, _kind(node.function)) in wanted
+    ]
+
+
+def _kind(function: str) -> str:
+    """One word for what each exporter spells its own way."""
+    function = function.strip("_")
+    return next((kind for kind, names in SPELLINGS.items() if function in names), function)
 
 
 def require_matches(

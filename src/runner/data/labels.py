@@ -2,16 +2,16 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from runner.data.imagenet import imagenet_indices
 from runner.errors import UserError, suggest
 
 WHOLE_NUMBER = re.compile(r"([+-]?\d+)(?:[.,]0*)?(?:e\+?0+)?")
 NO_LABEL = "-1"  # GLUE's mark for a row whose label is withheld
-WORDNET_ID = re.compile(r"n\d{8}")
-IMAGENET_CLASSES = 1000
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class LabelMapping:
     classes: list[str]
     indices: dict[str, int]  # by the data's label
     fits_head: bool
-    by_wordnet_id: bool = False
+    is_imagenet: bool = False
 
 
 def normalise(value: Any) -> str | None:
@@ -45,26 +45,24 @@ def map_labels(
     keys = {label: str(normalise(name)) for label, name in names.items()}
 
     if head is not None and len(head) > 1:
-        by_name = {normalise(name): index for index, name in enumerate(head)}
+        uses = Counter(map(normalise, head))
+        by_name = {str(key): i for i, key in enumerate(map(normalise, head)) if uses[key] == 1}
         by_index = {str(index): index for index in range(len(head))}
-        candidates: list[tuple[Mapping[str, str], Mapping[Any, int]]] = [
-            (keys, by_name),
-            (keys, by_index),
-        ]
-        if class_names and label_map is None:
-            own_indices = ({label: label for label in found}, by_index)
-            if _mostly_equal(class_names, head):
-                candidates.insert(0, own_indices)  # ImageNet has two classes named crane
-            elif not set(keys.values()) & set(by_name):
-                candidates.append(own_indices)
-        by_wordnet_id = _imagenet_indices(keys.values()) if len(head) == IMAGENET_CLASSES else {}
-        candidates.append((keys, by_wordnet_id))
+        own_indices = {label: label for label in found}
+        is_from_hub = bool(class_names) and label_map is None
+        if is_from_hub and _mostly_equal(class_names, head):
+            candidates = [(own_indices, by_index)]  # ImageNet has two classes named crane
+        elif indices := imagenet_indices(set(keys.values()), head):
+            indices = {label: indices[key] for label, key in keys.items()}
+            return LabelMapping(list(head), indices, fits_head=True, is_imagenet=True)
+        else:
+            candidates = [(keys, by_name), (keys, by_index)]
+            if is_from_hub and not set(keys.values()) & set(uses):
+                candidates.append((own_indices, by_index))
         for wanted, classes in candidates:
             if all(key in classes for key in wanted.values()):
                 indices = {label: classes[key] for label, key in wanted.items()}
-                return LabelMapping(
-                    list(head), indices, fits_head=True, by_wordnet_id=classes is by_wordnet_id
-                )
+                return LabelMapping(list(head), indices, fits_head=True)
 
     # A data set's own order is kept, so that index n of the new head is its label n.
     order = {label: label for label in found} if class_names and label_map is None else keys
@@ -86,6 +84,13 @@ def match_head(classes: Sequence[str], head: Sequence[str] | None) -> list[int] 
     return None
 
 
+def is_numbered_like(head: Sequence[str] | None, mapping: LabelMapping) -> bool:
+    """Whether the head has no names for its classes, and as many as the data has."""
+    if head is None or mapping.fits_head or len(head) != len(mapping.classes):
+        return False
+    return _are_numbered(list(map(normalise, head)))
+
+
 def _are_numbered(names: Sequence[str | None]) -> bool:
     return all(name in (str(index), f"label_{index}") for index, name in enumerate(names))
 
@@ -94,14 +99,6 @@ def _mostly_equal(names: Sequence[str], head: Sequence[str]) -> bool:
     """One list of classes in one order, though a few in a thousand may be spelt differently."""
     same = sum(normalise(one) == normalise(other) for one, other in zip(names, head, strict=False))
     return len(names) == len(head) and same >= 0.99 * len(head)
-
-
-def _imagenet_indices(labels: Collection[str]) -> dict[str, int]:
-    if not any(map(WORDNET_ID.fullmatch, labels)):
-        return {}
-    from timm.data import ImageNetInfo
-
-    return {name: index for index, name in enumerate(ImageNetInfo("imagenet-1k").label_names())}
 
 
 def _apply(label_map: Mapping[str, str], found: Collection[str]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -17,6 +18,8 @@ from runner.errors import UserError, suggest
 from runner.events import Reporter
 
 UNLABELLED_FOLDERS = ("unlabelled", "unlabeled")
+# Where ImageNet's own archive keeps its splits.
+IMAGENET_ROOTS = ("ILSVRC/Data/CLS-LOC", "Data/CLS-LOC")
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,11 @@ def read_media(kind: Kind, data: DataConfig, seed: int, reporter: Reporter) -> M
         train = [item for item in train if item.place not in held_out]
     if not evaluation:
         raise UserError(f"{name} has too few {kind.noun}s to evaluate on. Add more.")
+    if any(item.label for item in train) and not any(item.label for item in evaluation):
+        reporter.warn(
+            f"The evaluation {kind.noun}s have no labels, so there is agreement but no accuracy. "
+            "Put them in a folder for each class."
+        )
     reporter.note(
         f"Read {name}: {len(train)} {kind.noun}s for training, {len(evaluation)} for evaluation "
         f"({f'the {eval_split} split' if eval_split else 'held out by seed'})."
@@ -82,19 +90,32 @@ def read_media(kind: Kind, data: DataConfig, seed: int, reporter: Reporter) -> M
     return MediaData(train, evaluation, class_names)
 
 
-def select(media: MediaData, data: DataConfig, seed: int, reporter: Reporter) -> MediaData:
-    """The items that the job uses. A copy of an evaluation item is never trained on."""
-    evaluation = sample(media.evaluation, data.max_eval, seed)
-    held_out = {item.digest for item in reporter.track("Reading the data", evaluation)}
+def select_evaluation(
+    media: MediaData, data: DataConfig, seed: int, reporter: Reporter
+) -> list[Item]:
+    return _with_digests(sample(media.evaluation, data.max_eval, seed), reporter)
+
+
+def select_training(
+    media: MediaData, evaluation: Sequence[Item], limit: int | None, seed: int, reporter: Reporter
+) -> list[Item]:
+    """A copy of an evaluation item is never trained on."""
+    held_out = {item.digest for item in evaluation}
     train, copies = list[Item](), list[Item]()
-    for item in reporter.track("Reading the data", sample(media.train, data.max_train, seed)):
+    for item in _with_digests(sample(media.train, limit, seed), reporter):
         (copies if item.digest in held_out else train).append(item)
     if copies:
         reporter.warn(
             f"{len(copies)} training files are copies of evaluation files. They are left out of "
             f"training and calibration. The first: {copies[0].place}."
         )
-    return MediaData(train, evaluation, media.class_names)
+    return train
+
+
+def _with_digests(items: list[Item], reporter: Reporter) -> list[Item]:
+    for item in reporter.track("Reading the data", items):
+        _ = item.digest
+    return items
 
 
 def _split_folders(kind: Kind, path: Path, eval_split: str | None) -> dict[str, Path]:
@@ -103,6 +124,7 @@ def _split_folders(kind: Kind, path: Path, eval_split: str | None) -> dict[str, 
             f"data.path {path} is a file. Give a folder of {kind.noun}s, with a folder for each "
             "class."
         )
+    path = next((path / inner for inner in IMAGENET_ROOTS if (path / inner).is_dir()), path)
     folders = {child.name.lower(): child for child in _visible(path) if child.is_dir()}
     names = {*TRAIN_NAMES, *EVAL_NAMES, (eval_split or "").lower()}
     return folders if names & set(folders) else {"train": path}
@@ -116,6 +138,7 @@ def _folder_items(kind: Kind, folder: Path, reporter: Reporter) -> list[Item]:
             continue
         top, *below = file.relative_to(folder).parts
         label = normalise(top) if below and top.lower() not in UNLABELLED_FOLDERS else None
+        label = label or _annotated_label(file)
         items.append(Item(str(file), label, partial(_read_file, file)))
     if not items:
         raise UserError(
@@ -129,6 +152,15 @@ def _folder_items(kind: Kind, folder: Path, reporter: Reporter) -> list[Item]:
         )
     _mention_unlabelled(items, reporter)
     return items
+
+
+def _annotated_label(file: Path) -> str | None:
+    """ImageNet's archive keeps its validation images in one folder, with an XML file for each."""
+    if file.parts[-4:-2] != ("Data", "CLS-LOC"):
+        return None
+    annotation = file.parents[3].joinpath("Annotations", *file.parts[-3:]).with_suffix(".xml")
+    found = annotation.is_file() and re.search(rb"<name>(n\d{8})</name>", _read_file(annotation))
+    return found[1].decode() if found else None
 
 
 def _mention_unlabelled(items: Sequence[Item], reporter: Reporter) -> None:

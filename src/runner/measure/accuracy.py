@@ -6,6 +6,8 @@ from scipy import special, stats
 from runner.plugins import UNLABELLED
 from runner.result import Metrics
 
+ROWS_AT_ONCE = 256
+
 
 def compare(logits: np.ndarray, baseline_logits: np.ndarray, labels: np.ndarray) -> Metrics:
     predicted, baseline_predicted = logits.argmax(-1), baseline_logits.argmax(-1)
@@ -19,8 +21,8 @@ def compare(logits: np.ndarray, baseline_logits: np.ndarray, labels: np.ndarray)
     low, high = paired_interval(lost, gained, len(right))
     top5 = {}
     if logits.shape[-1] > 5:
-        best = np.argsort(-logits[known], axis=-1, kind="stable")[:, :5]
-        top5["accuracy_top5"] = float((best == labels[known, None]).any(-1).mean())
+        for name, scores in {"accuracy": logits, "baseline_accuracy": baseline_logits}.items():
+            top5[f"{name}_top5"] = float(np.mean(_ranks(scores, labels)[known] < 5))
     return top5 | {
         "accuracy": float(right.mean()),
         "baseline_accuracy": float(baseline_right.mean()),
@@ -35,14 +37,27 @@ def compare(logits: np.ndarray, baseline_logits: np.ndarray, labels: np.ndarray)
 
 def accuracy_and_loss(logits: np.ndarray, labels: np.ndarray) -> Metrics:
     """Over the labelled rows, if there are any."""
-    logits, labels = logits[labels != UNLABELLED], labels[labels != UNLABELLED]
-    if not len(labels):
+    known = np.flatnonzero(labels != UNLABELLED)
+    if not len(known):
         return {}
-    log_probabilities = special.log_softmax(logits.astype(np.float64), axis=-1)
+    # In parts, since a float64 copy of 50,000 rows of 1,000 logits would set the job's peak.
+    losses = [
+        -special.log_softmax(logits[rows].astype(np.float64), -1)[
+            np.arange(len(rows)), labels[rows]
+        ]
+        for rows in np.array_split(known, -(-len(known) // ROWS_AT_ONCE))
+    ]
     return {
-        "accuracy": float(np.mean(logits.argmax(-1) == labels)),
-        "loss": float(-log_probabilities[np.arange(len(labels)), labels].mean()),
+        "accuracy": float(np.mean((logits.argmax(-1) == labels)[known])),
+        "loss": float(np.concatenate(losses).mean()),
     }
+
+
+def _ranks(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """How many classes come before each row's label. The lower index wins a tie, as in argmax."""
+    own = np.take_along_axis(logits, labels[:, None], -1)
+    is_earlier = np.arange(logits.shape[-1]) < labels[:, None]
+    return np.asarray(((logits > own) | ((logits == own) & is_earlier)).sum(-1))
 
 
 def paired_interval(lost: int, gained: int, rows: int) -> tuple[float, float]:

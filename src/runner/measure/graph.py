@@ -21,6 +21,7 @@ def size_mb(folder: Path) -> float:
 def count_ops(folder: Path) -> Metrics:
     ops = read_ir(folder).get_ops()
     counts: Metrics = {"num_fake_quantize": sum(op.get_type_name() == "FakeQuantize" for op in ops)}
+    counts["num_sparse_activations"] = sum(map(_is_sparsifier, ops))
     for name, types in WEIGHT_TYPES.items():
         constants = constants_of(ops, types)
         counts[f"num_{name}"] = len(constants)
@@ -28,6 +29,15 @@ def count_ops(folder: Path) -> Metrics:
             {layer.get_name() for op in constants for layer in owners(op)}
         )
     return counts
+
+
+def _is_sparsifier(op: ov.Node) -> bool:
+    """Select(LessEqual(Abs(x), threshold), 0, x)."""
+    for kind in ("Select", "LessEqual"):
+        if op.get_type_name() != kind:
+            return False
+        op = op.input_value(0).get_node()
+    return bool(op.get_type_name() == "Abs")
 
 
 def constants_of(ops: Sequence[ov.Node], types: Sequence[str]) -> list[ov.Node]:

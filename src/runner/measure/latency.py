@@ -5,8 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from runner.events import Reporter
-from runner.measure.runtime import Runtime
-from runner.plugins import Inputs
+from runner.plugins import Engine, Inputs
 
 # A turn of several calls lets a model run with warm caches, as it would when deployed alone.
 CALLS_IN_A_TURN = 8
@@ -14,7 +13,7 @@ MIN_PASSES = 2
 
 
 def median_latencies_ms(
-    runtimes: Mapping[str, Runtime],
+    runtimes: Mapping[str, Engine],
     batches: Mapping[str, Sequence[Inputs]],
     seconds: float,
     reporter: Reporter,

@@ -1,5 +1,6 @@
 """Does a saved model compute what the model that it came from did?"""
 
+import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -7,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from runner import digests
 from runner.errors import RunnerError
-from runner.plugins import Inputs, Task
+from runner.plugins import Example, Inputs, Task
 
 GAP_FILE = "gaps.json"
 EXPECTED_FILE = "probe_logits.npz"
@@ -45,7 +47,16 @@ def load_gaps(folder: Path) -> list[Gap]:
     return [Gap(**values) for values in json.loads((folder / GAP_FILE).read_text())]
 
 
-def probes(task: Task) -> list[Inputs]:
+def probes(task: Task, *, real: bool = False) -> list[Inputs]:
+    """At batch 1 and 4, and at several lengths. `real`: training rows, not synthetic ones.
+
+    A quantized model's ranges do not suit synthetic inputs, on which one value that rounds the
+    other way can move the logits as far as a wrong export would.
+    """
+    if real:
+        rows = _real_rows(task)
+        batches = (*([row] for row in rows[1::2]), rows[:8:2], rows[8::2])
+        return list(map(task.collate, batches))
     return [
         task.synthetic_inputs(batch_size, length, padded=True)
         for batch_size in (1, 4)
@@ -53,17 +64,16 @@ def probes(task: Task) -> list[Inputs]:
     ]
 
 
-def real_probes(task: Task) -> list[Inputs]:
-    """Training rows from the shortest to the longest, at batch 1 and 4.
+def probes_digest(task: Task, *, real: bool) -> str:
+    """A cached stage's expected logits hold only for the probes that gave them."""
+    arrays = (array for batch in probes(task, real=real) for array in batch.values())
+    return digests.of_values([hashlib.sha256(array.tobytes()).hexdigest() for array in arrays])
 
-    A quantized model's ranges do not suit synthetic inputs, on which one value that rounds the
-    other way can move the logits as far as a wrong export would.
-    """
+
+def _real_rows(task: Task) -> list[Example]:
+    """From the shortest to the longest."""
     by_length = sorted(task.train_examples, key=lambda example: example.length)
-    rows = [by_length[int(place)] for place in np.linspace(0, len(by_length) - 1, 16)]
-    return [
-        task.collate(batch) for batch in (*([row] for row in rows[1::2]), rows[:8:2], rows[8::2])
-    ]
+    return [by_length[int(place)] for place in np.linspace(0, len(by_length) - 1, 16)]
 
 
 def save_expected(logits: Sequence[np.ndarray], folder: Path) -> None:

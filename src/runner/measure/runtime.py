@@ -1,5 +1,6 @@
 """An IR compiled for the CPU. Scoring, timing and parity all run through this."""
 
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,14 @@ EXACT = RuntimeConfig(precision="f32", threads=None)
 
 def read_ir(folder: Path) -> ov.Model:
     return ov.Core().read_model(folder / IR_FILE)
+
+
+def save_ir(model: ov.Model, folder: Path) -> None:
+    """True f32. Aside first, since the model may be reading from the files that it replaces."""
+    with tempfile.TemporaryDirectory(dir=folder) as aside:
+        ov.save_model(model, Path(aside) / IR_FILE, compress_to_fp16=False)
+        for file in Path(aside).iterdir():
+            file.replace(folder / file.name)
 
 
 def ir_inputs(model: ov.Model, inputs: Inputs) -> Inputs:

@@ -1,16 +1,32 @@
 """Without VNNI, x86 adds pairs of int8 products in 16 bits, where they can saturate."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import openvino as ov
 from openvino import opset13 as ops
 
+from runner import hardware
 from runner.measure.graph import WEIGHT_TYPES, constants_of, owners
+from runner.measure.runtime import EXACT, Runtime
+from runner.plugins import Inputs
 
 PRODUCTS = ("MatMul", "ScaledDotProductAttention")
+
+
+def ideal_logits(model: ov.Model, batches: Sequence[Inputs]) -> list[np.ndarray]:
+    """In f32, as a CPU would give them whose int8 sums do not saturate."""
+    saturates = hardware.cpu_is_x86_without_vnni() and can_saturate(model)
+    return list(
+        map(Runtime(in_float_arithmetic(model) if saturates else model, EXACT).logits, batches)
+    )
 
 
 def can_saturate(model: ov.Model) -> bool:
     """Whether a product has two factors of more than 7 bits, be they weights or activations."""
     nodes = model.get_ops()
+    if not any(op.get_type_name() == "FakeQuantize" for op in nodes):
+        return False
     factors = (op.input_value(1).get_node() for op in nodes if op.get_type_name() in PRODUCTS)
     return any(map(_is_quantized_activation, factors)) or any(
         abs(op.get_data().astype("i2")).max() > 64

@@ -11,9 +11,15 @@ from nncf.common.quantization.structs import QuantizationScheme
 from nncf.quantization.algorithms.min_max.algorithm import MinMaxQuantization
 from nncf.torch.function_hook.hook_executor_mode import FunctionHookMode
 from nncf.torch.function_hook.hook_storage import HookStorage, decode_hook_name
-from nncf.torch.quantization import quantize_functions
+from nncf.torch.function_hook.wrapper import get_hook_storage, wrap_model
+from nncf.torch.quantization import layers, quantize_functions
 
 from runner.models import fake_quantize
+
+DECOMPRESSORS = {
+    "int8_asym": layers.INT8AsymmetricWeightsDecompressor,
+    "int8_sym": layers.INT8SymmetricWeightsDecompressor,
+}
 
 
 def use_plain_kernels() -> None:
@@ -31,6 +37,28 @@ def locate(place: str) -> tuple[str, int | None]:
     """A quantizer's node or model input, and which argument it takes. None: it takes the output."""
     side, node, port = decode_hook_name(place)
     return node, port if side == "pre_hooks" else None
+
+
+def named_hooks(network: torch.nn.Module) -> list[tuple[str, torch.nn.Module]]:
+    return list(get_hook_storage(network).named_hooks(remove_duplicate=False))
+
+
+def insert_hook(network: torch.nn.Module, place: str, hook: torch.nn.Module) -> None:
+    get_hook_storage(wrap_model(network)).insert_hook_by_name(place, hook)
+
+
+def hook_first_input(network: torch.nn.Module, node: str, hook: torch.nn.Module) -> None:
+    get_hook_storage(wrap_model(network)).register_pre_function_hook(node, 0, hook)
+
+
+def decompressor_kind(hook: torch.nn.Module) -> str | None:
+    return next((kind for kind, cls in DECOMPRESSORS.items() if type(hook) is cls), None)
+
+
+def decompressor(kind: str, state: Mapping[str, torch.Tensor], path: str) -> Any:
+    buffers = (state.get(f"{path}.{name}") for name in ("_scale", "_zero_point"))
+    tensors = [tensor for tensor in buffers if tensor is not None]
+    return DECOMPRESSORS[kind](*tensors, result_dtype=torch.float32)
 
 
 def trace_calls(

@@ -1,22 +1,24 @@
 """Lists what a network computes, under every name that a scope may use for it."""
 
 import itertools
+import re
 from collections import Counter
 from typing import Any
 
 import torch
 
 from runner.models.families import FAMILIES
+from runner.models.networks import arguments, device_of, to_device
 from runner.plugins import Task
-from runner.scopes import Operation
+from runner.scopes import ATTENTION, Operation
 
-ATTENTION = "AttentionProduct"
 FUSED = "scaled_dot_product_attention"
-PRODUCTS = ("matmul", "bmm", FUSED)
+PRODUCTS = ("matmul", "__matmul__", "bmm", FUSED)
 # By torch's function: OpenVINO's names for it, and the usual ones.
 TYPES = {
     "linear": ("MatMul", "Linear"),
     "matmul": ("MatMul",),
+    "__matmul__": ("MatMul",),
     "bmm": ("MatMul",),
     FUSED: ("MatMul", "ScaledDotProductAttention"),
     "conv1d": ("Convolution",),
@@ -47,7 +49,7 @@ def list_operations(network: Any, task: Task) -> list[Operation]:
     from runner.models.nncf_internals import trace_calls
 
     batch = task.synthetic_inputs(1, task.probe_lengths[0], padded=False)
-    inputs = {name: torch.from_numpy(array).to(network.device) for name, array in batch.items()}
+    inputs = arguments(network, to_device(batch, device_of(network)))
     paths = {module: path for path, module in network.named_modules()}
     counts = Counter[tuple[str, str]]()
     operations = []
@@ -59,7 +61,7 @@ def list_operations(network: Any, task: Task) -> list[Operation]:
         counts[path, function] += 1
         types = set(TYPES.get(function, ()))
         names = [f"{LEGACY_FUNCTIONS.get(function, function)}_{index}"]
-        if function in PRODUCTS and "Attention" in type(module).__name__:
+        if function == FUSED or (function in PRODUCTS and _is_attention(module)):
             types.add(ATTENTION)
             names += (
                 ["matmul_0", "matmul_1", "bmm_0", "bmm_1"] if function == FUSED else ["matmul_0"]
@@ -68,6 +70,10 @@ def list_operations(network: Any, task: Task) -> list[Operation]:
         call = f"{function}_{index}"
         operations.append(Operation(path, call, frozenset(types), tuple(legacy), node))
     return operations
+
+
+def _is_attention(module: torch.nn.Module) -> bool:
+    return re.search("Attention|Attn", type(module).__name__) is not None
 
 
 def _legacy_scopes(network: Any, path: str) -> list[str]:

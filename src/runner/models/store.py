@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from transformers.initialization import no_init_weights
 
 from runner.errors import UserError
-from runner.models import quantizers
+from runner.models import fixed_hooks, quantizers
 from runner.models.masks import masks_of
+from runner.models.networks import is_plain
 from runner.models.surgery import find_units, kept_units
+from runner.models.vision import classifier as vision
+from runner.models.vision.description import SOURCES, Description
 
 FORMAT = 1
 STRUCTURE_FILE = "structure.json"
@@ -25,7 +26,8 @@ MASKS_FILE = "masks.safetensors"
 
 
 def save_network(network: Any, folder: Path) -> None:
-    network.config.architectures = [type(network).__name__]
+    if not is_plain(network):
+        network.config.architectures = [type(network).__name__]
     network.config.save_pretrained(folder)
     save_file(_unshared(network.state_dict()), folder / WEIGHTS_FILE)
     if masks := masks_of(network):
@@ -34,12 +36,26 @@ def save_network(network: Any, folder: Path) -> None:
         "format": FORMAT,
         "kept_units": kept_units(network),
         "masks": len(masks),
-        "quantizers": quantizers.describe(network),
+        "hooks": (hooks := fixed_hooks.describe(network)),
+        "quantizers": [] if hooks else quantizers.describe(network),
     }
     (folder / STRUCTURE_FILE).write_text(json.dumps(structure))
 
 
 def load_network(folder: Path, *, trust_remote_code: bool = False) -> Any:
+    values = json.loads((folder / "config.json").read_bytes())
+    if values["model_type"] in SOURCES:
+        network = vision.build(Description.from_json(values))
+    else:
+        network = _build_transformer(folder, trust_remote_code=trust_remote_code)
+    restore_network(network, folder)
+    return network.eval()
+
+
+def _build_transformer(folder: Path, *, trust_remote_code: bool) -> Any:
+    import transformers
+    from transformers.initialization import no_init_weights
+
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
     (architecture,) = config.architectures
     # By name, since a Wav2Vec2ForSequenceClassification is not made by the auto class of that name.
@@ -52,8 +68,7 @@ def load_network(folder: Path, *, trust_remote_code: bool = False) -> Any:
             network = auto_class.from_config(
                 config, dtype=torch.float32, trust_remote_code=trust_remote_code
             )
-    restore_network(network, folder)
-    return network.eval()
+    return network
 
 
 def restore_network(network: Any, folder: Path) -> None:
@@ -70,7 +85,10 @@ def restore_network(network: Any, folder: Path) -> None:
                 units.keep(kept[units.name], optimizer=None)
     if structure.get("quantizers"):
         quantizers.attach(network, structure["quantizers"])
-    network.load_state_dict(load_file(folder / WEIGHTS_FILE))
+    state = load_file(folder / WEIGHTS_FILE)
+    if structure.get("hooks"):
+        fixed_hooks.attach(network, structure["hooks"], state)
+    network.load_state_dict(state)
     masks = load_file(folder / MASKS_FILE) if structure.get("masks") else {}
     masks_of(network).update({name: mask.clone() for name, mask in masks.items()})
 
@@ -80,7 +98,7 @@ def _unshared(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     seen = set()
     for name, tensor in state.items():
         address = tensor.untyped_storage().data_ptr()
-        state[name] = (tensor.clone() if address in seen else tensor).contiguous()
+        state[name] = (tensor.clone() if address in seen else tensor).cpu().contiguous()
         seen.add(address)
     return state
 

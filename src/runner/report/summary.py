@@ -26,6 +26,8 @@ def print_summary(console: Console, result: Result, config: Config, ui_command: 
     console.print(f"\nModel:   {result.folder / MODEL_FOLDER}")
     if (result.folder / TORCH_FOLDER).is_dir():
         console.print(f"Torch:   runner.load({str(result.folder)!r})")
+    if (form := result.folder / config.backend.name).is_dir() and form.name != TORCH_FOLDER:
+        console.print(f"{form.name + ':':<8} {form}")
     console.print(f"Result:  {result.folder / RESULT_FILE}")
     console.print(f"MLflow:  {ui_command}")
 
@@ -45,6 +47,9 @@ def _table(metrics: Metrics) -> Table:
 
     if "accuracy" in metrics:
         add("Accuracy", "accuracy", ".2%", f"{_points(metrics['accuracy_drop'])} points")
+    if "accuracy_top5" in metrics:
+        drop = metrics["baseline_accuracy_top5"] - metrics["accuracy_top5"]
+        add("Top-5", "accuracy_top5", ".2%", f"{_points(drop)} points")
     add("Size (MB)", "size_mb", ".1f", f"{1 / metrics['compression_ratio']:.0%} of the bytes")
     kept = metrics["parameters"] / metrics["baseline_parameters"]
     add("Parameters", "parameters", ",", f"{kept:.0%} kept")
@@ -73,6 +78,18 @@ def _notes(result: Result, config: Config) -> list[str]:
         notes.append(f"{metrics['sparsity']:.1%} of the targeted linear weights are {fate}.")
     if metrics["num_int8_layers"]:
         notes.append(f"{metrics['num_int8_layers']} layers have int8 weights.")
+    for number, (scope, target) in enumerate(environment.get("activation_targets", ())):
+        measured = metrics[f"activation_sparsity/{number}"]
+        notes.append(f"{measured:.1%} of the inputs of {scope} are zero (target {target:.0%}).")
+    if "activation_sparsity" in metrics:
+        notes.append("No runtime gains from zeros in activations yet, so expect no speed-up.")
+    if "tuning_drop" in environment:
+        notes.append(
+            f"{len(environment['float_layers'])} layers were left in float, for a drop of "
+            f"{environment['tuning_drop']:.4f} on {environment['tuning_rows']} training rows."
+        )
+    if config.runtime.engine != "openvino":
+        notes.append(f"Scores and timings are on {config.runtime.engine}. Sizes are the IR's.")
     if "latency_ms" in metrics:
         length, precision = config.benchmark.sequence_length, environment["baseline_precision"]
         rows = f"{length} {environment['length_unit']}" if length else "real rows"

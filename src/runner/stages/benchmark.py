@@ -1,4 +1,4 @@
-"""Times the saved IR against the baseline's. Never cached: a timing belongs to its moment."""
+"""Times the saved model against the baseline. Never cached: a timing belongs to its moment."""
 
 import random
 from datetime import UTC, datetime
@@ -6,7 +6,8 @@ from pathlib import Path
 
 from runner.job import Job
 from runner.plugins import Inputs, Stage, Task
-from runner.result import MODEL_FOLDER, Metrics
+from runner.result import Metrics
+from runner.stages.engines import open_baseline, open_model
 from runner.training.batching import chunks
 
 FIXED_LENGTH_BATCHES = 8
@@ -18,17 +19,12 @@ class Benchmark(Stage):
 
     def run(self, job: Job, output: Path) -> Metrics:
         from runner.measure.latency import median_latencies_ms
-        from runner.measure.runtime import Runtime, read_ir
 
-        settings, baseline = job.config.runtime, job.outputs["baseline_export"]
-        runtimes = {
-            "baseline": Runtime(read_ir(baseline), settings),
-            "model": Runtime(read_ir(job.folder / MODEL_FOLDER), settings),
-        }
+        settings = job.config.runtime
+        runtimes = {"baseline": open_baseline(job, settings), "model": open_model(job)}
         precision = runtimes["baseline"].precision
         if precision != "f32":
-            exact = settings.model_copy(update={"precision": "f32"})
-            runtimes["f32"] = Runtime(read_ir(baseline), exact)
+            runtimes["f32"] = open_baseline(job, settings.model_copy(update={"precision": "f32"}))
         batches = dict.fromkeys(runtimes, _batches(job, job.baseline_task))
         batches["model"] = _batches(job, job.task)
         latency = median_latencies_ms(runtimes, batches, job.config.benchmark.seconds, job.reporter)

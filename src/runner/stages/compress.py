@@ -1,11 +1,11 @@
 """Applies the algorithms that do not train, in the order in which they were listed."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from runner import digests, hardware
-from runner.events import Tracked
+from runner import digests, hardware, scopes
 from runner.job import Job
 from runner.measure import parity
 from runner.plugins import Compression, Stage
@@ -23,23 +23,42 @@ class Compress(Stage):
                 for name, algorithm in job.plan.post_training.items()
             ],
             "calibration": calibration.key(job, job.plan.post_training.values()),
+            "probes": parity.probes_digest(job.task, real=job.plan.rounds_activations),
             "cpu": hardware.cpu_identity(),
+            "device": job.config.device.partition(":")[0],
+            "code": digests.of_code("runner.scopes"),
         }
 
     def run(self, job: Job, output: Path) -> Metrics:
-        backend = job.backend
-        inputs = calibration.batches(job, job.plan.post_training.values())
+        from runner.models.operations import list_operations
+
+        backend, algorithms = job.backend, job.plan.post_training.values()
+        network = partial(job.load_network, "baseline", "train")
+        operations = cache(lambda: list_operations(network(), job.task))
+
+        def node_names(model: Any, chosen: Collection[scopes.Operation]) -> list[str]:
+            nodes = backend.nodes(model) if chosen else None
+            if nodes is None:
+                return [operation.node for operation in chosen]
+            return scopes.find_nodes(chosen, operations(), nodes)
+
+        inputs = calibration.batches(job, algorithms).tracked(job.reporter, "Calibrating")
         model = backend.load(job.outputs[job.latest(*self.inputs)])
         for name, algorithm in job.plan.post_training.items():
-            adapted = (backend.adapt_inputs(model, batch) for batch in inputs)
             compression = Compression(
                 job.config.backend.name,
-                Tracked("Calibrating", adapted, job.reporter),
-                is_transformer=job.checkpoint.is_transformer,
-                reporter=job.reporter,
+                inputs.then(partial(backend.adapt_inputs, model)),
+                backend.adapt_inputs(model, backend.conversion.example),
+                job.reporter,
+                network,
+                operations,
+                node_names,
+                partial(calibration.tuning, job, algorithms),
+                backend.copy,
             )
             with job.reporter.phase(name):
                 model = algorithm.apply(model, compression)
-        parity.save_expected(backend.logits(model, parity.probes(job.task)), output)
+        probes = parity.probes(job.task, real=job.plan.rounds_activations)
+        parity.save_expected(backend.logits(model, probes), output)
         backend.save(model, output)
         return {}

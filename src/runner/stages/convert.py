@@ -1,11 +1,10 @@
 """Takes a torch network to a backend's form, and measures how faithfully."""
 
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-from runner import digests, hardware, registry
+from runner import digests, hardware
 from runner.job import Job
 from runner.measure import parity
 from runner.plugins import Backend, Stage, Task
@@ -18,53 +17,41 @@ class Convert(Stage):
     inputs: ClassVar[tuple[str, ...]] = ("baseline", "train")
 
     def settings(self, job: Job) -> Mapping[str, Any]:
-        code = digests.of_code("runner.backends", "runner.measure")
-        backend = digests.of_plugin(self.backend(job))
-        return {"backend": backend, "code": code, "cpu": hardware.cpu_identity()}
+        return {
+            "backend": digests.of_plugin(self.backend(job)),
+            "code": digests.of_code("runner.backends", "runner.measure"),
+            "probes": parity.probes_digest(self.task(job), real=self.is_quantized(job)),
+            "cpu": hardware.cpu_identity(),
+        }
 
     def task(self, job: Job) -> Task:
         return job.task
 
-    def lower(self, job: Job, model: Any) -> bool:
-        """Whether any algorithm edited the model."""
-        edited = [one.lower(model, job.config.backend.name) for one in job.plan.training.values()]
-        return any(edited)
-
     def backend(self, job: Job) -> Backend:
         return job.backend
 
+    def is_quantized(self, job: Job) -> bool:
+        return any(algorithm.rounds_activations for algorithm in job.plan.training.values())
+
     def run(self, job: Job, output: Path) -> Metrics:
-        import torch
+        from runner.models.networks import logits
+        from runner.models.store import count_parameters
 
-        from runner.models.quantizers import is_quantized
-        from runner.models.store import count_parameters, load_network
-        from runner.training.hooks import to_device
-
-        network = load_network(
-            job.outputs[job.latest(*self.inputs)],
-            trust_remote_code=job.config.model.trust_remote_code,
-        )
-        task, backend, quantized = self.task(job), self.backend(job), is_quantized(network)
-        probes = parity.real_probes(task) if quantized else parity.probes(task)
-        with torch.no_grad():
-            cpu = torch.device("cpu")
-            expected = [network(**to_device(inputs, cpu)).logits.numpy() for inputs in probes]
-        backend.convert(network, task.export_task, output)
-
-        model = backend.load(output)
-        found = (backend.ideal_logits if quantized else backend.logits)(model, probes)
-        gaps = [parity.Gap.between(expected, found, crosses_quantizers=quantized)]
-        if self.lower(job, model):
-            before = backend.logits(backend.load(output), probes)
-            _save_over(backend, model, output)
-            found = backend.logits(backend.load(output), probes)
-            gaps.append(parity.Gap.between(before, found, crosses_quantizers=quantized))
-        parity.save_gaps(gaps, output)
-        if quantized:
-            found = backend.logits(backend.load(output), parity.probes(task))
-        parity.save_expected(found, output)
+        network, backend = job.load_network(*self.inputs), self.backend(job)
+        quantized = self.is_quantized(job)
+        probes = parity.probes(self.task(job), real=quantized)
+        expected = [logits(network, inputs) for inputs in probes]
         # Replaced by the trained network's count, if there is one.
-        return {"parameters": count_parameters(network)}
+        metrics: Metrics = {"parameters": count_parameters(network)}
+        backend.convert(network, output)
+        del network
+
+        found = backend.logits(backend.load(output), probes)
+        parity.save_gaps(
+            [parity.Gap.between(expected, found, crosses_quantizers=quantized)], output
+        )
+        parity.save_expected(found, output)
+        return metrics
 
 
 class BaselineExport(Convert):
@@ -72,19 +59,11 @@ class BaselineExport(Convert):
 
     inputs = ("baseline",)
 
-    def backend(self, job: Job) -> Backend:
-        return registry.load("backend", "openvino")()
-
     def task(self, job: Job) -> Task:
         return job.baseline_task
 
-    def lower(self, job: Job, model: Any) -> bool:
+    def backend(self, job: Job) -> Backend:
+        return job.open_backend("openvino", job.baseline_task)
+
+    def is_quantized(self, job: Job) -> bool:
         return False
-
-
-def _save_over(backend: Backend, model: Any, folder: Path) -> None:
-    # Aside, since the model may still be reading from the files that it replaces.
-    with tempfile.TemporaryDirectory(dir=folder) as aside:
-        backend.save(model, Path(aside))
-        for file in Path(aside).iterdir():
-            file.replace(folder / file.name)

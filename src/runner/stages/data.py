@@ -7,9 +7,10 @@ from runner import hardware, registry
 from runner.errors import UnsupportedError, UserError
 from runner.job import Job
 from runner.models.checkpoint import Checkpoint, find_checkpoint
-from runner.plan import check_support
 from runner.plugins import UNLABELLED, Preview, Stage
 from runner.result import Metrics
+from runner.stages.calibration import rows_wanted
+from runner.support import check_support
 
 
 class Data(Stage):
@@ -21,20 +22,23 @@ class Data(Stage):
         job.reporter.progress(f"Fetching {config.model.id}", 0, None)
         job.checkpoint = job.baseline_checkpoint = find_checkpoint(config.model)
         task = config.model.task or _infer_task(job.checkpoint)
-        check_support(job.plan, "tasks", task)
+        check_support(job.plan.algorithms, config.backend.name, task)
         job.reporter.environment(task=task, model_digest=job.checkpoint.digest)
         open_checkpoint = partial(_open_checkpoint, job, task)
         for algorithm in job.plan.training.values():
             if student := algorithm.student():
                 job.checkpoint = open_checkpoint("algorithm.student", *student)
-        check_support(job.plan, "model_types", job.checkpoint.model_type)
+        check_support(job.plan.algorithms, config.backend.name, task, job.checkpoint.model_type)
 
         job.reporter.progress("Reading the data", 0, None)
         job.task = registry.load("task", task)(config, job.baseline_checkpoint, job.reporter)
         job.baseline_task = job.task
         if job.checkpoint is not job.baseline_checkpoint:
             job.task = job.baseline_task.for_checkpoint(job.checkpoint)
+        if not (job.plan.training or job.task.needs_new_head or config.finetune.enabled is True):
+            job.task.expect_training_rows(sum(rows_wanted(job, job.plan.algorithms.values())))
         _check_rows(job)
+        job.backend = job.open_backend(config.backend.name, job.task)
 
         network = cache(job.task.load_network)
         operations = cache(lambda: list_operations(network(), job.task))
@@ -48,7 +52,9 @@ def _open_checkpoint(
     job: Job, task: str, setting: str, model_id: str, revision: str | None
 ) -> Checkpoint:
     job.reporter.progress(f"Fetching {model_id}", 0, None)
-    model = job.config.model.model_copy(update={"id": model_id, "revision": revision})
+    model = job.config.model.model_copy(
+        update={"id": model_id, "revision": revision, "weights": None}
+    )
     checkpoint = find_checkpoint(model, setting)
     if not registry.load("task", task).recognises(checkpoint):
         raise UserError(

@@ -1,15 +1,17 @@
-"""Scores the saved IR and the baseline's, loaded from disk, on the same rows."""
+"""Scores the saved model and the baseline, loaded from disk, on the same rows."""
 
 from pathlib import Path
 
 import numpy as np
 
 from runner import digests, hardware
+from runner.data.sampling import sample
 from runner.job import Job
 from runner.measure.parity import require_finite
-from runner.plugins import Stage, Task
-from runner.result import MODEL_FOLDER, Metrics
-from runner.training.batching import unpadded_batches
+from runner.plugins import Engine, Measurement, Stage, Task
+from runner.result import Metrics
+from runner.stages import engines
+from runner.stages.rows import Batches
 
 BATCH_SIZE = 16
 LOGITS_FILE = "logits.npy"
@@ -20,35 +22,35 @@ class Evaluate(Stage):
 
     def run(self, job: Job, output: Path) -> Metrics:
         def score_baseline(folder: Path) -> None:
-            logits = _logits(
-                job, job.baseline_task, job.outputs["baseline_export"], "Scoring the baseline"
-            )
+            engine = engines.open_baseline(job, job.config.runtime)
+            logits = _logits(job, job.baseline_task, engine, "Scoring the baseline")
             np.save(folder / LOGITS_FILE, logits)
+
+        def some_batches(limit: int) -> Batches:
+            return Batches(job.task, sample(job.task.eval_examples, limit, job.config.seed), 1)
 
         shaped_by = {
             "model": job.keys["baseline_export"],
             "examples": digests.of_examples(job.baseline_task.eval_examples),
             "runtime": job.config.runtime.model_dump(),
             "cpu": hardware.cpu_identity(),
-            "code": digests.of_code(__name__, "runner.training.batching"),
+            "code": digests.of_code(__name__, "runner.stages.rows", "runner.training.batching"),
         }
         baseline = np.load(job.stored("baseline_logits", shaped_by, score_baseline) / LOGITS_FILE)
-        return job.task.score(
-            _logits(job, job.task, job.folder / MODEL_FOLDER, "Scoring"), baseline
-        )
+        logits = _logits(job, job.task, engines.open_model(job), "Scoring")
+        metrics = job.task.score(logits, baseline)
+        for algorithm in job.plan.algorithms.values():
+            metrics |= algorithm.measure(
+                Measurement(job.folder, job.config, job.reporter, some_batches)
+            )
+        return metrics
 
 
-def _logits(job: Job, task: Task, model: Path, label: str) -> np.ndarray:
-    from runner.measure.runtime import Runtime, read_ir
-
-    runtime = Runtime(read_ir(model), job.config.runtime)
-    job.reporter.environment(precision=runtime.precision, threads=runtime.threads)
-    examples = task.eval_examples
-    batches = unpadded_batches([example.length for example in examples], BATCH_SIZE)
-    outputs = [
-        runtime.logits(task.collate([examples[row] for row in rows]))
-        for rows in job.reporter.track(label, batches)
-    ]
-    logits = np.concatenate(outputs)[np.argsort(np.concatenate(batches))]
+def _logits(job: Job, task: Task, engine: Engine, label: str) -> np.ndarray:
+    name = job.config.runtime.engine
+    job.reporter.environment(engine=name, precision=engine.precision, threads=engine.threads)
+    batches = Batches(task, task.eval_examples, BATCH_SIZE)
+    adapted = batches.then(engine.adapt).tracked(job.reporter, label)
+    logits = batches.in_order(map(engine.infer, adapted))
     require_finite(logits)
     return logits

@@ -1,4 +1,4 @@
-"""Writes the job's `model/` and `torch/`, and measures the files in them."""
+"""Writes the job's `model/` and the forms that it came from, and measures those files."""
 
 import json
 import shutil
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from runner.job import Job
 from runner.measure import parity
+from runner.measure.parity import Gap
 from runner.plugins import Stage
 from runner.result import MODEL_FOLDER, NOT_APPLIED_FILE, TORCH_FOLDER, Metrics
 
@@ -17,32 +18,30 @@ class Export(Stage):
 
     def run(self, job: Job, output: Path) -> Metrics:
         from runner.measure import graph
-        from runner.measure.runtime import EXACT, Runtime, read_ir
         from runner.models.store import count_masks
 
         source, baseline = job.outputs[job.latest(*self.inputs)], job.outputs["baseline_export"]
         converted = job.outputs[job.latest("baseline_export", "convert")]
-        model = job.folder / MODEL_FOLDER
+        network, model = job.outputs[job.latest("baseline", "train")], job.folder / MODEL_FOLDER
         with _written_aside(model) as aside:
             job.backend.export(source, aside)
+            # Every link from torch to the delivered file, and the baseline's own.
+            gaps = job.export_gaps = [
+                *parity.load_gaps(baseline),
+                *parity.load_gaps(converted),
+                *_check_and_lower(job, source, aside),
+            ]
             job.task.save_preprocessor(aside)
-            shutil.copyfile(converted / "config.json", aside / "config.json")
-        # Where only the IR was compressed, the torch model would be just the baseline.
-        if job.plan.training or not job.plan.post_training:
-            with _written_aside(job.folder / TORCH_FOLDER) as aside:
-                network = job.outputs[job.latest("baseline", "train")]
-                shutil.copytree(network, aside, dirs_exist_ok=True)
-                job.task.save_preprocessor(aside)
-                if later := list(job.plan.post_training):
-                    (aside / NOT_APPLIED_FILE).write_text(json.dumps(later))
+            shutil.copyfile(network / "config.json", aside / "config.json")
+        if job.backend.kept_in:
+            _keep(job, source, job.backend.kept_in)
+        # Where only another form was compressed, the torch model would be just the baseline.
+        later = list(job.plan.post_training)
+        if job.backend.kept_in != TORCH_FOLDER and (job.plan.training or not later):
+            _keep(job, network, TORCH_FOLDER)
+            if later:
+                (job.folder / TORCH_FOLDER / NOT_APPLIED_FILE).write_text(json.dumps(later))
 
-        found = list(map(Runtime(read_ir(model), EXACT).logits, parity.probes(job.task)))
-        # Every link from torch to the delivered file, and the baseline's own.
-        gaps = job.export_gaps = [
-            *parity.load_gaps(baseline),
-            *parity.load_gaps(converted),
-            parity.Gap.between(parity.load_expected(source), found),
-        ]
         size, baseline_size = graph.size_mb(model), graph.size_mb(baseline)
         return graph.count_ops(model) | {
             "num_binary_masks": count_masks(job.folder / TORCH_FOLDER),
@@ -52,6 +51,31 @@ class Export(Stage):
             "export_max_abs_diff": max(gap.absolute for gap in gaps),
             "export_max_rel_diff": max(gap.relative for gap in gaps),
         }
+
+
+def _check_and_lower(job: Job, source: Path, folder: Path) -> list[Gap]:
+    from runner.measure.runtime import read_ir, save_ir
+    from runner.measure.saturation import ideal_logits
+
+    rounds, ir = job.plan.rounds_activations, read_ir(folder)
+    probes = parity.probes(job.task, real=rounds)
+    found = ideal_logits(ir, probes)
+    changes_kernels = rounds and job.backend.kept_in is not None
+    gaps = [Gap.between(parity.load_expected(source), found, crosses_quantizers=changes_kernels)]
+    lowered = [algorithm.lower(ir) for algorithm in job.plan.algorithms.values()]
+    if any(lowered):
+        save_ir(ir, folder)
+        after = ideal_logits(read_ir(folder), probes)
+        gaps.append(Gap.between(found, after, crosses_quantizers=rounds))
+    return gaps
+
+
+def _keep(job: Job, source: Path, name: str) -> None:
+    with _written_aside(job.folder / name) as aside:
+        ours = shutil.ignore_patterns(parity.GAP_FILE, parity.EXPECTED_FILE)
+        shutil.copytree(source, aside, ignore=ours, dirs_exist_ok=True)
+        job.task.save_preprocessor(aside)
+        shutil.copyfile(job.folder / MODEL_FOLDER / "config.json", aside / "config.json")
 
 
 @contextmanager

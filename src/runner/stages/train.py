@@ -1,6 +1,7 @@
 """One training run, with the hooks of every algorithm that trains."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,13 +31,9 @@ class Train(Stage):
     def run(self, job: Job, output: Path) -> Metrics:
         import torch
 
-        from runner.models.store import load_network
         from runner.training.hooks import Source
 
-        def load_baseline() -> Any:
-            trusted = job.config.model.trust_remote_code
-            return load_network(job.outputs["baseline"], trust_remote_code=trusted)
-
+        load_baseline = partial(job.load_network, "baseline")
         torch.manual_seed(job.config.seed)
         network = load_baseline() if job.task is job.baseline_task else job.task.load_network()
         training = new_training(job, job.task, network, job.config.train)

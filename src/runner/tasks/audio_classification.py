@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from runner import digests
-from runner.data.media import Item, MediaData, read_media, select
+from runner.data.media import Item, MediaData, read_media, select_evaluation, select_training
 from runner.errors import UnsupportedError, UserError
 from runner.models.checkpoint import Checkpoint
 from runner.plugins import Example, Inputs
@@ -31,8 +31,11 @@ class AudioClassification(Classification):
 
         config = self._config
         media = read_media(CLIPS, config.data, config.seed, self._reporter)
-        self._used = select(media, config.data, config.seed, self._reporter)
-        self._items = {item.digest: item for item in self._used.train + self._used.evaluation}
+        self._evaluation = select_evaluation(media, config.data, config.seed, self._reporter)
+        self._training = select_training(
+            media, self._evaluation, config.data.max_train, config.seed, self._reporter
+        )
+        self._items = {item.digest: item for item in self._training + self._evaluation}
         return media
 
     def _prepare(self) -> None:
@@ -56,8 +59,8 @@ class AudioClassification(Classification):
                     f"{key} is {length}, but for audio it counts samples, and the model needs "
                     f"at least {self._shortest}. One second is {self._extractor.sampling_rate}."
                 )
-        self.train_examples = self._examples(self._used.train, "training")
-        self.eval_examples = self._examples(self._used.evaluation, "evaluation")
+        self.train_examples = self._examples(self._training, "training")
+        self.eval_examples = self._examples(self._evaluation, "evaluation")
 
     def _config_changes(self) -> dict[str, Any]:
         # A skipped layer would hand its quantizers to the next one. SpecAugment's masks are

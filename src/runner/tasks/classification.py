@@ -6,13 +6,14 @@ import copy
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import numpy as np
 
 from runner.config import Config
-from runner.data.labels import LabelMapping, map_labels, match_head
-from runner.errors import UserError
+from runner.data.labels import LabelMapping, is_numbered_like, map_labels, match_head
+from runner.errors import UnsupportedError, UserError
 from runner.events import Reporter
 from runner.models.checkpoint import Checkpoint
 from runner.plugins import UNLABELLED, Example, Task
@@ -75,6 +76,16 @@ class Classification(Task):
         return other
 
     def load_network(self) -> torch.nn.Module:
+        if (description := self._checkpoint.description) and self._checkpoint.state_dict:
+            from runner.models.vision import classifier
+
+            return classifier.load_classifier(  # type: ignore[no-any-return]
+                description,
+                self._checkpoint.state_dict,
+                self.labels,
+                new_head=self.needs_new_head,
+                head_order=self._head_order,
+            )
         from runner.models.classifier import load_classifier, reorder_classes
 
         network = load_classifier(
@@ -117,9 +128,17 @@ class Classification(Task):
 
     def _open(self, checkpoint: Checkpoint) -> list[str] | None:
         """Turns to this checkpoint, and returns the classes of its head, if it has one."""
+        self._checkpoint = checkpoint
+        if description := checkpoint.description:
+            if not self.recognises(checkpoint):
+                raise UnsupportedError(
+                    f"{checkpoint.name} is a {checkpoint.model_type} model. Say "
+                    "model.task=image_classification."
+                )
+            return description.labels or None
         from runner.models.classifier import head_labels, load_config
 
-        self._checkpoint, self._model_config = checkpoint, load_config(checkpoint)
+        self._model_config = load_config(checkpoint)
         has_head = any(map(checkpoint.has_architecture, self.head_suffixes))
         return head_labels(self._model_config) if has_head else None
 
@@ -129,7 +148,15 @@ class Classification(Task):
     def _map_labels(self, data: LabelledData, head: list[str] | None) -> LabelMapping:
         rows = [*data.train, *data.evaluation]
         counts = Counter(row.label for row in rows if row.label is not None)
-        mapping = map_labels(counts, head, self._config.data.label_map, data.class_names)
+        label_map = self._config.data.label_map
+        mapping = map_labels(counts, head, label_map, data.class_names)
+        if self._checkpoint.state_dict and label_map is None and is_numbered_like(head, mapping):
+            # A state dict has no names, but both libraries' loaders number the folders so.
+            mapping = replace(mapping, fits_head=True)
+            self._reporter.warn(
+                "The weights do not name their classes, so the data's are taken in alphabetical "
+                "order. Check the printed mapping, and set data.label_map if it is wrong."
+            )
         if pairs := [
             f"{name} -> {mapping.classes[index]} ({counts[name]} rows)"
             for name, index in sorted(mapping.indices.items(), key=lambda item: item[1])
@@ -139,7 +166,7 @@ class Classification(Task):
             self._check_new_classes(data, mapping, head)
         elif 0 < (used := len(set(mapping.indices.values()))) < len(mapping.classes):
             fact = f"The data has {used} of the model's {len(mapping.classes)} classes."
-            if mapping.by_wordnet_id:
+            if mapping.is_imagenet:
                 self._reporter.note(fact)
             else:
                 self._reporter.warn(

@@ -1,14 +1,16 @@
 """One class for an image."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
 from runner import digests
 from runner.data.images import IMAGES, check_image, decode_image
-from runner.data.media import MediaData, read_media, select
+from runner.data.media import Item, MediaData, read_media, select_evaluation, select_training
 from runner.errors import UserError
 from runner.models.checkpoint import Checkpoint
 from runner.plugins import Example, Inputs
@@ -22,9 +24,12 @@ class ImageClassification(Classification):
     auto_class = "AutoModelForImageClassification"
     head_suffixes = ("ForImageClassification",)
     probe_lengths = (1, 2, 3)  # an image has no length, so these only vary the probes
+    length_unit = None
 
     @classmethod
     def recognises(cls, checkpoint: Checkpoint) -> bool:
+        if checkpoint.state_dict:
+            return True
         from transformers.models.auto import modeling_auto
 
         return checkpoint.model_type in modeling_auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES
@@ -36,32 +41,64 @@ class ImageClassification(Classification):
                 "Images have no length: the model's preprocessor sets their size. Leave "
                 "data.max_length and benchmark.sequence_length unset."
             )
-        media = read_media(IMAGES, config.data, config.seed, self._reporter)
-        self._used = select(media, config.data, config.seed, self._reporter)
-        self._items = {item.digest: item for item in self._used.train + self._used.evaluation}
-        for item in self._items.values():
-            check_image(item)
-        return media
+        self._media = read_media(IMAGES, config.data, config.seed, self._reporter)
+        self._items: dict[str, Item] = {}
+        self._train_limit = config.data.max_train
+        self._evaluation = self._admit(
+            select_evaluation(self._media, config.data, config.seed, self._reporter)
+        )
+        return self._media
 
     def _prepare(self) -> None:
-        from runner.models.classifier import load_preprocessor
+        if description := self._checkpoint.description:
+            from runner.models.vision.classifier import Preprocessor
 
-        self._processor = load_preprocessor(self._checkpoint, "AutoImageProcessor")
-        recipe = digests.of_values(
+            self._processor: Any = Preprocessor(description)
+        else:
+            from runner.models.classifier import load_preprocessor
+
+            self._processor = load_preprocessor(self._checkpoint, "AutoImageProcessor")
+        self._recipe = digests.of_values(
             self._processor.to_json_string(),
-            digests.of_code("runner.data.images", __name__),
-            [version(name) for name in ("pillow", "torchvision")],
+            digests.of_code("runner.data.images", "runner.models.vision", __name__),
+            version("pillow"),
         )
-        self.train_examples, self.eval_examples = (
-            [Example([item.digest, recipe], 1, self._class_of(item)) for item in items]
-            for items in (self._used.train, self._used.evaluation)
+        self.eval_examples = self._examples(self._evaluation)
+        vars(self).pop("train_examples", None)
+
+    def expect_training_rows(self, count: int) -> None:
+        self._train_limit = min(count, self._train_limit or count)
+
+    def for_checkpoint(self, checkpoint: Checkpoint) -> Self:
+        _ = self._training  # chosen once, for both
+        return super().for_checkpoint(checkpoint)
+
+    @cached_property
+    def train_examples(self) -> Sequence[Example]:  # type: ignore[override]
+        """Late, so that calibration reads 300 of ImageNet's files and not a million."""
+        return self._examples(self._training)
+
+    @cached_property
+    def _training(self) -> list[Item]:
+        limit, seed = self._train_limit, self._config.seed
+        return self._admit(
+            select_training(self._media, self._evaluation, limit, seed, self._reporter)
         )
+
+    def _admit(self, items: list[Item]) -> list[Item]:
+        for item in items:
+            check_image(item)
+            self._items[item.digest] = item
+        return items
+
+    def _examples(self, items: Sequence[Item]) -> list[Example]:
+        return [Example([item.digest, self._recipe], 1, self._class_of(item)) for item in items]
 
     def save_preprocessor(self, folder: Path) -> None:
         self._processor.save_pretrained(folder)
 
     def collate(self, examples: Sequence[Example]) -> Inputs:
-        return self._pixels([decode_image(self._items[row.features[0]]) for row in examples])
+        return self._pixels(decode_image(self._items[row.features[0]]) for row in examples)
 
     def synthetic_inputs(self, batch_size: int, length: int, *, padded: bool) -> Inputs:
         from PIL import Image
@@ -73,6 +110,7 @@ class ImageClassification(Classification):
         size = (SYNTHETIC_SIDE, SYNTHETIC_SIDE)
         return self._pixels([Image.fromarray(pixels).resize(size) for pixels in coarse])
 
-    def _pixels(self, images: Sequence[object]) -> Inputs:
-        pixels = self._processor(list(images), return_tensors="pt")["pixel_values"]
-        return {"pixel_values": pixels.float().contiguous().numpy()}
+    def _pixels(self, images: Iterable[object]) -> Inputs:
+        # One at a time, since a batch of decoded photographs can take gigabytes.
+        rows = (self._processor([image], return_tensors="pt")["pixel_values"] for image in images)
+        return {"pixel_values": np.concatenate([row.float().contiguous().numpy() for row in rows])}

@@ -23,6 +23,8 @@ class TextClassification(Classification):
 
     @classmethod
     def recognises(cls, checkpoint: Checkpoint) -> bool:
+        if checkpoint.state_dict:
+            return False
         from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
         is_text_encoder = checkpoint.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES

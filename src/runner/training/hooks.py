@@ -13,6 +13,7 @@ import torch
 from runner.config import TrainConfig
 from runner.events import Reporter
 from runner.models import quantizers
+from runner.models.networks import to_device
 from runner.plugins import Example, Inputs, Task
 from runner.result import Metrics
 
@@ -44,7 +45,7 @@ class Training:
     # `settings` holds all that shapes the content, but for the device and the precision.
     stored: Stored
     baseline: Source = field(init=False)  # not set during the fine-tune that makes it
-    calibration: Callable[[], list[Inputs]] = list  # empty unless an algorithm `needs_calibration`
+    calibration: Callable[[], Sequence[Inputs]] = list  # empty unless one `needs_calibration`
     checkpoint_folder: Path | None = None
     # Hooks may change these.
     needs_hidden_states: bool = False
@@ -81,10 +82,6 @@ class Training:
 
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
-
-
-def to_device(inputs: Inputs, device: torch.device) -> dict[str, torch.Tensor]:
-    return {name: torch.from_numpy(array).to(device) for name, array in inputs.items()}
 
 
 @dataclass

@@ -9,6 +9,7 @@ import torch
 
 from runner.errors import UserError
 from runner.measure.memory import release_freed_memory
+from runner.models.networks import forward
 from runner.plugins import UNLABELLED
 from runner.result import Metrics
 from runner.training.batching import chunks, shuffled_batches
@@ -135,7 +136,7 @@ def _forward(training: Training, number: int, part: list[int], rows: list[int]) 
     inputs = training.inputs(part)
     labels = [training.examples[row].label for row in part]
     with training.autocast():
-        outputs = training.network(**inputs, output_hidden_states=training.needs_hidden_states)
+        outputs = forward(training.network, inputs, hidden_states=training.needs_hidden_states)
     loss = training.task.loss(outputs.logits.float(), torch.tensor(labels, device=training.device))
     # So that the parts add up to the mean over the step's labelled rows, wherever those fall.
     if labelled := sum(training.examples[row].label != UNLABELLED for row in rows):

@@ -8,9 +8,10 @@ import torch
 from runner import digests
 from runner.data.sampling import sample
 from runner.events import Event
+from runner.models.networks import logits
 from runner.plugins import UNLABELLED
 from runner.training.batching import unpadded_batches
-from runner.training.hooks import Training, to_device
+from runner.training.hooks import Training
 
 
 class Monitor:
@@ -40,11 +41,10 @@ class Monitor:
         outputs = []
         training.network.eval()
         # Some models draw random numbers even here, which must not shift those of training.
-        with torch.no_grad(), training.autocast(), torch.random.fork_rng(devices=[]):
+        with training.autocast(), torch.random.fork_rng(devices=[]):
             for rows in batches:
                 inputs = training.task.collate([examples[row] for row in rows])
-                logits = training.network(**to_device(inputs, training.device)).logits
-                outputs.append(logits.float().cpu().numpy())
+                outputs.append(logits(training.network, inputs))
         in_order = [examples[row] for rows in batches for row in rows]
         if scores := training.task.measure(np.concatenate(outputs), in_order):
             curves = {f"eval/{name}": value for name, value in scores.items()}

@@ -69,6 +69,11 @@ class Distiller(Hooks):
     def _pair_layers(self, training: Training) -> None:
         models = (self._student, self._live)
         counts = [model.token_counts() for model in models]
+        if not all(counts):
+            training.reporter.note(
+                "A timm or torchvision model shows no hidden states, so only logits are matched."
+            )
+            return
         wanted = min(self._settings.hidden_layers, *(len(tokens) - 1 for tokens in counts))
         layers = [
             [math.ceil((len(tokens) - 1) * (number + 1) / wanted) for number in range(wanted)]

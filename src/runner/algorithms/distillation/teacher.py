@@ -9,9 +9,10 @@ import numpy as np
 import torch
 
 from runner import digests
+from runner.models.networks import forward, to_device
 from runner.plugins import Example
 from runner.training.batching import chunks
-from runner.training.hooks import Source, Training, to_device
+from runner.training.hooks import Source, Training
 
 INDEX_FILE = "index.npz"
 HIDDEN_FILE = "hidden.bf16"
@@ -61,7 +62,7 @@ class Observed:
         batch = self.source.task.collate([self.examples[row] for row in rows])
         inputs = to_device(batch, self._training.device)
         with torch.no_grad(), self._training.autocast():
-            return self._network.eval()(**inputs, output_hidden_states=with_states)
+            return forward(self._network.eval(), inputs, hidden_states=with_states)
 
 
 def _as_tokens(states: torch.Tensor) -> torch.Tensor:

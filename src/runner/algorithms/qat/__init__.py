@@ -33,7 +33,6 @@ class QatSettings(QuantizationSettings):
     float_feature_encoder: bool = True  # of an audio model
     batchnorm_samples: NonNegativeInt = 300  # rows on which batch norm adapts to the quantizers
     activation_modes: list[ActivationMode] = []  # noqa: RUF012 (pydantic copies it)
-    ignored_scopes: Scopes = []  # noqa: RUF012
     validate_scopes: bool = True  # false: a scope that matches nothing only warns
 
 
@@ -42,7 +41,9 @@ class QuantizationAwareTraining(Algorithm):
     settings: QatSettings
     trains = True
     needs_calibration = True
-    backends = ("openvino",)
+    rounds_activations = True
+    # torch.export cannot trace NNCF's quantizers.
+    backends = ("openvino", "torch")
 
     def calibration_samples(self) -> int | None:
         return self.settings.calibration_samples
@@ -85,11 +86,11 @@ class QuantizationAwareTraining(Algorithm):
         code = digests.of_code("runner.algorithms.quantization")
         return [asdict(self.settings.switches()), code]
 
-    def lower(self, model: Any, backend: str) -> bool:
+    def lower(self, ir: Any) -> bool:
         from runner.algorithms.quantization.convolutions import linears_to_convolutions
 
         wanted = self.settings.switches().linear_as_convolution
-        return wanted and linears_to_convolutions(model) > 0
+        return wanted and linears_to_convolutions(ir) > 0
 
     def hooks(self) -> Hooks:
         from runner.algorithms.qat.schedule import QuantizerSchedule

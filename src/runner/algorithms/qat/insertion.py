@@ -9,33 +9,33 @@ from torch import nn
 
 from runner import scopes
 from runner.algorithms.qat import QatSettings
+from runner.data.streaming import Stream
 from runner.errors import UserError
-from runner.events import Tracked
 from runner.models import nncf_internals, quantizers
+from runner.models.batch_norm import adapt_batch_norm
 from runner.models.families import FAMILIES
 from runner.models.masks import zero_masked
-from runner.models.operations import ATTENTION, list_operations
+from runner.models.networks import arguments, to_device
+from runner.models.operations import list_operations
 from runner.models.quantizers import PLACES, Entry
 from runner.scopes import Operation
-from runner.training.batching import chunks
-from runner.training.hooks import Training, to_device
-
-BATCH_NORM_BATCH = 16
-
-Batch = dict[str, torch.Tensor]
+from runner.training.hooks import Training
 
 
 def insert_quantizers(training: Training, settings: QatSettings) -> None:
     network = training.network
     operations = list_operations(network, training.task)
-    batches = [to_device(inputs, training.device) for inputs in training.calibration()]
+    batches = Stream(
+        lambda inputs: arguments(network, to_device(inputs, training.device)),
+        training.calibration(),
+    )
     ignored = _ignored_nodes(network, operations, settings)
-    is_transformer = any(ATTENTION in operation.types for operation in operations)
+    is_transformer = scopes.has_attention(operations)
     nncf_internals.use_plain_kernels()
     with torch.no_grad(), nncf_internals.activation_modes(_modes(operations, settings)):
         calibrated = nncf.quantize(
             network.eval(),
-            nncf.Dataset(Tracked("Calibrating", batches, training.reporter)),
+            nncf.Dataset(batches.tracked(training.reporter, "Calibrating")),
             preset=nncf.QuantizationPreset(settings.preset),
             subset_size=len(batches),
             model_type=nncf.ModelType.TRANSFORMER if is_transformer else None,
@@ -52,15 +52,13 @@ def insert_quantizers(training: Training, settings: QatSettings) -> None:
     state = calibrated.state_dict()
     network.load_state_dict({name: state[name] for name in network.state_dict()})
     zero_masked(network)
-    _adapt_batch_norm(network, batches, settings.batchnorm_samples)
+    adapt_batch_norm(network, batches, settings.batchnorm_samples)
 
 
 def _ignored_nodes(
     network: Any, operations: Sequence[Operation], settings: QatSettings
 ) -> list[str]:
-    patterns = list(settings.ignored_scopes)
-    if settings.switches().float_attention:
-        patterns.append(scopes.TYPE + ATTENTION)
+    patterns = settings.float_scopes()
     if family := FAMILIES.get(network.config.model_type):
         patterns += family.stays_float
         patterns += family.feature_encoder if settings.float_feature_encoder else ()
@@ -120,25 +118,3 @@ def _weighted_layers(network: Any, operations: Sequence[Operation]) -> dict[str,
 def _weight_owner(entry: Entry, layers: Mapping[str, nn.Module]) -> Any:
     node, argument = nncf_internals.locate(entry[PLACES][0])
     return layers.get(node) if argument == 1 else None
-
-
-def _adapt_batch_norm(network: Any, batches: Sequence[Batch], rows: int) -> None:
-    """Their statistics were taken on float activations."""
-    kinds = (nn.BatchNorm1d, nn.BatchNorm2d)
-    norms = [module for module in network.modules() if isinstance(module, kinds)]
-    if not norms:
-        return
-    # One row's statistics are not the data's, so rows of one shape are put together.
-    by_shape: dict[Any, list[Batch]] = {}
-    for batch in batches:
-        if rows > 0:
-            first = next(iter(batch.values()))
-            by_shape.setdefault(first.shape[1:], []).append(batch)
-            rows -= len(first)
-    for norm in norms:
-        norm.train()
-    with torch.no_grad():
-        for alike in by_shape.values():
-            for group in chunks(alike, BATCH_NORM_BATCH):
-                network(**{name: torch.cat([batch[name] for batch in group]) for name in group[0]})
-    network.eval()

@@ -1,35 +1,91 @@
-"""Post-training int8 quantization with NNCF."""
+"""Post-training int8 quantization with NNCF, on any backend."""
 
+from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
+from pydantic import NonNegativeInt, PositiveInt
+
+from runner import scopes
 from runner.algorithms.quantization.settings import QuantizationSettings
-from runner.plugins import Algorithm, Compression
+from runner.config import Config, Fraction
+from runner.errors import UnsupportedError
+from runner.plugins import Algorithm, Compression, Preview
+from runner.scopes import Operation
+
+
+class PostTrainingSettings(QuantizationSettings):
+    batchnorm_samples: NonNegativeInt = 0  # rows on which batch norm adapts to the quantizers
+    max_drop: Fraction | None = None  # layers return to float until the tuning rows lose no more
+    tuning_samples: PositiveInt = 300
 
 
 class Quantization(Algorithm):
-    Settings = QuantizationSettings
-    settings: QuantizationSettings
+    Settings = PostTrainingSettings
+    settings: PostTrainingSettings
     needs_calibration = True
-    backends = ("openvino",)
+    rounds_activations = True
+
+    def tuning_samples(self) -> int:
+        return 0 if self.settings.max_drop is None else self.settings.tuning_samples
+
+    def check(self, config: Config) -> None:
+        if self.settings.batchnorm_samples and config.backend.name != "torch":
+            raise UnsupportedError(
+                f"The {config.backend.name} backend folds batch norm into the weights, so there "
+                "is none to adapt. Say backend=torch, or algorithm.batchnorm_samples=0."
+            )
+
+    def inspect(self, preview: Preview) -> None:
+        if patterns := self.settings.ignored_scopes:
+            setting = "algorithm.quantization.ignored_scopes"
+            scopes.require_matches(setting, patterns, preview.operations())
 
     def apply(self, model: Any, compression: Compression) -> Any:
-        import nncf
+        settings = self.settings
+        compression.reporter.environment(**asdict(settings.switches()))
+        ignored = scopes.under(settings.float_scopes(), compression.operations())
+        if settings.max_drop is None:
+            return self._quantize(model, compression, ignored)
+        from runner.algorithms.quantization.budget import within_budget
 
+        def attempt(also_ignored: Collection[Operation]) -> Any:
+            return self._quantize(compression.copy(model), compression, {*ignored, *also_ignored})
+
+        return within_budget(model, attempt, compression, ignored, settings)
+
+    def lower(self, ir: Any) -> bool:
         from runner.algorithms.quantization.convolutions import linears_to_convolutions
 
-        settings, switches = self.settings, self.settings.switches()
-        compression.reporter.environment(**asdict(switches))
-        left_float = ["ScaledDotProductAttention"] if switches.float_attention else []
-        quantized = nncf.quantize(
-            model,
-            nncf.Dataset(compression.calibration),
-            preset=nncf.QuantizationPreset(settings.preset),
-            subset_size=len(compression.calibration),
-            model_type=nncf.ModelType.TRANSFORMER if compression.is_transformer else None,
-            ignored_scope=nncf.IgnoredScope(types=left_float, validate=False),
-            advanced_parameters=settings.nncf_parameters(overflow_fix=switches.overflow_fix),
-        )
-        if switches.linear_as_convolution:
-            linears_to_convolutions(quantized)
+        return self.settings.switches().linear_as_convolution and linears_to_convolutions(ir) > 0
+
+    def _quantize(
+        self, model: Any, compression: Compression, ignored: Collection[Operation]
+    ) -> Any:
+        import nncf
+        import torch
+
+        from runner.models.batch_norm import adapt_batch_norm
+        from runner.models.nncf_internals import use_plain_kernels
+
+        settings, batches = self.settings, compression.calibration
+        is_transformer = scopes.has_attention(compression.operations())
+        use_plain_kernels()
+        with torch.no_grad():
+            quantized = nncf.quantize(
+                model,
+                nncf.Dataset(batches),
+                preset=nncf.QuantizationPreset(settings.preset),
+                subset_size=len(batches),
+                model_type=nncf.ModelType.TRANSFORMER if is_transformer else None,
+                # Not validated: NNCF folds some nodes away before it looks.
+                ignored_scope=nncf.IgnoredScope(
+                    names=compression.node_names(model, ignored), validate=False
+                ),
+                advanced_parameters=settings.nncf_parameters(
+                    overflow_fix=settings.switches().overflow_fix
+                ),
+            )
+        if settings.batchnorm_samples:
+            adapt_batch_norm(quantized, batches, settings.batchnorm_samples)
         return quantized

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from runner import hardware
 from runner.plugins import Settings
+from runner.scopes import ATTENTION, TYPE, Scopes
 
 Switch = bool | Literal["auto"]
 
@@ -31,6 +32,11 @@ class QuantizationSettings(Settings):
     overflow_fix: Switch = "auto"  # 7-bit weights, whose sums cannot saturate
     linear_as_convolution: Switch = "auto"  # reaches a faster int8 kernel
     float_attention: Switch = "auto"  # keeps attention's own products in one fused float kernel
+    ignored_scopes: Scopes = []  # noqa: RUF012 (pydantic copies it)
+
+    def float_scopes(self) -> list[str]:
+        attention = [TYPE + ATTENTION] if self.switches().float_attention else []
+        return [*self.ignored_scopes, *attention]
 
     def switches(self) -> Switches:
         chosen = (self.overflow_fix, self.linear_as_convolution, self.float_attention)

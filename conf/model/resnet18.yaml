@@ -1,0 +1,4 @@
+name: resnet18
+id: timm/resnet18.a1_in1k
+source: timm
+task: image_classification

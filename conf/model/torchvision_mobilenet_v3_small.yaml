@@ -1,0 +1,4 @@
+name: torchvision_mobilenet_v3_small
+id: torchvision/mobilenet_v3_small
+source: torchvision
+task: image_classification

@@ -1,0 +1,4 @@
+name: torchvision_resnet18
+id: torchvision/resnet18
+source: torchvision
+task: image_classification

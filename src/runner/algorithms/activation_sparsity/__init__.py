@@ -1,0 +1,97 @@
+"""Zeroes the small inputs of a transformer's linear layers."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from runner import scopes
+from runner.errors import UnsupportedError, UserError
+from runner.plugins import Algorithm, Compression, Measurement, Preview, Settings
+from runner.result import TORCH_FOLDER, Metrics
+from runner.scopes import Operation, Scopes
+
+MEASURED_ROWS = 128
+ALL_BLOCKS = "all linear layers but the last"
+
+Share = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Target(Settings):
+    sparsity: Share
+    target_scopes: Scopes
+
+
+class ActivationSparsitySettings(Settings):
+    sparsity: Share = 0.25  # for every linear layer but the last, unless there are rules
+    sparsity_by_scopes: list[Target] = []  # noqa: RUF012 (pydantic copies it)
+    ignored_scopes: Scopes = []  # noqa: RUF012
+
+    def targets(self) -> list[tuple[str, float]]:
+        rules = [(", ".join(rule.target_scopes), rule.sparsity) for rule in self.sparsity_by_scopes]
+        return rules or [(ALL_BLOCKS, self.sparsity)]
+
+
+class ActivationSparsity(Algorithm):
+    Settings = ActivationSparsitySettings
+    settings: ActivationSparsitySettings
+    needs_calibration = True
+    rounds_activations = True
+    excludes = ("qat", "quantization")
+    backends = ("torch",)
+
+    def inspect(self, preview: Preview) -> None:
+        settings, operations = self.settings, preview.operations()
+        if not scopes.has_attention(operations):
+            raise UnsupportedError(
+                "activation_sparsity is for transformers, and this model has no attention. Try "
+                "algorithm=quantization."
+            )
+        prefix = "algorithm.activation_sparsity"
+        scopes.require_matches(f"{prefix}.ignored_scopes", settings.ignored_scopes, operations)
+        for rule in settings.sparsity_by_scopes:
+            scopes.require_matches(f"{prefix}.sparsity_by_scopes", rule.target_scopes, operations)
+        self._scope_by_node(operations)
+
+    def apply(self, model: Any, compression: Compression) -> Any:
+        from runner.algorithms.activation_sparsity.thresholds import insert_sparsifiers
+
+        targets = [share for _, share in self.settings.targets()]
+        placed = self._scope_by_node(compression.operations())
+        insert_sparsifiers(model, placed, targets, compression.calibration)
+        return model
+
+    def measure(self, measurement: Measurement) -> Metrics:
+        from runner.algorithms.activation_sparsity.thresholds import count_zeros
+        from runner.models.store import load_network
+
+        config, reporter = measurement.config, measurement.reporter
+        network = load_network(
+            measurement.folder / TORCH_FOLDER, trust_remote_code=config.model.trust_remote_code
+        )
+        batches = reporter.track("Counting zeros", measurement.batches(MEASURED_ROWS))
+        zeros, sizes = count_zeros(network.to(config.device), batches)
+        reporter.environment(activation_targets=self.settings.targets())
+        return {"activation_sparsity": zeros.total() / sizes.total()} | {
+            f"activation_sparsity/{scope}": zeros[scope] / sizes[scope] for scope in sorted(sizes)
+        }
+
+    def _scope_by_node(self, operations: Sequence[Operation]) -> dict[str, int]:
+        settings = self.settings
+        linears = [operation for operation in operations if "Linear" in operation.types]
+        groups = [scopes.under(rule.target_scopes, linears) for rule in settings.sparsity_by_scopes]
+        placed: dict[str, int] = {}
+        for scope, group in enumerate(groups or [linears[:-1]]):
+            kept = [op for op in group if not scopes.is_under(settings.ignored_scopes, op)]
+            if not kept:
+                raise UserError(
+                    f"activation_sparsity has no linear layer left in {settings.targets()[scope][0]}. "
+                    "Check its sparsity_by_scopes and ignored_scopes."
+                )
+            for operation in kept:
+                if placed.setdefault(operation.node, scope) != scope:
+                    raise UserError(
+                        f"{operation.module} is under two rules of sparsity_by_scopes. Make one "
+                        "of them narrower."
+                    )
+        return placed

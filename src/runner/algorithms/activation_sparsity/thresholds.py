@@ -1,0 +1,57 @@
+"""Calibrates sparsifiers, and counts the zeros that they make.
+
+NNCF's own threshold is a moving average that forgets all but the last few batches.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from runner.models import nncf_internals
+from runner.models.fixed_hooks import Sparsifier, sparsifiers
+from runner.models.networks import logits
+from runner.plugins import Inputs
+
+
+@torch.no_grad()
+def insert_sparsifiers(
+    network: Any, scope_by_node: Mapping[str, int], targets: Sequence[float], batches: Iterable[Any]
+) -> None:
+    """Each threshold is the mean of the batches' quantiles, weighted by their sizes."""
+    sums: dict[Sparsifier, float] = Counter()
+    sizes = Counter[Sparsifier]()
+
+    def calibrate(sparsifier: Sparsifier, arguments: tuple[torch.Tensor]) -> None:
+        # It sparsifies as it learns, so that later layers see the inputs that they will get.
+        values = arguments[0].abs().flatten()
+        rank = max(round(targets[sparsifier.scope] * len(values)), 1)
+        sums[sparsifier] += float(values.kthvalue(rank).values) * len(values)
+        sizes[sparsifier] += len(values)
+        sparsifier.threshold.fill_(sums[sparsifier] / sizes[sparsifier])
+
+    handles = []
+    for node, scope in scope_by_node.items():
+        sparsifier = Sparsifier(scope).to(next(network.parameters()).device)
+        nncf_internals.hook_first_input(network, node, sparsifier)
+        handles.append(sparsifier.register_forward_pre_hook(calibrate))
+    for batch in batches:
+        network(**batch)
+    for handle in handles:
+        handle.remove()
+
+
+def count_zeros(network: Any, batches: Iterable[Inputs]) -> tuple[Counter[int], Counter[int]]:
+    """By scope: the zeros that go into its layers, and all the values."""
+    zeros, sizes = Counter[int](), Counter[int]()
+
+    def count(sparsifier: Sparsifier, _: Any, values: torch.Tensor) -> None:
+        zeros[sparsifier.scope] += values.numel() - int(values.count_nonzero())
+        sizes[sparsifier.scope] += values.numel()
+
+    for sparsifier in sparsifiers(network):
+        sparsifier.register_forward_hook(count)
+    for inputs in batches:
+        logits(network, inputs)
+    return zeros, sizes

@@ -1,0 +1,93 @@
+"""Compresses the graph that torch.export captures, on the job's device."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from runner.plugins import Backend, Inputs
+from runner.scopes import Node
+
+if TYPE_CHECKING:
+    import numpy as np
+    import torch
+
+PROGRAM_FILE = "model.pt2"
+
+
+class FX(Backend):
+    kept_in = "fx"
+
+    def convert(self, network: torch.nn.Module, folder: Path) -> None:
+        from runner.backends import programs
+
+        programs.save(programs.export_network(network, self.conversion), folder / PROGRAM_FILE)
+
+    def load(self, folder: Path) -> Any:
+        from runner.hardware import use_exact_cuda
+
+        use_exact_cuda()
+        return _on_device(_read(folder), self.conversion.device).module(check_guards=False)
+
+    def save(self, model: Any, folder: Path) -> None:
+        from runner.backends import programs
+
+        program = programs.export(
+            model, _input_names(model), self.conversion, self.conversion.device
+        )
+        programs.save(_on_device(program, "cpu"), folder / PROGRAM_FILE)
+
+    def adapt_inputs(self, model: Any, inputs: Inputs) -> Any:
+        import torch
+
+        device = self.conversion.device
+        return {name: torch.from_numpy(inputs[name]).to(device) for name in _input_names(model)}
+
+    def logits(self, model: Any, batches: Sequence[Inputs]) -> list[np.ndarray]:
+        import torch
+
+        with torch.no_grad():
+            return [model(**self.adapt_inputs(model, inputs)).cpu().numpy() for inputs in batches]
+
+    def nodes(self, model: Any) -> list[Node]:
+        from runner.backends.programs import module_path
+
+        nodes = []
+        for node in model.graph.nodes:
+            stack = node.meta.get("nn_module_stack")
+            if stack and str(node.target).startswith("aten."):
+                path, _ = list(stack.values())[-1]
+                nodes.append(Node(node.name, module_path(path), str(node.target).split(".")[1]))
+        return nodes
+
+    def export(self, saved: Path, folder: Path) -> None:
+        import openvino as ov
+
+        from runner.backends.int8_weights import store_weights_as_int8
+        from runner.backends.programs import input_names
+        from runner.backends.tracing import name_ports
+        from runner.measure.runtime import save_ir
+
+        program = _read(saved)
+        model = ov.convert_model(program)
+        name_ports(model, input_names(program))
+        save_ir(store_weights_as_int8(model), folder)
+
+
+def _read(folder: Path) -> Any:
+    import torch.ao.quantization.fx._decomposed  # noqa: F401
+
+    from runner.backends import programs
+
+    return programs.load(folder / PROGRAM_FILE)
+
+
+def _on_device(program: Any, device: str) -> Any:
+    from torch.export.passes import move_to_device_pass
+
+    return move_to_device_pass(program, device)
+
+
+def _input_names(model: Any) -> list[str]:
+    return [str(node.target) for node in model.graph.nodes if node.op == "placeholder"]

@@ -1,0 +1,123 @@
+"""Compresses an ONNX graph, which ONNX Runtime can also score and time."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from runner.config import RuntimeConfig
+from runner.plugins import Backend, Engine, Inputs
+from runner.scopes import Node
+
+if TYPE_CHECKING:
+    import numpy as np
+    import torch
+
+MODEL_FILE = "model.onnx"
+OPSET = 21  # the first with int4
+# protobuf cannot hold 2 GB, so a larger model keeps its weights in a file beside it.
+ONE_FILE_BYTES = 1_500_000_000
+# Where torch's exporter lists the modules around a node, and their classes. Each ends with the call.
+PATHS, CLASSES = "pkg.torch.onnx.name_scopes", "pkg.torch.onnx.class_hierarchy"
+
+
+class ONNX(Backend):
+    kept_in = "onnx"
+    engines = ("onnxruntime",)
+
+    def convert(self, network: torch.nn.Module, folder: Path) -> None:
+        import torch
+
+        from runner.backends import programs
+
+        program = programs.export_network(network, self.conversion)
+        exported: Any = torch.onnx.export(
+            program,
+            input_names=programs.input_names(program),
+            output_names=["logits"],
+            opset_version=OPSET,
+            verbose=False,
+        )
+        model = exported.model_proto
+        _restore_layer_names(model, network)
+        for node in model.graph.node:
+            # The rest holds stack traces, and so the paths of this machine.
+            kept = [entry for entry in node.metadata_props if entry.key in (PATHS, CLASSES)]
+            del node.metadata_props[:]
+            node.metadata_props.extend(kept)
+        self.save(model, folder)
+
+    def load(self, folder: Path) -> Any:
+        import onnx
+
+        return onnx.load(folder / MODEL_FILE)
+
+    def save(self, model: Any, folder: Path) -> None:
+        import onnx
+
+        is_large = sum(tensor.ByteSize() for tensor in model.graph.initializer) > ONE_FILE_BYTES
+        onnx.save(
+            self.copy(model) if is_large else model,  # saving takes the weights out of it
+            folder / MODEL_FILE,
+            save_as_external_data=is_large,
+            location=f"{MODEL_FILE}.data",
+        )
+
+    def adapt_inputs(self, model: Any, inputs: Inputs) -> Any:
+        return {port.name: inputs[port.name] for port in model.graph.input}
+
+    def logits(self, model: Any, batches: Sequence[Inputs]) -> list[np.ndarray]:
+        import tempfile
+
+        from runner.measure.onnx_runtime import OnnxRuntime
+
+        with tempfile.TemporaryDirectory() as folder:
+            self.save(model, Path(folder))
+            engine = OnnxRuntime(Path(folder) / MODEL_FILE, threads=None, as_written=True)
+            return [engine.infer(engine.adapt(inputs)) for inputs in batches]
+
+    def nodes(self, model: Any) -> list[Node]:
+        return [found for found in map(_origin, model.graph.node) if found]
+
+    def engine(self, saved: Path, settings: RuntimeConfig) -> Engine:
+        from runner.measure.onnx_runtime import OnnxRuntime
+
+        return OnnxRuntime(saved / MODEL_FILE, settings.threads)
+
+    def export(self, saved: Path, folder: Path) -> None:
+        import openvino as ov
+
+        from runner.backends.int8_weights import store_weights_as_int8
+        from runner.measure.runtime import save_ir
+
+        save_ir(store_weights_as_int8(ov.convert_model(saved / MODEL_FILE)), folder)
+
+
+def _origin(node: Any) -> Node | None:
+    from runner.backends.programs import module_path
+
+    notes = {entry.key: entry.value for entry in node.metadata_props}
+    paths, classes = (ast.literal_eval(notes.get(key, "[]")) for key in (PATHS, CLASSES))
+    if len(paths) < 2 or not classes[-1].startswith("aten."):
+        return None
+    return Node(node.name, module_path(paths[-2]), classes[-1].split(".")[1])
+
+
+def _restore_layer_names(model: Any, network: torch.nn.Module) -> None:
+    """A convolution takes the place of the batch norm that is folded into it."""
+    import onnx
+
+    from runner.backends.layer_names import LayerFinder
+
+    finder = LayerFinder(network)
+    weights = {tensor.name: tensor for tensor in model.graph.initializer}
+    for node in model.graph.node:
+        if node.op_type in ("Conv", "Gemm") and node.input[1] in weights:
+            weight, origin = onnx.numpy_helper.to_array(weights[node.input[1]]), _origin(node)
+            if path := finder.find(weight, origin.module if origin else None):
+                call = "convolution" if node.op_type == "Conv" else "linear"
+                del node.metadata_props[:]
+                node.metadata_props.add(key=PATHS, value=repr([f"network.{path}", call]))
+                node.metadata_props.add(key=CLASSES, value=repr([f"aten.{call}.default"]))

@@ -1,0 +1,55 @@
+"""Compresses the torch network itself, on the job's device."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from runner.plugins import Backend, Inputs
+from runner.result import TORCH_FOLDER
+
+if TYPE_CHECKING:
+    import numpy as np
+    import torch
+
+
+class Torch(Backend):
+    kept_in = TORCH_FOLDER
+
+    def convert(self, network: torch.nn.Module, folder: Path) -> None:
+        self.save(network, folder)
+
+    def load(self, folder: Path) -> Any:
+        from runner.hardware import use_exact_cuda
+
+        use_exact_cuda()
+        return self._on_cpu(folder).to(self.conversion.device)
+
+    def save(self, model: Any, folder: Path) -> None:
+        from runner.models.store import save_network
+
+        save_network(model, folder)
+
+    def adapt_inputs(self, model: Any, inputs: Inputs) -> Any:
+        from runner.models.networks import arguments, device_of, to_device
+
+        return arguments(model, to_device(inputs, device_of(model)))
+
+    def logits(self, model: Any, batches: Sequence[Inputs]) -> list[np.ndarray]:
+        from runner.models.networks import logits
+
+        return [logits(model, inputs) for inputs in batches]
+
+    def nodes(self, model: Any) -> None:
+        return None
+
+    def export(self, saved: Path, folder: Path) -> None:
+        from runner.backends.tracing import trace_to_ir
+
+        trace_to_ir(self._on_cpu(saved), self.conversion, folder)
+
+    def _on_cpu(self, folder: Path) -> Any:
+        from runner.models.store import load_network
+
+        return load_network(folder, trust_remote_code=self.conversion.trust_remote_code)

@@ -1,0 +1,52 @@
+"""A torch network -> f32 OpenVINO IR, with any quantizers that it has."""
+
+from pathlib import Path
+from typing import Any
+
+import openvino as ov
+import torch
+
+from runner.backends.int8_weights import store_weights_as_int8
+from runner.backends.layer_names import LayerFinder
+from runner.backends.openvino import NODE_NAME
+from runner.measure.runtime import read_ir, save_ir
+from runner.models.networks import is_plain
+from runner.models.quantizers import is_quantized
+from runner.plugins import Conversion
+
+FUNCTIONS = {"Convolution": "convolution", "GroupConvolution": "convolution", "MatMul": "linear"}
+
+
+def trace_to_ir(network: Any, conversion: Conversion, folder: Path) -> None:
+    if is_plain(network):
+        pixels = torch.from_numpy(conversion.example["pixel_values"])
+        model = ov.convert_model(network, example_input=pixels, input=[[-1, *pixels.shape[1:]]])
+        name_ports(model, ["pixel_values"])
+    else:
+        # ov.convert_model cannot trace BERT. Given no ov_config, this writes true f32.
+        from optimum.exporters.openvino import export_from_model
+
+        export_from_model(network, folder, task=conversion.export_task, stateful=False)
+        model = read_ir(folder)
+    if is_quantized(network):
+        save_ir(store_weights_as_int8(model), folder)
+    elif _restore_layer_names(model, network) or is_plain(network):
+        save_ir(model, folder)
+
+
+def name_ports(model: ov.Model, inputs: list[str]) -> None:
+    """As optimum-intel expects them."""
+    for port, name in zip([*model.inputs, model.output()], [*inputs, "logits"], strict=True):
+        port.get_tensor().set_names({name})
+
+
+def _restore_layer_names(model: ov.Model, network: Any) -> bool:
+    finder, renamed = LayerFinder(network), False
+    for op in model.get_ops():
+        function = FUNCTIONS.get(op.get_type_name())
+        if function and (weight := op.input_value(1).get_node()).get_type_name() == "Constant":
+            match = NODE_NAME.match(op.get_friendly_name())
+            if path := finder.find(weight.get_data(), match[1] if match else None):
+                op.set_friendly_name(f"__module.{path}/aten::{function}/{op.get_name()}")
+                renamed = True
+    return renamed

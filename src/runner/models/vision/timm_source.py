@@ -1,0 +1,89 @@
+"""timm's networks, their weights' preprocessing, and the names of their classes."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import timm
+import timm.data
+import torch
+
+from runner.errors import UserError, suggest
+from runner.models.vision.description import Description, numbered_labels
+from runner.models.vision.state_dict import StateDict
+
+PREPROCESSING_KEYS = ("input_size", "interpolation", "mean", "std", "crop_pct", "crop_mode")
+
+
+def knows(name: str) -> bool:
+    return bool(timm.is_model(name))
+
+
+def describe(name: str) -> tuple[Description, str | None]:
+    """For `resnet18` or `resnet18.a1_in1k`. Also the hub repository that has its weights."""
+    architecture, _, tag = name.partition(".")
+    _require_known(architecture)
+    if tag and name not in (tagged := timm.list_pretrained(f"{architecture}.*")):
+        raise UserError(f"timm has no weights named {name}. {suggest(name, tagged)}")
+    found = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+    config = {"architecture": architecture, "pretrained_cfg": found.to_dict()}
+    return from_config(config), found.hf_hub_id
+
+
+def from_config(config: Mapping[str, Any]) -> Description:
+    """From the config.json that timm saves."""
+    _require_known(config["architecture"])
+    weights = config.get("pretrained_cfg", config)
+    count = config.get("num_classes", weights.get("num_classes", 1000))
+    subset = timm.data.infer_imagenet_subset({"num_classes": count})
+    if names := config.get("label_names") or weights.get("label_names"):
+        labels = list(map(str, names))
+    elif subset:
+        imagenet = timm.data.ImageNetInfo(subset)
+        labels = [imagenet.index_to_description(index) for index in range(count)]
+    else:
+        labels = numbered_labels(count)
+    resolved = timm.data.resolve_data_config(pretrained_cfg=dict(weights) or {"crop_pct": None})
+    preprocessing = {key: resolved[key] for key in PREPROCESSING_KEYS}
+    arguments = dict(config.get("model_args") or {})
+    if "global_pool" in config:
+        arguments.setdefault("global_pool", config["global_pool"])
+    if weights.get("fixed_input_size"):
+        arguments.setdefault("img_size", preprocessing["input_size"][1:])
+    arguments.setdefault("in_chans", preprocessing["input_size"][0])
+    # create_model would read a pickle from these.
+    for key in ("checkpoint_path", "pretrained", "pretrained_cfg", "pretrained_cfg_overlay"):
+        arguments.pop(key, None)
+    arguments.pop("num_classes", None)
+    return Description("timm", config["architecture"], arguments, labels, preprocessing)
+
+
+def build(description: Description, **options: Any) -> Any:
+    classes = len(description.labels)
+    return timm.create_model(
+        description.architecture, num_classes=classes, **description.model_args, **options
+    )
+
+
+def head_names(network: Any) -> list[str]:
+    names = network.pretrained_cfg["classifier"]
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def modernised(state: StateDict, description: Description) -> StateDict:
+    """Published weights may be in an older layout, which only timm's own loader can convert."""
+    overlay = {"state_dict": state, "num_classes": len(description.labels), "label_offset": 0}
+    return dict(build(description, pretrained=True, pretrained_cfg_overlay=overlay).state_dict())
+
+
+def transform(description: Description) -> Callable[[Any], torch.Tensor]:
+    to_tensor = timm.data.create_transform(**description.preprocessing)
+    if description.preprocessing["input_size"][0] == 1:
+        return lambda image: to_tensor(image.convert("L"))
+    return to_tensor  # type: ignore[no-any-return]
+
+
+def _require_known(architecture: str) -> None:
+    if not knows(architecture):
+        hint = suggest(architecture, timm.list_models())
+        hint = hint if hint.startswith("Did") else "timm.list_models() has their names."
+        raise UserError(f"timm has no model named {architecture}. {hint}")

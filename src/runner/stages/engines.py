@@ -1,0 +1,35 @@
+"""The saved model and the baseline, each opened on the runtime that scores and times it."""
+
+from pathlib import Path
+
+from runner import digests
+from runner.config import RuntimeConfig
+from runner.job import Job
+from runner.plugins import Engine
+from runner.result import MODEL_FOLDER
+
+
+def open_model(job: Job) -> Engine:
+    settings = job.config.runtime
+    if settings.engine == "openvino":
+        return _on_openvino(job.folder / MODEL_FOLDER, settings)
+    return job.backend.engine(job.folder / str(job.backend.kept_in), settings)
+
+
+def open_baseline(job: Job, settings: RuntimeConfig) -> Engine:
+    if settings.engine == "openvino":
+        return _on_openvino(job.outputs["baseline_export"], settings)
+    if not job.plan.training:
+        return job.backend.engine(job.outputs["convert"], settings)
+    backend = job.open_backend(job.config.backend.name, job.baseline_task)
+    shaped_by = {"model": job.keys["baseline_export"], "backend": digests.of_plugin(backend)}
+    folder = job.stored(
+        "baseline_convert", shaped_by, lambda to: backend.convert(job.load_network("baseline"), to)
+    )
+    return backend.engine(folder, settings)
+
+
+def _on_openvino(folder: Path, settings: RuntimeConfig) -> Engine:
+    from runner.measure.runtime import Runtime, read_ir
+
+    return Runtime(read_ir(folder), settings)
