@@ -88,11 +88,16 @@ def clips_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def family_job(reviews_folder, pictures_folder, clips_folder, tmp_path_factory):
     """The overrides for a tiny classifier of a family, on data of its kind."""
-    data = {"vit": pictures_folder, "swin": pictures_folder, "wav2vec2": clips_folder}
+    data = dict.fromkeys(["vit", "swin", *tiny.TIMM_SHAPES], pictures_folder)
+    data["wav2vec2"] = clips_folder
 
     @functools.cache
     def overrides(family):
-        model = tiny.save(tiny.classifier(family), tmp_path_factory.mktemp(family))
+        model = tmp_path_factory.mktemp(family)
+        if family in tiny.TIMM_SHAPES:
+            tiny.save_timm(family, model)
+        else:
+            tiny.save(tiny.classifier(family), model)
         return f"model.id={model}", f"data.path={data.get(family, reviews_folder)}"
 
     return overrides

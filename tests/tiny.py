@@ -5,6 +5,7 @@ import random
 
 import numpy as np
 import soundfile
+import timm
 import torch
 import transformers
 from PIL import Image
@@ -151,4 +152,47 @@ def write_class_folders(folder, write, counts=(("train", 16), ("validation", 8))
             (folder / split / name).mkdir(parents=True)
             for number in range(count):
                 write(folder / split / name / str(number), label, generator)
+    return folder
+
+
+TIMM_SHAPES = {
+    "resnet": ("test_resnet", {"channels": (8, 8, 16, 16), "stem_width": 8}),
+    "deit": (
+        "deit3_small_patch16_224",
+        {"patch_size": 8, "embed_dim": WIDTH, "depth": 2, "num_heads": HEADS, "mlp_ratio": 2},
+    ),
+}
+
+
+def seeded(network, side=SIDE):
+    """Logits of order 1 that depend on the input, which a fresh vision model does not give."""
+    torch.manual_seed(0)
+    with torch.no_grad():
+        for name, parameter in network.named_parameters():
+            if name.endswith("gamma"):
+                parameter.uniform_(0.5, 1)
+            elif parameter.ndim > 1:
+                parameter.normal_(std=parameter[0].numel() ** -0.5)
+            elif name.endswith("bias"):
+                parameter.normal_(std=0.1)
+            elif not parameter.any():
+                parameter.fill_(0.5)
+        for module in network.modules():
+            if isinstance(module, torch.nn.BatchNorm2d):
+                module.reset_running_stats()
+                module.momentum = None
+        coarse = torch.randn(8, 3, 8, 8)
+        network.train()(torch.nn.functional.interpolate(coarse, side, mode="bilinear"))
+    return network.eval()
+
+
+def save_timm(family, folder, labels=CLASSES):
+    architecture, arguments = TIMM_SHAPES[family]
+    weights = {"input_size": (3, SIDE, SIDE), "crop_pct": 0.9}
+    network = timm.create_model(
+        architecture, num_classes=len(labels), pretrained_cfg_overlay=weights, **arguments
+    )
+    timm.models._hub.save_for_hf(
+        seeded(network), str(folder), {"label_names": list(labels)}, arguments, True
+    )
     return folder

@@ -35,7 +35,7 @@ class Job:
     checkpoint: Checkpoint = field(init=False)
     task: Task = field(init=False)
     backend: Backend = field(init=False)
-    # The same as the first two, unless another model is trained and delivered in the baseline's place.
+    # As `checkpoint` and `task`, unless another model is delivered in the baseline's place.
     baseline_checkpoint: Checkpoint = field(init=False)
     baseline_task: Task = field(init=False)
 

@@ -72,8 +72,9 @@ class Compression:
     """What an algorithm that does not train gets to work with."""
 
     backend: str
+    model_type: str
     calibration: Sequence[Any]  # batches of training rows; empty unless `needs_calibration`
-    example: Any  # one synthetic batch, to trace with
+    example: Inputs  # one synthetic batch, as the task makes it
     reporter: Reporter
     # The float torch network, loaded anew at each call, and what it computes.
     network: Callable[[], Any]

@@ -59,6 +59,7 @@ class Node:
     name: str  # as NNCF has it
     module: str  # the path of the torch module that it came from
     function: str  # torch's
+    is_float: bool = True  # NNCF would quantize masks and indices too, where it cannot tell
 
 
 def matches(pattern: str, operation: Operation) -> bool:
@@ -89,7 +90,7 @@ def has_attention(operations: Iterable[Operation]) -> bool:
 def find_nodes(
     chosen: Collection[Operation], operations: Sequence[Operation], nodes: Sequence[Node]
 ) -> list[str]:
-    """The nodes that the chosen operations became. Refuses to lose a layer on the way."""
+    """The nodes that the chosen operations became, and those that are not float."""
     wanted = {(operation.module, _kind(operation.function)) for operation in chosen}
     whole = {module for module, _ in wanted} - {op.module for op in set(operations) - set(chosen)}
     present = {(node.module, _kind(node.function)) for node in nodes}
@@ -102,7 +103,9 @@ def find_nodes(
     return [
         node.name
         for node in nodes
-        if node.module in whole or (node.module, _kind(node.function)) in wanted
+        if not node.is_float
+        or node.module in whole
+        or (node.module, _kind(node.function)) in wanted
     ]
 
 

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from runner import scopes
-from runner.plugins import Algorithm, Compression, Preview, Settings
+from runner.plugins import Algorithm, Compression, Inputs, Preview, Settings
 from runner.scopes import Scopes
 
 
@@ -25,14 +25,28 @@ class WeightCompression(Algorithm):
     def apply(self, model: Any, compression: Compression) -> Any:
         import nncf
 
-        patterns = self.settings.ignored_scopes
+        patterns, is_torch = self.settings.ignored_scopes, compression.backend == "torch"
         ignored = scopes.under(patterns, compression.operations()) if patterns else []
-        return nncf.compress_weights(
+        left_float = []
+        if compression.backend == "onnx" and any(n.op_type == "Conv" for n in model.graph.node):
+            left_float = ["Conv"]
+            compression.reporter.warn(
+                "Convolutions stay float, since NNCF writes their compressed weights as invalid "
+                "ONNX. To compress them too, say backend=openvino."
+            )
+        names = compression.node_names(model, ignored)
+        compressed = nncf.compress_weights(
             model,
             mode=nncf.CompressWeightsMode(self.settings.mode),
             # NNCF traces a torch network with it, and refuses one for the other forms.
-            dataset=nncf.Dataset([compression.example]) if compression.backend == "torch" else None,
-            ignored_scope=nncf.IgnoredScope(
-                names=compression.node_names(model, ignored), validate=False
-            ),
+            dataset=nncf.Dataset([_as_torch(model, compression.example)]) if is_torch else None,
+            ignored_scope=nncf.IgnoredScope(names=names, types=left_float, validate=False),
         )
+        # torch would multiply by the scales in f16, and round where the runtime does not.
+        return compressed.float() if compression.backend in ("torch", "fx") else compressed
+
+
+def _as_torch(network: Any, inputs: Inputs) -> Any:
+    from runner.models.networks import arguments, device_of, to_device
+
+    return arguments(network, to_device(inputs, device_of(network)))

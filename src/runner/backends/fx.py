@@ -14,15 +14,16 @@ if TYPE_CHECKING:
     import torch
 
 PROGRAM_FILE = "model.pt2"
+ARITHMETIC = ("add", "sub", "mul", "div")
 
 
 class FX(Backend):
     kept_in = "fx"
 
     def convert(self, network: torch.nn.Module, folder: Path) -> None:
-        from runner.backends import programs
+        from runner.backends.programs import export_network
 
-        programs.save(programs.export_network(network, self.conversion), folder / PROGRAM_FILE)
+        _write(export_network(network, self.conversion), folder)
 
     def load(self, folder: Path) -> Any:
         from runner.hardware import use_exact_cuda
@@ -31,12 +32,9 @@ class FX(Backend):
         return _on_device(_read(folder), self.conversion.device).module(check_guards=False)
 
     def save(self, model: Any, folder: Path) -> None:
-        from runner.backends import programs
+        from runner.backends.programs import export
 
-        program = programs.export(
-            model, _input_names(model), self.conversion, self.conversion.device
-        )
-        programs.save(_on_device(program, "cpu"), folder / PROGRAM_FILE)
+        _write(export(model, _input_names(model), self.conversion, self.conversion.device), folder)
 
     def adapt_inputs(self, model: Any, inputs: Inputs) -> Any:
         import torch
@@ -55,10 +53,12 @@ class FX(Backend):
 
         nodes = []
         for node in model.graph.nodes:
-            stack = node.meta.get("nn_module_stack")
-            if stack and str(node.target).startswith("aten."):
-                path, _ = list(stack.values())[-1]
-                nodes.append(Node(node.name, module_path(path), str(node.target).split(".")[1]))
+            if str(node.target).startswith("aten."):
+                function = str(node.target).split(".")[1]
+                path, _ = list((node.meta.get("nn_module_stack") or {"": ("", "")}).values())[-1]
+                operands = node.all_input_nodes if function.strip("_") in ARITHMETIC else []
+                is_float = not any(map(_is_integer_tensor, [node, *operands]))
+                nodes.append(Node(node.name, module_path(path), function, is_float))
         return nodes
 
     def export(self, saved: Path, folder: Path) -> None:
@@ -76,11 +76,22 @@ class FX(Backend):
 
 
 def _read(folder: Path) -> Any:
-    import torch.ao.quantization.fx._decomposed  # noqa: F401
+    import torch.ao.quantization.fx._decomposed  # noqa: F401 (registers the quantizing operations)
 
     from runner.backends import programs
 
     return programs.load(folder / PROGRAM_FILE)
+
+
+def _write(program: Any, folder: Path) -> None:
+    import torch
+
+    torch.export.save(_on_device(program, "cpu"), folder / PROGRAM_FILE)
+
+
+def _is_integer_tensor(node: Any) -> bool:
+    value = node.meta.get("val")
+    return hasattr(value, "is_floating_point") and not value.is_floating_point()
 
 
 def _on_device(program: Any, device: str) -> Any:

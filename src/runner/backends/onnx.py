@@ -19,7 +19,7 @@ MODEL_FILE = "model.onnx"
 OPSET = 21  # the first with int4
 # protobuf cannot hold 2 GB, so a larger model keeps its weights in a file beside it.
 ONE_FILE_BYTES = 1_500_000_000
-# Where torch's exporter lists the modules around a node, and their classes. Each ends with the call.
+# torch's exporter lists the modules around a node, and their classes. Each ends with the call.
 PATHS, CLASSES = "pkg.torch.onnx.name_scopes", "pkg.torch.onnx.class_hierarchy"
 
 

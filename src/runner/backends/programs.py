@@ -41,16 +41,14 @@ def export(
     for tensor in example.values():
         shapes[tensor] = dict.fromkeys((0, 1) if conversion.has_length else (0,), Dim.DYNAMIC)
     with torch.no_grad():
-        return torch.export.export(module, (), example, dynamic_shapes=shapes)
+        program = torch.export.export(module, (), example, dynamic_shapes=shapes)
+    # They would be pickled on saving, and the guards made from them fail on keyword inputs.
+    program.example_inputs = None
+    return program
 
 
 def input_names(program: ExportedProgram) -> list[str]:
     return list(map(str, program.graph_signature.user_inputs))
-
-
-def save(program: ExportedProgram, file: Path) -> None:
-    program.example_inputs = None  # they would be pickled
-    torch.export.save(program, file)
 
 
 def load(file: Path) -> ExportedProgram:

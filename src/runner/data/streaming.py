@@ -7,8 +7,10 @@ from typing import Any
 
 from runner import hardware
 from runner.events import Reporter
+from runner.measure.memory import release_freed_memory
 
 MAX_WORKERS = 8
+ITEMS_BETWEEN_RELEASES = 8
 
 
 class Stream(Sequence[Any]):
@@ -49,7 +51,10 @@ class Stream(Sequence[Any]):
         workers = min(hardware.usable_cores(), MAX_WORKERS)
         with ThreadPoolExecutor(workers) as pool:
             pending: deque[Future[Any]] = deque()
-            for item in self._items:
+            for number, item in enumerate(self._items, 1):
+                # Statistics that stay between big tensors that go would pin gigabytes.
+                if number % ITEMS_BETWEEN_RELEASES == 0:
+                    release_freed_memory()
                 pending.append(pool.submit(self._make, item))
                 if len(pending) > workers:
                     yield pending.popleft().result()

@@ -58,7 +58,7 @@ def decompressor_kind(hook: torch.nn.Module) -> str | None:
 def decompressor(kind: str, state: Mapping[str, torch.Tensor], path: str) -> Any:
     buffers = (state.get(f"{path}.{name}") for name in ("_scale", "_zero_point"))
     tensors = [tensor for tensor in buffers if tensor is not None]
-    return DECOMPRESSORS[kind](*tensors, result_dtype=torch.float32)
+    return DECOMPRESSORS[kind](*tensors, result_dtype=torch.float32).float()
 
 
 def trace_calls(

@@ -37,18 +37,19 @@ class Compress(Stage):
         operations = cache(lambda: list_operations(network(), job.task))
 
         def node_names(model: Any, chosen: Collection[scopes.Operation]) -> list[str]:
-            nodes = backend.nodes(model) if chosen else None
+            nodes = backend.nodes(model)
             if nodes is None:
                 return [operation.node for operation in chosen]
-            return scopes.find_nodes(chosen, operations(), nodes)
+            return scopes.find_nodes(chosen, operations() if chosen else (), nodes)
 
         inputs = calibration.batches(job, algorithms).tracked(job.reporter, "Calibrating")
         model = backend.load(job.outputs[job.latest(*self.inputs)])
         for name, algorithm in job.plan.post_training.items():
             compression = Compression(
                 job.config.backend.name,
+                job.checkpoint.model_type,
                 inputs.then(partial(backend.adapt_inputs, model)),
-                backend.adapt_inputs(model, backend.conversion.example),
+                backend.conversion.example,
                 job.reporter,
                 network,
                 operations,

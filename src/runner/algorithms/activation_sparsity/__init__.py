@@ -84,8 +84,9 @@ class ActivationSparsity(Algorithm):
         for scope, group in enumerate(groups or [linears[:-1]]):
             kept = [op for op in group if not scopes.is_under(settings.ignored_scopes, op)]
             if not kept:
+                name, _ = settings.targets()[scope]
                 raise UserError(
-                    f"activation_sparsity has no linear layer left in {settings.targets()[scope][0]}. "
+                    f"activation_sparsity has no linear layer left in {name}. "
                     "Check its sparsity_by_scopes and ignored_scopes."
                 )
             for operation in kept:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import NonNegativeInt, PositiveInt
 
@@ -10,11 +10,15 @@ from runner import scopes
 from runner.algorithms.quantization.settings import QuantizationSettings
 from runner.config import Config, Fraction
 from runner.errors import UnsupportedError
+from runner.models.families import FAMILIES
 from runner.plugins import Algorithm, Compression, Preview
 from runner.scopes import Operation
 
+OverflowFix = bool | Literal["first_layer"]
+
 
 class PostTrainingSettings(QuantizationSettings):
+    overflow_fix: OverflowFix | Literal["auto"] = "auto"  # type: ignore[assignment]
     batchnorm_samples: NonNegativeInt = 0  # rows on which batch norm adapts to the quantizers
     max_drop: Fraction | None = None  # layers return to float until the tuning rows lose no more
     tuning_samples: PositiveInt = 300
@@ -42,15 +46,19 @@ class Quantization(Algorithm):
             scopes.require_matches(setting, patterns, preview.operations())
 
     def apply(self, model: Any, compression: Compression) -> Any:
-        settings = self.settings
-        compression.reporter.environment(**asdict(settings.switches()))
-        ignored = scopes.under(settings.float_scopes(), compression.operations())
+        settings, overflow_fix = self.settings, self._overflow_fix(compression)
+        switches = asdict(settings.switches()) | {"overflow_fix": overflow_fix}
+        compression.reporter.environment(**switches)
+        family = FAMILIES.get(compression.model_type)
+        patterns = [*settings.float_scopes(), *(family.stays_float if family else ())]
+        ignored = scopes.under(patterns, compression.operations())
         if settings.max_drop is None:
-            return self._quantize(model, compression, ignored)
+            return self._quantize(model, compression, ignored, overflow_fix)
         from runner.algorithms.quantization.budget import within_budget
 
-        def attempt(also_ignored: Collection[Operation]) -> Any:
-            return self._quantize(compression.copy(model), compression, {*ignored, *also_ignored})
+        def attempt(more: Collection[Operation]) -> Any:
+            copy = compression.copy(model)
+            return self._quantize(copy, compression, {*ignored, *more}, overflow_fix)
 
         return within_budget(model, attempt, compression, ignored, settings)
 
@@ -59,8 +67,20 @@ class Quantization(Algorithm):
 
         return self.settings.switches().linear_as_convolution and linears_to_convolutions(ir) > 0
 
+    def _overflow_fix(self, compression: Compression) -> OverflowFix:
+        from runner.algorithms.quantization.overflow import only_the_first_layer_is_at_risk
+
+        chosen = self.settings.overflow_fix
+        if chosen != "auto":
+            return chosen
+        if not self.settings.switches().overflow_fix:
+            return False
+        network, operations = compression.network(), compression.operations()
+        first_only = only_the_first_layer_is_at_risk(network, operations, compression.example)
+        return "first_layer" if first_only else True
+
     def _quantize(
-        self, model: Any, compression: Compression, ignored: Collection[Operation]
+        self, model: Any, compression: Compression, ignored: Collection[Operation], fix: OverflowFix
     ) -> Any:
         import nncf
         import torch
@@ -82,9 +102,7 @@ class Quantization(Algorithm):
                 ignored_scope=nncf.IgnoredScope(
                     names=compression.node_names(model, ignored), validate=False
                 ),
-                advanced_parameters=settings.nncf_parameters(
-                    overflow_fix=settings.switches().overflow_fix
-                ),
+                advanced_parameters=settings.nncf_parameters(overflow_fix=fix),
             )
         if settings.batchnorm_samples:
             adapt_batch_norm(quantized, batches, settings.batchnorm_samples)

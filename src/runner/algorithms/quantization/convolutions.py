@@ -19,8 +19,8 @@ def linears_to_convolutions(model: ov.Model) -> int:
 
 
 def _is_int8_linear(op: ov.Node) -> bool:
-    """[batch, token, in] from a FakeQuantize, times int8 [out, in] with a scale for each row."""
-    if op.get_type_name() != "MatMul" or op.get_transpose_a() or not op.get_transpose_b():
+    """[batch, token, in] from a FakeQuantize, times an int8 matrix with a scale for each output."""
+    if op.get_type_name() != "MatMul" or op.get_transpose_a():
         return False
     activations, scaled = _sources(op)
     if activations.get_type_name() != "FakeQuantize" or scaled.get_type_name() != "Multiply":
@@ -31,6 +31,7 @@ def _is_int8_linear(op: ov.Node) -> bool:
         and op.get_input_partial_shape(1).rank == 2
         and converted.get_type_name() == "Convert"
         and _sources(converted)[0].get_type_name() == scale.get_type_name() == "Constant"
+        and np.atleast_2d(scale.get_data()).shape[int(op.get_transpose_b())] == 1
     )
 
 
@@ -38,6 +39,7 @@ def _rewrite(matmul: ov.Node) -> None:
     activations, scaled = _sources(matmul)
     converted, scale = _sources(scaled)
     weights = _sources(converted)[0].get_data()
+    weights = weights if matmul.get_transpose_b() else weights.T
     kernel = ops.multiply(
         ops.convert(ops.constant(weights[:, :, None, None].copy()), ov.Type.f32),
         ops.constant(scale.get_data().reshape(-1, 1, 1, 1).copy()),

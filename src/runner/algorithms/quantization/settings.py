@@ -44,7 +44,7 @@ class QuantizationSettings(Settings):
         automatic = self.overflow_fix is not False and hardware.cpu_is_x86_without_vnni()
         return Switches(*(automatic if switch == "auto" else bool(switch) for switch in chosen))
 
-    def nncf_parameters(self, *, overflow_fix: bool) -> Any:
+    def nncf_parameters(self, *, overflow_fix: bool | Literal["first_layer"]) -> Any:
         import nncf
         from nncf.quantization.range_estimator import RangeEstimatorParametersSet as Estimators
 
@@ -57,8 +57,9 @@ class QuantizationSettings(Settings):
         )
         estimator.min.quantile_outlier_prob = self.min_percentile / 100
         estimator.max.quantile_outlier_prob = 1 - self.max_percentile / 100
+        fixes: dict[Any, Any] = {True: nncf.OverflowFix.ENABLE, False: nncf.OverflowFix.DISABLE}
         parameters = nncf.AdvancedQuantizationParameters(
-            overflow_fix=nncf.OverflowFix.ENABLE if overflow_fix else nncf.OverflowFix.DISABLE,
+            overflow_fix=fixes.get(overflow_fix, nncf.OverflowFix.FIRST_LAYER),
             activations_range_estimator_params=estimator,
             disable_bias_correction=not self.bias_correction,
         )
