@@ -51,7 +51,7 @@ def test_loading_a_model_whose_ir_alone_is_int8_says_so(compressed, run_job):
     assert network.num_parameters() == compressed.metrics["parameters"]
     untrained = run_job("algorithm=quantization").folder
     (untrained / "result.json").touch()
-    with pytest.raises(UserError, match="compressed only the IR"):
+    with pytest.raises(UserError, match="compressed only another form"):
         runner.load(untrained)
 
 

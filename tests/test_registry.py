@@ -64,5 +64,5 @@ def test_a_key_that_two_algorithms_have_is_ambiguous(configure):
 
 
 def test_an_undeclared_backend_is_refused_with_one_that_works(configure):
-    with pytest.raises(UnsupportedError, match="Its backends are: torch"):
+    with pytest.raises(UnsupportedError, match="Say backend=torch"):
         make_plan(configure("+algorithm.blend={}"))

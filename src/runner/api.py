@@ -53,7 +53,7 @@ def load(folder: str | os.PathLike[str], *, trust_remote_code: bool = False) -> 
     if saved is None and (given / RESULT_FILE).is_file():
         raise UserError(
             f"The job in {given} saved no torch model: it did not get that far, or it compressed "
-            "only the IR. Load its model/ with optimum-intel, or train with algorithm=qat."
+            "only another form. Load its model/ with OpenVINO, or run it with backend=torch."
         )
     if saved is None:
         raise UserError(f"{given} is not a job's folder. Give the one that holds {RESULT_FILE}.")
@@ -65,7 +65,7 @@ def load(folder: str | os.PathLike[str], *, trust_remote_code: bool = False) -> 
     if (saved / NOT_APPLIED_FILE).exists():
         later = ", ".join(json.loads((saved / NOT_APPLIED_FILE).read_text()))
         warnings.warn(
-            f"This is the model before {later}, which was applied to the IR alone. The job's "
+            f"This is the model before {later}, which was applied to another form. The job's "
             "metrics are those of the IR.",
             stacklevel=2,
         )

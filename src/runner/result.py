@@ -13,7 +13,7 @@ CONFIG_FILE = "config.yaml"
 LOG_FILE = "job.log"
 MODEL_FOLDER = "model"
 TORCH_FOLDER = "torch"
-NOT_APPLIED_FILE = "not_applied.json"  # in TORCH_FOLDER: the algorithms that only the IR had
+NOT_APPLIED_FILE = "not_applied.json"  # in TORCH_FOLDER: the algorithms that only another form had
 
 
 class Result(BaseModel):

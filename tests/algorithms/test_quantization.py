@@ -1,12 +1,20 @@
 from collections import Counter
 
+import nncf
 import numpy as np
 import pytest
 import tiny
+import torch
 
+from runner import UserError
 from runner.algorithms.quantization.convolutions import linears_to_convolutions
+from runner.algorithms.quantization.fx_repairs import repaired
+from runner.algorithms.quantization.overflow import only_the_first_layer_is_at_risk
 from runner.measure.parity import Gap, probes
 from runner.measure.runtime import EXACT, Runtime, read_ir
+from runner.models.operations import list_operations
+from runner.models.vision import torchvision_source
+from runner.models.vision.classifier import build
 
 LINEARS = 6 * tiny.LAYERS + 2  # with the pooler and the head
 EMBEDDINGS = 3
@@ -83,3 +91,33 @@ def test_each_setting_reaches_nncf(plain, run_job, setting):
 
 def test_calibration_on_one_row_is_flagged(run_job):
     assert "Calibration has only 1 row" in run_job("calibration.samples=1").report.warnings
+
+
+def test_a_misspelt_scope_is_refused(run_job):
+    with pytest.raises(UserError, match=r"nearest names are: bert\.pooler"):
+        run_job("algorithm.ignored_scopes=bert.poler")
+
+
+@pytest.mark.parametrize(
+    ("name", "first_only"), [("resnet18", True), ("mobilenet_v3_small", False)]
+)
+def test_only_signed_inputs_need_the_overflow_fix(open_task, family_job, name, first_only):
+    task = open_task(*family_job("resnet"))
+    network = build(torchvision_source.describe(name)[0])
+    inputs, operations = task.synthetic_inputs(2, 1, padded=False), list_operations(network, task)
+    assert only_the_first_layer_is_at_risk(network, operations, inputs) == first_only
+
+
+def test_a_quantized_fx_graph_with_a_range_for_each_channel_computes_right():
+    torch.manual_seed(0)
+    depthwise = torch.nn.Conv2d(4, 4, 3, groups=4)
+    network, pixels = (
+        torch.nn.Sequential(torch.nn.Tanh(), depthwise).eval(),
+        torch.randn(2, 4, 8, 8),
+    )
+    with torch.no_grad():
+        graph = torch.export.export(network, (pixels,)).module(check_guards=False)
+        mixed = nncf.QuantizationPreset.MIXED
+        quantized = nncf.quantize(graph, nncf.Dataset([pixels]), preset=mixed)
+        assert (quantized(pixels) - network(pixels)).abs().max() > 0.5, "NNCF no longer needs this"
+        assert (repaired(quantized, [])(pixels) - network(pixels)).abs().max() < 0.05

@@ -7,11 +7,15 @@ from runner.job import Job
 from runner.plugins import Stage
 from runner.result import Metrics
 
-# A share of the largest logit. It holds for int8 too while the IR itself is what gets quantized.
+# A share of the largest logit.
 EXPORT_TOLERANCE = 0.001
-# From torch's quantizers to the IR's. A value on the edge of an int8 step may round either way,
-# and later layers spread that. docs/results.md has the measurements.
+# From one runtime's quantizers to another's. A value on the edge of an int8 step may round
+# either way, and later layers spread that. docs/results.md has the measurements.
 QUANTIZED_EXPORT_TOLERANCE = 0.15
+UNSTABLE = (
+    " A model that int8 suits badly can also differ so much between two runtimes. If its accuracy "
+    "fell too, leave some layers float with algorithm.max_drop or ignored_scopes."
+)
 
 
 class Gate(Stage):
@@ -24,7 +28,7 @@ class Gate(Stage):
                 failures = [
                     f"The export is wrong: the IR's logits are off by {gap.relative:.2g} of the "
                     f"largest logit, and gate.export_tolerance is {tolerance}. Do not ship this "
-                    "model."
+                    f"model.{UNSTABLE if gap.crosses_quantizers else ''}"
                 ]
         if gate.max_accuracy_drop is not None and metrics["accuracy_drop"] > gate.max_accuracy_drop:
             failures.append(

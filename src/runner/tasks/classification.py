@@ -79,7 +79,7 @@ class Classification(Task):
         if (description := self._checkpoint.description) and self._checkpoint.state_dict:
             from runner.models.vision import classifier
 
-            return classifier.load_classifier(  # type: ignore[no-any-return]
+            return classifier.load_classifier(
                 description,
                 self._checkpoint.state_dict,
                 self.labels,

@@ -3,7 +3,7 @@
 NNCF's own threshold is a moving average that forgets all but the last few batches.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -20,7 +20,7 @@ def insert_sparsifiers(
     network: Any, scope_by_node: Mapping[str, int], targets: Sequence[float], batches: Iterable[Any]
 ) -> None:
     """Each threshold is the mean of the batches' quantiles, weighted by their sizes."""
-    sums: dict[Sparsifier, float] = Counter()
+    sums = defaultdict[Sparsifier, float](float)
     sizes = Counter[Sparsifier]()
 
     def calibrate(sparsifier: Sparsifier, arguments: tuple[torch.Tensor]) -> None:

@@ -85,11 +85,13 @@ class Quantization(Algorithm):
         import nncf
         import torch
 
+        from runner.algorithms.quantization import fx_repairs
         from runner.models.batch_norm import adapt_batch_norm
         from runner.models.nncf_internals import use_plain_kernels
 
         settings, batches = self.settings, compression.calibration
         is_transformer = scopes.has_attention(compression.operations())
+        names = compression.node_names(model, ignored)
         use_plain_kernels()
         with torch.no_grad():
             quantized = nncf.quantize(
@@ -99,11 +101,11 @@ class Quantization(Algorithm):
                 subset_size=len(batches),
                 model_type=nncf.ModelType.TRANSFORMER if is_transformer else None,
                 # Not validated: NNCF folds some nodes away before it looks.
-                ignored_scope=nncf.IgnoredScope(
-                    names=compression.node_names(model, ignored), validate=False
-                ),
+                ignored_scope=nncf.IgnoredScope(names=names, validate=False),
                 advanced_parameters=settings.nncf_parameters(overflow_fix=fix),
             )
+        if compression.backend == "fx":
+            quantized = fx_repairs.repaired(quantized, names)
         if settings.batchnorm_samples:
             adapt_batch_norm(quantized, batches, settings.batchnorm_samples)
         return quantized

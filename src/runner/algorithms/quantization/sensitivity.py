@@ -1,6 +1,6 @@
 """Ranks a float network's modules by how far rounding in each would move its predictions."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -21,7 +21,7 @@ def rank_modules(
 ) -> list[str]:
     """Worst first: the sum of (gradient of the winning margin x rounding error) squared."""
     modules = {op.module: network.get_submodule(op.module) for op in operations}
-    harm: dict[str, float] = Counter()
+    harm = defaultdict[str, float](float)
 
     def watched(path: str, values: Any) -> Any:
         if not (torch.is_tensor(values) and values.requires_grad):

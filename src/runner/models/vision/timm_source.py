@@ -79,7 +79,7 @@ def transform(description: Description) -> Callable[[Any], torch.Tensor]:
     to_tensor = timm.data.create_transform(**description.preprocessing)
     if description.preprocessing["input_size"][0] == 1:
         return lambda image: to_tensor(image.convert("L"))
-    return to_tensor  # type: ignore[no-any-return]
+    return to_tensor
 
 
 def _require_known(architecture: str) -> None:

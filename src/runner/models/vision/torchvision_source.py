@@ -96,7 +96,7 @@ def modernised(state: StateDict, description: Description) -> StateDict:
 
 def transform(description: Description) -> Callable[[Any], torch.Tensor]:
     steps = description.preprocessing
-    return v2.Compose(  # type: ignore[no-any-return]
+    return v2.Compose(
         [
             v2.Resize(steps["resize_size"], v2.InterpolationMode(steps["interpolation"])),
             v2.CenterCrop(steps["crop_size"]),

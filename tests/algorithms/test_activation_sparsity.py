@@ -1,0 +1,72 @@
+import pytest
+import torch
+
+import runner
+from runner import UserError
+from runner.errors import UnsupportedError
+from runner.models.fixed_hooks import sparsifiers
+
+TARGETS = (0.2, 0.6)
+RULES = (
+    "algorithm.sparsity_by_scopes="
+    f"[{{sparsity:{TARGETS[0]},target_scopes:*.attn}},{{sparsity:{TARGETS[1]},target_scopes:*.mlp}}]"
+)
+QUICK = ("backend=torch", "benchmark.enabled=false")
+LINEARS = 4 * 2  # in the blocks of the tiny DeiT
+
+
+@pytest.mark.parametrize(
+    ("algorithms", "int8_layers"),
+    [("activation_sparsity", 0), ("[weight_compression,activation_sparsity]", LINEARS + 2)],
+)
+def test_each_scope_meets_its_target(run_job, family_job, open_task, algorithms, int8_layers):
+    outcome = run_job(*family_job("deit"), *QUICK, f"algorithm={algorithms}", RULES)
+    metrics = outcome.metrics
+    for number, target in enumerate(TARGETS):
+        assert metrics[f"activation_sparsity/{number}"] == pytest.approx(target, abs=0.03)
+    assert TARGETS[0] < metrics["activation_sparsity"] < TARGETS[1]
+    assert metrics["num_sparse_activations"] == LINEARS
+    assert (metrics["num_int8_layers"], metrics["num_fake_quantize"]) == (int8_layers, 0)
+
+    network, task = runner.load(outcome.folder), open_task(*family_job("deit"))
+    pixels = torch.from_numpy(task.collate(task.eval_examples)["pixel_values"])
+    with torch.no_grad():
+        logits, dense = network(pixels).numpy(), task.load_network()(pixels).numpy()
+    loss = task.measure(logits, task.eval_examples)["loss"]
+    assert loss == pytest.approx(metrics["eval_loss"], rel=0.02)
+    assert abs(logits - dense).max() > 0.05
+
+
+def test_by_default_all_but_the_head_and_the_ignored(run_job, family_job):
+    ignored = "algorithm.ignored_scopes=vit.encoder.layer.0"
+    outcome = run_job(*family_job("vit"), *QUICK, "algorithm=activation_sparsity", ignored)
+    assert outcome.metrics["activation_sparsity"] == pytest.approx(0.25, abs=0.03)
+    assert len(sparsifiers(runner.load(outcome.folder))) == 2 * 6
+    # Those of the query, the key and the value are one in the IR.
+    assert outcome.metrics["num_sparse_activations"] == 2 * 4
+
+
+@pytest.mark.parametrize(
+    ("rules", "message"),
+    [
+        ("{sparsity:0.2,target_scopes:*.mpl}", "matches nothing"),
+        ("{sparsity:0.2,target_scopes:*.norm1}", "no linear layer"),
+        ("{sparsity:0.2,target_scopes:blocks},{sparsity:0.3,target_scopes:*.fc1}", "two rules"),
+    ],
+)
+def test_a_bad_rule_is_refused(run_job, family_job, rules, message):
+    job = (*family_job("deit"), *QUICK, "algorithm=activation_sparsity")
+    with pytest.raises(UserError, match=message):
+        run_job(*job, f"algorithm.sparsity_by_scopes=[{rules}]")
+
+
+def test_a_network_without_attention_is_refused(run_job, family_job):
+    with pytest.raises(UnsupportedError, match="for transformers"):
+        run_job(*family_job("resnet"), *QUICK, "algorithm=activation_sparsity")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_on_cuda(run_job, family_job):
+    job = ("algorithm=[weight_compression,activation_sparsity]", "device=cuda")
+    metrics = run_job(*family_job("deit"), *QUICK, *job).metrics
+    assert metrics["activation_sparsity"] == pytest.approx(0.25, abs=0.03)
