@@ -91,6 +91,7 @@ class Measurement:
 
     folder: Path  # the job's
     config: Config
+    metrics: Metrics  # the task's scores
     reporter: Reporter
     batches: Callable[[int], Sequence[Inputs]]  # of at most this many evaluation rows
 

@@ -59,7 +59,7 @@ class Node:
     name: str  # as NNCF has it
     module: str  # the path of the torch module that it came from
     function: str  # torch's
-    is_float: bool = True  # NNCF would quantize masks and indices too, where it cannot tell
+    is_float: bool = True  # False: it works on masks, indices or sizes, and gets no quantizer
 
 
 def matches(pattern: str, operation: Operation) -> bool:

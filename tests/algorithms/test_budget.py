@@ -98,3 +98,10 @@ def test_the_search_ends_near_the_fewest_layers(open_task, recorder, needed, lef
             search()
     else:
         assert len(search()) == left_float
+
+
+@pytest.mark.parametrize(("drop", "warns"), [(0.01, False), (0.03, True)])
+def test_a_budget_that_the_evaluation_rows_miss_is_flagged(recorder, drop, warns):
+    scores = SimpleNamespace(metrics={"accuracy_drop": drop, "agreement": 0.9}, reporter=recorder)
+    Quantization(PostTrainingSettings(max_drop=0.02)).measure(scores)
+    assert ("the evaluation rows lose 0.0300" in recorder.warnings) == warns

@@ -56,9 +56,9 @@ class FX(Backend):
             if str(node.target).startswith("aten."):
                 function = str(node.target).split(".")[1]
                 path, _ = list((node.meta.get("nn_module_stack") or {"": ("", "")}).values())[-1]
-                operands = node.all_input_nodes if function.strip("_") in ARITHMETIC else []
-                is_float = not any(map(_is_integer_tensor, [node, *operands]))
-                nodes.append(Node(node.name, module_path(path), function, is_float))
+                nodes.append(
+                    Node(node.name, module_path(path), function, _is_float(node, function))
+                )
         return nodes
 
     def export(self, saved: Path, folder: Path) -> None:
@@ -89,9 +89,15 @@ def _write(program: Any, folder: Path) -> None:
     torch.export.save(_on_device(program, "cpu"), folder / PROGRAM_FILE)
 
 
-def _is_integer_tensor(node: Any) -> bool:
-    value = node.meta.get("val")
-    return hasattr(value, "is_floating_point") and not value.is_floating_point()
+def _is_float(node: Any, function: str) -> bool:
+    """NNCF takes every edge of an FX graph for a float tensor, be it a mask or a size."""
+    import torch
+
+    inputs = [source.meta.get("val") for source in node.all_input_nodes]
+    tensors = [node.meta.get("val"), *(inputs if function.strip("_") in ARITHMETIC else ())]
+    return not any(isinstance(value, torch.SymInt) for value in inputs) and all(
+        value.is_floating_point() for value in tensors if isinstance(value, torch.Tensor)
+    )
 
 
 def _on_device(program: Any, device: str) -> Any:

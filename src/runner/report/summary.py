@@ -85,7 +85,7 @@ def _notes(result: Result, config: Config) -> list[str]:
         notes.append("No runtime gains from zeros in activations yet, so expect no speed-up.")
     if "tuning_drop" in environment:
         notes.append(
-            f"{len(environment['float_layers'])} layers were left in float, for a drop of "
+            f"{len(environment['float_layers'])} module(s) were left in float, for a drop of "
             f"{environment['tuning_drop']:.4f} on {environment['tuning_rows']} training rows."
         )
     if config.runtime.engine != "openvino":

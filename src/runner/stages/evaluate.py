@@ -41,7 +41,7 @@ class Evaluate(Stage):
         metrics = job.task.score(logits, baseline)
         for algorithm in job.plan.algorithms.values():
             metrics |= algorithm.measure(
-                Measurement(job.folder, job.config, job.reporter, some_batches)
+                Measurement(job.folder, job.config, dict(metrics), job.reporter, some_batches)
             )
         return metrics
 

@@ -11,7 +11,8 @@ from runner.algorithms.quantization.settings import QuantizationSettings
 from runner.config import Config, Fraction
 from runner.errors import UnsupportedError
 from runner.models.families import FAMILIES
-from runner.plugins import Algorithm, Compression, Preview
+from runner.plugins import Algorithm, Compression, Measurement, Preview
+from runner.result import Metrics
 from runner.scopes import Operation
 
 OverflowFix = bool | Literal["first_layer"]
@@ -66,6 +67,18 @@ class Quantization(Algorithm):
         from runner.algorithms.quantization.convolutions import linears_to_convolutions
 
         return self.settings.switches().linear_as_convolution and linears_to_convolutions(ir) > 0
+
+    def measure(self, measurement: Measurement) -> Metrics:
+        budget, metrics = self.settings.max_drop, measurement.metrics
+        if budget is None:
+            return {}
+        if (drop := metrics.get("accuracy_drop", 1 - metrics["agreement"])) > budget:
+            measurement.reporter.warn(
+                f"The tuning rows met algorithm.max_drop={budget}, but the evaluation rows lose "
+                f"{drop:.4f}. A few hundred rows measure a drop only roughly. Give more training "
+                "rows and raise algorithm.tuning_samples, or lower max_drop."
+            )
+        return {}
 
     def _overflow_fix(self, compression: Compression) -> OverflowFix:
         from runner.algorithms.quantization.overflow import only_the_first_layer_is_at_risk

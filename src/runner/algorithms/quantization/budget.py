@@ -40,9 +40,11 @@ def within_budget(
     ranked: list[str] = []
 
     def attempt(count: int) -> tuple[Any, float]:
-        quantized = quantize([op for op in candidates if op.module in ranked[:count]])
+        quantized = quantize([op for op in compression.operations() if op.module in ranked[:count]])
         drop = tuning.drop(tuning.logits(quantized), reference)
-        reporter.note(f"With {count} layers in float, {tuning.rows} tuning rows lose {drop:.4f}.")
+        reporter.note(
+            f"With {count} module(s) in float, the {tuning.rows} tuning rows lose {drop:.4f}."
+        )
         return quantized, drop
 
     too_few, enough = -1, 0

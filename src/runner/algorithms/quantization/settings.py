@@ -48,15 +48,14 @@ class QuantizationSettings(Settings):
         import nncf
         from nncf.quantization.range_estimator import RangeEstimatorParametersSet as Estimators
 
-        estimator = deepcopy(
-            {
-                "minmax": Estimators.MINMAX,
-                "mean_minmax": Estimators.MEAN_MINMAX,
-                "percentile": Estimators.MEAN_QUANTILE,
-            }[self.range_estimator]
-        )
-        estimator.min.quantile_outlier_prob = self.min_percentile / 100
-        estimator.max.quantile_outlier_prob = 1 - self.max_percentile / 100
+        # NNCF's own default is the mean, but for a range of one channel, which a mean would clip.
+        estimator = None
+        if self.range_estimator == "minmax":
+            estimator = Estimators.MINMAX
+        elif self.range_estimator == "percentile":
+            estimator = deepcopy(Estimators.MEAN_QUANTILE)
+            estimator.min.quantile_outlier_prob = self.min_percentile / 100
+            estimator.max.quantile_outlier_prob = 1 - self.max_percentile / 100
         fixes: dict[Any, Any] = {True: nncf.OverflowFix.ENABLE, False: nncf.OverflowFix.DISABLE}
         parameters = nncf.AdvancedQuantizationParameters(
             overflow_fix=fixes.get(overflow_fix, nncf.OverflowFix.FIRST_LAYER),
