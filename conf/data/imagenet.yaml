@@ -1,3 +1,3 @@
-# Gated: accept its terms on the hub, then run `hf auth login`. It is about 170 GB.
+# Gated: accept its terms on the hub, then run `hf auth login`. All 1.4 million images download.
 id: ILSVRC/imagenet-1k
 label_column: label

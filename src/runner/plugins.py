@@ -35,6 +35,7 @@ __all__ = [
     "Settings",
     "Stage",
     "Task",
+    "Tuning",
 ]
 
 UNLABELLED = -1
@@ -195,6 +196,7 @@ class Backend(ABC):
     """The form in which a model is compressed, and how that becomes OpenVINO IR."""
 
     kept_in: ClassVar[str | None] = None  # the job's folder for this form. None: it is the IR
+    uses_device: ClassVar[bool] = False  # it compresses on the job's device, not just the CPU
     engines: ClassVar[tuple[str, ...]] = ()  # the runtimes besides OpenVINO that run this form
     tasks: ClassVar[tuple[str, ...] | None] = None  # None: any
     # The model types that a fault in a library blocks, each with that fault.

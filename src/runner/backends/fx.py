@@ -19,6 +19,7 @@ ARITHMETIC = ("add", "sub", "mul", "div")
 
 class FX(Backend):
     kept_in = "fx"
+    uses_device = True
 
     def convert(self, network: torch.nn.Module, folder: Path) -> None:
         from runner.backends.programs import export_network

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 class Torch(Backend):
     kept_in = TORCH_FOLDER
+    uses_device = True
 
     def convert(self, network: torch.nn.Module, folder: Path) -> None:
         self.save(network, folder)

@@ -35,10 +35,16 @@ class Data(Stage):
         job.baseline_task = job.task
         if job.checkpoint is not job.baseline_checkpoint:
             job.task = job.baseline_task.for_checkpoint(job.checkpoint)
-        if not (job.plan.training or job.task.needs_new_head or config.finetune.enabled is True):
+        trains = job.plan.training or job.task.needs_new_head or config.finetune.enabled is True
+        if not trains:
             job.task.expect_training_rows(sum(rows_wanted(job, job.plan.algorithms.values())))
         _check_rows(job)
         job.backend = job.open_backend(config.backend.name, job.task)
+        if config.device != "cpu" and not (trains or job.backend.uses_device):
+            job.reporter.warn(
+                f"Nothing in this job runs on {config.device}: the {config.backend.name} backend "
+                "works on the CPU. To calibrate on the GPU, say backend=torch or backend=fx."
+            )
 
         network = cache(job.task.load_network)
         operations = cache(lambda: list_operations(network(), job.task))
