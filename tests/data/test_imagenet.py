@@ -3,6 +3,7 @@ import tiny
 
 from runner import UserError
 from runner.data.labels import map_labels
+from runner.data.sampling import hold_out
 from runner.models.vision import timm_source, torchvision_source
 
 
@@ -70,3 +71,16 @@ def test_calibration_opens_only_the_training_files_that_it_uses(run_job, family_
     assert "agreement" in metrics and "accuracy" not in metrics
     with pytest.raises(UserError, match=r"03\.png"):
         run_job(*job, "calibration.samples=12")
+
+
+def test_a_hub_copy_of_imagenet_maps_by_place(head):
+    names = timm_source.describe("resnet18")[0].labels
+    names[517] = "crane2"
+    mapping = map_labels(["0", "134", "517", "638"], head, None, names)
+    assert mapping.fits_head
+    assert mapping.indices == {"0": 0, "134": 134, "517": 517, "638": 638}
+
+
+def test_a_sample_with_one_image_a_class_is_split():
+    held_out = hold_out({number: f"class {number}" for number in range(50)}, 0.2, seed=0)
+    assert len(held_out) == 10

@@ -102,7 +102,7 @@ def test_a_corrupt_file_is_named(open_task, family_job, tmp_path, family, name):
     folder = shutil.copytree(data.partition("=")[2], tmp_path / "data")
     (folder / "train/negative" / name).write_text("<html>")
     with pytest.raises(UserError, match=f"Cannot read the .*{name}"):
-        open_task(model, f"data.path={folder}")
+        _ = open_task(model, f"data.path={folder}").train_examples
     with pytest.raises(UserError, match="no bundled sample"):
         open_task(model)
 

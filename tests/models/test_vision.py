@@ -67,6 +67,14 @@ def test_timm_weights_bring_their_own_preprocessing(picture, name):
     assert torch.equal(found[0], timm.data.create_transform(**config)(picture))
 
 
+def test_a_timm_config_takes_what_it_leaves_out_from_its_architecture():
+    bare = timm_source.from_config({"architecture": "inception_v3", "num_classes": 3})
+    assert bare.preprocessing == timm_source.describe("inception_v3")[0].preprocessing
+    assert len(bare.labels) == 3
+    with pytest.raises(UserError, match=r"'BICUBIC'.*pretrained_cfg"):
+        timm_source.from_config({"architecture": "resnet18", "interpolation": "BICUBIC"})
+
+
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [

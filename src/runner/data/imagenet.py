@@ -7,59 +7,74 @@ from collections.abc import Collection, Sequence
 from runner.errors import UserError
 
 WORDNET_ID = re.compile(r"(n\d{8})(?:[\W_].*)?")  # perhaps with the name after it
-SUBSETS = {1000: "imagenet-1k", 11821: "imagenet-12k", 21841: "imagenet-22k"}
-SUBSETS |= {21843: "imagenet-21k-goog"}
+NAMELESS = re.compile(r"(label_|n)?\d+", re.IGNORECASE)
+SUBSETS = {
+    1000: "imagenet-1k",
+    11821: "imagenet-12k",
+    21841: "imagenet-22k",
+    21843: "imagenet-21k-goog",
+}
+
+# By index in a head: the WordNet id, and the names with commas between them.
+Classes = dict[int, tuple[str, str]]
 
 
 def imagenet_indices(labels: Collection[str], head: Sequence[str]) -> dict[str, int]:
     """Each label's index in this head. Empty unless it is ImageNet's and has them all."""
-    # Checkpoints that came from TensorFlow have one more class, before the others.
-    offset = int(head[0].lower() == "background")
-    if not labels or (subset := SUBSETS.get(len(head) - offset)) is None:
+    if not (labels and (classes := _classes(head))):
         return {}
-    from timm.data import ImageNetInfo
-
-    info = ImageNetInfo(subset)
-    ids = {name: index + offset for index, name in enumerate(info.label_names())}
-    lemmas = {index: info.label_name_to_description(name) for name, index in ids.items()}
-    if not _describes(head, lemmas):
-        return {}
+    by_id = {wordnet_id: {index} for index, (wordnet_id, _) in classes.items()}
     by_main_name, by_synonym = defaultdict(set), defaultdict(set)
-    for index, names in lemmas.items():
+    for index, (_, names) in classes.items():
         for name in (names, names.partition(",")[0], head[index]):
             by_main_name[_plain(name)].add(index)
         for name in names.split(","):
             by_synonym[_plain(name)].add(index)
 
-    found = {}
-    for label in labels:
-        if wordnet := WORDNET_ID.fullmatch(label):
-            found[label] = {ids[wordnet[1]]} if wordnet[1] in ids else set()
-        else:
-            found[label] = by_main_name.get(_plain(label)) or by_synonym.get(_plain(label), set())
+    def candidates(label: str) -> set[int]:
+        if match := WORDNET_ID.fullmatch(label):
+            return by_id.get(match[1], set())
+        return by_main_name.get(_plain(label)) or by_synonym.get(_plain(label), set())
+
+    found = {label: candidates(label) for label in sorted(labels)}
     if not all(found.values()):
         return {}
     for label, indices in found.items():
         if len(indices) > 1:
-            choices = [
-                f"{name} ({lemmas[index]})" for name, index in ids.items() if index in indices
-            ]
+            choices = ", ".join("{} ({})".format(*classes[index]) for index in sorted(indices))
             raise UserError(
-                f"ImageNet has several classes named {label!r}: {', '.join(choices)}. Use the "
-                "WordNet id in place of that name, or map it with data.label_map."
+                f"ImageNet has several classes named {label!r}: {choices}. Use the WordNet id in "
+                "place of that name, or map it with data.label_map."
             )
     return {label: min(indices) for label, indices in found.items()}
 
 
-def _describes(head: Sequence[str], lemmas: dict[int, str]) -> bool:
-    """Another data set may have 1,000 classes too. A head with no names is taken at its size."""
-    first_names = {index: _plain(names.partition(",")[0]) for index, names in lemmas.items()}
+def wordnet_ids(class_names: Sequence[str]) -> list[str] | None:
+    """Of a data set's classes, if their names are ImageNet's, in its order."""
+    if any(map(NAMELESS.fullmatch, class_names)) or len(_classes(class_names)) < len(class_names):
+        return None
+    return [wordnet_id for wordnet_id, _ in _classes(class_names).values()]
+
+
+def _classes(head: Sequence[str]) -> Classes:
+    """Empty for another data set's 1,000 classes. A head with no names is taken at its size."""
+    # Checkpoints that came from TensorFlow have one more class, before the others.
+    offset = int(head[0].lower() == "background")
+    if (subset := SUBSETS.get(len(head) - offset)) is None:
+        return {}
+    from timm.data import ImageNetInfo
+
+    info = ImageNetInfo(subset)
+    classes = {
+        index: (wordnet_id, info.label_name_to_description(wordnet_id))
+        for index, wordnet_id in enumerate(info.label_names(), offset)
+    }
     fitting = sum(
-        first_names[index] in _plain(head[index])
-        or re.fullmatch(r"(label_|n)?\d+", head[index].lower()) is not None
-        for index in lemmas
+        _plain(names.partition(",")[0]) in _plain(head[index])
+        or NAMELESS.fullmatch(head[index]) is not None
+        for index, (_, names) in classes.items()
     )
-    return fitting >= 0.9 * len(lemmas)
+    return classes if fitting >= 0.9 * len(classes) else {}
 
 
 def _plain(name: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from runner.data.imagenet import imagenet_indices
+from runner.data.imagenet import imagenet_indices, wordnet_ids
 from runner.errors import UserError, suggest
 
 WHOLE_NUMBER = re.compile(r"([+-]?\d+)(?:[.,]0*)?(?:e\+?0+)?")
@@ -50,10 +50,13 @@ def map_labels(
         by_index = {str(index): index for index in range(len(head))}
         own_indices = {label: label for label in found}
         is_from_hub = bool(class_names) and label_map is None
+        # By place, since ImageNet has two classes named crane, and each library its own spelling.
+        ids = wordnet_ids(class_names) if is_from_hub else None
+        in_imagenet = {label: ids[int(label)] for label in found} if ids else keys
         if is_from_hub and _mostly_equal(class_names, head):
-            candidates = [(own_indices, by_index)]  # ImageNet has two classes named crane
-        elif indices := imagenet_indices(set(keys.values()), head):
-            indices = {label: indices[key] for label, key in keys.items()}
+            candidates = [(own_indices, by_index)]
+        elif indices := imagenet_indices(set(in_imagenet.values()), head):
+            indices = {label: indices[key] for label, key in in_imagenet.items()}
             return LabelMapping(list(head), indices, fits_head=True, is_imagenet=True)
         else:
             candidates = [(keys, by_name), (keys, by_index)]

@@ -1,7 +1,7 @@
 """Seeded choices of rows."""
 
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TypeVar
 
@@ -16,10 +16,11 @@ def sample(items: Sequence[T], limit: int | None, seed: int) -> list[T]:
 
 
 def hold_out(labels: Mapping[Key, str | None], fraction: float, seed: int) -> set[Key]:
-    """The keys to evaluate on: that share of each label, but never all of one."""
-    keys_by_label = defaultdict(list)
+    """The keys to evaluate on: that share of each label, but never all of one that has several."""
+    sizes, keys_by_label = Counter(labels.values()), defaultdict(list)
     for key, label in labels.items():
-        keys_by_label[label].append(key)
+        # Labels with one key each, as in a sample of ImageNet, are shared out together.
+        keys_by_label[(label,) if sizes[label] > 1 else ()].append(key)
     held_out: set[Key] = set()
     for group in keys_by_label.values():
         count = min(max(round(len(group) * fraction), 1), len(group) - 1)

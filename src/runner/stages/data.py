@@ -93,7 +93,8 @@ def _check_rows(job: Job) -> None:
         if (algorithm.trains or algorithm.needs_calibration) and not task.train_examples:
             raise UserError(
                 f"{name} needs training rows that are not evaluation rows, and the data has "
-                "none. Add a train split, or point data.path at one file to have it split."
+                "none. Add a train split, or point data.path at the evaluation file or folder "
+                "itself to have it split."
             )
     has_teacher = any(algorithm.uses_unlabelled_rows for algorithm in algorithms.values())
     needs_labels = config.finetune.enabled is True or (job.plan.training and not has_teacher)

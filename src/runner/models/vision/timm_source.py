@@ -6,6 +6,7 @@ from typing import Any
 import timm
 import timm.data
 import torch
+from PIL import Image
 
 from runner.errors import UserError, suggest
 from runner.models.vision.description import Description, numbered_labels
@@ -24,7 +25,7 @@ def describe(name: str) -> tuple[Description, str | None]:
     _require_known(architecture)
     if tag and name not in (tagged := timm.list_pretrained(f"{architecture}.*")):
         raise UserError(f"timm has no weights named {name}. {suggest(name, tagged)}")
-    found = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+    found = _registered(name)
     config = {"architecture": architecture, "pretrained_cfg": found.to_dict()}
     return from_config(config), found.hf_hub_id
 
@@ -32,7 +33,22 @@ def describe(name: str) -> tuple[Description, str | None]:
 def from_config(config: Mapping[str, Any]) -> Description:
     """From the config.json that timm saves."""
     _require_known(config["architecture"])
-    weights = config.get("pretrained_cfg", config)
+    try:
+        description = _described(config)
+        transform(description)(Image.new("RGB", (32, 32)))
+    except (KeyError, ValueError, TypeError, AssertionError, AttributeError, RuntimeError) as error:
+        raise UserError(
+            f"timm cannot use this model's config.json ({type(error).__name__}: {error}). Check "
+            f"num_classes, and in its pretrained_cfg {', '.join(PREPROCESSING_KEYS)}."
+        ) from error
+    return description
+
+
+def _described(config: Mapping[str, Any]) -> Description:
+    # Older files have the weights' settings at the top level.
+    weights = config.get("pretrained_cfg") or config
+    if "input_size" not in weights:
+        weights = _registered(config["architecture"]).to_dict() | dict(weights)
     count = config.get("num_classes", weights.get("num_classes", 1000))
     subset = timm.data.infer_imagenet_subset({"num_classes": count})
     if names := config.get("label_names") or weights.get("label_names"):
@@ -42,7 +58,7 @@ def from_config(config: Mapping[str, Any]) -> Description:
         labels = [imagenet.index_to_description(index) for index in range(count)]
     else:
         labels = numbered_labels(count)
-    resolved = timm.data.resolve_data_config(pretrained_cfg=dict(weights) or {"crop_pct": None})
+    resolved = timm.data.resolve_data_config(pretrained_cfg=dict(weights))
     preprocessing = {key: resolved[key] for key in PREPROCESSING_KEYS}
     arguments = dict(config.get("model_args") or {})
     if "global_pool" in config:
@@ -80,6 +96,10 @@ def transform(description: Description) -> Callable[[Any], torch.Tensor]:
     if description.preprocessing["input_size"][0] == 1:
         return lambda image: to_tensor(image.convert("L"))
     return to_tensor
+
+
+def _registered(name: str) -> Any:
+    return timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
 
 
 def _require_known(architecture: str) -> None:
