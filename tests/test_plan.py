@@ -17,6 +17,7 @@ def test_each_shipped_file_makes_a_plan(configure, choice, tmp_path):
     (tmp_path / "nncf.json").write_text('{"algorithm": "quantization"}')
     needs = {
         "model=custom": ["model.id=some/checkpoint"],
+        "algorithm=activation_sparsity": ["backend=torch"],
         "algorithm=nncf_config": [f"algorithm.path={tmp_path / 'nncf.json'}"],
     }
     extra = needs.get(choice, [])
@@ -82,7 +83,7 @@ def test_a_short_key_goes_to_the_algorithm_that_has_it(configure):
         ("model=custom", "model.id is not set"),
         ("model.id=./nowhere", "not a folder with a config.json"),
         ("model.task=dancing", "No task named 'dancing'"),
-        ("backend=tensorrt", "Choose from: openvino"),
+        ("backend=tensorrt", "Choose from: fx, onnx, openvino"),
         ("algorithm=[quantization,distillation]", "List distillation first"),
         ("algorithm=[none,quantization]", "none cannot be listed"),
         ("algorithm=[qat,quantization]", "qat already makes the model int8"),

@@ -1,4 +1,17 @@
-name: deit3_small
-id: timm/deit3_small_patch16_224.fb_in1k
-source: timm
-task: image_classification
+# @package _global_
+model:
+  name: deit3_small
+  id: timm/deit3_small_patch16_224.fb_in1k
+  source: timm
+  task: image_classification
+
+# An image is some 200 tokens, so batches are small and fewer rows are scored after each epoch.
+finetune:
+  batch_size: 8
+  eval_rows: 100
+
+train:
+  epochs: 3
+  batch_size: 8
+  learning_rate: 3.0e-5
+  eval_rows: 100

@@ -1,4 +1,13 @@
-name: torchvision_mobilenet_v3_small
-id: torchvision/mobilenet_v3_small
-source: torchvision
-task: image_classification
+# @package _global_
+model:
+  name: torchvision_mobilenet_v3_small
+  id: torchvision/mobilenet_v3_small
+  source: torchvision
+  task: image_classification
+
+# A convolutional network's new head learns next to nothing at a transformer's rate.
+finetune:
+  epochs: 5
+  batch_size: 16
+  learning_rate: 1.0e-3
+  eval_rows: 100
