@@ -17,6 +17,7 @@ model:
   revision: null
   task: null
   trust_remote_code: false
+  stateful: true
 
 data:
   path: null
@@ -32,6 +33,8 @@ data:
   max_train: null
   max_eval: null
   max_length: null
+  window: null
+  eval_batch_size: auto
 
 finetune:
   enabled: auto
@@ -65,8 +68,20 @@ train:
   checkpoint_seconds: 300
 
 calibration:
-  samples: 300
+  samples: auto
   batch_size: 1
+  max_tokens: 128
+  min_tokens: 32
+
+similarity:
+  enabled: true
+  prompts: null
+  max_prompts: null
+  new_tokens: 128
+  batch_size: 16
+  chat_template: true
+  baseline_answers: null
+  embedder: sentence-transformers/all-mpnet-base-v2
 
 runtime:
   precision: auto
@@ -78,9 +93,11 @@ benchmark:
   batch_size: 1
   sequence_length: null
   seconds: 10
+  new_tokens: 32
 
 gate:
   max_accuracy_drop: null
+  min_similarity: null
   export_tolerance: null
 
 tracking:
@@ -112,6 +129,7 @@ hydra:
         python -m runner model=bert algorithm=movement_sparsity
         python -m runner model=distilbert algorithm=quantization data.path=reviews/
         python -m runner model=bert 'algorithm=[movement_sparsity,distillation,quantization]' data=sst2
+        python -m runner model=smollm2 algorithm=weight_compression data=wikitext2
 
       == Choices (group=option) ==
       $APP_CONFIG_GROUPS

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 import tiny
+import tiny_lm
 import torch
+from processes import start
 
 from runner import pipeline, registry
 from runner.cache import Cache
@@ -104,6 +106,32 @@ def family_job(reviews_folder, pictures_folder, clips_folder, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def prose_folder(tmp_path_factory):
+    return tiny_lm.write_text(tmp_path_factory.mktemp("prose"))
+
+
+@pytest.fixture(scope="session")
+def lm_folder(tmp_path_factory):
+    return functools.cache(
+        lambda family: tiny_lm.save(tiny_lm.network(family), tmp_path_factory.mktemp(family))
+    )
+
+
+@pytest.fixture(scope="session")
+def lm_job(lm_folder, prose_folder, tmp_path_factory):
+    """The overrides for a tiny language model, exact and with short answers."""
+    embedder = tiny_lm.save_embedder(tmp_path_factory.mktemp("embedder"))
+    return lambda family: (
+        f"model.id={lm_folder(family)}",
+        f"data.path={prose_folder}",
+        f"similarity.embedder={embedder}",
+        f"similarity.prompts={prose_folder / 'prompts.txt'}",
+        *("similarity.new_tokens=12", "benchmark.new_tokens=4", "calibration.samples=12"),
+        *("runtime.precision=f32", "algorithm=weight_compression"),
+    )
+
+
+@pytest.fixture(scope="session")
 def tiny_overrides(encoder_folder, reviews_folder, tmp_path_factory):
     """A job that learns its data. Tests share the cache, and so the fine-tuned baseline."""
     return [
@@ -170,3 +198,19 @@ def new_training(open_task, configure, reviews_folder, recorder, tmp_path):
         return training
 
     return build
+
+
+@pytest.fixture
+def launch(tiny_overrides, tmp_path):
+    processes = []
+
+    def launch(*arguments):
+        flags = [argument for argument in arguments if argument.startswith("-")]
+        overrides = [argument for argument in arguments if argument not in flags]
+        processes.append(start(*flags, *tiny_overrides, *overrides, cwd=tmp_path))
+        return processes[-1]
+
+    yield launch
+    for process in processes:
+        with process:
+            process.kill()

@@ -20,6 +20,8 @@ def test_each_shipped_file_makes_a_plan(configure, choice, tmp_path):
         "algorithm=activation_sparsity": ["backend=torch"],
         "algorithm=nncf_config": [f"algorithm.path={tmp_path / 'nncf.json'}"],
     }
+    for name in ("smollm2", "distilgpt2", "opt", "tinyllama"):
+        needs[f"model={name}"] = ["algorithm=weight_compression"]
     extra = needs.get(choice, [])
     assert make_plan(configure(choice, *extra)).stages[-1] == "gate"
 
@@ -141,3 +143,10 @@ def test_help_and_mistakes_import_nothing_heavy(arguments, tmp_path):
     assert not imported & {"torch", "transformers", "mlflow", "openvino", "nncf", "numpy"}
     assert "Traceback" not in done.stderr
     assert done.returncode == (0 if arguments[0].startswith("--") else 1)
+
+
+def test_a_sweep_over_algorithms_takes_a_key_that_they_all_have(launch):
+    # Each job is refused at once, for a reason that shows it got the key.
+    sweep = ("-m", "algorithm=int4_weights,nf4_weights")
+    assert launch(*sweep, "algorithm.ratio=7").stdout.read().count("ratio=7 is not valid") == 2
+    assert "Not every algorithm" in launch(*sweep, "algorithm.preset=mixed").stdout.read()

@@ -7,6 +7,7 @@ import timm
 import tiny
 import torch
 import torchvision
+from PIL import Image
 
 import runner
 from runner.measure.runtime import read_ir
@@ -22,6 +23,14 @@ def data(name):
     if not folder.is_dir():
         pytest.skip(f"set DATA to a folder that has {name}/")
     return f"data.path={folder}"
+
+
+def training_pictures(name):
+    """Batch norm that is fitted to noise blows real pictures up, and rounding errors with them."""
+    folder = Path(data("imagenet-sample").partition("=")[2]) / "train"
+    prepare = torchvision.models.get_model_weights(name).DEFAULT.transforms()
+    files = sorted(folder.glob("*/*"))[: 64 if "mobilenet" in name else 2]
+    return torch.stack([prepare(Image.open(file).convert("RGB")) for file in files])
 
 
 @pytest.fixture(scope="module")
@@ -43,9 +52,7 @@ def torchvision_weights(tmp_path_factory):
             if name == "resnet18":
                 network = timm.create_model("resnet18.a1_in1k", pretrained=True)
             else:
-                network = tiny.seeded(
-                    torchvision.models.get_model(name), side=256 if "swin" in name else 224
-                )
+                network = tiny.seeded(torchvision.models.get_model(name), training_pictures(name))
         file = tmp_path_factory.mktemp(name) / "weights.pth"
         torch.save(network.state_dict(), file)
         return (f"model.weights={file}",)

@@ -1,38 +1,19 @@
 """Real processes, real signals and a real store."""
 
-import json
+import csv
 import os
 import shlex
 import signal
-import subprocess
-import sys
 import time
 
 import psutil
 import pytest
 from mlflow import MlflowClient
+from processes import results, worker_of
 
 import runner
 
 ENDLESS = ("algorithm=movement_sparsity", "train.epochs=5000")
-
-
-def start(*arguments, cwd):
-    return subprocess.Popen(
-        [sys.executable, "-m", "runner", *arguments],
-        cwd=cwd,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        start_new_session=True,
-        # A shell's background jobs ignore Ctrl-C, and their children inherit that.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
-
-
-def results(folder):
-    files = sorted(folder.glob("outputs/[rs]*/**/result.json"))
-    return [json.loads(file.read_text()) for file in files]
 
 
 def store(folder):
@@ -45,24 +26,7 @@ def worker_in_training(process, folder):
         assert process.poll() is None, process.stdout.read()
         assert time.monotonic() < deadline
         time.sleep(0.2)
-    children = psutil.Process(process.pid).children()
-    return next(child for child in children if "runner.worker" in child.cmdline())
-
-
-@pytest.fixture
-def launch(tiny_overrides, tmp_path):
-    processes = []
-
-    def launch(*arguments):
-        flags = [argument for argument in arguments if argument.startswith("-")]
-        overrides = [argument for argument in arguments if argument not in flags]
-        processes.append(start(*flags, *tiny_overrides, *overrides, cwd=tmp_path))
-        return processes[-1]
-
-    yield launch
-    for process in processes:
-        with process:
-            process.kill()
+    return worker_of(process)
 
 
 def test_the_command_records_a_run_and_says_where_it_is(launch, reviews_folder, tmp_path):
@@ -109,7 +73,11 @@ def test_the_command_records_a_run_and_says_where_it_is(launch, reviews_folder, 
         steps = [point.step for point in client.get_metric_history(run.info.run_id, name)]
         assert sorted(steps) == list(range(result["metrics"]["train/steps"]))
     artifacts = {artifact.path for artifact in client.list_artifacts(run.info.run_id)}
-    assert artifacts == {"config.yaml", "job.log", "result.json"}
+    assert artifacts == {"config.yaml", "job.log", "result.json", "memory.csv"}
+    memory = list(csv.DictReader((folder / "memory.csv").read_text().splitlines()))
+    assert {"start-up", "train"} <= {row["stage"] for row in memory}
+    in_training = max(float(row["rss_mb"]) for row in memory if row["stage"] == "train")
+    assert in_training == pytest.approx(result["metrics"]["peak_rss_mb/train"], rel=0.2)
     assert "y" * 7000 in (folder / "config.yaml").read_text()
 
 

@@ -164,8 +164,8 @@ TIMM_SHAPES = {
 }
 
 
-def seeded(network, side=SIDE):
-    """Logits of order 1 that depend on the input, which a fresh vision model does not give."""
+def seeded(network, pictures=None):
+    """Logits of order 1 on inputs like `pictures`, which a fresh vision model does not give."""
     torch.manual_seed(0)
     with torch.no_grad():
         for name, parameter in network.named_parameters():
@@ -181,8 +181,11 @@ def seeded(network, side=SIDE):
             if isinstance(module, torch.nn.BatchNorm2d):
                 module.reset_running_stats()
                 module.momentum = None
-        coarse = torch.randn(8, 3, 8, 8)
-        network.train()(torch.nn.functional.interpolate(coarse, side, mode="bilinear"))
+        if pictures is None:
+            pictures = torch.nn.functional.interpolate(
+                torch.randn(8, 3, 8, 8), SIDE, mode="bilinear"
+            )
+        network.train()(pictures)
     return network.eval()
 
 

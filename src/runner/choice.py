@@ -14,6 +14,10 @@ Chosen = dict[str, dict[str, Any]]
 def algorithm_settings(section: Mapping[str, Any], overrides: Sequence[str], cwd: Path) -> Chosen:
     typed = {override.partition("=")[0].lstrip("+") for override in overrides}
     listed = {name: _checked(name, own, cwd) for name, own in _by_owner(section, typed).items()}
+    for override in overrides:
+        # Two presets of one algorithm merge, and Hydra lets the later one win in silence.
+        if override.startswith("algorithm=[") and override.count(",") >= len(listed):
+            raise UserError(f"{override} lists one algorithm twice, by its presets. Keep one.")
     chosen: Chosen = {}
     for name, values in listed.items():
         chosen.setdefault(name, values)

@@ -11,7 +11,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from runner.compose import conf_folder, explained, plain
+from runner.compose import conf_folder, explained, plain, with_first_algorithm
 from runner.errors import JobError, UserError
 from runner.redact import redact
 
@@ -42,6 +42,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # labels may not fit the locale
     try:
         with explained(sys.argv[1:]):
+            sys.argv[1:] = with_first_algorithm(sys.argv[1:])
             _run_job()
     except JobError:
         sys.exit(1)  # shown when the job ended

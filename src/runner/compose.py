@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from hydra import compose, initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -32,6 +33,21 @@ def run_folder(overrides: Sequence[str]) -> Path:
     """The folder that the command line would give this job."""
     with explained(overrides):
         return Path(_compose(overrides, with_hydra=True).hydra.run.dir).absolute()
+
+
+def with_first_algorithm(arguments: Sequence[str]) -> list[str]:
+    """Hydra checks a sweep's `algorithm.KEY` against the default algorithm, not the swept ones.
+
+    An override in front of the sweep changes that default, and no job gets it.
+    """
+    extended = []
+    for argument in arguments:
+        if argument.startswith("algorithm="):
+            override = OverridesParser.create().parse_overrides([argument])[0]
+            if override.is_choice_sweep():
+                extended.append(f"algorithm={next(override.sweep_string_iterator())}")
+        extended.append(argument)
+    return extended
 
 
 def plain(config: DictConfig) -> dict[str, Any]:
@@ -72,6 +88,8 @@ def _compose(overrides: Sequence[str], *, with_hydra: bool = False) -> DictConfi
 
 def _unknown_key(key: str, overrides: Sequence[str]) -> str:
     choices = [override for override in overrides if override.startswith("algorithm=")]
+    if key.startswith("algorithm.") and with_first_algorithm(choices) != choices:
+        return f"Not every algorithm in {choices[-1]} has {key}. Drop it, or sweep them apart."
     try:
         section: Any = OmegaConf.to_container(_compose(choices))
     except HydraException:  # a sweep, or the user's own YAML

@@ -47,6 +47,7 @@ class ModelConfig(Settings):
     revision: str | None
     task: str | None  # None: read it from the checkpoint
     trust_remote_code: bool
+    stateful: bool  # a language model's IR keeps its KV cache inside
     sparsity: Fraction | None = None  # the target that suits it, which algorithm files look up
 
 
@@ -68,6 +69,8 @@ class DataConfig(Settings):
     max_train: PositiveInt | None
     max_eval: PositiveInt | None
     max_length: Annotated[int, Field(ge=4)] | None  # tokens or samples; None: the model's limit
+    window: Annotated[int, Field(ge=2)] | None  # tokens; None: 512, or the model's limit if lower
+    eval_batch_size: PositiveInt | Literal["auto"]
 
     @field_validator("label_map", mode="before")
     @classmethod
@@ -102,8 +105,22 @@ class FinetuneConfig(TrainConfig):
 
 
 class CalibrationConfig(Settings):
-    samples: PositiveInt
+    samples: PositiveInt | Literal["auto"]
     batch_size: PositiveInt
+    # Of a language model's rows: longer ones are cut, and shorter ones skipped.
+    max_tokens: Annotated[int, Field(ge=2)]
+    min_tokens: PositiveInt
+
+
+class SimilarityConfig(Settings):
+    enabled: bool
+    prompts: Path | None  # None: our own
+    max_prompts: PositiveInt | None
+    new_tokens: PositiveInt
+    batch_size: PositiveInt
+    chat_template: bool  # where the tokenizer has one
+    baseline_answers: Path | None  # a CSV, which brings its own prompts
+    embedder: str  # a hub id or a folder
 
 
 class RuntimeConfig(Settings):
@@ -117,10 +134,12 @@ class BenchmarkConfig(Settings):
     batch_size: PositiveInt
     sequence_length: Annotated[int, Field(ge=4)] | None  # None: real evaluation rows
     seconds: NonNegativeFloat
+    new_tokens: Annotated[int, Field(ge=2)]  # that a language model makes in each timing
 
 
 class GateConfig(Settings):
     max_accuracy_drop: NonNegativeFloat | None
+    min_similarity: Annotated[float, Field(ge=0, le=1)] | None
     export_tolerance: PositiveFloat | None  # a share of the largest logit
 
     @field_validator("max_accuracy_drop")
@@ -149,6 +168,7 @@ class Config(Settings):
     finetune: FinetuneConfig
     train: TrainConfig
     calibration: CalibrationConfig
+    similarity: SimilarityConfig
     runtime: RuntimeConfig
     benchmark: BenchmarkConfig
     gate: GateConfig

@@ -12,7 +12,7 @@ from runner.cache import Cache
 from runner.config import Config
 from runner.events import Reporter
 from runner.plan import Plan
-from runner.plugins import Backend, Conversion, Task
+from runner.plugins import Backend, Conversion, GenerativeTask, Task
 from runner.result import Metrics
 
 if TYPE_CHECKING:
@@ -55,12 +55,15 @@ class Job:
         return load_network(self.outputs[self.latest(*stages)], trust_remote_code=trusted)
 
     def open_backend(self, name: str, task: Task) -> Backend:
+        generates = isinstance(task, GenerativeTask)
         conversion = Conversion(
             task.export_task,
             task.synthetic_inputs(2, task.probe_lengths[1], padded=True),
             has_length=task.length_unit is not None,
             device=self.config.device,
             trust_remote_code=self.config.model.trust_remote_code,
+            generates=generates,
+            stateful=generates and self.config.model.stateful,
         )
         backend: Backend = registry.load("backend", name)(conversion)
         return backend

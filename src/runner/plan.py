@@ -9,7 +9,7 @@ from runner import registry
 from runner.choice import absolute_if_local, algorithm_settings
 from runner.config import Config, parse
 from runner.errors import UserError
-from runner.plugins import Algorithm
+from runner.plugins import Algorithm, GenerativeTask
 from runner.support import check_engine, check_support
 
 STAGE_ORDER = (
@@ -63,6 +63,10 @@ def resolve(values: Mapping[str, Any], overrides: Sequence[str], cwd: Path) -> C
     config["cache"]["dir"] = absolute(config["cache"]["dir"])
     if config["data"]["path"] is not None:
         config["data"]["path"] = absolute(config["data"]["path"])
+    similarity = config["similarity"]
+    for key in ("prompts", "baseline_answers"):
+        similarity[key] = similarity[key] and absolute(similarity[key])
+    similarity["embedder"] = absolute_if_local(similarity["embedder"], cwd)
     model = config["model"]
     # A folder that happens to be named resnet50 is not meant.
     if (
@@ -114,11 +118,32 @@ def make_plan(config: Config) -> Plan:
     }
     stages = [name for name in _with_extra_stages(config.stages) if wanted.get(name, True)]
     plan = Plan(config, training, post_training, stages, expanded)
-    if config.model.task:
-        registry.load("task", config.model.task)
-    check_support(plan.algorithms, config.backend.name, config.model.task)
     check_engine(config.runtime.engine, config.backend.name)
+    if config.model.task:
+        settle(plan, config.model.task)
+    else:
+        check_support(plan.algorithms, config.backend.name, None)
     return plan
+
+
+def settle(plan: Plan, task: str) -> None:
+    """Refuses what does not suit the task, and has each algorithm make its choices for it."""
+    config, plugin = plan.config, registry.load("task", task)
+    check_support(plan.expanded | plan.algorithms, config.backend.name, task)
+    for algorithm in plan.algorithms.values():
+        algorithm.settle(config, plugin)
+    if not issubclass(plugin, GenerativeTask):
+        if config.gate.min_similarity is not None:
+            raise UserError(
+                f"gate.min_similarity is for language models, not {task}. Use "
+                "gate.max_accuracy_drop."
+            )
+    elif config.gate.max_accuracy_drop is not None:
+        raise UserError("A language model has no accuracy to gate on. Use gate.min_similarity.")
+    elif config.gate.min_similarity is not None and not config.similarity.enabled:
+        raise UserError("gate.min_similarity needs similarity.enabled=true.")
+    elif config.finetune.enabled is True:
+        raise UserError("Language models are not trained here. Say finetune.enabled=auto.")
 
 
 def _check_sources(config: Config) -> None:
@@ -132,6 +157,10 @@ def _check_sources(config: Config) -> None:
         raise UserError("data.subset and data.revision belong to a hub set. Set data.id too.")
     if data.path and not data.path.exists():
         raise UserError(f"data.path {data.path} does not exist. Give a data file or a folder.")
+    if config.similarity.prompts and config.similarity.baseline_answers:
+        raise UserError(
+            "similarity.baseline_answers brings its own prompts. Drop similarity.prompts."
+        )
     if config.model.weights and not config.model.weights.is_file():
         raise UserError(f"model.weights {config.model.weights} is not a file. Give a state dict.")
     if model.is_absolute() and not (model / "config.json").is_file():

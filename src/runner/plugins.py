@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,8 +28,10 @@ __all__ = [
     "Backend",
     "Compression",
     "Conversion",
+    "Decoder",
     "Engine",
     "Example",
+    "GenerativeTask",
     "Measurement",
     "Preview",
     "Settings",
@@ -84,6 +86,9 @@ class Compression:
     node_names: Callable[[Any, Collection[Operation]], list[str]]
     tuning: Callable[[], Tuning]  # has `tuning_samples` rows
     copy: Callable[[Any], Any]  # of a model in the backend's form
+    # stored(name, settings, write): a cached folder that `write` fills once for these settings,
+    # this model and this calibration.
+    stored: Callable[[str, Mapping[str, Any], Callable[[Path], None]], Path]
 
 
 @dataclass(frozen=True)
@@ -92,7 +97,7 @@ class Measurement:
 
     folder: Path  # the job's
     config: Config
-    metrics: Metrics  # the task's scores
+    metrics: Metrics  # the job's so far, with the task's scores
     reporter: Reporter
     batches: Callable[[int], Sequence[Inputs]]  # of at most this many evaluation rows
 
@@ -116,12 +121,14 @@ class Algorithm:
 
     Settings: ClassVar[type[Settings]] = Settings
     trains: ClassVar[bool] = False
-    needs_calibration: ClassVar[bool] = False
+    needs_calibration: bool = False  # `settle` may change it
+    calibrates_by_row: ClassVar[bool] = False  # its batches have one row, whatever is set
     uses_unlabelled_rows: ClassVar[bool] = False  # it gives such rows a loss of its own
     # It rounds or zeroes activations, so two runtimes may differ on a value at the edge.
     rounds_activations: ClassVar[bool] = False
     excludes: ClassVar[tuple[str, ...]] = ()  # the algorithms that cannot be listed with it
     tasks: ClassVar[tuple[str, ...] | None] = None  # None: any
+    takes_generative: ClassVar[bool] = True  # one that trains never does
     backends: ClassVar[tuple[str, ...] | None] = None
     model_types: ClassVar[tuple[str, ...] | None] = None
     paths: ClassVar[tuple[str, ...]] = ()  # the settings that may name a local file or folder
@@ -131,6 +138,9 @@ class Algorithm:
 
     def check(self, config: Config) -> None:
         """Raises UserError if its settings clash with the rest of the config."""
+
+    def settle(self, config: Config, task: type[Task]) -> None:
+        """Makes the choices that depend on the task, before any row is read. May be repeated."""
 
     def expand(self, listed: Collection[str]) -> dict[str, dict[str, Any]]:
         """The algorithms that it stands for, with their settings. It then does nothing itself."""
@@ -180,6 +190,8 @@ class Conversion:
     has_length: bool  # the inputs' second axis varies, as the first always does
     device: str
     trust_remote_code: bool
+    generates: bool = False  # the model also takes and gives a KV cache
+    stateful: bool = False  # the IR keeps that cache inside
 
 
 class Engine(Protocol):
@@ -192,6 +204,13 @@ class Engine(Protocol):
     def infer(self, adapted: Inputs) -> np.ndarray: ...
 
 
+class Decoder(Engine, Protocol):
+    """The engine of a model that generates. Each `infer` starts a new sequence."""
+
+    def extend(self, inputs: Inputs) -> np.ndarray:
+        """Goes on from the last call, with just the new tokens and the mask of them all."""
+
+
 class Backend(ABC):
     """The form in which a model is compressed, and how that becomes OpenVINO IR."""
 
@@ -199,6 +218,7 @@ class Backend(ABC):
     uses_device: ClassVar[bool] = False  # it compresses on the job's device, not just the CPU
     engines: ClassVar[tuple[str, ...]] = ()  # the runtimes besides OpenVINO that run this form
     tasks: ClassVar[tuple[str, ...] | None] = None  # None: any
+    takes_generative: ClassVar[bool] = False
     # The model types that a fault in a library blocks, each with that fault.
     blocked: ClassVar[Mapping[str, str]] = {}
 
@@ -254,6 +274,8 @@ class Task(ABC):
     export_task: ClassVar[str]  # the task's name on the Hugging Face hub
     probe_lengths: ClassVar[tuple[int, ...]] = (7, 16, 89, 128)  # at which exports are checked
     length_unit: ClassVar[str | None] = "tokens"  # None: rows have no length
+    calibration_samples: ClassVar[int] = 300  # what calibration.samples=auto means
+    eval_batch_size: ClassVar[int] = 16  # and data.eval_batch_size=auto
 
     train_examples: Sequence[Example]
     eval_examples: Sequence[Example]
@@ -279,13 +301,13 @@ class Task(ABC):
     @abstractmethod
     def collate(self, examples: Sequence[Example]) -> Inputs: ...
 
-    @abstractmethod
     def loss(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         """The mean over the labelled rows; zero if there are none."""
+        raise NotImplementedError(f"{type(self).__name__} must define loss() to be trained")
 
-    @abstractmethod
     def score(self, logits: np.ndarray, baseline_logits: np.ndarray) -> Metrics:
         """Compares two models' outputs on `eval_examples`."""
+        raise NotImplementedError(f"{type(self).__name__} must define score()")
 
     @abstractmethod
     def synthetic_inputs(self, batch_size: int, length: int, *, padded: bool) -> Inputs:
@@ -314,3 +336,23 @@ class Task(ABC):
     def transfer_digest(self) -> str:
         """Covers whatever `transfer_examples` depends on besides `train_examples` and the seed."""
         return ""
+
+
+class GenerativeTask(Task):
+    """A task whose model gives logits for the next token at each position. It is never trained.
+
+    Its batches have `input_ids`, `attention_mask` and `position_ids`, and are padded on the left.
+    """
+
+    token_limit: int  # of a prompt and its answer together
+    stop_tokens: frozenset[int]
+
+    @abstractmethod
+    def score_stream(self, batches: Iterable[tuple[Inputs, np.ndarray, np.ndarray]]) -> Metrics:
+        """As `score`, from each batch's inputs, logits and baseline logits: all would not fit."""
+
+    @abstractmethod
+    def prompt(self, text: str) -> Example: ...
+
+    @abstractmethod
+    def answer(self, tokens: Sequence[int]) -> str: ...

@@ -46,6 +46,10 @@ class Operation:
     types: frozenset[str]
     legacy_names: tuple[str, ...]  # each that an NNCF 2.x config might use
     node: str  # today's NNCF's name
+    # Of a linear layer or an embedding: its weight's name, which tied layers share, and how many
+    # of its values make one output or one row.
+    weight: str | None = None
+    width: int | None = None
 
     @property
     def function(self) -> str:

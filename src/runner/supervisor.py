@@ -16,10 +16,11 @@ from omegaconf import OmegaConf
 from runner.config import Config
 from runner.errors import UnsupportedError, UserError
 from runner.events import Event
+from runner.measure.memory import memory_log
 from runner.plan import make_plan, resolve
 from runner.redact import redact
 from runner.report.console import JobConsole
-from runner.result import CONFIG_FILE, LOG_FILE, RESULT_FILE, Result
+from runner.result import ANSWERS_FILE, CONFIG_FILE, LOG_FILE, MEMORY_FILE, RESULT_FILE, Result
 from runner.tracking import Tracker
 
 WORKER_ENVIRONMENT = {
@@ -40,14 +41,19 @@ def supervise(
 ) -> Result:
     """Checks the config, runs the job and writes its result.json, however it ends."""
     result = Result(status="failed", overrides=redact(list(overrides)), folder=folder)
-    (folder / RESULT_FILE).unlink(missing_ok=True)
+    for earlier in (RESULT_FILE, ANSWERS_FILE):
+        (folder / earlier).unlink(missing_ok=True)
     console = JobConsole()
     config = tracker = None
     try:
         config = resolve(values, overrides, cwd)
         make_plan(config)
         OmegaConf.save(redact(config.model_dump(mode="json")), folder / CONFIG_FILE)
-        with console, _worker(config, folder, cwd) as worker:
+        with (
+            console,
+            _worker(config, folder, cwd) as worker,
+            memory_log(worker.pid, folder / MEMORY_FILE, lambda: console.stage),
+        ):
             # Opened once the worker is on its way: both spend seconds on imports.
             tracker = Tracker(config, cwd, result)
             _follow(worker, result, tracker, console)
@@ -104,14 +110,11 @@ def _worker(config: Config, folder: Path, cwd: Path) -> Iterator[subprocess.Pope
 def _follow(
     worker: subprocess.Popen[str], result: Result, tracker: Tracker, console: JobConsole
 ) -> None:
-    stage = "start-up"
     for line in worker.stdout or ():
         if not line.endswith("\n"):
             break  # it died in mid-line
         event: Event = json.loads(line)
         match event["kind"]:
-            case "stage":
-                stage = event["name"]
             case "metrics":
                 result.metrics |= event["values"]
             case "environment":
@@ -127,7 +130,7 @@ def _follow(
                 return
         console.show(event)
 
-    code = worker.wait()
+    code, stage = worker.wait(), console.stage
     if code >= 0:
         result.error = f"The job's process exited with status {code} during {stage}. See the log."
         return

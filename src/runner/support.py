@@ -5,6 +5,7 @@ from typing import Any
 
 from runner import registry
 from runner.errors import UnsupportedError, UserError, suggest
+from runner.plugins import GenerativeTask
 
 
 def check_support(
@@ -12,12 +13,22 @@ def check_support(
 ) -> None:
     """The task and the model type are checked once they are known."""
     for name, algorithm in algorithms.items():
-        for declaration, chosen in {"tasks": task, "model_types": model_type}.items():
-            if not _allows(supported := getattr(algorithm, declaration), chosen):
-                raise UnsupportedError(
-                    f"{name} does not work with {chosen}. "
-                    f"Its {declaration.replace('_', ' ')} are: {', '.join(supported)}."
-                )
+        if task and not _takes(algorithm, task):
+            others = [
+                other
+                for other in registry.names("algorithm")
+                if _takes(registry.load("algorithm", other), task)
+            ]
+            tasks = [other for other in registry.names("task") if _takes(algorithm, other)]
+            raise UnsupportedError(
+                f"{name} does not work with {task}. Its tasks are: {', '.join(tasks)}. For "
+                f"{task}, set algorithm to one of: {', '.join(others)}."
+            )
+        if not _allows(algorithm.model_types, model_type):
+            raise UnsupportedError(
+                f"{name} does not work with {model_type}. "
+                f"Its model types are: {', '.join(algorithm.model_types)}."
+            )
     if problem := _obstacle(algorithms, backend, task, model_type):
         working = working_backends(algorithms, task, model_type)
         advice = _either(working) if working else "No backend takes all of these algorithms."
@@ -53,9 +64,7 @@ def table() -> str:
     for name in registry.names("algorithm"):
         algorithm, cells = registry.load("algorithm", name), []
         for task in tasks:
-            working = (
-                working_backends({name: algorithm}, task) if _allows(algorithm.tasks, task) else []
-            )
+            working = working_backends({name: algorithm}, task) if _takes(algorithm, task) else []
             cells.append("all" if working == backends else ", ".join(working) or "none")
         rows.append([f"`{name}`", *cells, ", ".join(algorithm.model_types or ["any"])])
     lines = [f"| {' | '.join(row)} |" for row in rows]
@@ -74,11 +83,19 @@ def _obstacle(
         if not _allows(algorithm.backends, backend):
             return f"{name} does not work with the {backend} backend."
     plugin = registry.load("backend", backend)
-    if not _allows(plugin.tasks, task):
+    if task and not _takes(plugin, task):
         return f"The {backend} backend does not take {task}."
     if model_type in plugin.blocked:
         return f"The {backend} backend does not take {model_type}: {plugin.blocked[model_type]}."
     return None
+
+
+def _takes(plugin: Any, task: str) -> bool:
+    """Of an algorithm or a backend."""
+    generative = plugin.takes_generative and not getattr(plugin, "trains", False)
+    return _allows(plugin.tasks, task) and (
+        generative or not issubclass(registry.load("task", task), GenerativeTask)
+    )
 
 
 def _allows(declared: tuple[str, ...] | None, chosen: str | None) -> bool:

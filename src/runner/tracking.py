@@ -16,7 +16,7 @@ from filelock import FileLock
 from runner.config import Config
 from runner.errors import UserError
 from runner.redact import redact
-from runner.result import CONFIG_FILE, LOG_FILE, RESULT_FILE, Result
+from runner.result import ANSWERS_FILE, CONFIG_FILE, LOG_FILE, MEMORY_FILE, RESULT_FILE, Result
 
 SQLITE = "sqlite:///"
 MAX_VALUE_LENGTH = 6000
@@ -123,8 +123,9 @@ class Tracker:
         self._client.set_tag(self._run_id, "status", result.status)
         if result.error:
             self._client.set_tag(self._run_id, "error", result.error[:MAX_VALUE_LENGTH])
-        for name in (CONFIG_FILE, LOG_FILE, RESULT_FILE):
-            self._client.log_artifact(self._run_id, str(result.folder / name))
+        for name in (CONFIG_FILE, LOG_FILE, RESULT_FILE, MEMORY_FILE, ANSWERS_FILE):
+            if (result.folder / name).exists():
+                self._client.log_artifact(self._run_id, str(result.folder / name))
 
     def _attempt(self, write: Callable[[], object]) -> None:
         try:

@@ -70,3 +70,27 @@ def test_on_cuda(run_job, family_job):
     job = ("algorithm=[weight_compression,activation_sparsity]", "device=cuda")
     metrics = run_job(*family_job("deit"), *QUICK, *job).metrics
     assert metrics["activation_sparsity"] == pytest.approx(0.25, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("family", "algorithms", "layers"),
+    [
+        ("llama", "activation_sparsity", ["*.up_proj,*.gate_proj", "*.down_proj"]),
+        ("llama", "[int8_weights,activation_sparsity]", ["*.up_proj,*.gate_proj", "*.down_proj"]),
+        ("gpt2", "[int4_weights,activation_sparsity]", ["*.c_fc", "*.mlp.c_proj"]),
+    ],
+)
+def test_a_language_model_meets_each_scopes_target(run_job, lm_job, family, algorithms, layers):
+    rules = "[{{sparsity:0.2,target_scopes:[{}]}},{{sparsity:0.5,target_scopes:[{}]}}]"
+    overrides = (f"algorithm={algorithms}", f"algorithm.sparsity_by_scopes={rules.format(*layers)}")
+    metrics = run_job(
+        *lm_job(family),
+        "backend=torch",
+        "benchmark.enabled=false",
+        "calibration.batch_size=2",
+        *overrides,
+    ).metrics
+    assert metrics["activation_sparsity/0"] == pytest.approx(0.2, abs=0.03)
+    assert metrics["activation_sparsity/1"] == pytest.approx(0.5, abs=0.03)
+    assert metrics["num_sparse_activations"] == 4  # up and gate share one
+    assert metrics["kl_divergence"] > 0

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from runner.config import RuntimeConfig
+from runner.measure import ports
 from runner.plugins import Backend, Engine, Inputs
 from runner.scopes import Node
 
@@ -26,19 +27,20 @@ PATHS, CLASSES = "pkg.torch.onnx.name_scopes", "pkg.torch.onnx.class_hierarchy"
 class ONNX(Backend):
     kept_in = "onnx"
     engines = ("onnxruntime",)
+    takes_generative = True
 
     def convert(self, network: torch.nn.Module, folder: Path) -> None:
         import torch
 
-        from runner.backends import programs
+        from runner.backends import decoders, programs
 
-        program = programs.export_network(network, self.conversion)
+        if self.conversion.generates:
+            program, inputs, outputs = decoders.export_decoder(network, self.conversion.example)
+        else:
+            program = programs.export_network(network, self.conversion)
+            inputs, outputs = programs.input_names(program), ["logits"]
         exported: Any = torch.onnx.export(
-            program,
-            input_names=programs.input_names(program),
-            output_names=["logits"],
-            opset_version=OPSET,
-            verbose=False,
+            program, input_names=inputs, output_names=outputs, opset_version=OPSET, verbose=False
         )
         model = exported.model_proto
         _restore_layer_names(model, network)
@@ -66,7 +68,11 @@ class ONNX(Backend):
         )
 
     def adapt_inputs(self, model: Any, inputs: Inputs) -> Any:
-        return {port.name: inputs[port.name] for port in model.graph.input}
+        shapes = {
+            port.name: [axis.dim_value or None for axis in port.type.tensor_type.shape.dim]
+            for port in model.graph.input
+        }
+        return ports.feed(shapes, inputs)
 
     def logits(self, model: Any, batches: Sequence[Inputs]) -> list[np.ndarray]:
         import tempfile
@@ -89,10 +95,14 @@ class ONNX(Backend):
     def export(self, saved: Path, folder: Path) -> None:
         import openvino as ov
 
+        from runner.backends.decoders import make_stateful
         from runner.backends.int8_weights import store_weights_as_int8
         from runner.measure.runtime import save_ir
 
-        save_ir(store_weights_as_int8(ov.convert_model(saved / MODEL_FILE)), folder)
+        model = ov.convert_model(saved / MODEL_FILE)
+        if self.conversion.stateful:
+            make_stateful(model)
+        save_ir(store_weights_as_int8(model), folder)
 
 
 def _origin(node: Any) -> Node | None:

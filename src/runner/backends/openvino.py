@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from runner.measure import ports
 from runner.plugins import Backend, Inputs
 from runner.scopes import Node
 
@@ -21,6 +22,8 @@ NODE_NAME = re.compile(r"(?:__module\.([^/]*)/)?\w+::(\w+)/")
 
 
 class OpenVINO(Backend):
+    takes_generative = True
+
     def convert(self, network: torch.nn.Module, folder: Path) -> None:
         from runner.backends.tracing import trace_to_ir
 
@@ -40,9 +43,9 @@ class OpenVINO(Backend):
         return model.clone()
 
     def adapt_inputs(self, model: Any, inputs: Inputs) -> Any:
-        from runner.measure.runtime import ir_inputs
+        from runner.measure.runtime import input_shapes
 
-        return ir_inputs(model, inputs)
+        return ports.feed(input_shapes(model), inputs)
 
     def logits(self, model: Any, batches: Sequence[Inputs]) -> list[np.ndarray]:
         from runner.measure.saturation import ideal_logits

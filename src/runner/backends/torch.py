@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 class Torch(Backend):
     kept_in = TORCH_FOLDER
     uses_device = True
+    takes_generative = True
 
     def convert(self, network: torch.nn.Module, folder: Path) -> None:
         self.save(network, folder)
@@ -25,12 +26,15 @@ class Torch(Backend):
         from runner.hardware import use_exact_cuda
 
         use_exact_cuda()
-        return self._on_cpu(folder).to(self.conversion.device)
+        network, device = self._on_cpu(folder), self.conversion.device
+        # A language model calibrates in half the GPU memory, and is checked and saved in f32.
+        in_half = self.conversion.generates and device != "cpu"
+        return (network.half() if in_half else network).to(device)
 
     def save(self, model: Any, folder: Path) -> None:
         from runner.models.store import save_network
 
-        save_network(model, folder)
+        save_network(_in_f32(model), folder)
 
     def adapt_inputs(self, model: Any, inputs: Inputs) -> Any:
         from runner.models.networks import arguments, device_of, to_device
@@ -40,6 +44,7 @@ class Torch(Backend):
     def logits(self, model: Any, batches: Sequence[Inputs]) -> list[np.ndarray]:
         from runner.models.networks import logits
 
+        model = _in_f32(model)
         return [logits(model, inputs) for inputs in batches]
 
     def nodes(self, model: Any) -> None:
@@ -54,3 +59,12 @@ class Torch(Backend):
         from runner.models.store import load_network
 
         return load_network(folder, trust_remote_code=self.conversion.trust_remote_code)
+
+
+def _in_f32(network: Any) -> Any:
+    """In place."""
+    import torch
+
+    from runner.models.fixed_hooks import decompress_to
+
+    return decompress_to(network, torch.float32)

@@ -6,6 +6,7 @@ from typing import Any
 import openvino as ov
 import torch
 
+from runner.backends.decoders import use_finite_masks
 from runner.backends.int8_weights import store_weights_as_int8
 from runner.backends.layer_names import LayerFinder
 from runner.backends.openvino import NODE_NAME
@@ -26,11 +27,14 @@ def trace_to_ir(network: Any, conversion: Conversion, folder: Path) -> None:
         # ov.convert_model cannot trace BERT. Given no ov_config, this writes true f32.
         from optimum.exporters.openvino import export_from_model
 
-        export_from_model(network, folder, task=conversion.export_task, stateful=False)
+        export_from_model(
+            network, folder, task=conversion.export_task, stateful=conversion.stateful
+        )
         model = read_ir(folder)
+    new_masks = conversion.generates and use_finite_masks(model)
     if is_quantized(network):
         save_ir(store_weights_as_int8(model), folder)
-    elif _restore_layer_names(model, network) or is_plain(network):
+    elif _restore_layer_names(model, network) or is_plain(network) or new_masks:
         save_ir(model, folder)
 
 

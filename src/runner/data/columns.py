@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from runner.config import DataConfig
 from runner.data.tables import Table
@@ -28,19 +29,23 @@ class Columns:
     unused: tuple[str, ...]
 
 
+def find_column(table: Table, data: DataConfig, setting: str) -> str | None:
+    """The column that `data.SETTING` names, in any case."""
+    wanted: str | None = getattr(data, setting)
+    if wanted is None or wanted in table.columns:
+        return wanted
+    by_name = {name.casefold(): name for name in table.columns}
+    if wanted.casefold() not in by_name:
+        raise UserError(
+            f"{table.source} has no column {wanted!r} (data.{setting}). "
+            f"{suggest(wanted, table.columns)}"
+        )
+    return by_name[wanted.casefold()]
+
+
 def choose_columns(table: Table, data: DataConfig) -> Columns:
     by_name = {name.casefold(): name for name in table.columns}
-
-    def named(setting: str) -> str | None:
-        wanted = getattr(data, setting)
-        if wanted is None or wanted in table.columns:
-            return wanted
-        if wanted.casefold() not in by_name:
-            raise UserError(
-                f"{table.source} has no column {wanted!r} (data.{setting}). "
-                f"{suggest(wanted, table.columns)}"
-            )
-        return by_name[wanted.casefold()]
+    named = partial(find_column, table, data)
 
     def only(candidates: Sequence[str], setting: str) -> str:
         if len(candidates) != 1:

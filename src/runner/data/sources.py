@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from runner.config import DataConfig
-from runner.data.tables import SUFFIXES, Table, from_records, read_table
+from runner.data.tables import PROSE_SUFFIXES, SUFFIXES, Table, from_records, read_table
 from runner.errors import UserError, suggest
 from runner.hub import explain_failure, is_reachable
 
-SAMPLE = Path(__file__).parent / "sample"
+SAMPLE, PROSE_SAMPLE = (Path(__file__).parent / name for name in ("sample", "prose"))
 TRAIN_NAMES = ("train", "training")
 EVAL_NAMES = ("validation", "valid", "val", "dev", "eval", "test")  # in order of preference
 SHARD_NUMBER = re.compile(r"-\d+-of-\d+$")
@@ -28,13 +28,16 @@ class Source:
     eval_split: str | None
 
 
-def open_source(data: DataConfig) -> Source:
+def open_source(data: DataConfig, *, prose: bool = False) -> Source:
+    """`prose`: the rows are running text, which may also come as plain text files."""
+    suffixes = PROSE_SUFFIXES + SUFFIXES if prose else SUFFIXES
     if data.id:
         name, splits = f"the hub's {data.id}", _hub_splits(data)
     elif data.path:
-        name, splits = str(data.path), _local_splits(data.path)
+        name, splits = str(data.path), _local_splits(data.path, suffixes)
     else:
-        name, splits = "the bundled demo sample", _local_splits(SAMPLE)
+        name = "the bundled demo sample"
+        splits = _local_splits(PROSE_SAMPLE if prose else SAMPLE, suffixes)
     train, evaluation = choose_splits(name, splits, data)
     return Source(
         name,
@@ -70,26 +73,26 @@ def choose_splits(
     return train, evaluation
 
 
-def _local_splits(path: Path) -> Splits:
+def _local_splits(path: Path, suffixes: tuple[str, ...]) -> Splits:
     if path.is_file():
-        return {"train": partial(_read_files, [path])}
+        return {"train": partial(_read_files, [path], suffixes)}
     files: dict[str, list[Path]] = {}
     # The hub's layout keeps its files in data/.
     for file in sorted(path.iterdir()) + sorted(path.glob("data/*")):
-        if file.is_file() and file.suffix.lower() in SUFFIXES and not file.name.startswith("."):
+        if file.is_file() and file.suffix.lower() in suffixes and not file.name.startswith("."):
             files.setdefault(SHARD_NUMBER.sub("", file.stem).lower(), []).append(file)
     if not files:
         raise UserError(
             f"{path} has no data files. It needs train and validation files that end in one of: "
-            f"{', '.join(SUFFIXES)}."
+            f"{', '.join(suffixes)}."
         )
-    return {split: partial(_read_files, paths) for split, paths in files.items()}
+    return {split: partial(_read_files, paths, suffixes) for split, paths in files.items()}
 
 
-def _read_files(files: list[Path]) -> list[Table]:
+def _read_files(files: list[Path], suffixes: tuple[str, ...]) -> list[Table]:
     if len(files) > 1 and not all(SHARD_NUMBER.search(file.stem) for file in files):
         raise UserError(f"{files[0]} and {files[1]} are the same split. Keep one in the folder.")
-    return [read_table(file) for file in files]
+    return [read_table(file, suffixes) for file in files]
 
 
 def load_hub_set(data: DataConfig) -> dict[str, Any]:

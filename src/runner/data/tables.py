@@ -13,6 +13,7 @@ from typing import Any
 from runner.errors import UserError
 
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet")
+PROSE_SUFFIXES = (".txt",)
 DELIMITERS = ("\t", ",", ";", "|")
 QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
 LINE_BREAK = re.compile(r"\r\n|\r|\n")
@@ -26,13 +27,16 @@ class Table:
     columns: list[str]
     rows: list[tuple[str, dict[str, Any]]]  # each with its place, for messages
     class_names: dict[str, list[str]] = field(default_factory=dict)  # a hub set's, by column
+    is_prose: bool = False  # a plain text file, whose one row is the whole of it
 
 
-def read_table(path: Path) -> Table:
-    if path.suffix.lower() not in SUFFIXES:
-        raise UserError(f"Cannot read {path}. Save it as one of: {', '.join(SUFFIXES)}.")
+def read_table(path: Path, suffixes: Sequence[str] = SUFFIXES) -> Table:
+    if path.suffix.lower() not in suffixes:
+        raise UserError(f"Cannot read {path}. Save it as one of: {', '.join(suffixes)}.")
     try:
         match path.suffix.lower():
+            case ".txt":
+                table = _read_prose(path)
             case ".parquet":
                 table = _read_parquet(path)
             case ".json" | ".jsonl":
@@ -57,6 +61,12 @@ def _decode(path: Path) -> str:
     if "\0" in text:
         raise UserError(f"{path} is not UTF-8 text. Save the file as UTF-8.")
     return text
+
+
+def _read_prose(path: Path) -> Table:
+    text = LINE_BREAK.sub("\n", _decode(path))
+    rows = [(str(path), {"text": text})] if text.strip() else []
+    return Table(str(path), ["text"], rows, is_prose=True)
 
 
 def _read_delimited(path: Path) -> Table:

@@ -8,7 +8,7 @@ import openvino as ov
 from runner.measure.runtime import IR_FILE, read_ir
 from runner.result import Metrics
 
-WEIGHT_TYPES = {"int8": ("i8", "u8"), "int4": ("i4", "u4")}
+WEIGHT_TYPES = {"int8": ("i8", "u8"), "int4": ("i4", "u4"), "nf4": ("nf4",)}
 WEIGHTED_OPS = ("MatMul", "Convolution", "GroupConvolution", "Gather")
 DEQUANTIZING_OPS = ("Convert", "Subtract", "Multiply", "Reshape", "Transpose")
 

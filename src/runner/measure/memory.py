@@ -1,14 +1,20 @@
-"""Peak resident memory of a block of code."""
+"""Resident memory: the peak of a block of code, and the course of a process."""
 
+import csv
 import ctypes
 import gc
 import resource
 import sys
 import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
 SAMPLE_SECONDS = 0.05
+LOG_SECONDS = 0.25
 
 
 class PeakMemory:
@@ -40,6 +46,28 @@ class PeakMemory:
 
     def _sample(self) -> None:
         self.megabytes = max(self.megabytes, self._process.memory_info().rss / 1e6)
+
+
+@contextmanager
+def memory_log(pid: int, file: Path, stage: Callable[[], str]) -> Iterator[None]:
+    """Writes another process's memory as it goes, so the file outlives an out-of-memory kill."""
+    done, start = threading.Event(), time.monotonic()
+
+    def write() -> None:
+        # A full disk is for the job to report.
+        with suppress(psutil.Error, OSError), file.open("w", newline="", buffering=1) as stream:
+            writer, process = csv.writer(stream), psutil.Process(pid)
+            writer.writerow(["seconds", "stage", "rss_mb"])
+            while not done.wait(LOG_SECONDS) and (rss := process.memory_info().rss):
+                writer.writerow([f"{time.monotonic() - start:.2f}", stage(), f"{rss / 1e6:.1f}"])
+
+    sampler = threading.Thread(target=write, daemon=True)
+    sampler.start()
+    try:
+        yield
+    finally:
+        done.set()
+        sampler.join()
 
 
 def release_freed_memory() -> None:

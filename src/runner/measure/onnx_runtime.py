@@ -7,6 +7,7 @@ import onnxruntime
 import psutil
 
 from runner import hardware
+from runner.measure import ports
 from runner.plugins import Inputs
 
 
@@ -23,9 +24,20 @@ class OnnxRuntime:
         if as_written:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         self._session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+        self._shapes = {
+            port.name: [size if isinstance(size, int) else None for size in port.shape]
+            for port in self._session.get_inputs()
+        }
+        self._output_names = [port.name for port in self._session.get_outputs()]
+        self._past: Inputs = {}
 
     def adapt(self, inputs: Inputs) -> Inputs:
-        return {port.name: inputs[port.name] for port in self._session.get_inputs()}
+        return ports.feed(self._shapes, inputs)
 
     def infer(self, adapted: Inputs) -> np.ndarray:
-        return np.asarray(self._session.run(None, adapted)[0])
+        outputs = self._session.run(None, adapted)
+        self._past = ports.past_from(self._output_names, outputs)
+        return np.asarray(outputs[0])
+
+    def extend(self, inputs: Inputs) -> np.ndarray:
+        return self.infer(self.adapt(inputs) | self._past)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from runner.plugins import Example, Inputs, Task
 
 GAP_FILE = "gaps.json"
 EXPECTED_FILE = "probe_logits.npz"
+LAST_POSITIONS = 4  # no probe has a shorter row, so these are never padding
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,14 @@ def probes(task: Task, *, real: bool = False) -> list[Inputs]:
         task.synthetic_inputs(batch_size, length, padded=True)
         for batch_size in (1, 4)
         for length in task.probe_lengths
+    ]
+
+
+def condensed(logits: Iterable[np.ndarray]) -> list[np.ndarray]:
+    """A language model's logits are huge, and its last positions depend on all the others."""
+    return [
+        batch[:, -LAST_POSITIONS:].reshape(-1, batch.shape[-1]).copy() if batch.ndim == 3 else batch
+        for batch in logits
     ]
 
 

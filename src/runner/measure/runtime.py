@@ -8,6 +8,7 @@ import numpy as np
 import openvino as ov
 
 from runner.config import RuntimeConfig
+from runner.measure import ports
 from runner.plugins import Inputs
 
 IR_FILE = "openvino_model.xml"
@@ -26,12 +27,13 @@ def save_ir(model: ov.Model, folder: Path) -> None:
             file.replace(folder / file.name)
 
 
-def ir_inputs(model: ov.Model, inputs: Inputs) -> Inputs:
-    """Just the inputs that the IR takes. Tokenizers and IRs disagree on token_type_ids."""
-    names = [port.get_any_name() for port in model.inputs]
-    if "token_type_ids" in names and "token_type_ids" not in inputs:
-        inputs = inputs | {"token_type_ids": np.zeros_like(inputs["input_ids"])}
-    return {name: inputs[name] for name in names}
+def input_shapes(model: ov.Model | ov.CompiledModel) -> ports.Shapes:
+    return {
+        port.get_any_name(): [
+            axis.get_length() if axis.is_static else None for axis in port.get_partial_shape()
+        ]
+        for port in model.inputs
+    }
 
 
 class Runtime:
@@ -49,12 +51,35 @@ class Runtime:
         self._request = self._compiled.create_infer_request()
         self.precision = self._compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
         self.threads = self._compiled.get_property("INFERENCE_NUM_THREADS")
+        self._shapes = input_shapes(self._compiled)
+        self._output_names = [min(port.get_names(), default="") for port in self._compiled.outputs]
+        self._is_stateful = bool(model.get_sinks())
+        self._past: Inputs = {}
+
+    def shortcuts(self) -> dict[str, Any]:
+        """What the runtime approximates in a language model, besides its `precision`."""
+        setting = self._compiled.get_property
+        cache = setting("KV_CACHE_PRECISION").get_type_name()
+        return {
+            "kv_cache_precision": cache if self._is_stateful else "f32",
+            "dynamic_quantization_group_size": setting("DYNAMIC_QUANTIZATION_GROUP_SIZE"),
+        }
 
     def adapt(self, inputs: Inputs) -> Inputs:
-        return ir_inputs(self._compiled, inputs)
+        return ports.feed(self._shapes, inputs)
 
     def infer(self, adapted: Inputs) -> np.ndarray:
-        return self._request.infer(adapted)[0]
+        if self._is_stateful:
+            self._request.reset_state()
+        return self._run(adapted)
+
+    def extend(self, inputs: Inputs) -> np.ndarray:
+        return self._run(self.adapt(inputs) | self._past)
+
+    def _run(self, feed: Inputs) -> np.ndarray:
+        outputs = self._request.infer(feed).to_tuple()
+        self._past = ports.past_from(self._output_names, outputs)
+        return np.asarray(outputs[0])
 
     def logits(self, inputs: Inputs) -> np.ndarray:
         return self.infer(self.adapt(inputs))

@@ -11,7 +11,7 @@ from runner.errors import UserError
 from runner.hub import explain_failure, is_reachable
 from runner.models.vision.description import SOURCES, Description
 
-SMALL_FILES = ["*.json", "*.txt", "*.model"]
+SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja"]
 # In order of preference. transformers reads the second with torch's weights-only loader.
 WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]
 

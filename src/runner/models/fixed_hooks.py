@@ -1,7 +1,10 @@
-"""Weight decompressors and activation sparsifiers on a torch network. NNCF saves neither."""
+"""Weight decompressors, AWQ's scales and activation sparsifiers on a torch network.
+
+NNCF's own config cannot describe a network that has them.
+"""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -29,18 +32,31 @@ def sparsifiers(network: nn.Module) -> list[Sparsifier]:
     return [module for module in network.modules() if isinstance(module, Sparsifier)]
 
 
+def decompress_to(network: nn.Module, dtype: torch.dtype) -> nn.Module:
+    """Casts it in place. NNCF stores scales in f16, and so would round where runtimes do not."""
+    for module in network.modules():
+        if hasattr(module, "result_dtype"):
+            cast(Any, module).result_dtype = dtype
+    return network.to(dtype)
+
+
 def describe(network: nn.Module) -> list[Entry]:
     if not is_quantized(network):
         return []
     from runner.models import nncf_internals
 
-    entries: list[Entry] = []
-    for place, hook in nncf_internals.named_hooks(network):
-        if isinstance(hook, Sparsifier):
-            entries.append({"place": place, "kind": "sparsifier", "scope": hook.scope})
-        elif kind := nncf_internals.decompressor_kind(hook):
-            entries.append({"place": place, "kind": kind})
-    return entries
+    hooks = nncf_internals.named_hooks(network)
+    entries = [
+        {"kind": "sparsifier", "scope": hook.scope}
+        if isinstance(hook, Sparsifier)
+        else nncf_internals.describe_weight_hook(hook)
+        for _, hook in hooks
+    ]
+    if all(entry is None or entry["kind"] == "scale" for entry in entries):
+        return []  # quantizers, and SmoothQuant's scales
+    return [
+        {"place": place} | entry for (place, _), entry in zip(hooks, entries, strict=True) if entry
+    ]
 
 
 def attach(network: nn.Module, entries: list[Entry], state: Mapping[str, torch.Tensor]) -> None:
@@ -54,5 +70,5 @@ def attach(network: nn.Module, entries: list[Entry], state: Mapping[str, torch.T
         if entry["kind"] == "sparsifier":
             hook: nn.Module = Sparsifier(entry["scope"])
         else:
-            hook = nncf_internals.decompressor(entry["kind"], state, f"{STORAGE}.{entry['place']}")
+            hook = nncf_internals.weight_hook(entry, state, f"{STORAGE}.{entry['place']}")
         nncf_internals.insert_hook(network, entry["place"], hook)

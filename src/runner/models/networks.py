@@ -32,7 +32,11 @@ def arguments(network: Any, inputs: Mapping[str, torch.Tensor]) -> dict[str, tor
     """A task's batch, under the names that the network has for it."""
     if is_plain(network):
         return {argument_names(network)[0]: inputs["pixel_values"]}
-    return dict(inputs)
+    # Some language models work their positions out from the mask.
+    takes_positions = "position_ids" in argument_names(network)
+    return {
+        name: value for name, value in inputs.items() if takes_positions or name != "position_ids"
+    }
 
 
 def forward(
@@ -41,7 +45,7 @@ def forward(
     """Has `logits` and, if they were asked for and the network shows them, `hidden_states`."""
     if is_plain(network):
         return SimpleNamespace(logits=network(inputs["pixel_values"]), hidden_states=())
-    return network(**inputs, output_hidden_states=hidden_states)
+    return network(**arguments(network, inputs), output_hidden_states=hidden_states)
 
 
 @torch.no_grad()

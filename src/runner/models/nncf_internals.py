@@ -1,14 +1,17 @@
-"""Every use of NNCF's private torch API. tests/models/test_nncf_internals.py covers each one."""
+"""Every use of NNCF's private API. tests/models/test_nncf_internals.py covers each one."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from contextlib import AbstractContextManager, contextmanager
 from copy import deepcopy
 from types import SimpleNamespace
 from typing import Any
 
 import torch
+from nncf.common.logging.track_progress import track
 from nncf.common.quantization.structs import QuantizationScheme
 from nncf.quantization.algorithms.min_max.algorithm import MinMaxQuantization
+from nncf.quantization.algorithms.weight_compression.lora_correction import LoraCorrectionAlgorithm
+from nncf.quantization.algorithms.weight_compression.scale_estimation import ScaleEstimation
 from nncf.torch.function_hook.hook_executor_mode import FunctionHookMode
 from nncf.torch.function_hook.hook_storage import HookStorage, decode_hook_name
 from nncf.torch.function_hook.wrapper import get_hook_storage, wrap_model
@@ -19,7 +22,12 @@ from runner.models import fake_quantize
 DECOMPRESSORS = {
     "int8_asym": layers.INT8AsymmetricWeightsDecompressor,
     "int8_sym": layers.INT8SymmetricWeightsDecompressor,
+    "int4_asym": layers.INT4AsymmetricWeightsDecompressor,
+    "int4_sym": layers.INT4SymmetricWeightsDecompressor,
 }
+PACKED_SHAPES = ("compressed_weight_shape", "result_shape", "zero_point_shape")
+
+Watch = Callable[[str, Iterable[Any], int | None], Iterator[Any]]  # description, items, how many
 
 
 def use_plain_kernels() -> None:
@@ -47,18 +55,28 @@ def insert_hook(network: torch.nn.Module, place: str, hook: torch.nn.Module) -> 
     get_hook_storage(wrap_model(network)).insert_hook_by_name(place, hook)
 
 
-def hook_first_input(network: torch.nn.Module, node: str, hook: torch.nn.Module) -> None:
-    get_hook_storage(wrap_model(network)).register_pre_function_hook(node, 0, hook)
+def hook_input(network: torch.nn.Module, node: str, port: int, hook: torch.nn.Module) -> None:
+    get_hook_storage(wrap_model(network)).register_pre_function_hook(node, port, hook)
 
 
-def decompressor_kind(hook: torch.nn.Module) -> str | None:
-    return next((kind for kind, cls in DECOMPRESSORS.items() if type(hook) is cls), None)
+def describe_weight_hook(hook: torch.nn.Module) -> dict[str, Any] | None:
+    """As JSON, if it is a decompressor or a scale."""
+    if isinstance(hook, layers.SQMultiply):
+        return {"kind": "scale", "shape": list(hook.scale.shape)}
+    kind = next((kind for kind, cls in DECOMPRESSORS.items() if type(hook) is cls), None)
+    shapes = {name: list(shape) for name in PACKED_SHAPES if (shape := getattr(hook, name, None))}
+    return {"kind": kind, **shapes} if kind else None
 
 
-def decompressor(kind: str, state: Mapping[str, torch.Tensor], path: str) -> Any:
-    buffers = (state.get(f"{path}.{name}") for name in ("_scale", "_zero_point"))
-    tensors = [tensor for tensor in buffers if tensor is not None]
-    return DECOMPRESSORS[kind](*tensors, result_dtype=torch.float32).float()
+def weight_hook(entry: Mapping[str, Any], state: Mapping[str, torch.Tensor], path: str) -> Any:
+    """Of the right shapes. Its values still have to be loaded."""
+    if entry["kind"] == "scale":
+        return layers.SQMultiply(entry["shape"])
+    shapes = {name: tuple(entry[name]) for name in PACKED_SHAPES if name in entry}
+    tensors = [state[f"{path}._scale"]]
+    if (packed := state.get(f"{path}._zero_point")) is not None:
+        tensors.append(packed.new_zeros(shapes.pop("zero_point_shape", packed.shape)))
+    return DECOMPRESSORS[entry["kind"]](*tensors, **shapes, result_dtype=torch.float32).float()
 
 
 def trace_calls(
@@ -97,3 +115,37 @@ def activation_modes(modes: Mapping[str, str]) -> Iterator[None]:
         yield
     finally:
         MinMaxQuantization._apply_model_type_pass = original
+
+
+@contextmanager
+def watched_steps(
+    watch: Watch, within: Callable[[str], AbstractContextManager[None]]
+) -> Iterator[None]:
+    """Within this, each loop that NNCF would draw a bar for goes through `watch`.
+
+    The steps that run inside another's loop, and have no bar, run `within` their own names.
+    """
+    originals = (track.__iter__, LoraCorrectionAlgorithm.calculate_adapters)
+    estimate = ScaleEstimation.calculate_quantization_params
+
+    def iterate(bar: Any) -> Iterator[Any]:
+        total = len(bar.sequence) if isinstance(bar.sequence, Sized) else bar.total
+        return watch(bar.description, bar.sequence, total)
+
+    def named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **options: Any) -> Any:
+            with within(name):
+                return function(*arguments, **options)
+
+        return call
+
+    track.__iter__ = iterate
+    LoraCorrectionAlgorithm.calculate_adapters = named("lora_correction", originals[1])
+    ScaleEstimation.calculate_quantization_params = staticmethod(
+        named("scale_estimation", estimate)
+    )
+    try:
+        yield
+    finally:
+        track.__iter__, LoraCorrectionAlgorithm.calculate_adapters = originals
+        ScaleEstimation.calculate_quantization_params = staticmethod(estimate)

@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ PRODUCTS = ("matmul", "__matmul__", "bmm", FUSED)
 # By torch's function: OpenVINO's names for it, and the usual ones.
 TYPES = {
     "linear": ("MatMul", "Linear"),
+    "addmm": ("MatMul", "Linear"),  # GPT-2's layers
     "matmul": ("MatMul",),
     "__matmul__": ("MatMul",),
     "bmm": ("MatMul",),
@@ -32,6 +34,7 @@ TYPES = {
     "softmax": ("Softmax",),
     "gelu": ("Gelu",),
 }
+INPUT_AXES = {"linear": 1, "addmm": 0, "embedding": 1}  # of the weight
 LEGACY_FUNCTIONS = {
     "add": "__add__",
     "add_": "__iadd__",
@@ -51,6 +54,7 @@ def list_operations(network: Any, task: Task) -> list[Operation]:
     batch = task.synthetic_inputs(1, task.probe_lengths[0], padded=False)
     inputs = arguments(network, to_device(batch, device_of(network)))
     paths = {module: path for path, module in network.named_modules()}
+    weights = {parameter: name for name, parameter in network.named_parameters()}
     counts = Counter[tuple[str, str]]()
     operations = []
     with torch.random.fork_rng(devices=[]):
@@ -68,7 +72,12 @@ def list_operations(network: Any, task: Task) -> list[Operation]:
             )
         legacy = (f"{scope}/{name}" for scope in _legacy_scopes(network, path) for name in names)
         call = f"{function}_{index}"
-        operations.append(Operation(path, call, frozenset(types), tuple(legacy), node))
+        operation = Operation(path, call, frozenset(types), tuple(legacy), node)
+        weight: Any = getattr(module, "weight", None)
+        if function in INPUT_AXES and getattr(weight, "ndim", None) == 2:
+            width = weight.shape[INPUT_AXES[function]]
+            operation = replace(operation, weight=weights.get(weight), width=width)
+        operations.append(operation)
     return operations
 
 

@@ -24,18 +24,22 @@ STRUCTURE_FILE = "structure.json"
 WEIGHTS_FILE = "network.safetensors"
 MASKS_FILE = "masks.safetensors"
 
+State = dict[str, torch.Tensor]
+
 
 def save_network(network: Any, folder: Path) -> None:
     if not is_plain(network):
         network.config.architectures = [type(network).__name__]
     network.config.save_pretrained(folder)
-    save_file(_unshared(network.state_dict()), folder / WEIGHTS_FILE)
+    state, aliases = _without_aliases(network.state_dict())
+    save_file(state, folder / WEIGHTS_FILE)
     if masks := masks_of(network):
         save_file(masks, folder / MASKS_FILE)
     structure = {
         "format": FORMAT,
         "kept_units": kept_units(network),
         "masks": len(masks),
+        "aliases": aliases,
         "hooks": (hooks := fixed_hooks.describe(network)),
         "quantizers": [] if hooks else quantizers.describe(network),
     }
@@ -68,6 +72,7 @@ def _build_transformer(folder: Path, *, trust_remote_code: bool) -> Any:
             network = auto_class.from_config(
                 config, dtype=torch.float32, trust_remote_code=trust_remote_code
             )
+    network.tie_weights()  # no_init_weights skips that too
     return network
 
 
@@ -86,6 +91,7 @@ def restore_network(network: Any, folder: Path) -> None:
     if structure.get("quantizers"):
         quantizers.attach(network, structure["quantizers"])
     state = load_file(folder / WEIGHTS_FILE)
+    state |= {alias: state[name] for alias, name in structure.get("aliases", {}).items()}
     if structure.get("hooks"):
         fixed_hooks.attach(network, structure["hooks"], state)
     network.load_state_dict(state)
@@ -93,14 +99,19 @@ def restore_network(network: Any, folder: Path) -> None:
     masks_of(network).update({name: mask.clone() for name, mask in masks.items()})
 
 
-def _unshared(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """safetensors refuses a tensor under two names, and NNCF's quantizers load only with both."""
-    seen = set()
+def _without_aliases(state: State) -> tuple[State, dict[str, str]]:
+    """safetensors refuses a tensor under two names, as tied weights and shared quantizers are."""
+    kept, aliases, names = {}, {}, dict[Any, str]()
+    storages = set()
     for name, tensor in state.items():
-        address = tensor.untyped_storage().data_ptr()
-        state[name] = (tensor.clone() if address in seen else tensor).cpu().contiguous()
-        seen.add(address)
-    return state
+        first = names.setdefault((tensor.data_ptr(), tensor.shape, tensor.stride()), name)
+        if first != name and tensor.numel():
+            aliases[name] = first
+            continue
+        storage = tensor.untyped_storage().data_ptr()
+        kept[name] = (tensor.clone() if storage in storages else tensor).cpu().contiguous()
+        storages.add(storage)
+    return kept, aliases
 
 
 def count_masks(folder: Path) -> int:

@@ -43,7 +43,7 @@ class JobConsole:
             refresh_per_second=2,
         )
         self._task: TaskID | None = None
-        self._label = self._stage = ""
+        self._label, self.stage = "", "start-up"
         self._reused = False
         self._last_line = time.monotonic()
 
@@ -60,11 +60,11 @@ class JobConsole:
     def show(self, event: Event) -> None:
         match event["kind"]:
             case "stage":
-                self._stage, self._reused = event["name"], False
-                self._advance(self._stage, 0, None)
+                self.stage, self._reused = event["name"], False
+                self._advance(self.stage, 0, None)
             case "progress":
                 self._advance(event["label"], event["done"], event["total"])
-            case "reused" if event["name"] == self._stage:
+            case "reused" if event["name"] == self.stage:
                 self._reused = True
             case "reused":
                 self._out.print(f"  Reused {event['name']} from the cache.")
@@ -72,9 +72,9 @@ class JobConsole:
                 self._out.print(f"  {event['text']}")
             case "warning":
                 self._out.print(f"  Warning: {event['text']}", style="yellow")
-            case "metrics" if (seconds := event["values"].get(f"time/{self._stage}")) is not None:
+            case "metrics" if (seconds := event["values"].get(f"time/{self.stage}")) is not None:
                 outcome = "reused from the cache" if self._reused else f"done in {seconds:.1f} s"
-                self._out.print(f"{self._stage}: {outcome}", style="dim")
+                self._out.print(f"{self.stage}: {outcome}", style="dim")
 
     def conclude(self, result: Result, config: Config | None, ui_command: str | None) -> None:
         if config and result.status in ("finished", "gate_failed"):

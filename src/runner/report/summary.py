@@ -1,33 +1,45 @@
 """The table and the notes that end a job."""
 
+from typing import Any
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
 from runner.config import Config
-from runner.result import MODEL_FOLDER, RESULT_FILE, TORCH_FOLDER, Metrics, Result
+from runner.result import ANSWERS_FILE, MODEL_FOLDER, RESULT_FILE, TORCH_FOLDER, Metrics, Result
 
 # Two timings of one model differ by about this much.
 TIMING_NOISE = 0.05
+DEMO = (
+    "This was a demo on the bundled sample of model-labelled sentences, so its accuracy says "
+    "nothing about your task. For real data add data.path=FOLDER or data=sst2."
+)
+PROSE_DEMO = (
+    "This ran on the bundled sample, a few pages of model-written text. To calibrate and score on "
+    "text like yours, add data.path=FILE or data=wikitext2."
+)
 
 
 def print_summary(console: Console, result: Result, config: Config, ui_command: str | None) -> None:
     console.print(_table(result.metrics), soft_wrap=False)
-    for line in _notes(result, config):
+    for line in (
+        *_quality_notes(result.metrics),
+        *_compression_notes(result.metrics, result.environment),
+        *_runtime_notes(result, config),
+    ):
         console.print(line)
     for warning in result.warnings:
         console.print(f"Warning: {warning}", style="yellow")
     if not (config.data.path or config.data.id):
-        console.print(
-            "This was a demo on the bundled sample of model-labelled sentences, so its accuracy "
-            "says nothing about your task. For real data add data.path=FOLDER or data=sst2.",
-            style="yellow",
-        )
+        console.print(PROSE_DEMO if "perplexity" in result.metrics else DEMO, style="yellow")
     console.print(f"\nModel:   {result.folder / MODEL_FOLDER}")
     if (result.folder / TORCH_FOLDER).is_dir():
         console.print(f"Torch:   runner.load({str(result.folder)!r})")
     if (form := result.folder / config.backend.name).is_dir() and form.name != TORCH_FOLDER:
         console.print(f"{form.name + ':':<8} {form}")
+    if "similarity" in result.metrics:
+        console.print(f"Answers: {result.folder / ANSWERS_FILE}")
     console.print(f"Result:  {result.folder / RESULT_FILE}")
     console.print(f"MLflow:  {ui_command}")
 
@@ -50,25 +62,44 @@ def _table(metrics: Metrics) -> Table:
     if "accuracy_top5" in metrics:
         drop = metrics["baseline_accuracy_top5"] - metrics["accuracy_top5"]
         add("Top-5", "accuracy_top5", ".2%", f"{_points(drop)} points")
+    if "perplexity" in metrics:
+        rise = metrics["perplexity"] / metrics["baseline_perplexity"] - 1
+        add("Perplexity", "perplexity", ".3f", f"{rise:+.1%}")
     add("Size (MB)", "size_mb", ".1f", f"{1 / metrics['compression_ratio']:.0%} of the bytes")
     kept = metrics["parameters"] / metrics["baseline_parameters"]
     add("Parameters", "parameters", ",", f"{kept:.0%} kept")
-    if "latency_ms" in metrics:
+    if "tokens_per_second" in metrics:
+        first = metrics["baseline_first_token_ms"] / metrics["first_token_ms"]
+        add("First token (ms)", "first_token_ms", ".1f", speed_verdict(first))
+        add("Tokens a second", "tokens_per_second", ".1f", speed_verdict(metrics["speedup"]))
+    elif "latency_ms" in metrics:
         add("Latency (ms)", "latency_ms", ".2f", speed_verdict(metrics["speedup"]))
     return table
 
 
-def _notes(result: Result, config: Config) -> list[str]:
-    metrics, environment = result.metrics, result.environment
+def _quality_notes(metrics: Metrics) -> list[str]:
+    scored = "windows" if "perplexity" in metrics else "rows"
     notes = [
         f"The models agree on {metrics['agreement']:.1%} of the predictions, "
-        f"and {metrics['eval_samples']} rows were scored."
+        f"and {metrics['eval_samples']} {scored} were scored."
     ]
     if "accuracy" in metrics:
         notes.append(
             f"With 95% confidence, accuracy changed by {_points(metrics['accuracy_drop_high'])} "
             f"to {_points(metrics['accuracy_drop_low'])} points."
         )
+    if "kl_divergence" in metrics:
+        notes.append(f"The KL divergence from the baseline is {metrics['kl_divergence']:.4f}.")
+    if "similarity" in metrics:
+        notes.append(
+            f"The answers to {metrics['similarity_prompts']} prompts have a similarity of "
+            f"{metrics['similarity']:.3f} to the baseline's."
+        )
+    return notes
+
+
+def _compression_notes(metrics: Metrics, environment: dict[str, Any]) -> list[str]:
+    notes = []
     if "sparsity" in metrics:
         fate = (
             "removed"
@@ -76,8 +107,13 @@ def _notes(result: Result, config: Config) -> list[str]:
             else "zero. The zeros stay in place, so expect no speed-up or smaller file from them"
         )
         notes.append(f"{metrics['sparsity']:.1%} of the targeted linear weights are {fate}.")
-    if metrics["num_int8_layers"]:
-        notes.append(f"{metrics['num_int8_layers']} layers have int8 weights.")
+    for kind in ("int4", "nf4", "int8"):
+        if layers := metrics.get(f"num_{kind}_layers"):
+            notes.append(f"{layers} layers have {kind} weights.")
+    if (recipe := environment.get("weight_recipe")) and not recipe["mode"].startswith("int8"):
+        shown = [f"{key}={recipe[key]}" for key in ("mode", "group_size", "ratio")]
+        shown += [key for key, value in recipe.items() if value is True]
+        notes.append(f"The recipe was {', '.join(shown)}.")
     for number, (scope, target) in enumerate(environment.get("activation_targets", ())):
         measured = metrics[f"activation_sparsity/{number}"]
         notes.append(f"{measured:.1%} of the inputs of {scope} are zero (target {target:.0%}).")
@@ -88,17 +124,31 @@ def _notes(result: Result, config: Config) -> list[str]:
             f"{len(environment['float_layers'])} module(s) were left in float, for a drop of "
             f"{environment['tuning_drop']:.4f} on {environment['tuning_rows']} training rows."
         )
+    return notes
+
+
+def _runtime_notes(result: Result, config: Config) -> list[str]:
+    metrics, environment, notes = result.metrics, result.environment, []
+    if "kv_cache_precision" in environment and config.runtime.precision != "f32":
+        notes.append(
+            f"The runtime kept its KV cache in {environment['kv_cache_precision']}, and may round "
+            "activations on the fly. runtime.precision=f32 turns both off."
+        )
     if config.runtime.engine != "openvino":
         notes.append(f"Scores and timings are on {config.runtime.engine}. Sizes are the IR's.")
     if "latency_ms" in metrics:
         length, precision = config.benchmark.sequence_length, environment["baseline_precision"]
         rows = f"{length} {environment['length_unit']}" if length else "real rows"
+        if "prompt_tokens" in environment:
+            rows = "a prompt of {prompt_tokens} tokens and {new_tokens} new ones".format(
+                **environment
+            )
         timing = (
             f"Timed at batch {config.benchmark.batch_size} on "
             f"{rows} with {environment['threads']} "
             f"threads, against the baseline running in {precision}."
         )
-        if precision != "f32":
+        if metrics["speedup_vs_f32"] != metrics["speedup"]:
             timing += f" Against f32: {speed_verdict(metrics['speedup_vs_f32'])}."
         notes.append(timing)
     return notes

@@ -1,11 +1,15 @@
 """Times the saved model against the baseline. Never cached: a timing belongs to its moment."""
 
 import random
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import cast
 
 from runner.job import Job
-from runner.plugins import Inputs, Stage, Task
+from runner.measure.generation import median_speeds
+from runner.measure.latency import median_latencies_ms
+from runner.plugins import Decoder, Engine, GenerativeTask, Inputs, Stage, Task
 from runner.result import Metrics
 from runner.stages.engines import open_baseline, open_model
 from runner.training.batching import chunks
@@ -18,27 +22,50 @@ class Benchmark(Stage):
     inputs = ("baseline_export", "export")
 
     def run(self, job: Job, output: Path) -> Metrics:
-        from runner.measure.latency import median_latencies_ms
-
         settings = job.config.runtime
         runtimes = {"baseline": open_baseline(job, settings), "model": open_model(job)}
         precision = runtimes["baseline"].precision
-        if precision != "f32":
+        job.reporter.environment(baseline_precision=precision, length_unit=job.task.length_unit)
+        generates = isinstance(job.task, GenerativeTask)
+        # A language model's KV cache is reduced even where its arithmetic is f32.
+        reduces_cache = generates and settings.precision != "f32" and settings.engine == "openvino"
+        if precision != "f32" or reduces_cache:
             runtimes["f32"] = open_baseline(job, settings.model_copy(update={"precision": "f32"}))
-        batches = dict.fromkeys(runtimes, _batches(job, job.baseline_task))
-        batches["model"] = _batches(job, job.task)
-        latency = median_latencies_ms(runtimes, batches, job.config.benchmark.seconds, job.reporter)
-        job.reporter.environment(
-            baseline_precision=precision,
-            length_unit=job.task.length_unit,
-            timed_at=datetime.now(UTC).isoformat(timespec="seconds"),
-        )
-        return {
+        latency, metrics = (_time_tokens if generates else _time_batches)(job, runtimes)
+        job.reporter.environment(timed_at=datetime.now(UTC).isoformat(timespec="seconds"))
+        return metrics | {
             "latency_ms": latency["model"],
             "baseline_latency_ms": latency["baseline"],
             "speedup": latency["baseline"] / latency["model"],
             "speedup_vs_f32": latency.get("f32", latency["baseline"]) / latency["model"],
         }
+
+
+def _time_batches(job: Job, runtimes: Mapping[str, Engine]) -> tuple[dict[str, float], Metrics]:
+    batches = dict.fromkeys(runtimes, _batches(job, job.baseline_task))
+    batches["model"] = _batches(job, job.task)
+    return median_latencies_ms(runtimes, batches, job.config.benchmark.seconds, job.reporter), {}
+
+
+def _time_tokens(job: Job, runtimes: Mapping[str, Engine]) -> tuple[dict[str, float], Metrics]:
+    """A language model's latency is that of each token after the first."""
+    settings, task = job.config.benchmark, cast(GenerativeTask, job.task)
+    # The last new token is never read. A prompt of the model's whole length gives way to the rest.
+    new_tokens = min(settings.new_tokens, task.token_limit // 2)
+    room = task.token_limit - new_tokens + 1
+    if settings.sequence_length:
+        batch = task.synthetic_inputs(settings.batch_size, settings.sequence_length, padded=False)
+    else:
+        batch = task.collate([task.eval_examples[0]] * settings.batch_size)
+    prompts = {name: array[:, :room] for name, array in batch.items()}
+    job.reporter.environment(prompt_tokens=prompts["input_ids"].shape[1], new_tokens=new_tokens)
+    decoders = cast(Mapping[str, Decoder], runtimes)
+    speeds = median_speeds(decoders, prompts, new_tokens, settings.seconds, job.reporter)
+    metrics: Metrics = {}
+    for prefix, speed in (("", speeds["model"]), ("baseline_", speeds["baseline"])):
+        metrics[f"{prefix}first_token_ms"] = speed.first_token_ms
+        metrics[f"{prefix}tokens_per_second"] = settings.batch_size * 1000 / speed.next_token_ms
+    return {name: speed.next_token_ms for name, speed in speeds.items()}, metrics
 
 
 def _batches(job: Job, task: Task) -> list[Inputs]:

@@ -18,8 +18,10 @@ TUNING_BATCH_SIZE = 8
 
 def rows_wanted(job: Job, algorithms: Collection[Algorithm]) -> tuple[int, int]:
     """For calibration, and for tuning."""
+    samples = job.config.calibration.samples
+    usual = job.task.calibration_samples if samples == "auto" else samples
     calibration = (
-        algorithm.calibration_samples() or job.config.calibration.samples
+        algorithm.calibration_samples() or usual
         for algorithm in algorithms
         if algorithm.needs_calibration
     )

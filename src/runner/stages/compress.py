@@ -1,6 +1,6 @@
 """Applies the algorithms that do not train, in the order in which they were listed."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -18,10 +18,7 @@ class Compress(Stage):
 
     def settings(self, job: Job) -> Mapping[str, Any]:
         return {
-            "algorithms": [
-                [name, job.config.algorithm[name], digests.of_plugin(algorithm), algorithm.digest()]
-                for name, algorithm in job.plan.post_training.items()
-            ],
+            "algorithms": _recipe(job),
             "calibration": calibration.key(job, job.plan.post_training.values()),
             "probes": parity.probes_digest(job.task, real=job.plan.rounds_activations),
             "cpu": hardware.cpu_identity(),
@@ -42,13 +39,27 @@ class Compress(Stage):
                 return [operation.node for operation in chosen]
             return scopes.find_nodes(chosen, operations() if chosen else (), nodes)
 
-        inputs = calibration.batches(job, algorithms).tracked(job.reporter, "Calibrating")
+        def stored(
+            place: int, name: str, settings: Mapping[str, Any], write: Callable[[Path], None]
+        ) -> Path:
+            shaped_by = {
+                "model": [job.keys[job.latest(*self.inputs)], _recipe(job)[:place]],
+                "calibration": calibration.key(job, algorithms),
+                "cpu": hardware.cpu_identity(),
+                "settings": settings,
+            }
+            return job.stored(name, shaped_by, write)
+
+        batches = calibration.batches(job, algorithms)
         model = backend.load(job.outputs[job.latest(*self.inputs)])
-        for name, algorithm in job.plan.post_training.items():
+        for place, (name, algorithm) in enumerate(job.plan.post_training.items()):
+            inputs = batches.by_row() if algorithm.calibrates_by_row else batches
             compression = Compression(
                 job.config.backend.name,
                 job.checkpoint.model_type,
-                inputs.then(partial(backend.adapt_inputs, model)),
+                inputs.then(partial(backend.adapt_inputs, model)).tracked(
+                    job.reporter, "Calibrating"
+                ),
                 backend.conversion.example,
                 job.reporter,
                 network,
@@ -56,10 +67,18 @@ class Compress(Stage):
                 node_names,
                 partial(calibration.tuning, job, algorithms),
                 backend.copy,
+                partial(stored, place),
             )
             with job.reporter.phase(name):
                 model = algorithm.apply(model, compression)
         probes = parity.probes(job.task, real=job.plan.rounds_activations)
-        parity.save_expected(backend.logits(model, probes), output)
+        parity.save_expected(parity.condensed(backend.logits(model, probes)), output)
         backend.save(model, output)
         return {}
+
+
+def _recipe(job: Job) -> list[Any]:
+    return [
+        [name, job.config.algorithm[name], digests.of_plugin(algorithm), algorithm.digest()]
+        for name, algorithm in job.plan.post_training.items()
+    ]

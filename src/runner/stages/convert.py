@@ -21,6 +21,7 @@ class Convert(Stage):
             "backend": digests.of_plugin(self.backend(job)),
             "code": digests.of_code("runner.backends", "runner.measure"),
             "probes": parity.probes_digest(self.task(job), real=self.is_quantized(job)),
+            "stateful": self.backend(job).conversion.stateful,
             "cpu": hardware.cpu_identity(),
         }
 
@@ -40,13 +41,13 @@ class Convert(Stage):
         network, backend = job.load_network(*self.inputs), self.backend(job)
         quantized = self.is_quantized(job)
         probes = parity.probes(self.task(job), real=quantized)
-        expected = [logits(network, inputs) for inputs in probes]
+        expected = parity.condensed(logits(network, inputs) for inputs in probes)
         # Replaced by the trained network's count, if there is one.
         metrics: Metrics = {"parameters": count_parameters(network)}
         backend.convert(network, output)
         del network
 
-        found = backend.logits(backend.load(output), probes)
+        found = parity.condensed(backend.logits(backend.load(output), probes))
         parity.save_gaps(
             [parity.Gap.between(expected, found, crosses_quantizers=quantized)], output
         )

@@ -7,8 +7,10 @@ from runner import hardware, registry
 from runner.errors import UnsupportedError, UserError
 from runner.job import Job
 from runner.models.checkpoint import Checkpoint, find_checkpoint
-from runner.plugins import UNLABELLED, Preview, Stage
+from runner.plan import settle
+from runner.plugins import UNLABELLED, GenerativeTask, Preview, Stage
 from runner.result import Metrics
+from runner.stages import answers
 from runner.stages.calibration import rows_wanted
 from runner.support import check_support
 
@@ -22,7 +24,7 @@ class Data(Stage):
         job.reporter.progress(f"Fetching {config.model.id}", 0, None)
         job.checkpoint = job.baseline_checkpoint = find_checkpoint(config.model)
         task = config.model.task or _infer_task(job.checkpoint)
-        check_support(job.plan.algorithms, config.backend.name, task)
+        settle(job.plan, task)
         job.reporter.environment(task=task, model_digest=job.checkpoint.digest)
         open_checkpoint = partial(_open_checkpoint, job, task)
         for algorithm in job.plan.training.values():
@@ -39,6 +41,8 @@ class Data(Stage):
         if not trains:
             job.task.expect_training_rows(sum(rows_wanted(job, job.plan.algorithms.values())))
         _check_rows(job)
+        if isinstance(job.task, GenerativeTask) and config.similarity.enabled:
+            answers.check(job, job.task)
         job.backend = job.open_backend(config.backend.name, job.task)
         if config.device != "cpu" and not (trains or job.backend.uses_device):
             job.reporter.warn(

@@ -1,6 +1,7 @@
 """The saved model and the baseline, each opened on the runtime that scores and times it."""
 
 from pathlib import Path
+from typing import Any
 
 from runner import digests
 from runner.config import RuntimeConfig
@@ -27,6 +28,12 @@ def open_baseline(job: Job, settings: RuntimeConfig) -> Engine:
         "baseline_convert", shaped_by, lambda to: backend.convert(job.load_network("baseline"), to)
     )
     return backend.engine(folder, settings)
+
+
+def shortcuts(engine: Engine) -> dict[str, Any]:
+    from runner.measure.runtime import Runtime
+
+    return engine.shortcuts() if isinstance(engine, Runtime) else {}
 
 
 def _on_openvino(folder: Path, settings: RuntimeConfig) -> Engine:

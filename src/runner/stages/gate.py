@@ -35,6 +35,11 @@ class Gate(Stage):
                 f"Accuracy dropped by {metrics['accuracy_drop']:.4f}, and gate.max_accuracy_drop "
                 f"is {gate.max_accuracy_drop}. Compress less, or train longer."
             )
+        if gate.min_similarity is not None and metrics["similarity"] < gate.min_similarity:
+            failures.append(
+                f"Similarity is {metrics['similarity']:.4f}, and gate.min_similarity is "
+                f"{gate.min_similarity}. Compress less, such as with a lower algorithm.ratio."
+            )
         if failures:
             raise GateError("\n".join(failures))
         return {}

@@ -13,8 +13,12 @@ class Batches(Stream):
     """Unpadded, so that each row gives what it would give alone."""
 
     def __init__(self, task: Task, examples: Sequence[Example], batch_size: int) -> None:
+        self._task, self._examples = task, examples
         self._rows = unpadded_batches([example.length for example in examples], batch_size)
         super().__init__(lambda rows: task.collate([examples[row] for row in rows]), self._rows)
+
+    def by_row(self) -> "Batches":
+        return Batches(self._task, self._examples, 1)
 
     def in_order(self, outputs: Iterable[np.ndarray]) -> np.ndarray:
         """Each batch's outputs -> one array, in the order of the examples."""

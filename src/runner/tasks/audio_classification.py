@@ -39,7 +39,7 @@ class AudioClassification(Classification):
         return media
 
     def _prepare(self) -> None:
-        from runner.models.classifier import load_preprocessor
+        from runner.models.pretrained import load_preprocessor
 
         if not self._checkpoint.takes_waveforms:
             raise UnsupportedError(

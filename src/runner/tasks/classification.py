@@ -136,7 +136,8 @@ class Classification(Task):
                     "model.task=image_classification."
                 )
             return description.labels or None
-        from runner.models.classifier import head_labels, load_config
+        from runner.models.classifier import head_labels
+        from runner.models.pretrained import load_config
 
         self._model_config = load_config(checkpoint)
         has_head = any(map(checkpoint.has_architecture, self.head_suffixes))

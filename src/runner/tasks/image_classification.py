@@ -55,7 +55,7 @@ class ImageClassification(Classification):
 
             self._processor: Any = Preprocessor(description)
         else:
-            from runner.models.classifier import load_preprocessor
+            from runner.models.pretrained import load_preprocessor
 
             self._processor = load_preprocessor(self._checkpoint, "AutoImageProcessor")
         self._recipe = digests.of_values(

@@ -46,10 +46,10 @@ class TextClassification(Classification):
         return data
 
     def _prepare(self) -> None:
-        from runner.models import classifier
+        from runner.models import pretrained
 
-        self._tokenizer = classifier.load_tokenizer(self._checkpoint)
-        self._token_limit = classifier.token_limit(self._model_config, self._tokenizer)
+        self._tokenizer = pretrained.load_tokenizer(self._checkpoint)
+        self._token_limit = pretrained.token_limit(self._model_config, self._tokenizer)
         for key, length in self._config.lengths.items():
             if length > self._token_limit:
                 raise UserError(f"{key} is {length}, but the model takes {self._token_limit}.")

@@ -51,14 +51,15 @@ class ActivationSparsity(Algorithm):
         scopes.require_matches(f"{prefix}.ignored_scopes", settings.ignored_scopes, operations)
         for rule in settings.sparsity_by_scopes:
             scopes.require_matches(f"{prefix}.sparsity_by_scopes", rule.target_scopes, operations)
-        self._scope_by_node(operations)
+        self._scope_by_layer(operations)
 
     def apply(self, model: Any, compression: Compression) -> Any:
         from runner.algorithms.activation_sparsity.thresholds import insert_sparsifiers
 
         targets = [share for _, share in self.settings.targets()]
-        placed = self._scope_by_node(compression.operations())
-        insert_sparsifiers(model, placed, targets, compression.calibration)
+        placed = self._scope_by_layer(compression.operations())
+        with compression.reporter.phase("sparsifier_calibration"):
+            insert_sparsifiers(model, placed, targets, compression.calibration)
         return model
 
     def measure(self, measurement: Measurement) -> Metrics:
@@ -76,11 +77,11 @@ class ActivationSparsity(Algorithm):
             f"activation_sparsity/{scope}": zeros[scope] / sizes[scope] for scope in sorted(sizes)
         }
 
-    def _scope_by_node(self, operations: Sequence[Operation]) -> dict[str, int]:
+    def _scope_by_layer(self, operations: Sequence[Operation]) -> dict[Operation, int]:
         settings = self.settings
         linears = [operation for operation in operations if "Linear" in operation.types]
         groups = [scopes.under(rule.target_scopes, linears) for rule in settings.sparsity_by_scopes]
-        placed: dict[str, int] = {}
+        placed: dict[Operation, int] = {}
         for scope, group in enumerate(groups or [linears[:-1]]):
             kept = [op for op in group if not scopes.is_under(settings.ignored_scopes, op)]
             if not kept:
@@ -90,7 +91,7 @@ class ActivationSparsity(Algorithm):
                     "Check its sparsity_by_scopes and ignored_scopes."
                 )
             for operation in kept:
-                if placed.setdefault(operation.node, scope) != scope:
+                if placed.setdefault(operation, scope) != scope:
                     raise UserError(
                         f"{operation.module} is under two rules of sparsity_by_scopes. Make one "
                         "of them narrower."

@@ -13,11 +13,15 @@ from runner.models import nncf_internals
 from runner.models.fixed_hooks import Sparsifier, sparsifiers
 from runner.models.networks import logits
 from runner.plugins import Inputs
+from runner.scopes import Operation
 
 
 @torch.no_grad()
 def insert_sparsifiers(
-    network: Any, scope_by_node: Mapping[str, int], targets: Sequence[float], batches: Iterable[Any]
+    network: Any,
+    scope_by_layer: Mapping[Operation, int],
+    targets: Sequence[float],
+    batches: Iterable[Any],
 ) -> None:
     """Each threshold is the mean of the batches' quantiles, weighted by their sizes."""
     sums = defaultdict[Sparsifier, float](float)
@@ -32,9 +36,10 @@ def insert_sparsifiers(
         sparsifier.threshold.fill_(sums[sparsifier] / sizes[sparsifier])
 
     handles = []
-    for node, scope in scope_by_node.items():
+    for layer, scope in scope_by_layer.items():
         sparsifier = Sparsifier(scope).to(next(network.parameters()).device)
-        nncf_internals.hook_first_input(network, node, sparsifier)
+        port = 1 if layer.function == "addmm" else 0  # which takes the bias first
+        nncf_internals.hook_input(network, layer.node, port, sparsifier)
         handles.append(sparsifier.register_forward_pre_hook(calibrate))
     for batch in batches:
         network(**batch)

@@ -17,6 +17,7 @@ class NNCFSettings(Settings):
 
 class NNCFConfig(Algorithm):
     Settings = NNCFSettings
+    takes_generative = False
     settings: NNCFSettings
     paths = ("path",)
 

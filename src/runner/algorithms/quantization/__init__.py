@@ -30,6 +30,7 @@ class Quantization(Algorithm):
     settings: PostTrainingSettings
     needs_calibration = True
     rounds_activations = True
+    takes_generative = False
 
     def tuning_samples(self) -> int:
         return 0 if self.settings.max_drop is None else self.settings.tuning_samples

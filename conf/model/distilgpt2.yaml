@@ -1,0 +1,3 @@
+name: distilgpt2
+id: distilbert/distilgpt2
+task: text_generation

@@ -1,0 +1,3 @@
+name: opt
+id: facebook/opt-125m
+task: text_generation

@@ -1,0 +1,106 @@
+"""Stores weights in fewer bits with NNCF. Activations stay float."""
+
+from dataclasses import asdict
+from typing import Any
+
+from runner import scopes
+from runner.algorithms.weight_compression import layers
+from runner.algorithms.weight_compression.settings import (
+    PER_CHANNEL,
+    Recipe,
+    WeightCompressionSettings,
+)
+from runner.config import Config
+from runner.plugins import Algorithm, Compression, GenerativeTask, Measurement, Preview, Task
+from runner.result import Metrics
+
+
+class WeightCompression(Algorithm):
+    Settings = WeightCompressionSettings
+    settings: WeightCompressionSettings
+    excludes = ("qat", "quantization")
+    # NNCF would average a batch into one sample, and cannot store batches of two sizes.
+    calibrates_by_row = True
+
+    def check(self, config: Config) -> None:
+        if self.settings.mode != "auto":  # the task then makes no difference
+            Recipe.settled(self.settings, config.backend.name, generates=False)
+
+    def settle(self, config: Config, task: type[Task]) -> None:
+        generates = issubclass(task, GenerativeTask)
+        self._recipe = Recipe.settled(self.settings, config.backend.name, generates=generates)
+        self.needs_calibration = self._recipe.needs_data
+
+    def digest(self) -> Any:
+        return asdict(self._recipe)
+
+    def inspect(self, preview: Preview) -> None:
+        settings = self.settings
+        if patterns := settings.ignored_scopes:
+            setting = "algorithm.weight_compression.ignored_scopes"
+            scopes.require_matches(setting, patterns, preview.operations())
+        if settings.group_size not in ("auto", PER_CHANNEL):
+            layers.group_size(settings, preview.operations())
+        if self.needs_calibration and preview.config.calibration.batch_size > 1:
+            preview.reporter.warn(
+                "weight_compression reads each calibration batch row by row, since NNCF would "
+                "average it into one sample. Its weights are those of calibration.batch_size=1."
+            )
+        if settings.sensitivity_metric != "auto" and self._recipe.ratio == 1:
+            preview.reporter.warn(
+                "sensitivity_metric does nothing at ratio=1, where no layer is left to choose. "
+                "Lower algorithm.ratio."
+            )
+
+    def apply(self, model: Any, compression: Compression) -> Any:
+        import nncf
+
+        from runner.algorithms.weight_compression import forms
+        from runner.algorithms.weight_compression.phases import Phases
+        from runner.algorithms.weight_compression.statistics import shared_statistics
+
+        recipe, reporter = self._recipe, compression.reporter
+        group_size = self._group_size(compression)
+        reporter.environment(weight_recipe=asdict(recipe) | {"group_size": group_size})
+        has_scopes = self.settings.ignored_scopes
+        ignored = layers.ignored(self.settings, compression.operations()) if has_scopes else []
+        options, phases = recipe.nncf_options(group_size), Phases(reporter)
+        with phases.watching(), forms.prepared(model, compression, ignored, recipe) as more:
+            if recipe.needs_data:
+                options["dataset"] = nncf.Dataset(compression.calibration)
+                options["subset_size"] = len(compression.calibration)
+            if recipe.needs_data and compression.backend == "openvino":
+                folder = str(shared_statistics(model, compression, phases))
+                options["advanced_parameters"] = nncf.AdvancedCompressionParameters(
+                    statistics_path=folder
+                )
+            compressed = nncf.compress_weights(model, **more | options)
+        if self.settings.awq is True and "awq" not in phases.seconds:
+            reporter.warn(
+                "AWQ was skipped: NNCF found no 4-bit layer of a kind that it can rescale. The "
+                "result is that of algorithm.awq=false."
+            )
+        return forms.finished(compressed, compression)
+
+    def measure(self, measurement: Measurement) -> Metrics:
+        counts, warn = measurement.metrics, measurement.reporter.warn
+        in_4_bits = counts["num_int4_layers"] + counts["num_nf4_layers"]
+        if self._recipe.is_4_bit and not in_4_bits:
+            warn(
+                f"No layer is in {self._recipe.mode}. Only linear layers take 4 bits, and the "
+                "last one only with all_layers=true. Check ignored_scopes and ratio."
+            )
+        elif self.settings.backup_mode.startswith("int8") and not counts["num_int8_layers"]:
+            warn("backup_mode does nothing here, since no layer is left for it.")
+        return {}
+
+    def _group_size(self, compression: Compression) -> int:
+        if not self._recipe.is_4_bit:
+            return PER_CHANNEL
+        size = layers.group_size(self.settings, compression.operations())
+        if self.settings.group_size == "auto" and size == PER_CHANNEL:
+            compression.reporter.warn(
+                "No usual group size divides every layer's width, so each output has one scale, "
+                "which is coarse for 4 bits. Put the odd layers in ignored_scopes."
+            )
+        return size

@@ -1,0 +1,37 @@
+"""Activation statistics, collected once for a model and a calibration set.
+
+NNCF's own cache trusts any folder that exists, even a stale or a half-written one.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import nncf
+
+from runner import digests
+from runner.algorithms.weight_compression.phases import Phases
+from runner.algorithms.weight_compression.settings import PER_CHANNEL
+from runner.plugins import Compression
+
+FOLDER = "nncf"
+
+
+def shared_statistics(model: Any, compression: Compression, phases: Phases) -> Path:
+    """Those of every layer, for every metric and method, so that any recipe can load them."""
+
+    def collect(folder: Path) -> None:
+        # With every layer ignored, this call writes the statistics and compresses nothing.
+        with phases.within("statistics"):
+            nncf.compress_weights(
+                compression.copy(model),
+                mode=nncf.CompressWeightsMode.INT4_ASYM,
+                group_size=PER_CHANNEL,
+                dataset=nncf.Dataset(compression.calibration),
+                subset_size=len(compression.calibration),
+                ignored_scope=nncf.IgnoredScope(patterns=[".*"]),
+                advanced_parameters=nncf.AdvancedCompressionParameters(
+                    statistics_path=str(folder / FOLDER)
+                ),
+            )
+
+    return compression.stored("statistics", {"code": digests.of_code(__name__)}, collect) / FOLDER

@@ -1,0 +1,77 @@
+"""The prompts that similarity asks, and the CSV of the answers."""
+
+import csv
+import re
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, fields
+from pathlib import Path
+
+from runner.config import SimilarityConfig
+from runner.data.tables import PROSE_SUFFIXES, SUFFIXES, Table, read_table
+from runner.errors import UserError
+
+OWN_PROMPTS = Path(__file__).with_name("prompts.txt")
+PROMPT_COLUMNS = ("prompt", "prompts", "question", "questions", "text")
+ANSWER_COLUMNS = ("baseline_answer", "answer", "answers")
+# A spreadsheet would run such a cell as a formula, unless an apostrophe comes first.
+FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    prompt: str
+    baseline_answer: str
+    answer: str
+    similarity: float
+    new_tokens: int
+
+
+def read_prompts(settings: SimilarityConfig) -> tuple[list[str], list[str] | None]:
+    """The prompts and, if the user supplies them, the baseline's answers."""
+    file = settings.baseline_answers or settings.prompts or OWN_PROMPTS
+    table = read_table(file, SUFFIXES if settings.baseline_answers else PROSE_SUFFIXES + SUFFIXES)
+    if table.is_prose:
+        lines = (line.strip() for line in table.rows[0][1]["text"].split("\n"))
+        return list(filter(None, lines))[: settings.max_prompts], None
+    prompts = _column(table, PROMPT_COLUMNS)
+    for (place, cells), prompt in zip(table.rows, prompts, strict=True):
+        if not prompt:
+            raise UserError(f"{place} has no prompt. Fill it in, or remove the row.")
+        length = str(cells.get("new_tokens", settings.new_tokens)).removesuffix(".0")
+        if settings.baseline_answers and length != str(settings.new_tokens):
+            raise UserError(
+                f"{place} was made with {length[:20]} new tokens, and similarity.new_tokens is "
+                f"{settings.new_tokens}. Answers of two lengths do not compare, so make them equal."
+            )
+    answers = _column(table, ANSWER_COLUMNS) if settings.baseline_answers else None
+    # Our own file has the most changed answers first, so its first rows are no fair sample.
+    if answers and "similarity" in table.columns:
+        prompts, answers = map(list, zip(*sorted(zip(prompts, answers, strict=True)), strict=True))
+    return prompts[: settings.max_prompts], answers and answers[: settings.max_prompts]
+
+
+def write_answers(comparisons: Sequence[Comparison], file: Path) -> None:
+    """The most changed first."""
+    # The byte-order mark makes Excel read it as UTF-8.
+    with file.open("w", newline="", encoding="utf-8-sig") as stream:
+        writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(field.name for field in fields(Comparison))
+        for row in sorted(comparisons, key=lambda row: row.similarity):
+            writer.writerow(
+                f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
+                for cell in astuple(row)
+            )
+
+
+def _column(table: Table, names: Sequence[str]) -> list[str]:
+    by_name = {name.casefold(): name for name in table.columns}
+    column = next((by_name[name] for name in names if name in by_name), None)
+    if column is None:
+        raise UserError(f"{table.source} needs a column named one of: {', '.join(names)}.")
+    texts = []
+    for place, cells in table.rows:
+        if (cell := cells.get(column)) is None or isinstance(cell, list | dict):
+            raise UserError(f"{place} has no text under {column!r}. Add it, or remove the row.")
+        text = str(cell).strip()
+        texts.append(text.removeprefix("'") if FORMULA.match(text) else text)
+    return texts

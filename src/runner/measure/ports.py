@@ -1,0 +1,37 @@
+"""Fits a task's batch to the inputs that a saved model has."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from runner.plugins import Inputs
+
+# A stateless decoder's KV cache, as optimum-intel names it: past_key_values.0.key, present.0.key
+PAST, PRESENT = "past_key_values", "present"
+
+Shapes = Mapping[str, Sequence[int | None]]  # by input; None is a dynamic axis
+
+
+def feed(shapes: Shapes, inputs: Inputs) -> Inputs:
+    """Just the inputs that the model takes, with an empty KV cache."""
+    rows = len(next(iter(inputs.values())))
+
+    def value(name: str) -> np.ndarray:
+        if name == "token_type_ids" and name not in inputs:  # tokenizers and IRs disagree on it
+            return np.zeros_like(inputs["input_ids"])
+        if name == "beam_idx":
+            return np.arange(rows, dtype=np.int32)
+        if name.startswith(PAST):
+            return np.zeros([rows, *(size or 0 for size in shapes[name][1:])], np.float32)
+        return inputs[name]
+
+    return {name: value(name) for name in shapes}
+
+
+def past_from(names: Sequence[str], outputs: Sequence[np.ndarray]) -> Inputs:
+    """One call's outputs -> the KV cache of the next."""
+    return {
+        name.replace(PRESENT, PAST, 1): output
+        for name, output in zip(names, outputs, strict=True)
+        if name.startswith(PRESENT)
+    }

@@ -1,0 +1,31 @@
+"""How alike two lists of answers are in meaning."""
+
+from collections.abc import Sequence
+
+import torch
+
+from runner.models import pretrained
+from runner.models.checkpoint import Checkpoint
+
+
+def cosines(embedder: Checkpoint, first: Sequence[str], second: Sequence[str]) -> list[float]:
+    """Between each pair's embeddings, which are the means of their tokens' last hidden states."""
+    if list(first) == list(second):
+        return [1.0] * len(first)
+    config, tokenizer = pretrained.load_config(embedder), pretrained.load_tokenizer(embedder)
+    network = pretrained.load_weights(embedder, "AutoModel", config, may_lack=_is_unused)
+    limit = pretrained.token_limit(config, tokenizer)
+
+    @torch.no_grad()
+    def embed(text: str) -> torch.Tensor:
+        inputs = tokenizer(text, truncation=True, max_length=limit, return_tensors="pt")
+        return torch.as_tensor(network(**inputs).last_hidden_state[0].mean(0))
+
+    return [
+        1.0 if one == other else float(torch.cosine_similarity(embed(one), embed(other), dim=0))
+        for one, other in zip(first, second, strict=True)
+    ]
+
+
+def _is_unused(network: torch.nn.Module, weight: str) -> bool:
+    return weight.startswith("pooler.")

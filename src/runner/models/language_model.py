@@ -1,0 +1,48 @@
+"""What a causal language model's checkpoint says about how it generates."""
+
+import sys
+from typing import Any
+
+import transformers
+
+from runner.errors import UnsupportedError, UserError
+from runner.models import pretrained
+from runner.models.checkpoint import Checkpoint
+
+
+def load_config(checkpoint: Checkpoint) -> Any:
+    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+    has_own_code = "AutoModelForCausalLM" in checkpoint.config.get("auto_map", ())
+    if checkpoint.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and not has_own_code:
+        raise UnsupportedError(
+            f"{checkpoint.name} is a {checkpoint.model_type} model, which is not a causal language "
+            "model that transformers knows. Check model.id and model.task."
+        )
+    if checkpoint.config.get("quantization_config"):
+        raise UserError(
+            f"{checkpoint.name} is quantized already, so it is no baseline, and NNCF would leave "
+            "its weights as they are. Give the checkpoint that it was made from."
+        )
+    config = pretrained.load_config(checkpoint)
+    config.use_cache = True  # training scripts turn it off, and save it so
+    return config
+
+
+def token_limit(config: Any) -> int:
+    """A model with no table of positions has none."""
+    return int(getattr(config, "max_position_embeddings", None) or sys.maxsize)
+
+
+def generation_config(checkpoint: Checkpoint, config: Any) -> Any:
+    if not (checkpoint.folder / "generation_config.json").exists():
+        return transformers.GenerationConfig.from_model_config(config)
+    with pretrained.blaming(checkpoint, "generation_config.json"):
+        generation = transformers.GenerationConfig.from_pretrained(checkpoint.folder)
+    generation.use_cache = True
+    return generation
+
+
+def stop_tokens(generation: Any, tokenizer: Any) -> frozenset[int]:
+    stated = tokenizer.eos_token_id if generation.eos_token_id is None else generation.eos_token_id
+    return frozenset(stated if isinstance(stated, list) else {stated} - {None})

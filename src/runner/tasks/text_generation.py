@@ -1,0 +1,189 @@
+"""Causal language models: perplexity on windows of a text, and answers to prompts."""
+
+from __future__ import annotations
+
+import itertools
+import random
+import re
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from runner.config import Config
+from runner.data.corpus import Document, read_corpus
+from runner.errors import UserError
+from runner.events import Reporter
+from runner.models.checkpoint import Checkpoint
+from runner.plugins import Example, GenerativeTask, Inputs
+from runner.result import Metrics
+from runner.training.batching import chunks
+
+if TYPE_CHECKING:
+    import torch
+
+USUAL_WINDOW, USUAL_WINDOWS = 512, 32
+# More than any usual tokenizer needs, so that a passage of a text file fills a calibration row.
+CHARACTERS_PER_TOKEN = 8
+UNKNOWN_WORD = re.compile(r" ?<unk>")
+RUINED = 2  # times the baseline's perplexity
+
+
+class TextGeneration(GenerativeTask):
+    export_task = "text-generation-with-past"
+    probe_lengths = (7, 16, 89)
+    calibration_samples = 32
+    eval_batch_size = 1
+
+    @classmethod
+    def recognises(cls, checkpoint: Checkpoint) -> bool:
+        return any(map(checkpoint.has_architecture, ("ForCausalLM", "LMHeadModel")))
+
+    def __init__(self, config: Config, checkpoint: Checkpoint, reporter: Reporter) -> None:
+        from runner.models import language_model, pretrained
+
+        self._config, self._checkpoint, self._reporter = config, checkpoint, reporter
+        self.labels, self.needs_new_head = [], False
+        self._model_config = language_model.load_config(checkpoint)
+        self._tokenizer = pretrained.load_tokenizer(checkpoint)
+        self._generation = language_model.generation_config(checkpoint, self._model_config)
+        self.stop_tokens = language_model.stop_tokens(self._generation, self._tokenizer)
+        self.token_limit = language_model.token_limit(self._model_config)
+        if config.data.max_length:
+            raise UserError(
+                "data.max_length is for classifiers. Set data.window for the evaluation text, or "
+                "calibration.max_tokens."
+            )
+        for key, length in (config.lengths | {"data.window": config.data.window or 0}).items():
+            if length > self.token_limit:
+                raise UserError(f"{key} is {length}, but the model takes {self.token_limit}.")
+        passage_length = CHARACTERS_PER_TOKEN * config.calibration.max_tokens
+        self._corpus = read_corpus(config.data, passage_length, config.seed, reporter)
+        documents = self._corpus.train + self._corpus.evaluation
+        if not self._tokenizer.chat_template and any(map(_is_chat, documents)):
+            reporter.warn("The tokenizer has no chat template, so chats become 'role: text' lines.")
+        self._rows_wanted = config.data.max_train
+        self.eval_examples = self._windows()
+
+    def expect_training_rows(self, count: int) -> None:
+        self._rows_wanted = min(count, self._rows_wanted or count)
+
+    @cached_property
+    def train_examples(self) -> Sequence[Example]:  # type: ignore[override]
+        settings, documents = self._config.calibration, self._corpus.train
+        longest = min(settings.max_tokens, self.token_limit)
+        shortest = min(settings.min_tokens, longest)
+        shuffled = random.Random(self._config.seed).sample(documents, len(documents))
+        rows = (self._calibration_tokens(document)[:longest] for document in shuffled)
+        long_enough = (Example(row, len(row)) for row in rows if len(row) >= shortest)
+        examples = list(itertools.islice(long_enough, self._rows_wanted))
+        if documents and self._rows_wanted and not examples:
+            raise UserError(
+                f"No training row of {self._corpus.name} has {shortest} tokens. Give longer rows, "
+                "or lower calibration.min_tokens."
+            )
+        if examples:
+            self._reporter.note(
+                f"Calibrating on {len(examples)} rows of {shortest} to {longest} tokens."
+            )
+        return examples
+
+    def load_network(self) -> torch.nn.Module:
+        from runner.models.pretrained import load_weights
+
+        network: torch.nn.Module = load_weights(
+            self._checkpoint, "AutoModelForCausalLM", self._model_config
+        )
+        return network
+
+    def save_preprocessor(self, folder: Path) -> None:
+        self._tokenizer.save_pretrained(folder)
+        # save_pretrained would refuse settings that many published checkpoints have.
+        self._generation.to_json_file(folder / "generation_config.json")
+
+    def collate(self, examples: Sequence[Example]) -> Inputs:
+        width = max(example.length for example in examples)
+        # Any token will do for padding, since the mask hides it.
+        ids, mask = np.zeros((2, len(examples), width), np.int64)
+        for row, example in enumerate(examples):
+            ids[row, width - example.length :] = example.features
+            mask[row, width - example.length :] = 1
+        positions = np.maximum(mask.cumsum(1) - 1, 0)
+        return {"input_ids": ids, "attention_mask": mask, "position_ids": positions}
+
+    def synthetic_inputs(self, batch_size: int, length: int, *, padded: bool) -> Inputs:
+        length = min(length, self.token_limit)
+        generator = np.random.default_rng([batch_size, length])
+        sizes = [max(length // (row + 1), 4) if padded else length for row in range(batch_size)]
+        rows = (generator.integers(self._tokenizer.vocab_size, size=size) for size in sizes)
+        return self.collate([Example(row.tolist(), len(row)) for row in rows])
+
+    def score_stream(self, batches: Iterable[tuple[Inputs, np.ndarray, np.ndarray]]) -> Metrics:
+        from runner.measure.perplexity import compare
+
+        metrics = compare(batches)
+        if metrics["baseline_perplexity"] > len(self._tokenizer) / 2:
+            self._reporter.warn(
+                "The baseline predicts this text about as well as chance. Check that the "
+                "checkpoint is trained, and that the tokenizer is its own."
+            )
+        if (rise := metrics["perplexity"] / metrics["baseline_perplexity"]) > RUINED:
+            self._reporter.warn(
+                f"The compressed model's perplexity is {rise:.3g} times the baseline's. Do not "
+                "ship it."
+            )
+        return metrics
+
+    def prompt(self, text: str) -> Example:
+        if self._config.similarity.chat_template and self._tokenizer.chat_template:
+            chat = Document([{"role": "user", "content": text}], "a prompt")
+            tokens = self._encode(self._text(chat, add_generation_prompt=True), special=False)
+        else:
+            tokens = self._encode(text, special=True)
+        return Example(tokens, len(tokens))
+
+    def answer(self, tokens: Sequence[int]) -> str:
+        return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
+
+    def _windows(self) -> list[Example]:
+        data, documents = self._config.data, self._corpus.evaluation
+        window = data.window or min(USUAL_WINDOW, self.token_limit)
+        text = ("" if documents[0].is_passage else "\n\n").join(map(self._text, documents))
+        windows = [row for row in chunks(self._encode(text, special=False), window) if len(row) > 1]
+        if not windows:
+            raise UserError(f"The evaluation text of {self._corpus.name} is too short. Add more.")
+        scored = windows[: data.max_eval or USUAL_WINDOWS]
+        more = " Raise data.max_eval for more." if len(scored) < len(windows) else ""
+        self._reporter.note(
+            f"Scoring the first {len(scored)} of {len(windows)} windows of {window} tokens.{more}"
+        )
+        return [Example(row, len(row)) for row in scored]
+
+    def _calibration_tokens(self, document: Document) -> list[int]:
+        text = UNKNOWN_WORD.sub("", self._text(document))
+        if _is_chat(document) and self._tokenizer.chat_template:
+            return self._encode(text, special=False)
+        return self._encode(text.strip(), special=True)
+
+    def _text(self, document: Document, **options: Any) -> str:
+        from jinja2 import TemplateError
+
+        if isinstance(content := document.content, str):
+            return content
+        if not self._tokenizer.chat_template:
+            return "\n".join(f"{message['role']}: {message['content']}" for message in content)
+        try:
+            return str(self._tokenizer.apply_chat_template(content, tokenize=False, **options))
+        except TemplateError as error:
+            raise UserError(
+                f"The model's chat template refuses {document.place}: {error}. Correct it."
+            ) from None
+
+    def _encode(self, text: str, *, special: bool) -> list[int]:
+        return list(self._tokenizer(text, add_special_tokens=special, verbose=False)["input_ids"])
+
+
+def _is_chat(document: Document) -> bool:
+    return not isinstance(document.content, str)

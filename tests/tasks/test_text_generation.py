@@ -1,0 +1,185 @@
+import csv
+import json
+import math
+import shutil
+
+import numpy as np
+import pytest
+import tiny_lm
+import torch
+import transformers
+from optimum.intel import OVModelForCausalLM
+
+from runner import UserError
+from runner.errors import GateError, UnsupportedError
+from runner.measure.generation import generate
+from runner.measure.runtime import EXACT, Runtime, read_ir
+from runner.plan import make_plan
+
+COARSE = ("algorithm=int4_weights", "algorithm.all_layers=true", "algorithm.group_size=-1")
+
+
+def answers(job):
+    with (job.folder / "answers.csv").open(newline="", encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def greedy_answer(model, prompt):
+    tokenizer = tiny_lm.tokenizer()
+    inputs = tokenizer(prompt, return_tensors="pt")
+    tokens = model.generate(**inputs, max_new_tokens=12, do_sample=False)
+    return tokenizer.decode(tokens[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+
+
+@pytest.mark.parametrize(("family", "stateful"), [("llama", True), ("opt", False), ("gpt2", True)])
+def test_the_baseline_scores_and_answers_as_transformers_does(
+    run_job, lm_job, lm_folder, prose_folder, family, stateful
+):
+    job = run_job(*lm_job(family), "algorithm=none", f"model.stateful={stateful}", "data.window=50")
+    network = transformers.AutoModelForCausalLM.from_pretrained(lm_folder(family))
+    words = (prose_folder / "validation.txt").read_text().split()
+    windows = torch.tensor([tiny_lm.tokenizer().convert_tokens_to_ids(words)]).split(50, dim=1)
+    counts = [window.shape[1] - 1 for window in windows]
+    losses = [network(window, labels=window).loss.item() for window in windows]
+    assert counts[-1] < 49
+    expected = math.exp(np.average(losses, weights=counts))
+    assert job.metrics["perplexity"] == pytest.approx(expected, rel=1e-5)
+    assert [job.metrics[name] for name in ("similarity", "agreement", "kl_divergence")] == [1, 1, 0]
+    assert job.metrics["tokens_per_second"] == pytest.approx(1000 / job.metrics["latency_ms"])
+    assert job.metrics["first_token_ms"] > 0
+    assert job.report.warnings == ""
+
+    exported = OVModelForCausalLM.from_pretrained(job.folder / "model")
+    assert exported.stateful == stateful
+    assert len(answers(job)) == 3
+    for row in answers(job):  # ours were made in one padded batch
+        assert row["answer"] == greedy_answer(network, row["prompt"])
+        assert row["answer"] == greedy_answer(exported, row["prompt"])
+
+
+def test_an_answer_ends_at_a_stop_token_while_others_go_on(run_job, lm_job, open_task):
+    job, task = run_job(*lm_job("llama"), "algorithm=none"), open_task(*lm_job("llama"))
+    prompts = task.collate([task.prompt("the nouna"), task.prompt("a nounc verbc thingg . one")])
+    decoder, stop = Runtime(read_ir(job.folder / "model"), EXACT), tiny_lm.VOCABULARY.index(".")
+    assert list(map(len, generate(decoder, prompts, 12, {stop}))) == [2, 3]
+
+
+def test_batches_need_no_pad_token_and_leave_perplexity_as_it_is(run_job, lm_job):
+    assert tiny_lm.tokenizer().pad_token is None
+    quick = (*lm_job("llama"), "data.window=40", "similarity.enabled=false")
+    single, batched = (
+        run_job(*quick, f"calibration.batch_size={size}", f"data.eval_batch_size={size}")
+        for size in (1, 4)
+    )
+    assert batched.metrics["perplexity"] == pytest.approx(single.metrics["perplexity"], rel=1e-5)
+    assert "similarity" not in batched.metrics
+
+
+def test_the_baselines_answers_are_made_once_and_can_be_supplied(run_job, lm_job, tmp_path):
+    first, second = run_job(*lm_job("llama"), "algorithm=none"), run_job(*lm_job("llama"), *COARSE)
+    assert "baseline_answers" in second.report.reused
+
+    rows = answers(first)
+    rows[1]["baseline_answer"] = "thinga thingb user"
+    with (file := tmp_path / "mine.csv").open("w", newline="") as stream:
+        csv.writer(stream).writerows([rows[0].keys(), *(row.values() for row in rows)])
+    supplied = (*lm_job("llama"), "algorithm=none", "similarity.prompts=null")
+    supplied += (f"similarity.baseline_answers={file}",)
+    job = run_job(*supplied)
+    changed, *same = answers(job)
+    assert changed["baseline_answer"] == "thinga thingb user"
+    assert [float(row["similarity"]) for row in same] == [1, 1]
+
+    folder = next(value for value in supplied if "embedder" in value).partition("=")[2]
+    embedder, tokenizer = transformers.AutoModel.from_pretrained(folder), tiny_lm.tokenizer()
+    pair = (tokenizer(changed[key], return_tensors="pt") for key in ("answer", "baseline_answer"))
+    cosine = torch.cosine_similarity(*(embedder(**one).last_hidden_state.mean(1) for one in pair))
+    assert cosine.item() < 0.95
+    assert job.metrics["similarity"] == pytest.approx((2 + cosine.item()) / 3)
+    with pytest.raises(GateError, match=r"gate\.min_similarity is 0\.99"):
+        run_job(*supplied, "gate.min_similarity=0.99")
+
+
+def test_calibration_rows_are_cut_and_lose_unk_and_short_ones_are_skipped(
+    open_task, lm_job, tmp_path
+):
+    (tmp_path / "train.txt").write_text("the <unk> nouna " * 8 + "\n\na nounb\n\n" + "<unk> " * 50)
+    (tmp_path / "validation.txt").write_text("that <unk> nounc")
+    overrides = (*lm_job("llama"), f"data.path={tmp_path}", "calibration.max_tokens=9")
+    task = open_task(*overrides, "calibration.min_tokens=5")
+    (row,) = task.train_examples
+    assert tiny_lm.tokenizer().decode(row.features) == "<s>" + " the nouna" * 4
+    assert task.eval_examples[0].length == 3
+
+    (tmp_path / "train.txt").write_text("a nounb")
+    task = open_task(*overrides)
+    task.expect_training_rows(4)
+    with pytest.raises(UserError, match=r"lower calibration\.min_tokens"):
+        _ = task.train_examples
+
+
+def test_chats_and_prompts_go_through_the_chat_template(open_task, lm_job, recorder, tmp_path):
+    model = tiny_lm.save(tiny_lm.network("llama", steps=0), tmp_path / "m", tiny_lm.CHAT_TEMPLATE)
+
+    def open_on(role, *overrides):
+        chat = [{"role": role, "content": "the nouna"}, {"role": "assistant", "content": "verba"}]
+        (tmp_path / "train.jsonl").write_text(json.dumps({"messages": chat}))
+        (tmp_path / "validation.txt").write_text("that nounc")
+        local = (f"data.path={tmp_path}", "calibration.min_tokens=1")
+        return open_task(*lm_job("llama"), *local, *overrides)
+
+    task, decode = open_on("user", f"model.id={model}"), tiny_lm.tokenizer().decode
+    assert decode(task.train_examples[0].features) == "user the nouna assistant verba"
+    assert decode(task.prompt("one").features) == "user one assistant"
+    assert recorder.warnings == ""
+    with pytest.raises(UserError, match=r"train\.jsonl, line 1: odd role"):
+        _ = open_on("robot", f"model.id={model}").train_examples
+    open_on("user")
+    assert "no chat template" in recorder.warnings
+
+
+def test_the_bundled_text_fills_the_default_calibration(open_task, lm_job):
+    task = open_task(*lm_job("llama"), "data.path=null", "calibration.min_tokens=16")
+    assert len(task.train_examples) == task.calibration_samples
+
+
+def test_a_model_that_predicts_nothing_is_flagged(open_task, lm_job, recorder):
+    task = open_task(*lm_job("llama"))
+    inputs = task.collate(task.eval_examples[:1])
+    flat = np.zeros((*inputs["input_ids"].shape, len(tiny_lm.VOCABULARY)), np.float32)
+    task.score_stream([(inputs, flat + 20 * (np.arange(flat.shape[2]) == 0), flat)])
+    assert "as well as chance" in recorder.warnings
+    assert "Do not ship it" in recorder.warnings
+
+
+@pytest.mark.parametrize(
+    ("overrides", "error", "message"),
+    [
+        ([], UnsupportedError, "one of: activation_sparsity, none, weight_compression"),
+        (["algorithm=distillation"], UnsupportedError, "does not work with text_generation"),
+        (["algorithm=none", "backend=fx"], UnsupportedError, "backend=onnx or backend=openvino"),
+        (["algorithm=none", "gate.max_accuracy_drop=0.01"], UserError, "Use gate.min_similarity"),
+        (["algorithm=none", "finetune.enabled=true"], UserError, "not trained here"),
+        (["model=bert", "gate.min_similarity=0.9"], UserError, "for language models"),
+        (
+            ["algorithm=none", "gate.min_similarity=0.9", "similarity.enabled=false"],
+            UserError,
+            "needs similarity.enabled",
+        ),
+    ],
+)
+def test_what_does_not_suit_a_language_model_is_refused_at_once(
+    configure, overrides, error, message
+):
+    with pytest.raises(error, match=message):
+        make_plan(configure("model=smollm2", *overrides))
+
+
+def test_what_does_not_suit_the_checkpoint_is_refused(open_task, lm_job, lm_folder, tmp_path):
+    with pytest.raises(UserError, match=r"data\.window is 512, but the model takes 96"):
+        open_task(*lm_job("llama"), "data.window=512")
+    file = shutil.copytree(lm_folder("llama"), tmp_path / "m") / "config.json"
+    quantized = {"quantization_config": {"quant_method": "gptq", "bits": 4}}
+    file.write_text(json.dumps(json.loads(file.read_text()) | quantized))
+    with pytest.raises(UserError, match="quantized already"):
+        open_task(*lm_job("llama"), f"model.id={file.parent}")
