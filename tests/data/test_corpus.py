@@ -12,8 +12,8 @@ CHAT = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "
 
 @pytest.fixture
 def read(configure, recorder):
-    def read_(path, *overrides):
-        return read_corpus(configure(f"data.path={path}", *overrides).data, 200, 0, recorder)
+    def read_(path, length=200):
+        return read_corpus(configure(f"data.path={path}").data, length, 0, recorder)
 
     return read_
 
@@ -43,6 +43,8 @@ def test_one_text_file_is_scored_on_its_end_and_calibrated_on_the_rest(read, tmp
     corpus = read(tmp_path / "book.txt")
     assert len(corpus.train) >= 3 * len(corpus.evaluation) > 0
     assert "".join(row.content for row in corpus.train + corpus.evaluation) == text
+    longer = read(tmp_path / "book.txt", length=5000)
+    assert "".join(row.content for row in longer.train) == "".join(r.content for r in corpus.train)
 
 
 def test_text_that_is_also_scored_is_not_calibrated_on(read, recorder, tmp_path):
@@ -73,6 +75,7 @@ def test_the_usual_forms_of_a_chat_read_alike(read, tmp_path, row):
         ([{"title": "a", "body": "b"}], "Set data.text_column"),
         ([{"messages": CHAT}, {"messages": [{"role": "user"}]}], "line 2 has a message"),
         ([{"messages": CHAT}, {"text": "lost"}], "line 2 has no 'messages'"),
+        ([{"text": "cut \ud83d"}], "line 1 has half of an escaped character"),
         ([{"text": {"a": 1}}], "line 1 has an object"),
     ],
 )

@@ -138,6 +138,14 @@ def test_chats_and_prompts_go_through_the_chat_template(open_task, lm_job, recor
     assert "no chat template" in recorder.warnings
 
 
+def test_max_eval_takes_the_first_windows_of_the_whole_text(open_task, lm_job, tmp_path):
+    text = "\n\n".join(tiny_lm.paragraphs(100, seed=0))
+    (tmp_path / "validation.txt").write_text(text)
+    task = open_task(*lm_job("llama"), f"data.path={tmp_path}", "data.max_eval=2", "data.window=9")
+    decode, words = tiny_lm.tokenizer().convert_ids_to_tokens, text.split()
+    assert [decode(row.features) for row in task.eval_examples] == [words[:9], words[9:18]]
+
+
 def test_the_bundled_text_fills_the_default_calibration(open_task, lm_job):
     task = open_task(*lm_job("llama"), "data.path=null", "calibration.min_tokens=16")
     assert len(task.train_examples) == task.calibration_samples

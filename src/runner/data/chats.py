@@ -1,5 +1,7 @@
 """What a table's rows hold for a language model: a text each, or a chat."""
 
+import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +14,7 @@ Messages = list[dict[str, str]]  # each with a role and its content
 
 USUAL_COLUMNS = ("messages", "conversations", "conversation", "text", "content", "sentence")
 EXCHANGES = (("prompt", "completion"), ("prompt", "response"), ("question", "answer"))
+HALF_A_CHARACTER = re.compile(r"[\ud800-\udfff]")  # JSON allows it, and no tokenizer does
 SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
 
 
@@ -21,6 +24,12 @@ def read_contents(table: Table, data: DataConfig) -> Iterator[tuple[str, str | M
     for place, cells in table.rows:
         if absent := [column for column in columns if column not in cells]:
             raise UserError(f"{place} has no {absent[0]!r}, as other rows do. Add it.")
+        if HALF_A_CHARACTER.search(
+            json.dumps([cells[name] for name in columns], ensure_ascii=False, default=str)
+        ):
+            raise UserError(
+                f"{place} has half of an escaped character, such as a cut emoji. Remove it."
+            )
         values = [_content(cells[column], place) for column in columns]
         if len(values) == 2 and any(values):
             yield place, _as_chat(values[0], "user") + _as_chat(values[1], "assistant")

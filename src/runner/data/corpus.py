@@ -14,6 +14,7 @@ from runner.events import Reporter
 
 # Shorter lines, such as headings, repeat without the text being a copy.
 TELLING_LINE_LENGTH = 60
+MAX_CUT_SHIFT = 1000  # characters by which a split may move, to fall between lines or words
 
 
 @dataclass(frozen=True)
@@ -40,43 +41,65 @@ class Corpus:
 def read_corpus(data: DataConfig, passage_length: int, seed: int, reporter: Reporter) -> Corpus:
     """`passage_length` is about how many characters of a text file make one document."""
     source = open_source(data, prose=True)
-    train, evaluation = (
-        [document for table in tables for document in _documents(table, data, passage_length)]
-        for tables in (source.train, source.evaluation)
-    )
-    if source.eval_split is None:
-        train, evaluation = _hold_out(train, data.eval_fraction, seed)
+    if source.eval_split is None and source.train[0].is_prose:
+        train, evaluation = _split_prose(source.train, data.eval_fraction, passage_length)
+    else:
+        train, evaluation = (
+            [document for table in tables for document in _documents(table, data, passage_length)]
+            for tables in (source.train, source.evaluation)
+        )
+        if source.eval_split is None:
+            train, evaluation = _hold_out(train, data.eval_fraction, seed)
     if not evaluation:
         raise UserError(f"{source.name} has too little text to evaluate on. Add more.")
     held_out = {identity for document in evaluation for identity in document.identities()}
-    unseen = [document for document in train if held_out.isdisjoint(document.identities())]
+    unseen, copies = [], []
+    for document in train:
+        if held_out.isdisjoint(document.identities()):
+            unseen.append(document)
+        elif len(str(document.content)) >= TELLING_LINE_LENGTH:
+            copies.append(document)
     split = f"the {source.eval_split} split" if source.eval_split else "held out"
     reporter.note(
         f"Read {source.name}: {len(unseen)} rows for calibration, {len(evaluation)} for "
         f"evaluation ({split})."
     )
-    # A corpus repeats its headings, which are too short to calibrate on anyway.
-    copies = set(map(id, train)) - set(map(id, unseen))
-    long = [
-        row for row in train if id(row) in copies and len(str(row.content)) >= TELLING_LINE_LENGTH
-    ]
-    if long:
+    if copies:
         reporter.warn(
-            f"{len(long)} training rows have text that is also evaluation text. They are left out "
-            f"of calibration. The first: {long[0].place}."
+            f"{len(copies)} training rows have text that is also evaluation text. They are left "
+            f"out of calibration. The first: {copies[0].place}."
         )
     reporter.environment(data=source.name)
     return Corpus(source.name, unseen, evaluation)
 
 
-def _documents(table: Table, data: DataConfig, passage_length: int) -> Iterator[Document]:
-    if not table.is_prose:
-        yield from (Document(content, place) for place, content in read_contents(table, data))
-        return
-    line = 1
-    for passage in passages(table.rows[0][1]["text"], passage_length):
-        yield Document(passage, f"{table.source}, line {line}", is_passage=True)
+def _documents(table: Table, data: DataConfig, passage_length: int) -> list[Document]:
+    if table.is_prose:
+        return _from_prose(table.rows[0][1]["text"], table.source, 1, passage_length)
+    return [Document(content, place) for place, content in read_contents(table, data)]
+
+
+def _from_prose(text: str, source: str, line: int, passage_length: int) -> list[Document]:
+    documents = []
+    for passage in filter(str.strip, passages(text, passage_length)):
+        documents.append(Document(passage, f"{source}, line {line}", is_passage=True))
         line += passage.count("\n")
+    return documents
+
+
+def _split_prose(
+    tables: list[Table], fraction: float, passage_length: int
+) -> tuple[list[Document], list[Document]]:
+    """Its end is scored, so that the text runs on. No calibration setting moves the cut."""
+    text, source = "".join(table.rows[0][1]["text"] for table in tables), tables[0].source
+    end = len(text.rstrip())
+    target = round(end * (1 - fraction))
+    cuts = (text.find(mark, target, target + MAX_CUT_SHIFT) + 1 for mark in ("\n", " "))
+    cut = next((cut for cut in cuts if 0 < cut < end), target)
+    return (
+        _from_prose(text[:cut], source, 1, passage_length),
+        _from_prose(text[cut:], source, text.count("\n", 0, cut) + 1, passage_length),
+    )
 
 
 def passages(text: str, length: int) -> Iterator[str]:
@@ -95,9 +118,6 @@ def passages(text: str, length: int) -> Iterator[str]:
 def _hold_out(
     documents: list[Document], fraction: float, seed: int
 ) -> tuple[list[Document], list[Document]]:
-    if documents and documents[0].is_passage:  # its end, so that the scored text runs on
-        start = max(len(documents) - max(round(len(documents) * fraction), 1), 1)
-        return documents[:start], documents[start:]
     keys = [min(document.identities()) for document in documents]
     held_out = hold_out(dict.fromkeys(keys), fraction, seed)
     return (

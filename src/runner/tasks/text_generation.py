@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 USUAL_WINDOW, USUAL_WINDOWS = 512, 32
 # More than any usual tokenizer needs, so that a passage of a text file fills a calibration row.
 CHARACTERS_PER_TOKEN = 8
+TOKENS_NEAR_A_CUT = 1000
 UNKNOWN_WORD = re.compile(r" ?<unk>")
 RUINED = 2  # times the baseline's perplexity
 
@@ -151,14 +152,18 @@ class TextGeneration(GenerativeTask):
         data, documents = self._config.data, self._corpus.evaluation
         window = data.window or min(USUAL_WINDOW, self.token_limit)
         text = ("" if documents[0].is_passage else "\n\n").join(map(self._text, documents))
-        windows = [row for row in chunks(self._encode(text, special=False), window) if len(row) > 1]
+        wanted = data.max_eval or USUAL_WINDOWS
+        # The start of a huge text gives the same tokens as all of it would, but near the cut.
+        enough = wanted * window + TOKENS_NEAR_A_CUT
+        tokens = self._encode(text[: enough * CHARACTERS_PER_TOKEN], special=False)
+        if len(tokens) < enough:
+            tokens = self._encode(text, special=False)
+        windows = [row for row in chunks(tokens, window) if len(row) > 1]
         if not windows:
             raise UserError(f"The evaluation text of {self._corpus.name} is too short. Add more.")
-        scored = windows[: data.max_eval or USUAL_WINDOWS]
-        more = " Raise data.max_eval for more." if len(scored) < len(windows) else ""
-        self._reporter.note(
-            f"Scoring the first {len(scored)} of {len(windows)} windows of {window} tokens.{more}"
-        )
+        scored = windows[:wanted]
+        more = " The text has more, which data.max_eval takes in." if windows[wanted:] else ""
+        self._reporter.note(f"Scoring {len(scored)} windows of up to {window} tokens.{more}")
         return [Example(row, len(row)) for row in scored]
 
     def _calibration_tokens(self, document: Document) -> list[int]:
