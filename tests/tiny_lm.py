@@ -15,6 +15,9 @@ PARTS = [
 ]
 VOCABULARY = ["<s>", "</s>", "[UNK]", "user", "assistant", *(w for part in PARTS for w in part)]
 LAYERS, WIDTH, NEURONS, POSITIONS = 2, 32, 96, 96
+EMBEDDING_ROWS = (
+    300  # enough that the ONNX exporter keeps the tied weight as one, as in real models
+)
 FAMILIES = ("llama", "opt", "gpt2")
 LINEARS = {"llama": 7 * LAYERS, "opt": 6 * LAYERS, "gpt2": 4 * LAYERS}
 CHAT_TEMPLATE = (
@@ -58,7 +61,7 @@ def tokenizer():
     )
 
 
-def network(family, steps=60):
+def network(family, steps=120):
     sizes = {
         "llama": {"intermediate_size": NEURONS, "num_key_value_heads": 2},
         "opt": {"ffn_dim": NEURONS, "word_embed_proj_dim": WIDTH},
@@ -66,7 +69,7 @@ def network(family, steps=60):
     }
     config = transformers.AutoConfig.for_model(
         family,
-        vocab_size=len(VOCABULARY),
+        vocab_size=EMBEDDING_ROWS,
         hidden_size=WIDTH,
         num_hidden_layers=LAYERS,
         num_attention_heads=4,
@@ -78,10 +81,11 @@ def network(family, steps=60):
     )
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
-    optimizer, generator = torch.optim.Adam(model.parameters(), 1e-2), random.Random(2)
+    optimizer, generator = torch.optim.Adam(model.parameters(), 5e-3), random.Random(2)
     encode = tokenizer()
     for _ in range(steps):
         rows = [sentences(20, generator).split()[start:][: POSITIONS - 1] for start in range(5)]
+        rows[0] = ["<s>", *rows[0][:-1]]
         ids = torch.tensor([encode.convert_tokens_to_ids(row) for row in rows])
         model(ids, labels=ids).loss.backward()
         optimizer.step()

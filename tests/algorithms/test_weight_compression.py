@@ -32,9 +32,12 @@ def phases(job):
 def test_the_default_is_int4_that_generates_on_each_backend(
     run_job, lm_job, family, backend, device
 ):
-    job = run_job(*lm_job(family), f"backend={backend}", f"device={device}")
+    own_rows = "calibration.samples=13"  # so that no other test's result is reused
+    job = run_job(*lm_job(family), f"backend={backend}", f"device={device}", own_rows)
     assert job.metrics["num_int4_layers"] == tiny_lm.LINEARS[family]
     assert job.metrics["num_int4"] == 2 * tiny_lm.LINEARS[family]  # with the zero points
+    # The embedding, the head that shares its weight, and OPT's positions.
+    assert job.metrics["num_int8_layers"] == 2 + (family == "opt")
     assert 0 < job.metrics["kl_divergence"] < 0.01
     assert job.metrics["export_max_rel_diff"] < 1e-4
     assert {"awq", "scale_estimation", "applying"} <= phases(job)
@@ -102,7 +105,7 @@ def test_an_ignored_layer_stays_float_even_where_its_weight_is_tied(
     job = run_job(*lm_job(family), *QUICK, "algorithm=int4_weights", f"backend={backend}", ignored)
     assert job.metrics["num_int4_layers"] == tiny_lm.LINEARS[family] - 4
     constants = graph.constants_of(read_ir(job.folder / "model").get_ops(), ["u8"])
-    assert not any(len(tiny_lm.VOCABULARY) in list(op.shape) for op in constants)
+    assert not any(tiny_lm.EMBEDDING_ROWS in list(op.shape) for op in constants)
 
 
 def test_the_group_size_is_the_largest_that_fits_and_a_misfit_names_it(run_job, lm_job):

@@ -146,9 +146,10 @@ def test_max_eval_takes_the_first_windows_of_the_whole_text(open_task, lm_job, t
     assert [decode(row.features) for row in task.eval_examples] == [words[:9], words[9:18]]
 
 
-def test_the_bundled_text_fills_the_default_calibration(open_task, lm_job):
+def test_the_bundled_text_has_rows_to_calibrate_on_and_others_to_score(open_task, lm_job):
     task = open_task(*lm_job("llama"), "data.path=null", "calibration.min_tokens=16")
-    assert len(task.train_examples) == task.calibration_samples
+    assert len(task.train_examples) == 32
+    assert len(task.eval_examples) > 1
 
 
 def test_a_model_that_predicts_nothing_is_flagged(open_task, lm_job, recorder):

@@ -35,7 +35,7 @@ RUINED = 2  # times the baseline's perplexity
 class TextGeneration(GenerativeTask):
     export_task = "text-generation-with-past"
     probe_lengths = (7, 16, 89)
-    calibration_samples = 32
+    calibration_samples = 128
     eval_batch_size = 1
 
     @classmethod

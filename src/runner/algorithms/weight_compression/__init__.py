@@ -57,7 +57,7 @@ class WeightCompression(Algorithm):
 
         from runner.algorithms.weight_compression import forms
         from runner.algorithms.weight_compression.phases import Phases
-        from runner.algorithms.weight_compression.statistics import shared_statistics
+        from runner.algorithms.weight_compression.statistics import calibration_options
 
         recipe, reporter = self._recipe, compression.reporter
         group_size = self._group_size(compression)
@@ -65,15 +65,9 @@ class WeightCompression(Algorithm):
         has_scopes = self.settings.ignored_scopes
         ignored = layers.ignored(self.settings, compression.operations()) if has_scopes else []
         options, phases = recipe.nncf_options(group_size), Phases(reporter)
-        with phases.watching(), forms.prepared(model, compression, ignored, recipe) as more:
+        with phases.watching(), forms.prepared(model, compression, ignored) as more:
             if recipe.needs_data:
-                options["dataset"] = nncf.Dataset(compression.calibration)
-                options["subset_size"] = len(compression.calibration)
-            if recipe.needs_data and compression.backend == "openvino":
-                folder = str(shared_statistics(model, compression, phases))
-                options["advanced_parameters"] = nncf.AdvancedCompressionParameters(
-                    statistics_path=folder
-                )
+                options |= calibration_options(model, compression, phases)
             compressed = nncf.compress_weights(model, **more | options)
         if self.settings.awq is True and "awq" not in phases.seconds:
             reporter.warn(

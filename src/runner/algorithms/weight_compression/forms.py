@@ -7,7 +7,6 @@ from typing import Any
 import nncf
 import torch
 
-from runner.algorithms.weight_compression.settings import Recipe
 from runner.models.fixed_hooks import decompress_to
 from runner.models.networks import arguments, device_of, to_device
 from runner.plugins import Compression
@@ -16,7 +15,7 @@ from runner.scopes import Operation
 
 @contextmanager
 def prepared(
-    model: Any, compression: Compression, ignored: Sequence[Operation], recipe: Recipe
+    model: Any, compression: Compression, ignored: Sequence[Operation]
 ) -> Iterator[dict[str, Any]]:
     """Gives the options that this form needs."""
     options, left_float = {}, []
@@ -31,6 +30,8 @@ def prepared(
             "ONNX. To compress them too, say backend=openvino."
         )
     names = compression.node_names(model, ignored)
+    if compression.backend == "onnx":
+        names += _tied_heads(model.graph)
     options["ignored_scope"] = nncf.IgnoredScope(names=names, types=left_float, validate=False)
     with torch.no_grad():
         yield options
@@ -47,6 +48,18 @@ def finished(model: Any, compression: Compression) -> Any:
     if compression.backend == "onnx":
         _point_groups_along_their_axis(model.graph)
     return model
+
+
+def _tied_heads(graph: Any) -> list[str]:
+    """NNCF cannot read a weight through a Transpose. The head gets the embedding's bits anyway."""
+    embeddings = {node.input[0] for node in graph.node if node.op_type == "Gather"}
+    embeddings &= {tensor.name for tensor in graph.initializer}
+    transposed = {
+        node.output[0]
+        for node in graph.node
+        if node.op_type == "Transpose" and node.input[0] in embeddings
+    }
+    return [node.name for node in graph.node if transposed & set(node.input)]
 
 
 def _point_groups_along_their_axis(graph: Any) -> None:

@@ -16,7 +16,18 @@ from runner.plugins import Compression
 FOLDER = "nncf"
 
 
-def shared_statistics(model: Any, compression: Compression, phases: Phases) -> Path:
+def calibration_options(model: Any, compression: Compression, phases: Phases) -> dict[str, Any]:
+    rows, advanced = len(compression.calibration), nncf.AdvancedCompressionParameters()
+    for method in ("awq", "scale_estimation", "gptq", "lora_correction"):
+        # Each would otherwise pass over the rows beyond a limit of its own.
+        getattr(advanced, f"{method}_params").subset_size = rows
+    if compression.backend == "openvino":  # the only one on which NNCF can store them
+        advanced.statistics_path = str(_shared_statistics(model, compression, phases))
+    dataset = nncf.Dataset(compression.calibration)
+    return {"dataset": dataset, "subset_size": rows, "advanced_parameters": advanced}
+
+
+def _shared_statistics(model: Any, compression: Compression, phases: Phases) -> Path:
     """Those of every layer, for every metric and method, so that any recipe can load them."""
 
     def collect(folder: Path) -> None:
