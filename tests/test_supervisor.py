@@ -47,6 +47,7 @@ def test_the_command_records_a_run_and_says_where_it_is(launch, reviews_folder, 
         "torch",
         "config.yaml",
         "job.log",
+        "memory.csv",
         "result.json",
     }
     assert f"Model:   {folder / 'model'}" in printed
