@@ -11,8 +11,8 @@ import transformers
 from safetensors.torch import load_file
 
 import runner
-from runner.backends.openvino import OpenVINO
 from runner.measure.runtime import EXACT, Runtime, read_ir
+from runner.measure.saturation import ideal_logits
 
 ROWS, BATCH, EPOCHS = 32, 8, 3
 STEPS = EPOCHS * ROWS // BATCH
@@ -172,16 +172,16 @@ def check_logits(folder, family, network, tolerance):
     assert np.abs(untrained - expected).max() > 2 * limit
 
     arrays = [{name: tensor.numpy() for name, tensor in batch.items()} for batch in batches]
-    found = OpenVINO().ideal_logits(model, arrays)
+    found = ideal_logits(model, arrays)
     assert np.abs(np.concatenate(found) - expected).max() <= limit
 
     dynamic = {port.get_any_name(): port.get_partial_shape() for port in model.inputs}
     assert all(shape[0].is_dynamic for shape in dynamic.values())
     model.reshape(dict.fromkeys(dynamic, next(iter(arrays[-1].values())).shape))
     assert not model.is_dynamic()
-    assert np.abs(OpenVINO().ideal_logits(model, arrays[-1:])[0] - found[-1]).max() <= limit
+    assert np.abs(ideal_logits(model, arrays[-1:])[0] - found[-1]).max() <= limit
     model.reshape(dynamic)
-    assert np.abs(OpenVINO().ideal_logits(model, arrays[:1])[0] - found[0]).max() <= limit
+    assert np.abs(ideal_logits(model, arrays[:1])[0] - found[0]).max() <= limit
 
 
 @pytest.mark.parametrize(("family", "quantization", "sparsity", "teacher"), CASES)

@@ -93,6 +93,19 @@ def network(family, steps=120):
     return model
 
 
+def untrained(family, **changes):
+    sizes = {"hidden_size": WIDTH, "num_hidden_layers": 1, "num_attention_heads": 2}
+    tokens = {
+        "vocab_size": len(VOCABULARY),
+        "bos_token_id": 0,
+        "eos_token_id": 1,
+        "pad_token_id": 1,
+    }
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(family, **sizes | tokens | changes)
+    return transformers.AutoModelForCausalLM.from_config(config)
+
+
 def save(model, folder, chat_template=None):
     model.save_pretrained(folder)
     words = tokenizer()

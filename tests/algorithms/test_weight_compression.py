@@ -160,3 +160,20 @@ def test_a_classifier_takes_4_bits_when_asked(run_job, classifier_folder):
     job = run_job(f"model.id={classifier_folder}", "algorithm=int4_awq")
     assert job.metrics["num_int4_layers"] == 19  # all but the classifier
     assert job.metrics["export_max_rel_diff"] < 1e-4
+
+
+def test_layers_that_are_written_as_products_set_the_group_size_or_are_missed_aloud(
+    run_job, lm_job, tmp_path
+):
+    falcon = (
+        *lm_job("llama"),
+        *QUICK,
+        f"model.id={tiny_lm.save(tiny_lm.untrained('falcon'), tmp_path)}",
+    )
+    job = run_job(*falcon, "algorithm=int4_weights")
+    assert job.metrics["num_int4_layers"] == 4
+    assert "stayed float" not in job.report.warnings
+    assert (
+        "stayed float"
+        in run_job(*falcon, "algorithm=int4_weights", "backend=torch").report.warnings
+    )

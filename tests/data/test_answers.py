@@ -9,7 +9,9 @@ AWKWARD = ["=1+1", "'=1+1", "- a list", "'tis", 'two\nlines, "quoted"', "", "NA"
 
 
 def test_answers_stay_text_in_a_spreadsheet_and_read_back_as_they_were(configure, tmp_path):
-    rows = [Comparison(f"+{n}", text, text, 1 - n / 10, 128) for n, text in enumerate(AWKWARD)]
+    rows = [
+        Comparison(f"+{n}", text, text, 1 - n / 10, 128, True) for n, text in enumerate(AWKWARD)
+    ]
     write_answers(rows, file := tmp_path / "answers.csv")
     with file.open(newline="", encoding="utf-8-sig") as stream:
         saved = list(csv.reader(stream))[1:]
@@ -17,8 +19,10 @@ def test_answers_stay_text_in_a_spreadsheet_and_read_back_as_they_were(configure
     assert [float(row[3]) for row in saved] == sorted(row.similarity for row in rows)
     settings = configure(f"similarity.baseline_answers={file}").similarity
     assert read_prompts(settings) == ([row.prompt for row in rows], AWKWARD)
-    with pytest.raises(UserError, match="made with 128 new tokens"):
+    with pytest.raises(UserError, match="made with new_tokens=128"):
         read_prompts(settings.model_copy(update={"new_tokens": 32}))
+    with pytest.raises(UserError, match="made with chat_template=true"):
+        read_prompts(settings.model_copy(update={"chat_template": False}))
 
 
 def test_there_are_27_different_prompts_and_fewer_can_be_asked(configure):

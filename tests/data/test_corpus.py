@@ -59,6 +59,8 @@ def test_text_that_is_also_scored_is_not_calibrated_on(read, recorder, tmp_path)
     "row",
     [
         {"id": 1, "messages": CHAT},
+        {"messages": json.dumps(CHAT)},
+        {"prompt": "Hello", "answer": "Hi"},
         {"Prompt": "Hello", "Completion": "Hi"},
         {"prompt": CHAT[:1], "completion": CHAT[1:]},
         {"conversations": [{"from": "human", "value": "Hello"}, {"from": "gpt", "value": "Hi"}]},

@@ -192,3 +192,19 @@ def test_what_does_not_suit_the_checkpoint_is_refused(open_task, lm_job, lm_fold
     file.write_text(json.dumps(json.loads(file.read_text()) | quantized))
     with pytest.raises(UserError, match="quantized already"):
         open_task(*lm_job("llama"), f"model.id={file.parent}")
+
+
+def test_other_architectures_export_or_are_refused_by_name(run_job, open_task, lm_job, tmp_path):
+    def job(family, **changes):
+        folder = tiny_lm.save(tiny_lm.untrained(family, **changes), tmp_path / family)
+        return (*lm_job("llama"), f"model.id={folder}", "algorithm=none", "benchmark.enabled=false")
+
+    factors = {"short_factor": [1.0] * 8, "long_factor": [2.0] * 8}
+    rope = {"rope_type": "longrope", "rope_theta": 1e4, **factors}
+    phi = job("phi3", intermediate_size=32, rope_parameters=rope, max_position_embeddings=8192)
+    assert run_job(*phi).metrics["export_max_rel_diff"] < 1e-4
+    with pytest.raises(UnsupportedError, match="cannot export gemma2"):
+        run_job(*job("gemma2", intermediate_size=32, head_dim=16, num_key_value_heads=1))
+    assert open_task(*job("mpt", max_seq_len=64)).eval_examples[0].length == 64
+    with pytest.raises(UserError, match="the model only 9"):
+        open_task(*job("gpt2", vocab_size=9))

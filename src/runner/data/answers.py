@@ -24,6 +24,7 @@ class Comparison:
     answer: str
     similarity: float
     new_tokens: int
+    chat_template: bool
 
 
 def read_prompts(settings: SimilarityConfig) -> tuple[list[str], list[str] | None]:
@@ -37,12 +38,13 @@ def read_prompts(settings: SimilarityConfig) -> tuple[list[str], list[str] | Non
     for (place, cells), prompt in zip(table.rows, prompts, strict=True):
         if not prompt:
             raise UserError(f"{place} has no prompt. Fill it in, or remove the row.")
-        length = str(cells.get("new_tokens", settings.new_tokens)).removesuffix(".0")
-        if settings.baseline_answers and length != str(settings.new_tokens):
-            raise UserError(
-                f"{place} was made with {length[:20]} new tokens, and similarity.new_tokens is "
-                f"{settings.new_tokens}. Answers of two lengths do not compare, so make them equal."
-            )
+        for key in ("new_tokens", "chat_template") if settings.baseline_answers else ():
+            ours = str(getattr(settings, key)).lower()
+            if (theirs := str(cells.get(key, ours)).lower().removesuffix(".0")) != ours:
+                raise UserError(
+                    f"{place} was made with {key}={theirs[:20]}, and similarity.{key} is {ours}. "
+                    "Such answers do not compare, so make the two equal."
+                )
     answers = _column(table, ANSWER_COLUMNS) if settings.baseline_answers else None
     # Our own file has the most changed answers first, so its first rows are no fair sample.
     if answers and "similarity" in table.columns:

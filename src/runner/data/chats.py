@@ -1,5 +1,6 @@
 """What a table's rows hold for a language model: a text each, or a chat."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -12,15 +13,17 @@ from runner.errors import UserError
 
 Messages = list[dict[str, str]]  # each with a role and its content
 
-USUAL_COLUMNS = ("messages", "conversations", "conversation", "text", "content", "sentence")
-EXCHANGES = (("prompt", "completion"), ("prompt", "response"), ("question", "answer"))
+CHAT_COLUMNS = ("messages", "conversations", "conversation")
+TEXT_COLUMNS = ("text", "content", "sentence")
+PROMPT_COLUMNS = ("prompt", "instruction", "question", "input")
+REPLY_COLUMNS = ("completion", "response", "answer", "output")
 HALF_A_CHARACTER = re.compile(r"[\ud800-\udfff]")  # JSON allows it, and no tokenizer does
 SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
 
 
 def read_contents(table: Table, data: DataConfig) -> Iterator[tuple[str, str | Messages]]:
     """Each row's place and content, but for blank rows."""
-    columns = _columns(table, data)
+    columns = text_columns(table, data)
     for place, cells in table.rows:
         if absent := [column for column in columns if column not in cells]:
             raise UserError(f"{place} has no {absent[0]!r}, as other rows do. Add it.")
@@ -30,19 +33,23 @@ def read_contents(table: Table, data: DataConfig) -> Iterator[tuple[str, str | M
             raise UserError(
                 f"{place} has half of an escaped character, such as a cut emoji. Remove it."
             )
-        values = [_content(cells[column], place) for column in columns]
+        values = [_content(cells[column], place, column) for column in columns]
         if len(values) == 2 and any(values):
             yield place, _as_chat(values[0], "user") + _as_chat(values[1], "assistant")
         elif values[0]:
             yield place, values[0]
 
 
-def _columns(table: Table, data: DataConfig) -> list[str]:
+def text_columns(table: Table, data: DataConfig) -> list[str]:
     if data.text_column:
         settings = ["text_column", *(["text_pair_column"] if data.text_pair_column else [])]
         return [str(find_column(table, data, setting)) for setting in settings]
     by_name = {name.casefold(): name for name in table.columns}
-    choices = [*((name,) for name in USUAL_COLUMNS), *EXCHANGES, ("prompt",)]
+    choices = [
+        *((name,) for name in CHAT_COLUMNS + TEXT_COLUMNS),
+        *itertools.product(PROMPT_COLUMNS, REPLY_COLUMNS),
+        ("prompt",),
+    ]
     for names in choices:
         if all(name in by_name for name in names):
             return [by_name[name] for name in names]
@@ -55,7 +62,14 @@ def _columns(table: Table, data: DataConfig) -> list[str]:
     return table.columns
 
 
-def _content(value: Any, place: str) -> str | Messages:
+def _content(value: Any, place: str, column: str) -> str | Messages:
+    if column.casefold() in CHAT_COLUMNS and str(value).startswith("[") and isinstance(value, str):
+        try:
+            value = json.loads(value)  # as a CSV holds it
+        except ValueError:
+            raise UserError(
+                f"{place} has messages that are not JSON. Save it as JSON Lines."
+            ) from None
     if isinstance(value, list):
         return [_message(message, place) for message in value]
     if isinstance(value, dict):
@@ -69,6 +83,8 @@ def _message(message: Any, place: str) -> dict[str, str]:
         fields.get("role", fields.get("from")),
         fields.get("content", fields.get("value")),
     )
+    if content is None and fields.get("tool_calls"):
+        content = json.dumps(fields["tool_calls"], default=str)
     if isinstance(content, list) and all(isinstance(part, dict) for part in content):
         parts = [part.get("text") for part in content]
         content = "".join(parts) if all(isinstance(part, str) for part in parts) else None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from runner.config import DataConfig
-from runner.data.chats import Messages, read_contents
+from runner.data.chats import Messages, read_contents, text_columns
 from runner.data.sampling import hold_out
 from runner.data.sources import open_source
 from runner.data.tables import Table
@@ -64,6 +64,10 @@ def read_corpus(data: DataConfig, passage_length: int, seed: int, reporter: Repo
         f"Read {source.name}: {len(unseen)} rows for calibration, {len(evaluation)} for "
         f"evaluation ({split})."
     )
+    if not (first := (source.train + source.evaluation)[0]).is_prose:
+        used = text_columns(first, data)
+        unused = ", ".join(name for name in first.columns if name not in used)
+        reporter.note(f"Text: {' + '.join(used)}." + (f" Not used: {unused}." if unused else ""))
     if copies:
         reporter.warn(
             f"{len(copies)} training rows have text that is also evaluation text. They are left "

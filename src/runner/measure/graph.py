@@ -1,5 +1,6 @@
 """What is in a saved IR."""
 
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -29,6 +30,12 @@ def count_ops(folder: Path) -> Metrics:
             {layer.get_name() for op in constants for layer in owners(op)}
         )
     return counts
+
+
+def count_low_bit_values(folder: Path) -> int:
+    """The weights that are stored in 8 bits or fewer, and their zero points."""
+    types = [name for names in WEIGHT_TYPES.values() for name in names]
+    return sum(math.prod(op.shape) for op in constants_of(read_ir(folder).get_ops(), types))
 
 
 def _is_sparsifier(op: ov.Node) -> bool:

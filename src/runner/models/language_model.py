@@ -31,7 +31,8 @@ def load_config(checkpoint: Checkpoint) -> Any:
 
 def token_limit(config: Any) -> int:
     """A model with no table of positions has none."""
-    return int(getattr(config, "max_position_embeddings", None) or sys.maxsize)
+    limits = (getattr(config, name, None) for name in ("max_position_embeddings", "max_seq_len"))
+    return int(next(filter(None, limits), sys.maxsize))
 
 
 def generation_config(checkpoint: Checkpoint, config: Any) -> Any:

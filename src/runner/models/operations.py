@@ -64,6 +64,9 @@ def list_operations(network: Any, task: Task) -> list[Operation]:
         index = counts[path, function]
         counts[path, function] += 1
         types = set(TYPES.get(function, ()))
+        axis = INPUT_AXES.get(function)
+        if function in PRODUCTS and isinstance(module, torch.nn.Linear):  # as Falcon's are written
+            types, axis = set(TYPES["linear"]), INPUT_AXES["linear"]
         names = [f"{LEGACY_FUNCTIONS.get(function, function)}_{index}"]
         if function == FUSED or (function in PRODUCTS and _is_attention(module)):
             types.add(ATTENTION)
@@ -74,9 +77,8 @@ def list_operations(network: Any, task: Task) -> list[Operation]:
         call = f"{function}_{index}"
         operation = Operation(path, call, frozenset(types), tuple(legacy), node)
         weight: Any = getattr(module, "weight", None)
-        if function in INPUT_AXES and getattr(weight, "ndim", None) == 2:
-            width = weight.shape[INPUT_AXES[function]]
-            operation = replace(operation, weight=weights.get(weight), width=width)
+        if axis is not None and getattr(weight, "ndim", None) == 2:
+            operation = replace(operation, weight=weights.get(weight), width=weight.shape[axis])
         operations.append(operation)
     return operations
 

@@ -78,10 +78,14 @@ def _table(metrics: Metrics) -> Table:
 
 
 def _quality_notes(metrics: Metrics) -> list[str]:
-    scored = "windows" if "perplexity" in metrics else "rows"
+    scored = (
+        f"{metrics['eval_tokens']:,} tokens"
+        if "eval_tokens" in metrics
+        else f"{metrics['eval_samples']} rows"
+    )
     notes = [
         f"The models agree on {metrics['agreement']:.1%} of the predictions, "
-        f"and {metrics['eval_samples']} {scored} were scored."
+        f"and {scored} were scored."
     ]
     if "accuracy" in metrics:
         notes.append(
@@ -149,7 +153,8 @@ def _runtime_notes(result: Result, config: Config) -> list[str]:
             f"threads, against the baseline running in {precision}."
         )
         if metrics["speedup_vs_f32"] != metrics["speedup"]:
-            timing += f" Against f32: {speed_verdict(metrics['speedup_vs_f32'])}."
+            exact = "f32 with an exact KV cache" if "prompt_tokens" in environment else "f32"
+            timing += f" Against {exact}: {speed_verdict(metrics['speedup_vs_f32'])}."
         notes.append(timing)
     return notes
 

@@ -26,6 +26,8 @@ def check(job: Job, task: GenerativeTask) -> None:
             f"Answers stop at {new_tokens} tokens, since the model takes {task.token_limit} with "
             "the prompt."
         )
+    if file := job.config.similarity.baseline_answers:
+        job.reporter.note(f"Similarity is to the answers in {file}, whichever model made them.")
     _embedder(job)
 
 
@@ -61,7 +63,8 @@ def similarity(job: Job, task: GenerativeTask, model: Decoder, baseline: Decoder
     scores = cosines(_embedder(job), expected, found)
     rows = zip(prompts, expected, found, scores, strict=True)
     write_answers(
-        [Comparison(*row, settings.new_tokens) for row in rows], job.folder / ANSWERS_FILE
+        [Comparison(*row, settings.new_tokens, settings.chat_template) for row in rows],
+        job.folder / ANSWERS_FILE,
     )
     return {"similarity": statistics.fmean(scores), "similarity_prompts": len(scores)}
 

@@ -29,6 +29,7 @@ USUAL_WINDOW, USUAL_WINDOWS = 512, 32
 CHARACTERS_PER_TOKEN = 8
 TOKENS_NEAR_A_CUT = 1000
 UNKNOWN_WORD = re.compile(r" ?<unk>")
+FEW_TOKENS = 200
 RUINED = 2  # times the baseline's perplexity
 
 
@@ -52,6 +53,11 @@ class TextGeneration(GenerativeTask):
         self._generation = language_model.generation_config(checkpoint, self._model_config)
         self.stop_tokens = language_model.stop_tokens(self._generation, self._tokenizer)
         self.token_limit = language_model.token_limit(self._model_config)
+        if self._tokenizer.vocab_size > (rows := self._model_config.get_text_config().vocab_size):
+            raise UserError(
+                f"The tokenizer of {checkpoint.name} has {self._tokenizer.vocab_size} tokens, and "
+                f"the model only {rows}. Save the model's own tokenizer with it."
+            )
         if config.data.max_length:
             raise UserError(
                 "data.max_length is for classifiers. Set data.window for the evaluation text, or "
@@ -125,6 +131,11 @@ class TextGeneration(GenerativeTask):
         from runner.measure.perplexity import compare
 
         metrics = compare(batches)
+        if metrics["eval_tokens"] < FEW_TOKENS:
+            self._reporter.warn(
+                f"Only {metrics['eval_tokens']} tokens were scored, too few to trust perplexity or "
+                "the KL divergence. Give more evaluation text."
+            )
         if metrics["baseline_perplexity"] > len(self._tokenizer) / 2:
             self._reporter.warn(
                 "The baseline predicts this text about as well as chance. Check that the "

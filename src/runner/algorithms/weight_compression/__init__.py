@@ -11,8 +11,11 @@ from runner.algorithms.weight_compression.settings import (
     WeightCompressionSettings,
 )
 from runner.config import Config
+from runner.errors import UserError
 from runner.plugins import Algorithm, Compression, GenerativeTask, Measurement, Preview, Task
-from runner.result import Metrics
+from runner.result import MODEL_FOLDER, Metrics
+
+MUCH_IN_FLOAT = 0.2  # far more than biases and norms come to
 
 
 class WeightCompression(Algorithm):
@@ -68,7 +71,13 @@ class WeightCompression(Algorithm):
         with phases.watching(), forms.prepared(model, compression, ignored) as more:
             if recipe.needs_data:
                 options |= calibration_options(model, compression, phases)
-            compressed = nncf.compress_weights(model, **more | options)
+            try:
+                compressed = nncf.compress_weights(model, **more | options)
+            except nncf.InvalidGroupSizeError as error:
+                raise UserError(
+                    f"A group size of {group_size} does not divide the width of "
+                    f"{str(error).splitlines()[-1].strip()}. Set another algorithm.group_size."
+                ) from error
         if self.settings.awq is True and "awq" not in phases.seconds:
             reporter.warn(
                 "AWQ was skipped: NNCF found no 4-bit layer of a kind that it can rescale. The "
@@ -77,9 +86,20 @@ class WeightCompression(Algorithm):
         return forms.finished(compressed, compression)
 
     def measure(self, measurement: Measurement) -> Metrics:
+        from runner.measure.graph import count_low_bit_values
+
         counts, warn = measurement.metrics, measurement.reporter.warn
         in_4_bits = counts["num_int4_layers"] + counts["num_nf4_layers"]
-        if self._recipe.is_4_bit and not in_4_bits:
+        in_float = (
+            1 - count_low_bit_values(measurement.folder / MODEL_FOLDER) / counts["parameters"]
+        )
+        is_asked_for = self.settings.ignored_scopes or self._recipe.backup_mode == "none"
+        if in_float > MUCH_IN_FLOAT and not is_asked_for:
+            warn(
+                f"About {in_float:.0%} of the weights stayed float, in layers that NNCF does not "
+                "recognise on this backend. It knows the most on backend=openvino."
+            )
+        elif self._recipe.is_4_bit and not in_4_bits:
             warn(
                 f"No layer is in {self._recipe.mode}. Only linear layers take 4 bits, and the "
                 "last one only with all_layers=true. Check ignored_scopes and ratio."

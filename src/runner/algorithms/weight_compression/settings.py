@@ -125,7 +125,7 @@ class Recipe:
         if asked and not self.is_4_bit:
             raise UnsupportedError(
                 f"weight_compression's {asked[0]} is for 4-bit modes, and the mode is {self.mode}. "
-                f"Leave {asked[0]} unset, or say algorithm.mode=int4_asym."
+                f"Say algorithm=int8_weights without {asked[0]}, or algorithm.mode=int4_asym."
             )
         if self.gptq and self.lora_correction:
             raise UnsupportedError("gptq and lora_correction do not combine. Turn one off.")
