@@ -99,15 +99,24 @@ gate:
   max_accuracy_drop: null
   min_similarity: null
   export_tolerance: null
+  reference: null
+  write_reference: false
 
 tracking:
   uri: null
   experiment: runner
+  log_model: false
 
 cache:
   enabled: true
   dir: null
 
+search:
+  enabled: false
+  minutes: 35
+  finalists: 3
+
+objective: null
 stages: []
 output_dir: outputs
 device: cpu
@@ -119,6 +128,9 @@ hydra:
   sweep:
     dir: ${output_dir}/sweeps/${now:%Y-%m-%d_%H-%M-%S_%f}
   output_subdir: null
+  callbacks:
+    sweep:
+      _target_: runner.sweep.callback.SweepCallback
   job:
     name: runner
   help:
@@ -130,6 +142,7 @@ hydra:
         python -m runner model=distilbert algorithm=quantization data.path=reviews/
         python -m runner model=bert 'algorithm=[movement_sparsity,distillation,quantization]' data=sst2
         python -m runner model=smollm2 algorithm=weight_compression data=wikitext2
+        python -m runner -m experiment=fastest model=distilbert data=sst2
 
       == Choices (group=option) ==
       $APP_CONFIG_GROUPS

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import psutil
+from mlflow import MlflowClient
 
 
 def start(*arguments, cwd):
@@ -22,10 +23,15 @@ def start(*arguments, cwd):
 
 
 def results(folder):
-    files = sorted(folder.glob("outputs/[rs]*/**/result.json"))
+    files = folder.glob("outputs/[rs]*/**/result.json")
+    files = sorted(files, key=lambda file: (file.parents[1], len(file.parent.name), file))
     return [json.loads(file.read_text()) for file in files]
 
 
 def worker_of(process):
     children = psutil.Process(process.pid).children()
     return next(child for child in children if "runner.worker" in child.cmdline())
+
+
+def store(folder):
+    return MlflowClient(f"sqlite:///{folder}/outputs/mlflow.db")

@@ -8,16 +8,11 @@ import time
 
 import psutil
 import pytest
-from mlflow import MlflowClient
-from processes import results, worker_of
+from processes import results, store, worker_of
 
 import runner
 
 ENDLESS = ("algorithm=movement_sparsity", "train.epochs=5000")
-
-
-def store(folder):
-    return MlflowClient(f"sqlite:///{folder}/outputs/mlflow.db")
 
 
 def worker_in_training(process, folder):

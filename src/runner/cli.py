@@ -5,33 +5,67 @@ import os
 import signal
 import sys
 from pathlib import Path
+from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from runner.compose import conf_folder, explained, plain, with_first_algorithm
 from runner.errors import JobError, UserError
-from runner.redact import redact
+from runner.sweep.callback import SweepCallback
 
 
 @hydra.main(config_path=str(conf_folder()), config_name="config", version_base="1.3")
-def _run_job(config: DictConfig) -> None:
+def _run_job(config: DictConfig) -> Any:
     from runner.supervisor import supervise
+    from runner.sweep.member import run_member
+    from runner.sweep.objective import objective_values
+    from runner.sweep.record import Sweep
 
-    settings = HydraConfig.get()
+    settings, values = HydraConfig.get(), plain(config)
     overrides = list(settings.overrides.task)
-    in_sweep = settings.mode == RunMode.MULTIRUN
-    if in_sweep:
-        print(f"\nJob {settings.job.num}: {' '.join(redact(overrides))}", flush=True)
     folder, cwd = Path(settings.runtime.output_dir), Path(settings.runtime.cwd)
-    result = supervise(plain(config), overrides, folder, cwd, in_sweep=in_sweep)
+    if in_sweep := settings.mode == RunMode.MULTIRUN:
+        sweep = Sweep.load(Path(settings.sweep.dir))
+        result = run_member(sweep, int(settings.job.num), values, overrides, folder.resolve(), cwd)
+    else:
+        result = supervise(values, overrides, folder, cwd)
     if result.status == "interrupted":
         raise KeyboardInterrupt
-    if result.status not in ("finished", "skipped"):
-        # Hydra holds an error back until a sweep's other jobs have run.
-        raise JobError(result) if in_sweep else SystemExit(1)
+    if in_sweep:
+        return objective_values(result, values["objective"])
+    if result.status != "finished":
+        raise SystemExit(1)
+    return None
+
+
+def _run_and_close_the_sweep() -> bool:
+    """Returns whether all went well."""
+    ending: BaseException | None = None
+    try:
+        _run_job()
+    except JobError:
+        pass  # a failed trial, which was shown when it ended
+    except BaseException as error:
+        if not SweepCallback.opened:
+            raise
+        ending = error
+    if not SweepCallback.opened:
+        return True
+    session, interrupted = SweepCallback.opened.pop(), isinstance(ending, KeyboardInterrupt)
+    went_well: bool = session.close(interrupted=interrupted, crashed=ending is not None)
+    if (
+        isinstance(ending, Exception)
+        and session.sweep.jobs
+        and not isinstance(ending, HydraException)
+    ):
+        raise UserError(f"The launcher or the sweeper stopped: {str(ending).strip()[:600]}")
+    if ending:
+        raise ending
+    return went_well
 
 
 def main() -> None:
@@ -43,9 +77,8 @@ def main() -> None:
     try:
         with explained(sys.argv[1:]):
             sys.argv[1:] = with_first_algorithm(sys.argv[1:])
-            _run_job()
-    except JobError:
-        sys.exit(1)  # shown when the job ended
+            if not _run_and_close_the_sweep():
+                sys.exit(1)
     except UserError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:

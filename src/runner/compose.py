@@ -10,6 +10,7 @@ from hydra import compose, initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -32,7 +33,10 @@ def compose_values(overrides: Sequence[str]) -> dict[str, Any]:
 def run_folder(overrides: Sequence[str]) -> Path:
     """The folder that the command line would give this job."""
     with explained(overrides):
-        return Path(_compose(overrides, with_hydra=True).hydra.run.dir).absolute()
+        settings = _compose(overrides, with_hydra=True).hydra
+        if settings.mode == RunMode.MULTIRUN:
+            raise UserError("This is a sweep, and runner.run runs one job. Use python -m runner.")
+        return Path(settings.run.dir).absolute()
 
 
 def with_first_algorithm(arguments: Sequence[str]) -> list[str]:

@@ -141,6 +141,8 @@ class GateConfig(Settings):
     max_accuracy_drop: NonNegativeFloat | None
     min_similarity: Annotated[float, Field(ge=0, le=1)] | None
     export_tolerance: PositiveFloat | None  # a share of the largest logit
+    reference: Path | None  # a YAML file of expected metrics and counts
+    write_reference: bool  # writes that file from this job, and does not compare
 
     @field_validator("max_accuracy_drop")
     @classmethod
@@ -153,6 +155,13 @@ class GateConfig(Settings):
 class TrackingConfig(Settings):
     uri: str | None
     experiment: Annotated[str, Field(min_length=1)]
+    log_model: bool
+
+
+class SearchConfig(Settings):
+    enabled: bool  # experiment=fastest turns it on
+    minutes: PositiveFloat  # for the jobs; the finals follow
+    finalists: PositiveInt
 
 
 class CacheConfig(Settings):
@@ -174,6 +183,8 @@ class Config(Settings):
     gate: GateConfig
     tracking: TrackingConfig
     cache: CacheConfig
+    search: SearchConfig
+    objective: str | list[str] | None  # the metrics that a Hydra sweeper gets back
     stages: list[str]
     output_dir: Path
     device: str

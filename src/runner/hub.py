@@ -22,6 +22,21 @@ def is_reachable(repo_id: str, repo_type: str) -> bool:
     return True
 
 
+def current_commit(repo_id: str, revision: str | None, repo_type: str) -> str | None:
+    """None if the hub does not say, for whatever reason."""
+    import httpx
+    from huggingface_hub import HfApi
+
+    try:
+        return (
+            HfApi()
+            .repo_info(repo_id, revision=revision, repo_type=repo_type, timeout=TIMEOUT_SECONDS)
+            .sha
+        )
+    except (httpx.HTTPError, OSError, ValueError):
+        return None
+
+
 def explain_failure(error: Exception, what: str, local_setting: str) -> UserError:
     causes: list[BaseException] = []
     cause: BaseException | None = error

@@ -3,6 +3,8 @@
 import tempfile
 import time
 import uuid
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from runner.cache import Cache
 from runner.config import Config
 from runner.events import Event, Reporter
 from runner.job import Job, cache_key
+from runner.locks import Turns
 from runner.measure.memory import PeakMemory
 from runner.plan import make_plan
 from runner.plugins import Stage
@@ -20,18 +23,25 @@ from runner.result import Metrics
 REPLAYED_EVENTS = ("step", "warning", "environment")
 
 
-def run(config: Config, folder: Path, reporter: Reporter) -> Metrics:
+def run(config: Config, folder: Path, reporter: Reporter, sweep: Path | None = None) -> Metrics:
     """Runs the stages that the plan lists, in order, and leaves the model in `folder`."""
-    plan = make_plan(config)
-    reporter.environment(**hardware.describe(), libraries=digests.library_versions())
-    with tempfile.TemporaryDirectory(prefix=".scratch-", dir=folder) as scratch:
-        cache = Cache(config.cache.dir if config.cache.enabled else Path(scratch), reporter.note)
+    plan, turns = make_plan(config), Turns(sweep)
+    with turns.take(alone=False):
+        reporter.environment(**hardware.describe(), libraries=digests.library_versions())
+    wait = partial(reporter.progress, "Waiting for the sweep's other jobs", 0, None)
+    with (
+        tempfile.TemporaryDirectory(prefix=".scratch-", dir=folder) as scratch,
+        closing(
+            Cache(config.cache.dir if config.cache.enabled else Path(scratch), reporter.note)
+        ) as cache,
+    ):
         job = Job(plan, folder, cache, reporter)
         for name in plan.stages:
+            stage = registry.load("stage", name)()
             reporter.send({"kind": "stage", "name": name})
-            start = time.perf_counter()
-            with PeakMemory() as memory:
-                metrics = _run_stage(name, registry.load("stage", name)(), job)
+            with turns.take(alone=stage.runs_alone, on_wait=wait), PeakMemory() as memory:
+                start = time.perf_counter()
+                metrics = _run_stage(name, stage, job)
             metrics[f"time/{name}"] = time.perf_counter() - start
             metrics[f"peak_rss_mb/{name}"] = memory.megabytes
             job.metrics |= metrics

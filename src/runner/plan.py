@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner import registry
+from runner import reference, registry
 from runner.choice import absolute_if_local, algorithm_settings
 from runner.config import Config, parse
 from runner.errors import UserError
@@ -23,6 +23,12 @@ STAGE_ORDER = (
     "evaluate",
     "benchmark",
     "gate",
+)
+SERVED_TASKS = (
+    "text_classification",
+    "image_classification",
+    "audio_classification",
+    "text_generation",
 )
 
 
@@ -63,6 +69,8 @@ def resolve(values: Mapping[str, Any], overrides: Sequence[str], cwd: Path) -> C
     config["cache"]["dir"] = absolute(config["cache"]["dir"])
     if config["data"]["path"] is not None:
         config["data"]["path"] = absolute(config["data"]["path"])
+    if config["gate"]["reference"] is not None:
+        config["gate"]["reference"] = absolute(config["gate"]["reference"])
     similarity = config["similarity"]
     for key in ("prompts", "baseline_answers"):
         similarity[key] = similarity[key] and absolute(similarity[key])
@@ -84,6 +92,7 @@ def resolve(values: Mapping[str, Any], overrides: Sequence[str], cwd: Path) -> C
 
 def make_plan(config: Config) -> Plan:
     _check_sources(config)
+    reference.check(config.gate)
     registry.load("backend", config.backend.name)
     training: dict[str, Algorithm] = {}
     post_training: dict[str, Algorithm] = {}
@@ -132,6 +141,8 @@ def settle(plan: Plan, task: str) -> None:
     check_support(plan.expanded | plan.algorithms, config.backend.name, task)
     for algorithm in plan.algorithms.values():
         algorithm.settle(config, plugin)
+    if config.tracking.log_model and task not in SERVED_TASKS:
+        raise UserError(f"tracking.log_model cannot serve {task}. Turn it off.")
     if not issubclass(plugin, GenerativeTask):
         if config.gate.min_similarity is not None:
             raise UserError(

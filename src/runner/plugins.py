@@ -49,6 +49,7 @@ class Stage(ABC):
 
     follows: ClassVar[str | None] = None  # where an extra stage goes
     inputs: ClassVar[tuple[str, ...]] = ()  # the stages whose folders it reads
+    runs_alone: ClassVar[bool] = False  # the sweep's other jobs on this machine wait for it
 
     def settings(self, job: Job) -> Mapping[str, Any] | None:
         """All that shapes the output besides `inputs`, as JSON. None: never cache it."""

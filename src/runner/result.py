@@ -1,9 +1,12 @@
 """`result.json`: how a job ended, and what it measured."""
 
+import json
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
+
+from runner.errors import UserError
 
 Status = Literal["finished", "gate_failed", "failed", "skipped", "killed", "interrupted"]
 Metrics = dict[str, int | float]
@@ -30,6 +33,15 @@ class Result(BaseModel):
     warnings: list[str] = []
     # Not stored, so that a job's folder can be moved.
     folder: Path = Field(exclude=True)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Result":
+        file = folder / RESULT_FILE
+        try:
+            return cls.model_validate(json.loads(file.read_bytes()) | {"folder": folder})
+        except (OSError, ValueError, TypeError) as error:
+            reason = getattr(error, "strerror", None) or "it is damaged, or from a later release"
+            raise UserError(f"Cannot read {file}: {reason}.") from error
 
     def save(self) -> None:
         aside = self.folder / f".{RESULT_FILE}.partial"

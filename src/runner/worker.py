@@ -36,7 +36,8 @@ def main() -> None:
 
     folder = Path(request["folder"])
     try:
-        pipeline.run(Config.model_validate(request["config"]), folder, Reporter(send))
+        sweep = Path(request["sweep"]) if request.get("sweep") else None
+        pipeline.run(Config.model_validate(request["config"]), folder, Reporter(send), sweep)
         status, message = "finished", None
     except GateError as error:
         status, message = "gate_failed", str(error)

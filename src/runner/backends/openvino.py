@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from runner.cache.links import link_or_copy
 from runner.measure import ports
 from runner.plugins import Backend, Inputs
 from runner.scopes import Node
@@ -58,6 +58,5 @@ class OpenVINO(Backend):
         return [Node(match.string, match[1] or "", match[2]) for match in found if match]
 
     def export(self, saved: Path, folder: Path) -> None:
-        # A copy, not a link: editing the delivered file must not change the cache.
         for file in saved.glob("openvino_model.*"):
-            shutil.copyfile(file, folder / file.name)
+            link_or_copy(file, folder / file.name)

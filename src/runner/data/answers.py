@@ -1,7 +1,5 @@
 """The prompts that similarity asks, and the CSV of the answers."""
 
-import csv
-import re
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
@@ -9,12 +7,11 @@ from pathlib import Path
 from runner.config import SimilarityConfig
 from runner.data.tables import PROSE_SUFFIXES, SUFFIXES, Table, read_table
 from runner.errors import UserError
+from runner.spreadsheet import as_written, write_csv
 
 OWN_PROMPTS = Path(__file__).with_name("prompts.txt")
 PROMPT_COLUMNS = ("prompt", "prompts", "question", "questions", "text")
 ANSWER_COLUMNS = ("baseline_answer", "answer", "answers")
-# A spreadsheet would run such a cell as a formula, unless an apostrophe comes first.
-FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 @dataclass(frozen=True)
@@ -54,15 +51,8 @@ def read_prompts(settings: SimilarityConfig) -> tuple[list[str], list[str] | Non
 
 def write_answers(comparisons: Sequence[Comparison], file: Path) -> None:
     """The most changed first."""
-    # The byte-order mark makes Excel read it as UTF-8.
-    with file.open("w", newline="", encoding="utf-8-sig") as stream:
-        writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(field.name for field in fields(Comparison))
-        for row in sorted(comparisons, key=lambda row: row.similarity):
-            writer.writerow(
-                f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
-                for cell in astuple(row)
-            )
+    rows = map(astuple, sorted(comparisons, key=lambda row: row.similarity))
+    write_csv(file, [[field.name for field in fields(Comparison)], *rows])
 
 
 def _column(table: Table, names: Sequence[str]) -> list[str]:
@@ -74,6 +64,5 @@ def _column(table: Table, names: Sequence[str]) -> list[str]:
     for place, cells in table.rows:
         if (cell := cells.get(column)) is None or isinstance(cell, list | dict):
             raise UserError(f"{place} has no text under {column!r}. Add it, or remove the row.")
-        text = str(cell).strip()
-        texts.append(text.removeprefix("'") if FORMULA.match(text) else text)
+        texts.append(as_written(str(cell).strip()))
     return texts

@@ -20,6 +20,7 @@ REAL_ROWS = 64
 
 class Benchmark(Stage):
     inputs = ("baseline_export", "export")
+    runs_alone = True
 
     def run(self, job: Job, output: Path) -> Metrics:
         settings = job.config.runtime
@@ -31,7 +32,7 @@ class Benchmark(Stage):
         reduces_cache = generates and settings.precision != "f32" and settings.engine == "openvino"
         if precision != "f32" or reduces_cache:
             runtimes["f32"] = open_baseline(job, settings.model_copy(update={"precision": "f32"}))
-        latency, metrics = (_time_tokens if generates else _time_batches)(job, runtimes)
+        latency, metrics = time_together(job, runtimes)
         job.reporter.environment(timed_at=datetime.now(UTC).isoformat(timespec="seconds"))
         return metrics | {
             "latency_ms": latency["model"],
@@ -39,6 +40,11 @@ class Benchmark(Stage):
             "speedup": latency["baseline"] / latency["model"],
             "speedup_vs_f32": latency.get("f32", latency["baseline"]) / latency["model"],
         }
+
+
+def time_together(job: Job, runtimes: Mapping[str, Engine]) -> tuple[dict[str, float], Metrics]:
+    """Each runtime's latency, and any further metrics of those named baseline and model."""
+    return (_time_tokens if isinstance(job.task, GenerativeTask) else _time_batches)(job, runtimes)
 
 
 def _time_batches(job: Job, runtimes: Mapping[str, Engine]) -> tuple[dict[str, float], Metrics]:
@@ -62,7 +68,8 @@ def _time_tokens(job: Job, runtimes: Mapping[str, Engine]) -> tuple[dict[str, fl
     decoders = cast(Mapping[str, Decoder], runtimes)
     speeds = median_speeds(decoders, prompts, new_tokens, settings.seconds, job.reporter)
     metrics: Metrics = {}
-    for prefix, speed in (("", speeds["model"]), ("baseline_", speeds["baseline"])):
+    prefixes = {"model": "", "baseline": "baseline_"}
+    for prefix, speed in ((prefixes[name], speeds[name]) for name in prefixes if name in speeds):
         metrics[f"{prefix}first_token_ms"] = speed.first_token_ms
         metrics[f"{prefix}tokens_per_second"] = settings.batch_size * 1000 / speed.next_token_ms
     return {name: speed.next_token_ms for name, speed in speeds.items()}, metrics

@@ -3,7 +3,7 @@
 from functools import cache, partial
 from pathlib import Path
 
-from runner import hardware, registry
+from runner import digests, hardware, registry
 from runner.errors import UnsupportedError, UserError
 from runner.job import Job
 from runner.models.checkpoint import Checkpoint, find_checkpoint
@@ -23,7 +23,7 @@ class Data(Stage):
         hardware.check_device(config.device)
         job.reporter.progress(f"Fetching {config.model.id}", 0, None)
         job.checkpoint = job.baseline_checkpoint = find_checkpoint(config.model)
-        task = config.model.task or _infer_task(job.checkpoint)
+        task = config.model.task or infer_task(job.checkpoint)
         settle(job.plan, task)
         job.reporter.environment(task=task, model_digest=job.checkpoint.digest)
         open_checkpoint = partial(_open_checkpoint, job, task)
@@ -41,6 +41,7 @@ class Data(Stage):
         if not trains:
             job.task.expect_training_rows(sum(rows_wanted(job, job.plan.algorithms.values())))
         _check_rows(job)
+        job.reporter.environment(eval_digest=_eval_digest(job))
         if isinstance(job.task, GenerativeTask) and config.similarity.enabled:
             answers.check(job, job.task)
         job.backend = job.open_backend(config.backend.name, job.task)
@@ -74,7 +75,7 @@ def _open_checkpoint(
     return checkpoint
 
 
-def _infer_task(checkpoint: Checkpoint) -> str:
+def infer_task(checkpoint: Checkpoint) -> str:
     tasks = registry.names("task")
     for name in tasks:
         if registry.load("task", name).recognises(checkpoint):
@@ -84,6 +85,15 @@ def _infer_task(checkpoint: Checkpoint) -> str:
         f"No installed task recognises this checkpoint, a {kind}. If it can do one of these, "
         f"set model.task: {', '.join(tasks)}."
     )
+
+
+def _eval_digest(job: Job) -> str:
+    """Equal for jobs whose scores compare. Accuracies do, whatever the tokenizer."""
+    examples = job.baseline_task.eval_examples
+    labels = [example.label for example in examples]
+    return (
+        digests.of_examples(examples) if set(labels) == {UNLABELLED} else digests.of_values(labels)
+    )[:16]
 
 
 def _check_rows(job: Job) -> None:

@@ -41,7 +41,7 @@ class Evaluate(Stage):
 def _score_rows(job: Job) -> Metrics:
     def score_baseline(folder: Path) -> None:
         engine = engines.open_baseline(job, job.config.runtime)
-        logits = _logits(job, job.baseline_task, engine, "Scoring the baseline")
+        logits = logits_of(job, job.baseline_task, engine, "Scoring the baseline")
         np.save(folder / LOGITS_FILE, logits)
 
     shaped_by = {
@@ -53,7 +53,7 @@ def _score_rows(job: Job) -> Metrics:
         "code": digests.of_code(__name__, "runner.stages.rows", "runner.training.batching"),
     }
     baseline = np.load(job.stored("baseline_logits", shaped_by, score_baseline) / LOGITS_FILE)
-    return job.task.score(_logits(job, job.task, _open_model(job), "Scoring"), baseline)
+    return job.task.score(logits_of(job, job.task, _open_model(job), "Scoring"), baseline)
 
 
 def _score_text(job: Job, task: GenerativeTask) -> Metrics:
@@ -83,7 +83,7 @@ def _batches(job: Job, task: Task) -> Batches:
     return Batches(task, task.eval_examples, task.eval_batch_size if size == "auto" else size)
 
 
-def _logits(job: Job, task: Task, engine: Engine, label: str) -> np.ndarray:
+def logits_of(job: Job, task: Task, engine: Engine, label: str) -> np.ndarray:
     batches = _batches(job, task)
     adapted = batches.then(engine.adapt).tracked(job.reporter, label)
     logits = batches.in_order(map(engine.infer, adapted))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from runner.cache.links import link_or_copy
 from runner.job import Job
 from runner.measure import parity
 from runner.measure.parity import Gap
@@ -79,7 +80,7 @@ def _check_and_lower(job: Job, source: Path, folder: Path) -> list[Gap]:
 def _keep(job: Job, source: Path, name: str) -> None:
     with _written_aside(job.folder / name) as aside:
         ours = shutil.ignore_patterns(parity.GAP_FILE, parity.EXPECTED_FILE)
-        shutil.copytree(source, aside, ignore=ours, dirs_exist_ok=True)
+        shutil.copytree(source, aside, ignore=ours, copy_function=link_or_copy, dirs_exist_ok=True)
         job.task.save_preprocessor(aside)
         shutil.copyfile(job.folder / MODEL_FOLDER / "config.json", aside / "config.json")
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from runner import reference
 from runner.errors import GateError
 from runner.job import Job
 from runner.plugins import Stage
@@ -40,6 +41,12 @@ class Gate(Stage):
                 f"Similarity is {metrics['similarity']:.4f}, and gate.min_similarity is "
                 f"{gate.min_similarity}. Compress less, such as with a lower algorithm.ratio."
             )
+        if gate.reference and not gate.write_reference:
+            lines = reference.misses(gate.reference, metrics)
+            failures += [f"The job differs from {gate.reference}:", *lines] if lines else []
+        elif gate.reference and not failures:
+            reference.write(gate.reference, metrics)
+            job.reporter.note(f"Wrote the reference {gate.reference}.")
         if failures:
             raise GateError("\n".join(failures))
         return {}

@@ -8,17 +8,18 @@ from mlflow import MlflowClient
 
 from runner import Result, UserError
 from runner.redact import redact
-from runner.tracking import Tracker
+from runner.tracking.job_run import Tracker
+from runner.tracking.store import Store
 
 TRACK_ONE_RUN = """
 from pathlib import Path
 from runner import Result
-from runner.compose import compose_values
-from runner.plan import resolve
-from runner.tracking import Tracker
+from runner.tracking.job_run import Tracker
+from runner.tracking.store import Store
 
-config = resolve(compose_values([]), [], Path.cwd())
-assert Tracker(config, Path.cwd(), Result(status="finished", folder=Path.cwd())).finish()
+values = {"output_dir": "outputs", "tracking": {}}
+result = Result(status="finished", folder=Path.cwd())
+assert Tracker(Store.named_by(values, Path.cwd()), values, result).start().finish()
 """
 
 
@@ -35,7 +36,12 @@ def test_four_jobs_can_create_one_store_at_once(tmp_path):
 def test_the_environment_names_the_store_unless_the_config_does(configure, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///mine.db")
     result = Result(status="finished", folder=tmp_path)
-    assert Tracker(configure(), tmp_path, result).ui_command.endswith(f"{tmp_path}/mine.db")
+
+    def start(*overrides):
+        values = configure(*overrides).model_dump(mode="json")
+        return Tracker(Store.named_by(values, tmp_path), values, result).start()
+
+    assert start().store.ui_command.endswith(f"{tmp_path}/mine.db")
     assert MlflowClient(f"sqlite:///{tmp_path}/mine.db").get_run(result.mlflow_run_id)
 
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
@@ -43,7 +49,7 @@ def test_the_environment_names_the_store_unless_the_config_does(configure, tmp_p
         refusing.bind(("127.0.0.1", 0))
         uri = f"http://127.0.0.1:{refusing.getsockname()[1]}"
         with pytest.raises(UserError, match=f"Cannot use the MLflow store at {uri}"):
-            Tracker(configure(f"tracking.uri={uri}"), tmp_path, result)
+            start(f"tracking.uri={uri}")
 
 
 def test_a_password_in_a_url_is_hidden():

@@ -32,7 +32,7 @@ def test_an_entry_is_made_once(tmp_path):
         lambda files: (files / "file").write_text("o"),
         lambda files: (files.parent / "entry.json").write_text("{"),
         lambda files: (files.parent / "entry.json").write_text(
-            (files.parent / "entry.json").read_text().replace('"format": 1', '"format": 2')
+            (files.parent / "entry.json").read_text().replace('"format": 2', '"format": 1')
         ),
     ],
 )

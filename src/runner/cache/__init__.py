@@ -3,13 +3,16 @@
 import json
 import shutil
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-FORMAT = 1
+from runner import locks
+
+FORMAT = 2
 MANIFEST = "entry.json"
 
 
@@ -25,11 +28,17 @@ class Cache:
         self.root = root
         self._on_wait = on_wait
         self._made_here: set[str] = set()
+        self._in_use = ExitStack()
+
+    def close(self) -> None:
+        """Until then, pruning leaves the entries that were fetched alone."""
+        self._in_use.close()
 
     def fetch(self, key: str, produce: Callable[[Path], Any]) -> Entry:
         """The entry for `key`. If it is absent or damaged, `produce` fills an empty folder."""
         self.root.mkdir(parents=True, exist_ok=True)
         place = self.root / key
+        self._in_use.enter_context(locks.held(self.root / f"{key}.use", alone=False))
         lock = FileLock(self.root / f"{key}.lock")
         try:
             lock.acquire(timeout=1)
@@ -41,6 +50,8 @@ class Cache:
             if manifest is None:
                 manifest = _write(place, produce)
                 self._made_here.add(key)
+            with suppress(OSError):  # another user's, in a shared folder
+                (place / MANIFEST).touch()  # pruning goes by when an entry was last used
         finally:
             lock.release()
         return Entry(place / "files", manifest["record"], reused=key not in self._made_here)
@@ -52,7 +63,7 @@ def _write(place: Path, produce: Callable[[Path], Any]) -> dict[str, Any]:
     (aside / "files").mkdir(parents=True)
     try:
         record = produce(aside / "files")
-        manifest = {"format": FORMAT, "sizes": _sizes(aside / "files"), "record": record}
+        manifest = {"format": FORMAT, "files": _stamps(aside / "files"), "record": record}
         (aside / MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
         shutil.rmtree(place, ignore_errors=True)
         aside.rename(place)
@@ -64,12 +75,16 @@ def _write(place: Path, produce: Callable[[Path], Any]) -> dict[str, Any]:
 def _read_manifest(place: Path) -> dict[str, Any] | None:
     try:
         manifest = json.loads((place / MANIFEST).read_text(encoding="utf-8"))
-        whole = manifest["format"] == FORMAT and manifest["sizes"] == _sizes(place / "files")
+        whole = manifest["format"] == FORMAT and manifest["files"] == _stamps(place / "files")
     except (OSError, ValueError, KeyError, TypeError):
         return None
     return manifest if whole else None
 
 
-def _sizes(folder: Path) -> dict[str, int]:
-    files = (file for file in folder.rglob("*") if file.is_file())
-    return {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}
+def _stamps(folder: Path) -> dict[str, list[int]]:
+    """With the time, since a job's folder may hold a link through which a file was edited."""
+    stats = {file: file.stat() for file in folder.rglob("*") if file.is_file()}
+    return {
+        file.relative_to(folder).as_posix(): [stat.st_size, stat.st_mtime_ns]
+        for file, stat in stats.items()
+    }

@@ -1,0 +1,11 @@
+# @package _global_
+# Prunes 75% with distillation, then quantizes.
+defaults:
+  - /algorithm/movement_sparsity@algorithm
+  - /algorithm/distillation@algorithm
+  - /algorithm/quantization@algorithm
+  - _self_
+
+algorithm:
+  movement_sparsity:
+    target_sparsity: 0.75

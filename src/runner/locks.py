@@ -1,0 +1,44 @@
+"""Locks that many processes can hold at once, which filelock has none of. A death frees them."""
+
+import fcntl
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@contextmanager
+def held(file: Path, *, alone: bool, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """`on_wait` is called if it is taken, and may raise to give up."""
+    mode = fcntl.LOCK_EX if alone else fcntl.LOCK_SH
+    with file.open("a+") as stream:
+        try:
+            fcntl.flock(stream, mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            on_wait()
+            fcntl.flock(stream, mode)
+        yield
+
+
+@dataclass(frozen=True)
+class Turns:
+    """The jobs of a sweep on one machine compute together, and each is timed alone."""
+
+    sweep: Path | None  # None: the job has the machine to itself
+
+    def take(
+        self, *, alone: bool, on_wait: Callable[[], None] = lambda: None
+    ) -> AbstractContextManager[None]:
+        return self._take(self.sweep, alone, on_wait) if self.sweep else nullcontext()
+
+    @contextmanager
+    def _take(self, folder: Path, alone: bool, on_wait: Callable[[], None]) -> Iterator[None]:
+        queue, cores = (
+            folder / f".{name}-{socket.gethostname()}.lock" for name in ("queue", "cores")
+        )
+        with ExitStack() as turn:
+            # Whoever waits to be alone holds the queue, so that the others cannot keep it waiting.
+            with held(queue, alone=True):
+                turn.enter_context(held(cores, alone=alone, on_wait=on_wait))
+            yield

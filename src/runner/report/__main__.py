@@ -1,0 +1,34 @@
+"""Prints a sweep's table, and writes its report.html and report.csv again."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from runner.errors import UserError
+from runner.report.files import write_report
+from runner.report.table import print_report
+from runner.result import RESULT_FILE
+from runner.sweep.member import members
+from runner.sweep.record import Sweep
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser("python -m runner.report", description=__doc__)
+    parser.add_argument("folder", type=Path, help="a sweep's, which holds sweep.json")
+    folder = parser.parse_args(arguments).folder.resolve()
+    try:
+        sweep = Sweep.load(folder)
+        if sweep.status == "running":  # or it was killed, and never listed its jobs
+            ended = (job for job in members(folder) if (job / RESULT_FILE).exists())
+            sweep.jobs = [job.relative_to(folder).as_posix() for job in ended]
+        if not sweep.jobs:
+            raise UserError(f"No job of the sweep in {folder} has ended yet.")
+        write_report(sweep)
+    except (UserError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    print_report(sweep)
+
+
+if __name__ == "__main__":
+    main()

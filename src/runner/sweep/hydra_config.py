@@ -1,0 +1,65 @@
+"""Reads and steers the config of a multirun, before Hydra makes its jobs."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from omegaconf import DictConfig, OmegaConf, flag_override
+
+from runner.compose import plain
+from runner.errors import UserError
+
+
+class Multirun:
+    def __init__(self, config: DictConfig) -> None:
+        self._config, self._hydra = config, config.hydra
+        self.cwd = Path(self._hydra.runtime.cwd)
+        self.folder = (self.cwd / self._hydra.sweep.dir).resolve()
+        given = list(self._hydra.overrides.task)
+        # Undoes `compose.with_first_algorithm`, which Optuna would take for a fixed value.
+        algorithms = [place for place, one in enumerate(given) if one.startswith("algorithm=")]
+        self.overrides = [one for place, one in enumerate(given) if place not in algorithms[:-1]]
+        parsed = OverridesParser.create().parse_overrides(self.overrides)
+        self.swept = [str(one.input_line) for one in parsed if one.is_sweep_override()]
+        if "direction" in self._hydra.sweeper:
+            self._check_objective()
+
+    @property
+    def names_its_folder(self) -> bool:
+        unresolved: Any = OmegaConf.to_container(self._hydra.sweep)
+        return "${now:" not in unresolved["dir"]
+
+    def values(self, *sections: str) -> dict[str, Any]:
+        """Those before any swept override. With no sections named, all."""
+        names = sections or [name for name in self._config if name != "hydra"]
+        own: Any = {name: self._config[name] for name in names}
+        return plain(OmegaConf.create(own, parent=self._config))
+
+    def steer(self, folder: Path, overrides: list[str], algorithms: list[str]) -> None:
+        hydra, text = self._hydra, str(folder).replace("${", "\\${")
+        with ExitStack() as unlocked:
+            for node in (self._config, hydra):
+                unlocked.enter_context(flag_override(node, ["readonly", "struct"], False))
+            hydra.overrides.task, hydra.sweep.dir = overrides, text
+            # Each job's config is composed anew, from Hydra's own overrides.
+            quoted = QuotedString(text, Quote.single).with_quotes()
+            hydra.overrides.hydra.append(f"hydra.sweep.dir={quoted}")
+            if algorithms:
+                hydra.sweeper.params = {"algorithm": ",".join(algorithms)}
+            is_set = any("max_failure_rate" in one for one in hydra.overrides.hydra)
+            if "max_failure_rate" in hydra.sweeper and not is_set:
+                hydra.sweeper.max_failure_rate = 1.0  # Optuna's default ends at one failed trial
+
+    def _check_objective(self) -> None:
+        objectives, directions = (
+            len(value) if OmegaConf.is_list(value) else int(value is not None)
+            for value in (self._config.objective, self._hydra.sweeper.direction)
+        )
+        if objectives != directions:
+            raise UserError(
+                f"The sweeper has {directions} direction(s) and there are {objectives} "
+                "objective(s). Name a metric for each: 'objective=[accuracy,latency_ms]' "
+                "'hydra.sweeper.direction=[maximize,minimize]'."
+            )

@@ -1,0 +1,98 @@
+"""Runs one job of a sweep, in whichever process the launcher chose, unless it is done already."""
+
+import json
+import shutil
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from runner.errors import UserError
+from runner.locks import Turns
+from runner.plan import resolve
+from runner.redact import redact
+from runner.result import RESULT_FILE, Result
+from runner.supervisor import InSweep, supervise
+from runner.sweep import ladder
+from runner.sweep.fingerprint import fingerprint
+from runner.sweep.record import Sweep
+from runner.tracking.job_run import Child
+
+MEMBER_FILE = "job.json"
+EARLIER_FOLDER = "earlier"
+DONE = ("finished", "gate_failed")
+
+
+class Member(BaseModel):
+    """Written as a job starts, so that the sweep knows of one that dies without a result."""
+
+    format: Literal[1] = 1
+    number: int
+    overrides: list[str]
+    fingerprint: str | None
+
+    @classmethod
+    def load(cls, folder: Path) -> "Member | None":
+        try:
+            return cls.model_validate(json.loads((folder / MEMBER_FILE).read_bytes()))
+        except (OSError, ValueError):
+            return None
+
+    def child(self, sweep: Sweep) -> Child:
+        # By key, since Hydra spells values anew.
+        fixed = set(map(_key, sweep.overrides)) - set(map(_key, sweep.swept))
+        own = [one for one in self.overrides if _key(one) not in fixed]
+        return Child(str(sweep.mlflow_run_id), self.number, " ".join(own))
+
+
+def members(sweep: Path) -> dict[Path, Member]:
+    """In the jobs' order."""
+    folders = (file.parent for file in sweep.rglob(MEMBER_FILE))
+    current = (one for one in folders if one.relative_to(sweep).parts[:1] != (EARLIER_FOLDER,))
+    found = {folder: member for folder in current if (member := Member.load(folder))}
+    return dict(sorted(found.items(), key=lambda item: item[1].number))
+
+
+def run_member(
+    sweep: Sweep,
+    number: int,
+    values: Mapping[str, Any],
+    overrides: Sequence[str],
+    folder: Path,
+    cwd: Path,
+) -> Result:
+    member = Member(number=number, overrides=redact(list(overrides)), fingerprint=None)
+    print(f"\nJob {number}: {member.child(sweep).name or ' '.join(member.overrides)}", flush=True)
+    with suppress(UserError, OSError), Turns(sweep.folder).take(alone=False):  # the job says why
+        member.fingerprint = fingerprint(resolve(values, overrides, cwd))
+    with suppress(UserError):
+        earlier = Result.load(folder)
+        if earlier.status in DONE and member.fingerprint and Member.load(folder) == member:
+            print("  Done already, and nothing that it depends on has changed.", flush=True)
+            return earlier
+        if earlier.status in DONE:
+            set_aside(sweep.folder, list(folder.iterdir()), folder.name)
+    (folder / RESULT_FILE).unlink(missing_ok=True)
+    (folder / MEMBER_FILE).write_text(member.model_dump_json(indent=2), encoding="utf-8")
+    skip = None
+    if sweep.deadline is not None:
+        others = [Result.load(job) for job in members(sweep.folder) if (job / RESULT_FILE).exists()]
+        skip = ladder.reason_to_skip(overrides, others, sweep.deadline - time.time())
+    deadline = None if ladder.rung_of(overrides) == ladder.BASELINE else sweep.deadline
+    place = InSweep(sweep.folder, member.child(sweep), deadline, skip)
+    return supervise(values, overrides, folder, cwd, place)
+
+
+def set_aside(sweep: Path, paths: Sequence[Path], name: str) -> None:
+    """Results that no longer belong to the sweep are kept, out of its way."""
+    place = sweep / EARLIER_FOLDER / f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{name}"
+    place.mkdir(parents=True, exist_ok=True)
+    for path in paths:
+        shutil.move(path, place / path.name)
+
+
+def _key(override: str) -> str:
+    return override.partition("=")[0]

@@ -1,0 +1,150 @@
+"""Opens a sweep or resumes one, and ends it with a report, however its jobs ended."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from runner import digests, locks
+from runner.config import SearchConfig, parse
+from runner.errors import UserError
+from runner.plan import resolve
+from runner.redact import redact
+from runner.result import RESULT_FILE, Result
+from runner.sweep import ladder
+from runner.sweep.hydra_config import Multirun
+from runner.sweep.member import EARLIER_FOLDER, members, set_aside
+from runner.sweep.record import SWEEP_FILE, Sweep
+from runner.tracking.store import Store
+from runner.tracking.sweep_run import finish_parent, start_parent
+
+LOCK_FILE = ".sweep.lock"
+VANISHED = (
+    "The job ended without a result: its launcher's process was killed, such as by a time or a "
+    "memory limit. The same command runs it again."
+)
+
+
+class Session:
+    def __init__(self, multirun: Multirun) -> None:
+        start, cwd = time.time(), multirun.cwd
+        values = multirun.values("output_dir", "tracking", "search")
+        search = parse(SearchConfig, values["search"], "search")
+        self.store, self.is_search = Store.named_by(values, cwd), search.enabled
+        self._held = ExitStack()
+        algorithms, gate = _plan_search(multirun) if search.enabled else ([], [])
+        command = digests.of_values(multirun.overrides, str(cwd))
+        self.sweep = sweep = self._claim(multirun.folder, command, multirun.names_its_folder)
+        sweep.overrides, sweep.swept = redact(multirun.overrides + gate), redact(multirun.swept)
+        sweep.status, sweep.winner, sweep.verdict, sweep.finals = "running", None, [], {}
+        sweep.deadline = start + 60 * search.minutes if search.enabled else None
+        sweep.mlflow_run_id = start_parent(self.store, sweep)
+        sweep.save()
+        multirun.steer(sweep.folder, multirun.overrides + gate, algorithms)
+
+    def close(self, *, interrupted: bool, crashed: bool) -> bool:
+        """Returns whether the sweep succeeded."""
+        from runner.report.files import write_report
+        from runner.report.table import print_report
+
+        sweep = self.sweep
+        jobs = members(sweep.folder)
+        sweep.jobs = [folder.relative_to(sweep.folder).as_posix() for folder in jobs]
+        for folder, member in jobs.items():
+            if not (folder / RESULT_FILE).exists():
+                Result(
+                    status="interrupted" if interrupted else "killed",
+                    error="Interrupted." if interrupted else VANISHED,
+                    overrides=member.overrides,
+                    folder=folder,
+                ).save()
+        results = sweep.results()
+        sweep.status = "interrupted"
+        sweep.save()
+        if self.is_search and not interrupted and results:
+            self._hold_finals()
+        statuses = {result.status for result in results}
+        went_well = (
+            sweep.winner if self.is_search else statuses <= {"finished", "skipped"} and not crashed
+        )
+        if not interrupted and not (crashed and "killed" in statuses):
+            sweep.status = "finished" if went_well else "failed"
+        sweep.save()
+        files = [sweep.folder / SWEEP_FILE, *(write_report(sweep) if results else ())]
+        try:
+            finish_parent(self.store, sweep, results, files)
+        except Exception as error:
+            print(
+                f"Warning: MLflow missed the end of the sweep ({redact(str(error))[:200]}). Send "
+                f"it later with python -m runner.tracking {sweep.folder}"
+            )
+        if results:
+            print_report(sweep)
+            print(f"MLflow:  {self.store.ui_command}")
+        self._held.close()
+        return sweep.status == "finished"
+
+    def _hold_finals(self) -> None:
+        from runner.sweep.finals import choose_winner
+
+        print("\nTiming the finalists together.", flush=True)
+        try:
+            choose_winner(self.sweep)
+        except UserError as error:
+            self.sweep.verdict = [f"There is no winner, since the finals failed: {error}"]
+
+    def _claim(self, folder: Path, command: str, is_named: bool) -> Sweep:
+        """The unfinished sweep of this command if there is one, and else a new one in `folder`."""
+        for earlier in _sweeps(
+            [folder] if is_named else sorted(folder.parent.glob("*"), reverse=True)
+        ):
+            can_resume = is_named or earlier.status in ("running", "interrupted")
+            if earlier.command == command and can_resume and self._lock(earlier.folder):
+                print(f"Resuming the sweep in {earlier.folder}.", flush=True)
+                return earlier
+        folder.mkdir(parents=True, exist_ok=True)
+        if not self._lock(folder):
+            raise UserError(f"Another sweep is running in {folder}. Set another hydra.sweep.dir.")
+        if (folder / SWEEP_FILE).exists():
+            others = [
+                path for path in folder.iterdir() if path.name not in (EARLIER_FOLDER, LOCK_FILE)
+            ]
+            jobs = {folder / job.relative_to(folder).parts[0] for job in members(folder)}
+            set_aside(
+                folder,
+                [one for one in others if one in jobs or one.stem in ("sweep", "report")],
+                "sweep",
+            )
+        return Sweep(command=command, folder=folder)
+
+    def _lock(self, folder: Path) -> bool:
+        def give_up() -> None:
+            raise BlockingIOError
+
+        with suppress(BlockingIOError):
+            self._held.enter_context(locks.held(folder / LOCK_FILE, alone=True, on_wait=give_up))
+            return True
+        return False
+
+
+def _sweeps(folders: list[Path]) -> Iterator[Sweep]:
+    for folder in folders:
+        with suppress(UserError):
+            yield Sweep.load(folder)
+
+
+def _plan_search(multirun: Multirun) -> tuple[list[str], list[str]]:
+    """The algorithms to try, and the overrides to add."""
+    own = [one for one in multirun.overrides if one.startswith(("algorithm=", "algorithm."))]
+    if clashing := multirun.swept + own:
+        raise UserError(
+            "experiment=fastest chooses the algorithms, and takes one value for each other "
+            f"setting. Drop {clashing[0]}."
+        )
+    config = resolve(multirun.values(), multirun.overrides, multirun.cwd)
+    if not config.benchmark.enabled or config.runtime.engine != "openvino":
+        raise UserError(
+            "experiment=fastest times models on OpenVINO. Leave benchmark.enabled and "
+            "runtime.engine unset."
+        )
+    return ladder.ladder_for(config)

@@ -1,0 +1,212 @@
+"""One job's MLflow run."""
+
+import json
+import re
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runner.redact import redact
+from runner.result import (
+    ANSWERS_FILE,
+    CONFIG_FILE,
+    LOG_FILE,
+    MEMORY_FILE,
+    MODEL_FOLDER,
+    RESULT_FILE,
+    Result,
+)
+from runner.tracking.store import MAX_VALUE_LENGTH, PARENT_TAG, Store
+
+FLUSH_SECONDS = 5
+RUN_STATUS = {
+    "finished": "FINISHED",
+    "skipped": "FINISHED",
+    "killed": "KILLED",
+    "interrupted": "KILLED",
+}
+UNSENT_FILE = "unsent.json"  # the points of curves that the store missed
+UNSENT_FORMAT = 1
+MISSED = "MLflow may have missed a part of this run"
+
+Point = tuple[str, float, int, int]  # a metric's name, value, time in milliseconds and step
+
+
+@dataclass(frozen=True)
+class Child:
+    """A job's place in a sweep."""
+
+    parent: str  # the sweep's run
+    number: int
+    name: str  # what sets it apart from the others
+
+
+class Tracker:
+    """Once a job or its sweep has started, a fault of the store costs only a warning."""
+
+    def __init__(
+        self, store: Store, values: Mapping[str, Any], result: Result, child: Child | None = None
+    ) -> None:
+        self.store, self._values, self._result, self._child = store, values, result, child
+        self._pending: list[Point] = []
+        self._last_steps: dict[str, int] = {}
+        self._last_flush = time.monotonic()
+        self._broken = False
+
+    def start(self) -> "Tracker":
+        try:
+            self._create_run()
+        except Exception as error:
+            if self._child is None:
+                raise self.store.refusal(error) from error
+            self._note(error)
+        return self
+
+    def log_step(self, step: int, values: Mapping[str, float]) -> None:
+        for name, value in values.items():
+            self._queue(name, value, step)
+        # Each call to a server that is gone takes seconds, so there is one more, at the end.
+        if time.monotonic() - self._last_flush > FLUSH_SECONDS and not self._broken:
+            self._attempt(self._flush)
+
+    def finish(self) -> bool:
+        """Logs the result and ends the run. False if the store missed some of it."""
+        for name, value in self._result.metrics.items():
+            # MLflow shows the value at the highest step, so a curve's final value goes last.
+            self._queue(name, value, self._last_steps.get(name, -1) + 1)
+        self._attempt(self._send)
+        if self._broken:
+            unsent = {"format": UNSENT_FORMAT, "points": self._pending}
+            with suppress(OSError):
+                (self._result.folder / UNSENT_FILE).write_text(json.dumps(unsent))
+        return not self._broken
+
+    def send_again(self) -> None:
+        """Completes a run from the job's folder."""
+        result, file = self._result, self._result.folder / UNSENT_FILE
+        self._pending = [tuple(point) for point in json.loads(file.read_bytes())["points"]]
+        result.warnings = [text for text in result.warnings if not text.startswith(MISSED)]
+        try:
+            self._send()
+        except Exception as error:
+            raise self.store.refusal(error) from error
+        result.save()
+        self.store.client.log_artifact(result.mlflow_run_id, str(result.folder / RESULT_FILE))
+        file.unlink()
+
+    def _create_run(self) -> None:
+        store, child = self.store, self._child
+        tags = describe(self._values) | {"job_folder": str(self._result.folder)}
+        name = " | ".join(tags[key] for key in ("model", "algorithm", "backend", "data"))
+        if isinstance(model := self._values.get("model"), Mapping):
+            tags["model"] = str(model.get("name"))[:MAX_VALUE_LENGTH]
+        if child:
+            for earlier in store.children(child.parent, child.number):
+                store.client.set_terminated(earlier.info.run_id, "KILLED")
+                store.client.delete_run(earlier.info.run_id)  # a resumed job is listed once
+            tags |= {PARENT_TAG: child.parent, "job_number": str(child.number)}
+            name = child.name or name
+        run = store.client.create_run(store.experiment_id, tags=tags, run_name=name[:250])
+        self._result.mlflow_run_id = run.info.run_id
+        self._attempt(self._log_params)
+
+    def _log_params(self) -> None:
+        from mlflow.entities import Param
+
+        # MLflow's comparison plots the first few params that differ, so the choice goes first.
+        settings = {"algorithm": describe(self._values)["algorithm"]}
+        settings |= {
+            key: text for key, text in _flatten(redact(dict(self._values))) if text != "{}"
+        }
+        params = [Param(_key(key), value[:MAX_VALUE_LENGTH]) for key, value in settings.items()]
+        self.store.client.log_batch(self._result.mlflow_run_id, params=params)
+
+    def _queue(self, name: str, value: float, step: int) -> None:
+        self._pending.append((_key(name), value, int(time.time() * 1000), step))
+        self._last_steps[name] = step
+
+    def _flush(self) -> None:
+        from mlflow.entities import Metric
+
+        self._last_flush = time.monotonic()
+        metrics = [Metric(*point) for point in self._pending]
+        self.store.client.log_batch(self._result.mlflow_run_id, metrics=metrics)
+        self._pending = []
+
+    def _send(self) -> None:
+        result = self._result
+        if result.mlflow_run_id is None:
+            self._create_run()
+        client, run = self.store.client, result.mlflow_run_id
+        try:
+            self._flush()
+            client.set_tag(run, "status", result.status)
+            if result.error:
+                client.set_tag(run, "error", result.error[:MAX_VALUE_LENGTH])
+            for name in (CONFIG_FILE, LOG_FILE, RESULT_FILE, MEMORY_FILE, ANSWERS_FILE):
+                if (result.folder / name).exists():
+                    client.log_artifact(run, str(result.folder / name))
+            if result.status == "finished" and self._values["tracking"].get("log_model"):
+                self._log_model()
+        finally:
+            client.set_terminated(run, RUN_STATUS.get(result.status, "FAILED"))
+
+    def _log_model(self) -> None:
+        from runner.tracking.served_model import save_served_model
+
+        result = self._result
+        with tempfile.TemporaryDirectory(prefix=".scratch-", dir=result.folder) as scratch:
+            folder = Path(scratch) / MODEL_FOLDER
+            save_served_model(
+                result.folder / MODEL_FOLDER, result.environment["task"], self._values, folder
+            )
+            self.store.client.log_artifacts(result.mlflow_run_id, str(folder), MODEL_FOLDER)
+
+    def _attempt(self, write: Callable[[], object]) -> None:
+        try:
+            write()
+        except Exception as error:
+            self._note(error)
+
+    def _note(self, error: Exception) -> None:
+        if not self._broken:
+            self._result.warnings.append(
+                f"{MISSED} ({redact(str(error))[:200]}). {RESULT_FILE} is complete. Send it later "
+                "with python -m runner.tracking FOLDER."
+            )
+        self._broken = True
+
+
+def describe(values: Mapping[str, Any]) -> dict[str, str]:
+    """The tags by which runs are found. A refused config may lack any of them."""
+    model, algorithms, backend, data = (
+        section if isinstance(section := values.get(name), Mapping) else {}
+        for name in ("model", "algorithm", "backend", "data")
+    )
+    is_custom = model.get("name") == "custom"
+    tags = {
+        "model": Path(str(model.get("id"))).name if is_custom else model.get("name"),
+        "algorithm": "+".join(name for name, own in algorithms.items() if isinstance(own, Mapping)),
+        "backend": backend.get("name"),
+        "data": Path(str(data["path"])).name
+        if data.get("path")
+        else data.get("id") or "demo sample",
+    }
+    return {key: str(value)[:MAX_VALUE_LENGTH] for key, value in tags.items()}
+
+
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in values.items():
+        # A label map's keys are the user's text, which MLflow may refuse as keys.
+        if isinstance(value, Mapping) and value and key != "label_map":
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", str(value)
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[^\w./ -]", "_", name)

@@ -1,0 +1,66 @@
+"""A sweep's parent run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from runner.result import Metrics, Result
+from runner.sweep.record import Sweep
+from runner.tracking.job_run import RUN_STATUS
+from runner.tracking.store import MAX_VALUE_LENGTH, Store
+
+SWEEP_STATUS = {"finished": "FINISHED", "interrupted": "KILLED"}
+
+
+def start_parent(store: Store, sweep: Sweep) -> str:
+    """Reopens the run of a sweep that resumes."""
+    try:
+        if sweep.mlflow_run_id and _is_active(store, sweep.mlflow_run_id):
+            store.client.update_run(sweep.mlflow_run_id, "RUNNING")
+            return sweep.mlflow_run_id
+        command = " ".join(sweep.overrides)
+        tags = {"sweep_folder": str(sweep.folder), "command": command[:MAX_VALUE_LENGTH]}
+        name = f"sweep: {' '.join(sweep.swept) or command}"[:250]
+        return str(
+            store.client.create_run(store.experiment_id, tags=tags, run_name=name).info.run_id
+        )
+    except Exception as error:
+        raise store.refusal(error) from error
+
+
+def finish_parent(
+    store: Store, sweep: Sweep, results: Sequence[Result], files: Sequence[Path]
+) -> None:
+    client, parent = store.client, str(sweep.mlflow_run_id)
+    by_run = {result.mlflow_run_id: result for result in results}
+    by_folder = {str(result.folder): result for result in results}
+    for child in store.children(parent):
+        if child.info.status == "RUNNING":  # its supervisor was killed
+            run = child.info.run_id
+            result = by_run.get(run) or by_folder.get(child.data.tags.get("job_folder"))
+            status = result.status if result else "killed"
+            client.set_tag(run, "status", status)
+            if result and result.error:
+                client.set_tag(run, "error", result.error[:MAX_VALUE_LENGTH])
+            client.set_terminated(run, RUN_STATUS.get(status, "FAILED"))
+    counts: Metrics = {"jobs": len(results)}
+    for result in results:
+        counts[f"jobs_{result.status}"] = counts.get(f"jobs_{result.status}", 0) + 1
+    for name, count in counts.items():
+        client.log_metric(parent, name, count)
+    client.set_tag(parent, "status", sweep.status)
+    if sweep.winner:
+        client.set_tag(parent, "winner", str(sweep.folder / sweep.winner))
+    for file in files:
+        client.log_artifact(parent, str(file))
+    client.set_terminated(parent, SWEEP_STATUS.get(sweep.status, "FAILED"))
+
+
+def _is_active(store: Store, run: str) -> bool:
+    from mlflow.exceptions import MlflowException
+
+    try:
+        return bool(store.client.get_run(run).info.lifecycle_stage == "active")
+    except MlflowException as error:
+        if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+            return False
+        raise
