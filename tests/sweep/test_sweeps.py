@@ -182,13 +182,12 @@ def test_a_sweep_outlives_a_worker_killed_in_calibration_and_resumes_after_its_o
     process = launch(*command)
     wait_for(process, tmp_path, "cache/compress-*.partial")
     worker_of(process).kill()
-    wait_for(process, tmp_path, "outputs/sweeps/*/1/.scratch-*")
-    while len(runs(tmp_path)[1]) < 2:
-        time.sleep(0.05)
+    wait_for(process, tmp_path, "outputs/sweeps/*/1/data")
     os.killpg(process.pid, signal.SIGKILL)
     process.wait()
     (killed,) = results(tmp_path)
     assert (killed["status"], "SIGKILL during compress" in killed["error"]) == ("killed", True)
+    assert [run.info.status for run in runs(tmp_path)[1]] == ["KILLED", "RUNNING"]
 
     code, printed = finish(launch(*command))
     assert code == 0, printed
