@@ -48,7 +48,7 @@ def read(file: Path) -> dict[str, Expected]:
     except yaml.YAMLError as error:
         raise UserError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from None
     entries = dict(document) if isinstance(document, Mapping) else {}
-    if (found := entries.pop("format", FORMAT)) != FORMAT:
+    if (found := str(entries.pop("format", FORMAT))) != str(FORMAT):
         raise UserError(f"{file} has format {found}, and this release reads {FORMAT}. Upgrade it.")
     for section in SECTIONS:
         if isinstance(entries.get(section), Mapping):

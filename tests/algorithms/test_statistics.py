@@ -120,7 +120,7 @@ def test_two_jobs_at_once_collect_once_after_a_writer_is_killed(
     ]
     for process in processes:
         assert process.wait() == 0, process.stdout.read()
-    finished = results(tmp_path)[1:]
+    finished = [result for result in results(tmp_path) if result["status"] == "finished"]
     assert sorted("statistics" in result["reused"] for result in finished) == [False, True]
     assert sum("time/statistics" in result["metrics"] for result in finished) == 1
     for name, job in jobs.items():

@@ -123,13 +123,12 @@ def test_parallel_jobs_share_their_stages(launch, quick, tmp_path, launcher):
 def test_an_optuna_study_survives_a_failed_trial(
     launch, quick, tmp_path, objective, direction, best
 ):
-    study = ("hydra/sweeper=optuna", "hydra/sweeper/sampler=grid", "hydra.sweeper.n_jobs=1")
+    # Seed 0 asks for the second value, which is invalid, and then for the first.
+    study = ("hydra/sweeper=search", "hydra.sweeper.n_trials=2")
     goals = (f"objective={objective}", f"hydra.sweeper.direction={direction}")
-    code, printed = finish(launch("-m", *quick, *study, *goals, "benchmark.batch_size=0,1"))
-    assert (code, sorted(job["status"] for job in results(tmp_path))) == (
-        1,
-        ["failed", "finished"],
-    ), printed
+    code, printed = finish(launch("-m", *quick, *study, *goals, "benchmark.batch_size=1,0"))
+    assert [job["status"] for job in results(tmp_path)] == ["failed", "finished"], printed
+    assert code == 1
     found = yaml.safe_load((the_sweep(tmp_path)[1] / "optimization_results.yaml").read_text())
     assert "'benchmark.batch_size': 1" in str(found[best])
 
