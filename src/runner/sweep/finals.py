@@ -57,7 +57,7 @@ def choose_winner(sweep: Sweep) -> None:
     )
     command = [one for one in result.overrides if not one.startswith(SEARCH_KEYS)]
     sweep.verdict = [
-        f"The baseline wins (job {base}): nothing within the gate is faster."
+        f"The baseline wins (job {base}): no job that passed the gate is faster."
         if winner == base
         else f"The winner is {rung_of(result.overrides)} (job {winner}): "
         f"{speed_verdict(sweep.finals[winner]['speedup'])} as the baseline.",
