@@ -21,6 +21,11 @@ def held(file: Path, *, alone: bool, on_wait: Callable[[], None] = lambda: None)
         yield
 
 
+def give_up() -> None:
+    """An `on_wait` for a lock that is not worth waiting for."""
+    raise BlockingIOError
+
+
 @dataclass(frozen=True)
 class Turns:
     """The jobs of a sweep on one machine compute together, and each is timed alone."""

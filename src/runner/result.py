@@ -1,12 +1,10 @@
 """`result.json`: how a job ended, and what it measured."""
 
-import json
-from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from runner.errors import UserError
+from runner.records import Record
 
 Status = Literal["finished", "gate_failed", "failed", "skipped", "killed", "interrupted"]
 Metrics = dict[str, int | float]
@@ -21,29 +19,15 @@ TORCH_FOLDER = "torch"
 NOT_APPLIED_FILE = "not_applied.json"  # in TORCH_FOLDER: the algorithms that only another form had
 
 
-class Result(BaseModel):
+class Result(Record):
+    file_name = RESULT_FILE
+
     format: Literal[1] = 1
     status: Status
     error: str | None = None
-    overrides: list[str] = []
+    overrides: list[str] = Field(default_factory=list)
     mlflow_run_id: str | None = None
-    reused: list[str] = []
-    environment: dict[str, Any] = {}
-    metrics: Metrics = {}
-    warnings: list[str] = []
-    # Not stored, so that a job's folder can be moved.
-    folder: Path = Field(exclude=True)
-
-    @classmethod
-    def load(cls, folder: Path) -> "Result":
-        file = folder / RESULT_FILE
-        try:
-            return cls.model_validate(json.loads(file.read_bytes()) | {"folder": folder})
-        except (OSError, ValueError, TypeError) as error:
-            reason = getattr(error, "strerror", None) or "it is damaged, or from a later release"
-            raise UserError(f"Cannot read {file}: {reason}.") from error
-
-    def save(self) -> None:
-        aside = self.folder / f".{RESULT_FILE}.partial"
-        aside.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
-        aside.replace(self.folder / RESULT_FILE)
+    reused: list[str] = Field(default_factory=list)
+    environment: dict[str, Any] = Field(default_factory=dict)
+    metrics: Metrics = Field(default_factory=dict)
+    warnings: list[str] = Field(default_factory=list)

@@ -23,10 +23,6 @@ class Stored:
     last_used: float  # 0 for one that is half-written
 
 
-class InUseError(Exception):
-    pass
-
-
 def contents(root: Path) -> list[Stored]:
     """The least recently used first."""
     found = []
@@ -43,21 +39,17 @@ def contents(root: Path) -> list[Stored]:
 
 def prune(root: Path, *, keep_bytes: float, used_since: float) -> tuple[list[Stored], list[Stored]]:
     """Returns what it removed, and what it would have but for a running job."""
-
-    def give_up() -> None:
-        raise InUseError
-
     entries, removed, in_use = contents(root), [], []
     total = sum(entry.size for entry in entries)
     for entry in entries:
         if total <= keep_bytes and entry.last_used > used_since:
             break
         try:
-            with locks.held(root / f"{entry.key}.use", alone=True, on_wait=give_up):
+            with locks.held(root / f"{entry.key}.use", alone=True, on_wait=locks.give_up):
                 # The manifest goes first, so that an interrupted removal leaves nothing to read.
                 (entry.folder / MANIFEST).unlink(missing_ok=True)
                 shutil.rmtree(entry.folder, ignore_errors=True)
-        except InUseError:
+        except BlockingIOError:
             in_use.append(entry)
         else:
             removed.append(entry)

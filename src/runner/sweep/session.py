@@ -118,11 +118,10 @@ class Session:
         return Sweep(command=command, folder=folder)
 
     def _lock(self, folder: Path) -> bool:
-        def give_up() -> None:
-            raise BlockingIOError
-
         with suppress(BlockingIOError):
-            self._held.enter_context(locks.held(folder / LOCK_FILE, alone=True, on_wait=give_up))
+            self._held.enter_context(
+                locks.held(folder / LOCK_FILE, alone=True, on_wait=locks.give_up)
+            )
             return True
         return False
 
