@@ -28,6 +28,11 @@ data:
   text_pair_column: null
   label_column: null
   label_map: null
+  encoding: null
+  delimiter: null
+  quoting: null
+  header_line: null
+  sheet: null
   eval_split: null
   eval_fraction: 0.2
   max_train: null
@@ -118,6 +123,7 @@ search:
 
 objective: null
 stages: []
+dry_run: false
 output_dir: outputs
 device: cpu
 seed: 0
@@ -146,6 +152,10 @@ hydra:
 
       == Choices (group=option) ==
       $APP_CONFIG_GROUPS
+      == Installed plugins ==
+      ${runner.plugins:}
+
       == Settings (key=value) ==
       $CONFIG
-      --cfg job prints the settings of a command without running it. --hydra-help lists Hydra's flags.
+      dry_run=true reads the data and prints the plan. --cfg job prints a command's settings.
+      --config-dir FOLDER adds your own YAML. --hydra-help lists Hydra's other flags.

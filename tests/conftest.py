@@ -2,6 +2,9 @@ import functools
 import gc
 import importlib
 import itertools
+import os
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -214,3 +217,21 @@ def launch(tiny_overrides, tmp_path):
     for process in processes:
         with process:
             process.kill()
+
+
+@pytest.fixture(scope="session")
+def example_site(tmp_path_factory):
+    """A folder into which pip has installed examples/plugin."""
+    site, source = tmp_path_factory.mktemp("site"), Path(__file__).parents[1] / "examples/plugin"
+    options = ["--no-deps", "--no-build-isolation", "--no-index", "--quiet", "--target", site]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, source], check=True)
+    return site
+
+
+@pytest.fixture
+def example_plugin(example_site, monkeypatch):
+    monkeypatch.syspath_prepend(example_site)
+    monkeypatch.setenv("PYTHONPATH", str(example_site), prepend=os.pathsep)
+    registry._installed.cache_clear()
+    yield
+    registry._installed.cache_clear()

@@ -29,8 +29,11 @@ def results(folder):
 
 
 def worker_of(process):
+    """In a sweep it is a child of the fork server."""
     children = psutil.Process(process.pid).children()
-    return next(child for child in children if "runner.worker" in child.cmdline())
+    modules = {"runner.worker", "runner.fork_server"}
+    child = next(child for child in children if modules & set(child.cmdline()))
+    return child if "runner.worker" in child.cmdline() else child.children()[0]
 
 
 def store(folder):

@@ -5,6 +5,8 @@ movement_sparsity:
   warmup_end_epoch: null
   power: 3
   target_sparsity: ${oc.select:model.sparsity,0.83}
+  target_speedup: null
+  speedup_against: baseline
   scoring: magnitude
   importance_regularization_factor: 0.05
   init_importance_threshold: null
@@ -21,6 +23,8 @@ warmup_start_epoch: null
 warmup_end_epoch: null
 power: null
 target_sparsity: null
+target_speedup: null
+speedup_against: null
 scoring: null
 importance_regularization_factor: null
 init_importance_threshold: null

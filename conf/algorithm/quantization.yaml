@@ -12,6 +12,7 @@ quantization:
   batchnorm_samples: 0
   max_drop: null
   tuning_samples: 300
+  embedding_bits: 8
 
 # Declared so that Hydra accepts algorithm.KEY for algorithm.quantization.KEY.
 preset: null
@@ -27,3 +28,4 @@ ignored_scopes: null
 batchnorm_samples: null
 max_drop: null
 tuning_samples: null
+embedding_bits: null

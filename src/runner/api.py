@@ -18,18 +18,20 @@ def run(overrides: Sequence[str] = ()) -> Result:
     """
     from runner.compose import compose_values, run_folder
     from runner.plan import make_plan, resolve
-    from runner.supervisor import supervise
+    from runner.supervisor import dry_run, supervise
 
     if isinstance(overrides, str):
         raise UserError(f"Give the overrides as a list: runner.run({overrides.split()!r}).")
     values, cwd = compose_values(overrides), Path.cwd()
-    make_plan(resolve(values, overrides, cwd))
-    folder = run_folder(overrides)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(f"Cannot create {folder}: {error.strerror}. Set output_dir.") from error
-    result = supervise(values, overrides, folder, cwd)
+    if make_plan(resolve(values, overrides, cwd)).config.dry_run:
+        result = dry_run(values, overrides, cwd)
+    else:
+        folder = run_folder(overrides)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(f"Cannot create {folder}: {error.strerror}. Set output_dir.") from error
+        result = supervise(values, overrides, folder, cwd)
     if result.status == "interrupted":
         raise KeyboardInterrupt
     if result.status != "finished":

@@ -15,30 +15,41 @@ from omegaconf import DictConfig
 
 from runner.compose import conf_folder, explained, plain, with_first_algorithm
 from runner.errors import JobError, UserError
+from runner.processes import stop_fork_server
+from runner.redact import redact
+from runner.search_path import extend_hydra, refuse_shadowed_files
 from runner.sweep.callback import SweepCallback
 
 
 @hydra.main(config_path=str(conf_folder()), config_name="config", version_base="1.3")
 def _run_job(config: DictConfig) -> Any:
-    from runner.supervisor import supervise
+    from runner.supervisor import dry_run, supervise
     from runner.sweep.member import run_member
     from runner.sweep.objective import objective_values
     from runner.sweep.record import Sweep
 
     settings, values = HydraConfig.get(), plain(config)
-    overrides = list(settings.overrides.task)
+    overrides, in_sweep = list(settings.overrides.task), settings.mode == RunMode.MULTIRUN
     folder, cwd = Path(settings.runtime.output_dir), Path(settings.runtime.cwd)
-    if in_sweep := settings.mode == RunMode.MULTIRUN:
+    if not in_sweep:
+        refuse_shadowed_files(settings)
+    if values["dry_run"] is True:
+        if in_sweep:
+            print(f"\nJob {settings.job.num}: {' '.join(redact(overrides))}", flush=True)
+        result = dry_run(values, overrides, cwd, is_one_of_many=in_sweep)
+        if result.status in ("finished", "skipped"):
+            return None
+    elif in_sweep:
         sweep = Sweep.load(Path(settings.sweep.dir))
         result = run_member(sweep, int(settings.job.num), values, overrides, folder.resolve(), cwd)
     else:
         result = supervise(values, overrides, folder, cwd)
     if result.status == "interrupted":
         raise KeyboardInterrupt
-    if in_sweep:
+    if in_sweep and values["dry_run"] is not True:
         return objective_values(result, values["objective"])
     if result.status != "finished":
-        raise SystemExit(1)
+        raise JobError(result)
     return None
 
 
@@ -48,11 +59,14 @@ def _run_and_close_the_sweep() -> bool:
     try:
         _run_job()
     except JobError:
-        pass  # a failed trial, which was shown when it ended
+        if not SweepCallback.opened:  # else it is a failed trial. Either was shown as it ended
+            return False
     except BaseException as error:
         if not SweepCallback.opened:
             raise
         ending = error
+    finally:
+        stop_fork_server()
     if not SweepCallback.opened:
         return True
     session, interrupted = SweepCallback.opened.pop(), isinstance(ending, KeyboardInterrupt)
@@ -75,13 +89,14 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # labels may not fit the locale
+    extend_hydra()
     try:
         with explained(sys.argv[1:]):
             sys.argv[1:] = with_first_algorithm(sys.argv[1:])
             if not _run_and_close_the_sweep():
                 sys.exit(1)
     except UserError as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(f"Error: {redact(str(error))}")
     except OSError as error:
         sys.exit(f"Error: {error}. Check that output_dir is a folder that you can write to.")
     except KeyboardInterrupt:

@@ -13,8 +13,11 @@ from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
 
+from runner import limits
 from runner.errors import UserError, suggest
+from runner.search_path import extend_hydra, refuse_shadowed_files
 
 
 def conf_folder() -> Path:
@@ -34,6 +37,7 @@ def run_folder(overrides: Sequence[str]) -> Path:
     """The folder that the command line would give this job."""
     with explained(overrides):
         settings = _compose(overrides, with_hydra=True).hydra
+        refuse_shadowed_files(settings)
         if settings.mode == RunMode.MULTIRUN:
             raise UserError("This is a sweep, and runner.run runs one job. Use python -m runner.")
         return Path(settings.run.dir).absolute()
@@ -56,13 +60,20 @@ def with_first_algorithm(arguments: Sequence[str]) -> list[str]:
 
 def plain(config: DictConfig) -> dict[str, Any]:
     values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    limits.check_depth(values, "The config")
     return cast(dict[str, Any], values)
 
 
 @contextmanager
 def explained(overrides: Sequence[str]) -> Iterator[None]:
+    for override in overrides:
+        limits.check_brackets(override, f"The override {override[:40]}...")
     try:
         yield
+    except RecursionError:
+        raise limits.too_deep("A YAML file") from None
+    except YAMLError as error:
+        raise UserError(f"A YAML file cannot be read: {error}") from None
     except MissingConfigException as error:
         group, _, option = str(error.missing_cfg_file).rpartition("/")
         if not error.options:
@@ -81,6 +92,7 @@ def explained(overrides: Sequence[str]) -> Iterator[None]:
 
 
 def _compose(overrides: Sequence[str], *, with_hydra: bool = False) -> DictConfig:
+    extend_hydra()
     callers_hydra = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()
     try:

@@ -13,6 +13,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    StrictBool,
     ValidationError,
     ValidatorFunctionWrapHandler,
     field_validator,
@@ -63,6 +64,12 @@ class DataConfig(Settings):
     text_column: str | None
     text_pair_column: str | None
     label_column: str | None
+    # How a table file is written. None: it is found out.
+    encoding: str | None = None
+    delimiter: Annotated[str, Field(pattern=r'^([^"\r\n]|tab|\\t|none)$')] | None = None
+    quoting: bool | None = None  # False: a double quote is just text
+    header_line: NonNegativeInt | None = None  # 0: there is no header
+    sheet: str | None = None
     label_map: dict[str, str] | None  # the data's label -> the model's label or index
     eval_split: str | None
     eval_fraction: Annotated[float, Field(gt=0, lt=1)]  # held out when there is only one split
@@ -71,6 +78,17 @@ class DataConfig(Settings):
     max_length: Annotated[int, Field(ge=4)] | None  # tokens or samples; None: the model's limit
     window: Annotated[int, Field(ge=2)] | None  # tokens; None: 512, or the model's limit if lower
     eval_batch_size: PositiveInt | Literal["auto"]
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_an_encoding(cls, value: str | None) -> str | None:
+        try:
+            "a".encode(value or "utf-8")
+        except LookupError:
+            raise ValueError(
+                "it should be an encoding such as utf-8, cp1250 or shift_jis"
+            ) from None
+        return value
 
     @field_validator("label_map", mode="before")
     @classmethod
@@ -186,6 +204,7 @@ class Config(Settings):
     search: SearchConfig
     objective: str | list[str] | None  # the metrics that a Hydra sweeper gets back
     stages: list[str]
+    dry_run: StrictBool = False
     output_dir: Path
     device: str
     seed: Annotated[int, Field(ge=0, lt=2**32)]

@@ -23,7 +23,10 @@ def of_values(*values: Any) -> str:
 
 
 def of_examples(examples: Iterable[Example]) -> str:
-    return of_values([(example.features, example.label) for example in examples])
+    digest, encode = hashlib.sha256(), json.JSONEncoder(sort_keys=True).encode
+    for example in examples:
+        digest.update(encode([example.features, example.label]).encode())
+    return digest.hexdigest()
 
 
 def of_files(files: Iterable[Path]) -> str:

@@ -59,6 +59,11 @@ def explain_failure(error: Exception, what: str, local_setting: str) -> UserErro
         )
     elif kinds & {"ConnectionError", "TransportError", "LocalEntryNotFoundError"}:
         reason = "the hub cannot be reached, and there is no cached copy"
+    elif "scripts are no longer supported" in str(error):
+        reason = (
+            "it is made by a script, which is never run. If it has a revision in Parquet, give "
+            "that as data.revision"
+        )
     else:
         reason = str(error).strip()[:300].rstrip(".")
     return UserError(f"Cannot load {what}: {reason}. To use a local copy, say {local_setting}.")

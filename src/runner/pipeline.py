@@ -3,6 +3,7 @@
 import tempfile
 import time
 import uuid
+from collections.abc import Mapping
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -36,7 +37,7 @@ def run(config: Config, folder: Path, reporter: Reporter, sweep: Path | None = N
         ) as cache,
     ):
         job = Job(plan, folder, cache, reporter)
-        for name in plan.stages:
+        for name in plan.stages[:1] if config.dry_run else plan.stages:
             stage = registry.load("stage", name)()
             reporter.send({"kind": "stage", "name": name})
             with turns.take(alone=stage.runs_alone, on_wait=wait), PeakMemory() as memory:
@@ -46,15 +47,38 @@ def run(config: Config, folder: Path, reporter: Reporter, sweep: Path | None = N
             metrics[f"peak_rss_mb/{name}"] = memory.megabytes
             job.metrics |= metrics
             reporter.metrics(metrics)
+        if config.dry_run:
+            _describe_the_rest(job)
     return job.metrics
+
+
+def _describe_the_rest(job: Job) -> None:
+    algorithms = ", ".join(job.plan.algorithms) or "none"
+    lines = [f"Plan: {job.checkpoint.name} with {algorithms}, on {job.config.backend.name}."]
+    for name in job.plan.stages[1:]:
+        stage = registry.load("stage", name)()
+        try:
+            settings = stage.settings(job)
+        except (KeyError, OSError):  # a plugin's, which reads what an earlier stage makes
+            settings = None
+        key = job.keys[name] = _key(name, stage, settings, job)
+        lines.append(f"  {name}: {'cached' if job.cache.has(key) else 'will run'}")
+    for line in [*lines, "This was a dry run, so nothing was trained, measured or recorded."]:
+        job.reporter.note(line)
+
+
+def _key(name: str, stage: Stage, settings: Mapping[str, Any] | None, job: Job) -> str:
+    if settings is None:
+        return uuid.uuid4().hex  # unique, so that no stage which reads this one is ever reused
+    inputs = [job.keys[source] for source in stage.inputs if source in job.keys]
+    return cache_key(name, inputs, settings, digests.of_plugin(stage))
 
 
 def _run_stage(name: str, stage: Stage, job: Job) -> Metrics:
     settings = stage.settings(job)
+    key = job.keys[name] = _key(name, stage, settings, job)
     if settings is None:
         output = job.outputs[name] = job.folder / name
-        # Unique, so that no stage which reads this one is ever reused.
-        job.keys[name] = uuid.uuid4().hex
         output.mkdir(exist_ok=True)
         try:
             return dict(stage.run(job, output))
@@ -62,8 +86,6 @@ def _run_stage(name: str, stage: Stage, job: Job) -> Metrics:
             if not any(output.iterdir()):
                 output.rmdir()
 
-    inputs = [job.keys[source] for source in stage.inputs if source in job.keys]
-    key = job.keys[name] = cache_key(name, inputs, settings, digests.of_plugin(stage))
     entry = job.cache.fetch(key, lambda output: _record(stage, job, output))
     if entry.reused:
         job.reporter.send({"kind": "reused", "name": name})
@@ -74,7 +96,8 @@ def _run_stage(name: str, stage: Stage, job: Job) -> Metrics:
 
 def _replay(events: list[Event], job: Job) -> None:
     # Evaluation rows shape no training, so they may have changed since its epochs were scored.
-    rows = {digests.of_examples(task.eval_examples) for task in (job.task, job.baseline_task)}
+    tasks = {job.task, job.baseline_task} if any("scored_on" in one for one in events) else ()
+    rows = {digests.of_examples(task.eval_examples) for task in tasks}
     for event in events:
         if "scored_on" not in event or event["scored_on"] in rows:
             job.reporter.send(event)

@@ -16,6 +16,7 @@ STAGE_ORDER = (
     "data",
     "baseline",
     "baseline_export",
+    "profile",
     "train",
     "convert",
     "compress",
@@ -43,6 +44,10 @@ class Plan:
     @property
     def algorithms(self) -> dict[str, Algorithm]:
         return self.training | self.post_training
+
+    @property
+    def takes_steps(self) -> bool:
+        return any(algorithm.takes_steps for algorithm in self.training.values())
 
     @property
     def rounds_activations(self) -> bool:
@@ -119,6 +124,7 @@ def make_plan(config: Config) -> Plan:
             training[name] = algorithm
 
     wanted = {
+        "profile": any(algorithm.needs_latencies() for algorithm in training.values()),
         "train": training,
         # Untrained, the openvino backend's form is the baseline's IR, which exists already.
         "convert": training or config.backend.name != "openvino",

@@ -122,6 +122,7 @@ class Algorithm:
 
     Settings: ClassVar[type[Settings]] = Settings
     trains: ClassVar[bool] = False
+    takes_steps: ClassVar[bool] = True  # False: its hooks run, but need no step of training
     needs_calibration: bool = False  # `settle` may change it
     calibrates_by_row: ClassVar[bool] = False  # its batches have one row, whatever is set
     uses_unlabelled_rows: ClassVar[bool] = False  # it gives such rows a loss of its own
@@ -154,6 +155,10 @@ class Algorithm:
     def tuning_samples(self) -> int:
         """How many more training rows it wants, to score its attempts on."""
         return 0
+
+    def needs_latencies(self) -> bool:
+        """Whether its hooks want `Training.latencies`."""
+        return False
 
     def student(self) -> tuple[str, str | None] | None:
         """The id and revision of a checkpoint to train and deliver, in place of the baseline."""
@@ -330,7 +335,7 @@ class Task(ABC):
         """The same rows and classes in the same order, prepared for a teacher or a student."""
         raise UnsupportedError(f"{self.export_task} takes no teacher or student but the baseline.")
 
-    def transfer_examples(self, per_row: int) -> list[Example]:
+    def transfer_examples(self, per_row: int, swapped_share: float) -> list[Example]:
         """Unlabelled rows made from the training rows, for a teacher to label."""
         return []
 

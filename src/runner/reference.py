@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from runner import limits
 from runner.config import GateConfig
 from runner.errors import UserError, suggest
 from runner.result import Metrics
@@ -45,6 +46,8 @@ def read(file: Path) -> dict[str, Expected]:
             f"Cannot read gate.reference {file}: {error.strerror}. To make it from a job, add "
             "gate.write_reference=true."
         ) from None
+    except RecursionError:
+        raise limits.too_deep(file) from None
     except yaml.YAMLError as error:
         raise UserError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from None
     entries = dict(document) if isinstance(document, Mapping) else {}

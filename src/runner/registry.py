@@ -2,7 +2,7 @@
 
 from functools import cache
 from importlib.metadata import EntryPoints, entry_points
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from runner.errors import UserError, suggest
 
@@ -18,6 +18,12 @@ def names(kind: Kind) -> list[str]:
     return sorted(_installed(kind).names)
 
 
+def packages() -> set[str]:
+    """Those that register a plugin."""
+    points = (point for kind in get_args(Kind) for point in _installed(kind))
+    return {point.module.partition(".")[0] for point in points}
+
+
 def load(kind: Kind, name: str) -> Any:
     found = _installed(kind).select(name=name)
     if not found:
@@ -27,4 +33,10 @@ def load(kind: Kind, name: str) -> Any:
             f"Several packages register the {kind} {name!r}: {', '.join(targets)}. "
             "Uninstall all but one."
         )
-    return found[name].load()
+    try:
+        return found[name].load()
+    except (ImportError, AttributeError, SyntaxError) as error:
+        raise UserError(
+            f"The {kind} {name!r} is registered as {targets[0]}, which cannot be loaded: {error}. "
+            "Repair or uninstall its package."
+        ) from error

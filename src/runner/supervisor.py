@@ -2,18 +2,16 @@
 
 import json
 import math
-import os
 import shutil
 import signal
-import subprocess
-import sys
+import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from omegaconf import OmegaConf
 
@@ -23,18 +21,12 @@ from runner.events import Event
 from runner.locks import Turns
 from runner.measure.memory import memory_log
 from runner.plan import make_plan, resolve
-from runner.redact import redact
+from runner.processes import Process, start_worker
+from runner.redact import redact, redact_file, remember_secrets
 from runner.report.console import JobConsole
 from runner.result import ANSWERS_FILE, CONFIG_FILE, LOG_FILE, MEMORY_FILE, RESULT_FILE, Result
 from runner.tracking.job_run import UNSENT_FILE, Child, Tracker
 from runner.tracking.store import Store
-
-WORKER_ENVIRONMENT = {
-    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-    "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
-    "PYTHONFAULTHANDLER": "1",
-    "PYTHONUNBUFFERED": "1",
-}
 
 
 @dataclass(frozen=True)
@@ -51,8 +43,15 @@ def supervise(
     folder: Path,
     cwd: Path,
     sweep: InSweep | None = None,
+    *,
+    is_one_of_many: bool = False,
 ) -> Result:
-    """Checks the config, runs the job and writes its result.json, however it ends."""
+    """Checks the config, runs the job and writes its result.json, however it ends.
+
+    A dry run writes none, and no MLflow run: it measures nothing.
+    """
+    remember_secrets(values)
+    is_dry, forked = values.get("dry_run") is True, is_one_of_many or sweep is not None
     result = Result(status="failed", overrides=redact(list(overrides)), folder=folder)
     for earlier in (RESULT_FILE, ANSWERS_FILE, UNSENT_FILE):
         (folder / earlier).unlink(missing_ok=True)
@@ -68,14 +67,17 @@ def supervise(
         OmegaConf.save(redact(values), folder / CONFIG_FILE)
         with (
             console,
-            _worker(config, folder, cwd, turns) as worker,
+            start_worker(
+                _request(config, folder, turns), folder / LOG_FILE, cwd, forked=forked
+            ) as (worker, events),
             memory_log(worker.pid, folder / MEMORY_FILE, lambda: console.stage),
             _killed_at(sweep.deadline if sweep else None, worker),
         ):
             # Opened once the worker is on its way: both spend seconds on imports.
-            with turns.take(alone=False):
-                tracker = Tracker(store, values, result, child).start()
-            _follow(worker, result, tracker, console)
+            if not is_dry:
+                with turns.take(alone=False):
+                    tracker = Tracker(store, values, result, child).start()
+            _follow(worker, events, result, tracker, console)
         if result.status == "killed" and sweep and time.time() >= (sweep.deadline or math.inf):
             raise UnsupportedError(f"Time ran out during {console.stage}. Raise search.minutes.")
     except UserError as error:
@@ -87,15 +89,28 @@ def supervise(
             "Interrupted. The same command goes on from the cache and the last checkpoint."
         )
 
-    if result.status == "skipped" and not sweep:
+    if result.status == "skipped" and not forked:
         result.status = "failed"
     result.error = redact(result.error)
     if sweep and tracker is None:  # a sweep lists the jobs that never started, too
         with suppress(OSError):
             OmegaConf.save(redact(dict(values)), folder / CONFIG_FILE)
         tracker = Tracker(store, values, result, child).start()
-    _record(result, tracker)
-    console.conclude(result, config, store.ui_command)
+    redact_file(folder / LOG_FILE)
+    if not is_dry:
+        _record(result, tracker)
+    console.conclude(result, None if is_dry else config, store.ui_command)
+    return result
+
+
+def dry_run(
+    values: Mapping[str, Any], overrides: Sequence[str], cwd: Path, *, is_one_of_many: bool = False
+) -> Result:
+    """In a folder of its own, since the job's may hold the result of a real run."""
+    folder = Path(tempfile.mkdtemp(prefix="runner-dry-run-"))
+    result = supervise(values, overrides, folder, cwd, is_one_of_many=is_one_of_many)
+    if result.status != "failed" or not (folder / LOG_FILE).exists():
+        shutil.rmtree(folder)
     return result
 
 
@@ -115,7 +130,7 @@ def _record(result: Result, tracker: Tracker | None) -> None:
 
 
 @contextmanager
-def _killed_at(deadline: float | None, worker: subprocess.Popen[str]) -> Iterator[None]:
+def _killed_at(deadline: float | None, worker: Process) -> Iterator[None]:
     timer = threading.Timer(0 if deadline is None else deadline - time.time() + 0.1, worker.kill)
     if deadline is not None:
         timer.start()
@@ -125,43 +140,20 @@ def _killed_at(deadline: float | None, worker: subprocess.Popen[str]) -> Iterato
         timer.cancel()
 
 
-@contextmanager
-def _worker(
-    config: Config, folder: Path, cwd: Path, turns: Turns
-) -> Iterator[subprocess.Popen[str]]:
-    request = {
-        "config": config.model_dump(mode="json"),
-        "folder": str(folder),
-        "sweep": str(turns.sweep or ""),
-    }
-    with (
-        (folder / LOG_FILE).open("w") as log,
-        subprocess.Popen(
-            # -P: a user's own datasets.py or runner.py must not shadow ours.
-            [sys.executable, "-P", "-m", "runner.worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            cwd=cwd,
-            env=WORKER_ENVIRONMENT | dict(os.environ),
-            encoding="utf-8",
-        ) as worker,
-    ):
-        try:
-            # stdin stays open: the worker exits when it closes, so it never outlives us.
-            print(json.dumps(request), file=worker.stdin, flush=True)
-            yield worker
-        finally:
-            worker.kill()
+def _request(config: Config, folder: Path, turns: Turns) -> str:
+    values = config.model_dump(mode="json")
+    return json.dumps({"config": values, "folder": str(folder), "sweep": str(turns.sweep or "")})
 
 
 def _follow(
-    worker: subprocess.Popen[str], result: Result, tracker: Tracker, console: JobConsole
+    worker: Process, events: IO[str], result: Result, tracker: Tracker | None, console: JobConsole
 ) -> None:
-    for line in worker.stdout or ():
+    for line in events:
         if not line.endswith("\n"):
             break  # it died in mid-line
         event: Event = json.loads(line)
+        if event["kind"] not in ("step", "progress"):
+            event = redact(event)
         match event["kind"]:
             case "metrics":
                 result.metrics |= event["values"]
@@ -171,7 +163,7 @@ def _follow(
                 result.reused.append(event["name"])
             case "warning":
                 result.warnings.append(event["text"])
-            case "step":
+            case "step" if tracker:
                 tracker.log_step(event["step"], event["values"])
             case "end":
                 result.status, result.error = event["status"], event["error"]

@@ -7,7 +7,7 @@ import tiny
 from runner import UserError
 from runner.data.sampling import sample
 from runner.data.spans import draw_spans
-from runner.data.text import read_text_data
+from runner.data.text import identity, read_text_data
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def test_evaluation_rows_are_never_training_rows(read, tmp_path, recorder):
 
 def test_spans_are_new_parts_of_training_rows():
     rows = [("one two three four five",)]
-    spans = draw_spans(rows, 50, excluded={("two three four",)}, seed=0)
+    spans = draw_spans(rows, 50, excluded={identity(("two three four",))}, seed=0)
     assert sorted(spans) == [("one two three",), ("three four five",)]
 
 
@@ -51,6 +51,24 @@ def test_validation_is_preferred_to_test_unless_told(read, tmp_path):
         tiny.write_csv(tmp_path / f"{split}.csv", [(split, "a")])
     assert read(f"data.path={tmp_path}").evaluation[0].texts == ("dev",)
     assert read(f"data.path={tmp_path}", "data.eval_split=test").evaluation[0].texts == ("test",)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("Train.CSV", "val.csv"),
+        ("reviews_train.csv", "reviews_valid.csv"),
+        ("sst.training.txt", "sst.dev.txt"),
+        ("train/reviews.csv", "test/reviews.csv"),
+    ],
+)
+def test_a_folders_splits_are_found_among_its_litter(read, tmp_path, names):
+    for name, text in zip(names, ("seen", "scored"), strict=True):
+        tiny.write_csv(tmp_path / "mes données" / name, [(text, "a")])
+    for litter in (".DS_Store", "._train.csv", "~$train.xlsx", "README.txt", "__MACOSX/train.csv"):
+        tiny.write_csv(tmp_path / "mes données" / litter, [("litter", "b")])
+    data = read(f"data.path='{tmp_path / 'mes données'}'")
+    assert [row.texts for row in data.train + data.evaluation] == [("seen",), ("scored",)]
 
 
 def test_rows_without_text_or_label_are_reported(read, tmp_path, recorder):
@@ -98,6 +116,7 @@ def test_a_hub_set_is_read_with_its_class_names(read, tmp_path, monkeypatch):
     assert found == [(("validation a",), "1"), (("validation b",), "0")]
     cloned = read(f"data.path={tmp_path / 'sst2'}")
     assert [(row.texts, row.label) for row in cloned.evaluation] == found
+    assert cloned.class_names == data.class_names
 
 
 def test_a_limit_takes_a_seeded_sample_and_not_the_first_rows():

@@ -78,6 +78,20 @@ def test_an_interrupted_sweep_resumes_and_lists_every_job_once(launch, quick, tm
     assert attached == {"sweep.json", "report.html", "report.csv"}
 
 
+def test_a_finished_sweep_is_not_redone_until_its_data_changes(launch, quick, tmp_path):
+    tiny.write_splits(data := tmp_path / "data")
+    command = ("-m", *quick, f"data.path={data}", "benchmark.batch_size=1,2")
+    assert finish(launch(*command))[0] == 0
+    before = results(tmp_path)
+    assert (finish(launch(*command))[0], results(tmp_path)) == (0, before)
+    assert len(runs(tmp_path)[1]) == 2
+
+    tiny.write_splits(data, validation=tiny.reviews(6, seed=5))
+    assert finish(launch(*command))[0] == 0
+    assert results(tmp_path)[:2] == before
+    assert [job["metrics"]["eval_samples"] for job in results(tmp_path)] == [8, 8, 6, 6]
+
+
 def test_a_finished_job_is_stale_once_a_file_or_a_setting_changes(
     configure, classifier_folder, tmp_path
 ):

@@ -34,6 +34,9 @@ class Cache:
         """Until then, pruning leaves the entries that were fetched alone."""
         self._in_use.close()
 
+    def has(self, key: str) -> bool:
+        return _read_manifest(self.root / key) is not None
+
     def fetch(self, key: str, produce: Callable[[Path], Any]) -> Entry:
         """The entry for `key`. If it is absent or damaged, `produce` fills an empty folder."""
         self.root.mkdir(parents=True, exist_ok=True)

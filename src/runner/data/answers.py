@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 
 from runner.config import SimilarityConfig
-from runner.data.tables import PROSE_SUFFIXES, SUFFIXES, Table, read_table
+from runner.data.tables import Layout, Table, read_table
 from runner.errors import UserError
 from runner.spreadsheet import as_written, write_csv
 
@@ -27,12 +27,12 @@ class Comparison:
 def read_prompts(settings: SimilarityConfig) -> tuple[list[str], list[str] | None]:
     """The prompts and, if the user supplies them, the baseline's answers."""
     file = settings.baseline_answers or settings.prompts or OWN_PROMPTS
-    table = read_table(file, SUFFIXES if settings.baseline_answers else PROSE_SUFFIXES + SUFFIXES)
-    if table.is_prose:
-        lines = (line.strip() for line in table.rows[0][1]["text"].split("\n"))
+    table = read_table(file, Layout(names=ANSWER_COLUMNS), prose=not settings.baseline_answers)
+    if table.prose:
+        lines = (line.strip() for line in table.prose.split("\n"))
         return list(filter(None, lines))[: settings.max_prompts], None
     prompts = _column(table, PROMPT_COLUMNS)
-    for (place, cells), prompt in zip(table.rows, prompts, strict=True):
+    for (place, cells), prompt in zip(table.rows(), prompts, strict=True):
         if not prompt:
             raise UserError(f"{place} has no prompt. Fill it in, or remove the row.")
         for key in ("new_tokens", "chat_template") if settings.baseline_answers else ():
@@ -61,7 +61,7 @@ def _column(table: Table, names: Sequence[str]) -> list[str]:
     if column is None:
         raise UserError(f"{table.source} needs a column named one of: {', '.join(names)}.")
     texts = []
-    for place, cells in table.rows:
+    for place, cells in table.rows():
         if (cell := cells.get(column)) is None or isinstance(cell, list | dict):
             raise UserError(f"{place} has no text under {column!r}. Add it, or remove the row.")
         texts.append(as_written(str(cell).strip()))

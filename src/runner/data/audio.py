@@ -8,6 +8,7 @@ import numpy as np
 import soundfile
 from scipy.signal import resample_poly
 
+from runner import limits
 from runner.data.media import Item, Kind
 from runner.errors import UserError
 
@@ -34,6 +35,11 @@ def decode_clip(item: Item, rate: int) -> np.ndarray:
 def _opened(item: Item) -> Iterator[soundfile.SoundFile]:
     try:
         with soundfile.SoundFile(io.BytesIO(item.read())) as clip:
+            if (seconds := clip.frames / clip.samplerate) > limits.CLIP_SECONDS:
+                raise UserError(
+                    f"The clip {item.place} lasts {seconds:.0f} seconds, and the limit is "
+                    f"{limits.CLIP_SECONDS}. Split or remove it."
+                )
             yield clip
     except soundfile.LibsndfileError as error:
         raise _unreadable(item, error.error_string.rstrip(".")) from error

@@ -2,36 +2,36 @@
 
 import itertools
 import json
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from runner.config import DataConfig
 from runner.data.columns import find_column
 from runner.data.tables import Table
+from runner.data.tables.names import CHAT_NAMES, PROMPT_NAMES, REPLY_NAMES
+from runner.data.text import check_text
 from runner.errors import UserError
 
 Messages = list[dict[str, str]]  # each with a role and its content
 
-CHAT_COLUMNS = ("messages", "conversations", "conversation")
-TEXT_COLUMNS = ("text", "content", "sentence")
-PROMPT_COLUMNS = ("prompt", "instruction", "question", "input")
-REPLY_COLUMNS = ("completion", "response", "answer", "output")
-HALF_A_CHARACTER = re.compile(r"[\ud800-\udfff]")  # JSON allows it, and no tokenizer does
+TEXT_NAMES = ("text", "content", "sentence")
 SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
 
 
 def read_contents(table: Table, data: DataConfig) -> Iterator[tuple[str, str | Messages]]:
     """Each row's place and content, but for blank rows."""
     columns = text_columns(table, data)
-    for place, cells in table.rows:
+    for row, cells in table.rows():
+        place = str(row)
         if absent := [column for column in columns if column not in cells]:
             raise UserError(f"{place} has no {absent[0]!r}, as other rows do. Add it.")
-        if HALF_A_CHARACTER.search(
-            json.dumps([cells[name] for name in columns], ensure_ascii=False, default=str)
-        ):
-            raise UserError(
-                f"{place} has half of an escaped character, such as a cut emoji. Remove it."
+        for name in columns:
+            cell = cells[name]
+            check_text(
+                cell
+                if isinstance(cell, str)
+                else json.dumps(cell, ensure_ascii=False, default=str),
+                row,
             )
         values = [_content(cells[column], place, column) for column in columns]
         if len(values) == 2 and any(values):
@@ -46,8 +46,8 @@ def text_columns(table: Table, data: DataConfig) -> list[str]:
         return [str(find_column(table, data, setting)) for setting in settings]
     by_name = {name.casefold(): name for name in table.columns}
     choices = [
-        *((name,) for name in CHAT_COLUMNS + TEXT_COLUMNS),
-        *itertools.product(PROMPT_COLUMNS, REPLY_COLUMNS),
+        *((name,) for name in CHAT_NAMES + TEXT_NAMES),
+        *itertools.product(PROMPT_NAMES, REPLY_NAMES),
         ("prompt",),
     ]
     for names in choices:
@@ -63,7 +63,7 @@ def text_columns(table: Table, data: DataConfig) -> list[str]:
 
 
 def _content(value: Any, place: str, column: str) -> str | Messages:
-    if column.casefold() in CHAT_COLUMNS and str(value).startswith("[") and isinstance(value, str):
+    if column.casefold() in CHAT_NAMES and str(value).startswith("[") and isinstance(value, str):
         try:
             value = json.loads(value)  # as a CSV holds it
         except ValueError:

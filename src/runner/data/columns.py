@@ -3,23 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 from runner.config import DataConfig
 from runner.data.tables import Table
+from runner.data.tables.grid import NUMBER, SAMPLED_ROWS, repeated_values
+from runner.data.tables.names import ID_NAMES, LABEL_NAMES, PAIR_NAMES, TEXT_NAMES
 from runner.errors import UserError, suggest
 
-LABEL_NAMES = ("label", "labels", "class", "target", "sentiment", "category")
-TEXT_NAMES = ("sentence", "text", "review", "content", "comment")
-PAIR_NAMES = (
-    ("sentence1", "sentence2"),
-    ("premise", "hypothesis"),
-    ("question1", "question2"),
-    ("question", "sentence"),
-    ("text", "text_pair"),
-    ("text1", "text2"),
-    ("text_a", "text_b"),
-)
-ID_NAMES = ("id", "idx", "index", "unnamed: 0", "__index_level_0__")
+NO_COLUMN = "none"  # as data.label_column: the rows have no labels
 
 
 @dataclass(frozen=True)
@@ -34,48 +26,74 @@ def find_column(table: Table, data: DataConfig, setting: str) -> str | None:
     wanted: str | None = getattr(data, setting)
     if wanted is None or wanted in table.columns:
         return wanted
-    by_name = {name.casefold(): name for name in table.columns}
-    if wanted.casefold() not in by_name:
+    by_name, key = _by_name(table), wanted.strip().casefold()
+    if key not in by_name:
+        if (setting, key) == ("label_column", NO_COLUMN):
+            return None
         raise UserError(
             f"{table.source} has no column {wanted!r} (data.{setting}). "
             f"{suggest(wanted, table.columns)}"
         )
-    return by_name[wanted.casefold()]
+    return by_name[key]
 
 
 def choose_columns(table: Table, data: DataConfig) -> Columns:
-    by_name = {name.casefold(): name for name in table.columns}
-    named = partial(find_column, table, data)
+    by_name, named = _by_name(table), partial(find_column, table, data)
 
     def only(candidates: Sequence[str], setting: str) -> str:
         if len(candidates) != 1:
+            or_none = f", to {NO_COLUMN} if there is none" if setting == "label" else ""
             raise UserError(
-                f"Cannot tell which column of {table.source} is the {setting}. Its first line "
-                f"names {', '.join(f'{name[:40]!r}' for name in table.columns)}. Set "
-                f"data.{setting}_column, or add a header line such as text,label."
+                f"Cannot tell which column of {table.source} is the {setting}. It has "
+                f"{', '.join(f'{name[:40]!r}' for name in table.columns)}. Set "
+                f"data.{setting}_column{or_none}."
             )
         return candidates[0]
 
     text, pair, label = named("text_column"), named("text_pair_column"), named("label_column")
+    seeks_label = data.label_column is None
     free = {
         key: name
         for key, name in by_name.items()
         if name not in (text, pair, label) and key not in ID_NAMES
     }
-    if label is None and (usual := [key for key in free if key in LABEL_NAMES]):
+    if not table.has_header:
+        labels, sentences = _by_content(table, list(free))
+        text = text or only(sentences or list(free), "text")
+        if seeks_label and (labels := [name for name in labels if name != text]):
+            label = free.pop(only(labels, "label"))
+    elif seeks_label and (usual := [key for key in free if key in LABEL_NAMES]):
         label = free["label"] if "label" in free else only([free[key] for key in usual], "label")
-        del free[label.casefold()]
+        del free[label.strip().casefold()]
     if text is None:
         pairs = [keys for keys in PAIR_NAMES if set(keys) <= set(free)]
         if pairs and pair is None:
             text, pair = (free[key] for key in pairs[0])
         else:
             usual = [name for key, name in free.items() if key in TEXT_NAMES]
-            text = only(usual or (list(free.values()) if label else []), "text")
+            text = only(usual or list(free.values()), "text")
     texts = (text,) if pair is None else (text, pair)
     if len({*texts, label}) <= len(texts):
         raise UserError("data.text_column, text_pair_column and label_column must all differ.")
     unused = tuple(name for name in free.values() if name not in texts)
-    if label is None and unused:
+    if seeks_label and label is None and unused:
         only([], "label")
     return Columns(texts, label, unused)
+
+
+def _by_name(table: Table) -> dict[str, str]:
+    return {name.strip().casefold(): name for name in table.columns}
+
+
+def _by_content(table: Table, names: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The columns whose values repeat as labels do, and those that hold running text."""
+    rows = [cells for _, cells in islice(table.rows(), SAMPLED_ROWS)]
+    labels, texts = [], []
+    for name in names:
+        values = [cells[name].strip() for cells in rows]
+        if repeated_values(values):
+            labels.append(name)
+        elif not all(map(NUMBER.fullmatch, values)):
+            texts.append(name)
+    spaced = [name for name in texts if any(" " in cells[name].strip() for cells in rows)]
+    return labels, spaced or texts

@@ -41,7 +41,7 @@ class Corpus:
 def read_corpus(data: DataConfig, passage_length: int, seed: int, reporter: Reporter) -> Corpus:
     """`passage_length` is about how many characters of a text file make one document."""
     source = open_source(data, prose=True)
-    if source.eval_split is None and source.train[0].is_prose:
+    if source.eval_split is None and source.train[0].prose:
         train, evaluation = _split_prose(source.train, data.eval_fraction, passage_length)
     else:
         train, evaluation = (
@@ -64,7 +64,9 @@ def read_corpus(data: DataConfig, passage_length: int, seed: int, reporter: Repo
         f"Read {source.name}: {len(unseen)} rows for calibration, {len(evaluation)} for "
         f"evaluation ({split})."
     )
-    if not (first := (source.train + source.evaluation)[0]).is_prose:
+    for note in source.notes():
+        reporter.note(note)
+    if not (first := (source.train + source.evaluation)[0]).prose:
         used = text_columns(first, data)
         unused = ", ".join(name for name in first.columns if name not in used)
         reporter.note(f"Text: {' + '.join(used)}." + (f" Not used: {unused}." if unused else ""))
@@ -78,8 +80,8 @@ def read_corpus(data: DataConfig, passage_length: int, seed: int, reporter: Repo
 
 
 def _documents(table: Table, data: DataConfig, passage_length: int) -> list[Document]:
-    if table.is_prose:
-        return _from_prose(table.rows[0][1]["text"], table.source, 1, passage_length)
+    if table.prose:
+        return _from_prose(table.prose, table.source, 1, passage_length)
     return [Document(content, place) for place, content in read_contents(table, data)]
 
 
@@ -95,7 +97,7 @@ def _split_prose(
     tables: list[Table], fraction: float, passage_length: int
 ) -> tuple[list[Document], list[Document]]:
     """Its end is scored, so that the text runs on. No calibration setting moves the cut."""
-    text, source = "".join(table.rows[0][1]["text"] for table in tables), tables[0].source
+    text, source = "".join(table.prose or "" for table in tables), tables[0].source
     end = len(text.rstrip())
     target = round(end * (1 - fraction))
     cuts = (text.find(mark, target, target + MAX_CUT_SHIFT) + 1 for mark in ("\n", " "))

@@ -7,11 +7,15 @@ from contextlib import contextmanager
 import numpy as np
 from PIL import Image, ImageOps
 
+from runner import limits
 from runner.data.media import Item, Kind
 from runner.errors import UserError
 
 IMAGES = Kind("image", (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"), "Image")
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP")
+Image.MAX_IMAGE_PIXELS = (
+    None  # Pillow's limit is below a 200-megapixel phone's, so ours replaces it
+)
 
 
 def check_image(item: Item) -> None:
@@ -36,10 +40,21 @@ def decode_image(item: Item) -> Image.Image:
 def _opened(item: Item) -> Iterator[Image.Image]:
     try:
         with Image.open(io.BytesIO(item.read()), formats=FORMATS) as image:
+            _check_size(item, *image.size)
             yield image
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
         unknown = isinstance(error, Image.UnidentifiedImageError)
         reason = "its format is unknown" if unknown else str(error).rstrip(".")
         raise UserError(
             f"Cannot read the image {item.place}: {reason}. Replace or remove it."
         ) from error
+
+
+def _check_size(item: Item, width: int, height: int) -> None:
+    is_thin = max(width, height) > limits.IMAGE_ASPECT * min(width, height)
+    if is_thin or width * height > limits.IMAGE_PIXELS:
+        raise UserError(
+            f"The image {item.place} is {width} x {height}. The limits are "
+            f"{limits.IMAGE_PIXELS:,} pixels, and sides of {limits.IMAGE_ASPECT} to 1. Scale, "
+            "crop or remove it."
+        )

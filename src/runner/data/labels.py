@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any
 from runner.data.imagenet import imagenet_indices, wordnet_ids
 from runner.errors import UserError, suggest
 
-WHOLE_NUMBER = re.compile(r"([+-]?\d+)(?:[.,]0*)?(?:e\+?0+)?")
+WHOLE_NUMBER = re.compile(r"([+-]?\d{1,100})(?:[.,]0*)?(?:e\+?0+)?")
 NO_LABEL = "-1"  # GLUE's mark for a row whose label is withheld
 
 
@@ -24,7 +25,10 @@ class LabelMapping:
 
 def normalise(value: Any) -> str | None:
     """One spelling for `1`, `1.0` and ` 1`, and for `Positive` and `positive`."""
-    text = "" if value is None else " ".join(str(value).split()).lower()
+    # NFC, since macOS spells the accents in a folder's name apart from their letters.
+    text = (
+        "" if value is None else unicodedata.normalize("NFC", " ".join(str(value).split()).lower())
+    )
     if number := WHOLE_NUMBER.fullmatch(text):
         return str(int(number[1]))
     return None if text in ("", "nan") else text
@@ -41,6 +45,12 @@ def map_labels(
     if label_map is not None:
         names = _apply(label_map, found)
     elif class_names:
+        known = {str(index) for index in range(len(class_names))}
+        if strays := sorted(set(found) - known):
+            raise UserError(
+                f"The data names {len(known)} classes, but has the label {strays[0]!r}. Correct "
+                "it, or set data.label_map."
+            )
         names = {label: class_names[int(label)] for label in found}
     keys = {label: str(normalise(name)) for label, name in names.items()}
 

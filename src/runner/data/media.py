@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from runner.config import DataConfig
-from runner.data.columns import LABEL_NAMES
+from runner.data.hub_sets import load_hub_set
 from runner.data.labels import NO_LABEL, normalise
 from runner.data.sampling import hold_out, sample
-from runner.data.sources import EVAL_NAMES, TRAIN_NAMES, choose_splits, load_hub_set
+from runner.data.sources import EVAL_NAMES, TRAIN_NAMES, choose_splits
+from runner.data.tables.names import LABEL_NAMES
 from runner.errors import UserError, suggest
 from runner.events import Reporter
 
@@ -125,6 +126,10 @@ def _split_folders(kind: Kind, path: Path, eval_split: str | None) -> dict[str, 
             "class."
         )
     path = next((path / inner for inner in IMAGENET_ROOTS if (path / inner).is_dir()), path)
+    # An archive often unpacks into one folder of its own name.
+    children = _visible(path)
+    if len(children) == 1 and children[0].is_dir() and children[0].name == path.name:
+        path = children[0]
     folders = {child.name.lower(): child for child in _visible(path) if child.is_dir()}
     names = {*TRAIN_NAMES, *EVAL_NAMES, (eval_split or "").lower()}
     return folders if names & set(folders) else {"train": path}

@@ -1,22 +1,28 @@
 """Finds the training and evaluation tables: in the user's files, on the hub, or in our sample."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from runner.config import DataConfig
-from runner.data.tables import PROSE_SUFFIXES, SUFFIXES, Table, from_records, read_table
+from runner.data.hub_sets import load_hub_set
+from runner.data.tables import SUFFIXES, Layout, Place, Table, read_table
+from runner.data.tables.table import Rows
+from runner.data.tables.workbook import sheet_names
 from runner.errors import UserError, suggest
-from runner.hub import explain_failure, is_reachable
 
 SAMPLE, PROSE_SAMPLE = (Path(__file__).parent / name for name in ("sample", "prose"))
 TRAIN_NAMES = ("train", "training")
 EVAL_NAMES = ("validation", "valid", "val", "dev", "eval", "test")  # in order of preference
-SHARD_NUMBER = re.compile(r"-\d+-of-\d+$")
+# What lies beside a data set's files.
+COMPANIONS = re.compile(r"[.~].*|(readme|licen[cs]e|notes?|dataset_infos?)\b.*", re.IGNORECASE)
+SHARD_NUMBER = re.compile(r"-\d+-of-\d+(-[0-9a-f]+)?$|^\d+$")
 
+T = TypeVar("T")
 Splits = Mapping[str, Callable[[], list[Table]]]
 
 
@@ -26,24 +32,30 @@ class Source:
     train: list[Table]
     evaluation: list[Table]  # empty if the rows are to be held out from `train`
     eval_split: str | None
+    unused: list[str]  # the other splits
+
+    def notes(self) -> list[str]:
+        """Once the rows have been read."""
+        others = [f"Not used: the split(s) {', '.join(self.unused)}."] if self.unused else []
+        return [note for table in self.train + self.evaluation for note in table.notes] + others
 
 
 def open_source(data: DataConfig, *, prose: bool = False) -> Source:
     """`prose`: the rows are running text, which may also come as plain text files."""
-    suffixes = PROSE_SUFFIXES + SUFFIXES if prose else SUFFIXES
     if data.id:
         name, splits = f"the hub's {data.id}", _hub_splits(data)
     elif data.path:
-        name, splits = str(data.path), _local_splits(data.path, suffixes)
+        name, splits = str(data.path), _local_splits(data.path, _layout(data), prose)
     else:
         name = "the bundled demo sample"
-        splits = _local_splits(PROSE_SAMPLE if prose else SAMPLE, suffixes)
+        splits = _local_splits(PROSE_SAMPLE if prose else SAMPLE, Layout(), prose)
     train, evaluation = choose_splits(name, splits, data)
     return Source(
         name,
         train=splits[train]() if train else [],
         evaluation=splits[evaluation]() if evaluation else [],
         eval_split=evaluation,
+        unused=sorted(set(splits) - {train, evaluation}),
     )
 
 
@@ -55,6 +67,7 @@ def choose_splits(
     evaluation = next((split for split in EVAL_NAMES if split in splits), None)
     if data.eval_split:
         evaluation = data.eval_split.lower()
+        evaluation = evaluation if evaluation in splits else split_name(evaluation)
         if evaluation == train:
             raise UserError(
                 f"data.eval_split={data.eval_split} would score on the training rows. Leave it "
@@ -73,41 +86,65 @@ def choose_splits(
     return train, evaluation
 
 
-def _local_splits(path: Path, suffixes: tuple[str, ...]) -> Splits:
+def split_name(name: str) -> str:
+    """`train` for `Reviews_Train`, as for `train-00001-of-00002`."""
+    stem = SHARD_NUMBER.sub("", name).lower()
+    usual = set(re.findall(r"[a-z]+", stem)) & {*TRAIN_NAMES, *EVAL_NAMES}
+    return usual.pop() if len(usual) == 1 else stem
+
+
+def _layout(data: DataConfig) -> Layout:
+    names = [name for name in (data.text_column, data.text_pair_column, data.label_column) if name]
+    return Layout(data.encoding, data.delimiter, data.quoting, data.header_line, data.sheet, names)
+
+
+def _local_splits(path: Path, layout: Layout, prose: bool) -> Splits:
+    def reader(files: list[Path], layout: Layout = layout) -> Callable[[], list[Table]]:
+        return partial(_read_files, files, layout, prose)
+
     if path.is_file():
-        return {"train": partial(_read_files, [path], suffixes)}
+        is_workbook = path.suffix.lower() == ".xlsx" and layout.sheet is None
+        sheets = by_split({name: name for name in sheet_names(path)}) if is_workbook else {}
+        if set(sheets) & set(TRAIN_NAMES) and set(sheets) & set(EVAL_NAMES):
+            return {
+                split: reader([path], replace(layout, sheet=name)) for split, name in sheets.items()
+            }
+        return {"train": reader([path])}
     files: dict[str, list[Path]] = {}
-    # The hub's layout keeps its files in data/.
-    for file in sorted(path.iterdir()) + sorted(path.glob("data/*")):
-        if file.is_file() and file.suffix.lower() in suffixes and not file.name.startswith("."):
-            files.setdefault(SHARD_NUMBER.sub("", file.stem).lower(), []).append(file)
+    # The hub's layouts keep their files in data/, or in a folder for each split.
+    for file in sorted(path.glob("*")) + sorted(path.glob("*/*")):
+        if (
+            file.is_file()
+            and file.suffix.lower() in SUFFIXES
+            and not COMPANIONS.fullmatch(file.name)
+        ):
+            if file.parent == path or file.parent.name == "data":
+                files.setdefault(SHARD_NUMBER.sub("", file.stem).lower() or file.stem, []).append(
+                    file
+                )
+            elif file.parent.name.lower() in TRAIN_NAMES + EVAL_NAMES:
+                files.setdefault(file.parent.name.lower(), []).append(file)
     if not files:
         raise UserError(
             f"{path} has no data files. It needs train and validation files that end in one of: "
-            f"{', '.join(suffixes)}."
+            f"{', '.join(SUFFIXES)}."
         )
-    return {split: partial(_read_files, paths, suffixes) for split, paths in files.items()}
+    return {split: reader(paths) for split, paths in by_split(files).items()}
 
 
-def _read_files(files: list[Path], suffixes: tuple[str, ...]) -> list[Table]:
+def by_split(named: Mapping[str, T]) -> dict[str, T]:
+    """Names that would be one split stay as they are, so that neither is lost."""
+    claims = Counter(map(split_name, named))
+    return {
+        split_name(name) if claims[split_name(name)] == 1 else name.lower(): value
+        for name, value in named.items()
+    }
+
+
+def _read_files(files: list[Path], layout: Layout, prose: bool) -> list[Table]:
     if len(files) > 1 and not all(SHARD_NUMBER.search(file.stem) for file in files):
         raise UserError(f"{files[0]} and {files[1]} are the same split. Keep one in the folder.")
-    return [read_table(file, suffixes) for file in files]
-
-
-def load_hub_set(data: DataConfig) -> dict[str, Any]:
-    """By split."""
-    import datasets
-
-    if not Path(str(data.id)).exists() and not is_reachable(str(data.id), "dataset"):
-        datasets.config.HF_HUB_OFFLINE = True  # so that it goes straight to its cache
-    try:
-        loaded = datasets.load_dataset(data.id, data.subset, revision=data.revision)
-    except Exception as error:
-        raise explain_failure(
-            error, f"the data set {data.id}", "data.path=FOLDER instead of data= or data.id"
-        ) from error
-    return {str(split).lower(): rows for split, rows in loaded.items()}
+    return [read_table(file, layout, prose=prose) for file in files]
 
 
 def _hub_splits(data: DataConfig) -> Splits:
@@ -119,7 +156,12 @@ def _hub_splits(data: DataConfig) -> Splits:
             for column, feature in rows.features.items()
             if isinstance(feature, datasets.ClassLabel)
         }
-        table = from_records(f"{data.id} ({split})", rows.to_list())
-        return [replace(table, class_names=class_names)]
+        source = f"{data.id} ({split})"
+
+        def each() -> Rows:
+            prefix = f"{source}, row"
+            return ((Place(prefix, number), row) for number, row in enumerate(rows, 1))
+
+        return [Table(source, list(rows.features), each, class_names=class_names)]
 
     return {split: partial(read, split, rows) for split, rows in load_hub_set(data).items()}

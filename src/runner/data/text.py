@@ -1,24 +1,33 @@
 """Rows of text with their labels, split so that no evaluation row is ever trained on."""
 
+import hashlib
+import math
+import re
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
+from runner import limits
 from runner.config import DataConfig
-from runner.data.columns import choose_columns
+from runner.data.columns import Columns, choose_columns
 from runner.data.labels import NO_LABEL, normalise
 from runner.data.sampling import hold_out
 from runner.data.sources import open_source
-from runner.data.tables import Table
+from runner.data.tables import Place, Table
 from runner.errors import UserError
 from runner.events import Reporter
 
 Texts = tuple[str, ...]
 
+HALF_A_CHARACTER = re.compile(r"[\ud800-\udfff]")  # JSON allows it, and no tokenizer does
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, slots=True)
 class Row:
     texts: Texts
     label: str | None
-    place: str
+    place: Place
+    identity: int
 
 
 @dataclass(frozen=True)
@@ -30,77 +39,111 @@ class TextData:
 
 def read_text_data(data: DataConfig, seed: int, reporter: Reporter) -> TextData:
     """All the rows, before `data.max_train` and `data.max_eval` sample them."""
-    source = open_source(data)
-    train = [row for table in source.train for row in _rows(table, data, reporter)]
-    evaluation = [row for table in source.evaluation for row in _rows(table, data, reporter)]
-    if len({len(row.texts) for row in train + evaluation}) > 1:
-        raise UserError(
-            f"One split of {source.name} has pairs of texts and another does not. Set "
-            "data.text_column and data.text_pair_column."
-        )
+    source, reader = open_source(data), _RowReader(data, reporter)
+    train = [row for table in source.train for row in reader.read(table)]
+    evaluation = [row for table in source.evaluation for row in reader.read(table)]
+    reader.check(source.name)
     if source.eval_split is None:
-        train, evaluation = _hold_out(train, data.eval_fraction, seed)
-    held_out = {identity(row.texts) for row in evaluation}
-    unseen = [row for row in train if identity(row.texts) not in held_out]
-    if len(unseen) < len(train):
+        chosen = hold_out({row.identity: row.label for row in train}, data.eval_fraction, seed)
+        evaluation = [row for row in train if row.identity in chosen]
+        train = [row for row in train if row.identity not in chosen]
+    held_out = {row.identity for row in evaluation}
+    if copies := [row for row in train if row.identity in held_out]:
+        train = [row for row in train if row.identity not in held_out]
         reporter.warn(
-            f"{len(train) - len(unseen)} training rows are also evaluation rows. They are left "
-            "out of training and calibration."
+            f"{len(copies)} training rows are also evaluation rows. They are left out of "
+            f"training and calibration. The first: {copies[0].place}."
         )
     if not evaluation:
         raise UserError(f"{source.name} has too few rows to evaluate on. Add more.")
 
-    first = (source.train + source.evaluation)[0]
-    columns = choose_columns(first, data)
     split = f"the {source.eval_split} split" if source.eval_split else "held out by seed"
     reporter.note(
-        f"Read {source.name}: {len(unseen)} rows for training, {len(evaluation)} for evaluation "
+        f"Read {source.name}: {len(train)} rows for training, {len(evaluation)} for evaluation "
         f"({split})."
     )
-    reporter.note(
-        f"Text: {' + '.join(columns.texts)}. Label: {columns.label or 'none'}."
-        + (f" Not used: {', '.join(columns.unused)}." if columns.unused else "")
-    )
-    reporter.environment(data=source.name)
-    return TextData(unseen, evaluation, first.class_names.get(columns.label or "", []))
-
-
-def identity(texts: Texts) -> Texts:
-    """Equal for texts that differ only in case and spacing."""
-    return tuple(" ".join(text.casefold().split()) for text in texts)
-
-
-def _rows(table: Table, data: DataConfig, reporter: Reporter) -> list[Row]:
-    columns = choose_columns(table, data)
-    minus_one_is_a_class = NO_LABEL in map(normalise, data.label_map or ())
-    rows, blank = [], []
-    for place, cells in table.rows:
-        values = [cells.get(column) for column in columns.texts]
-        raw_label = cells.get(columns.label) if columns.label else None
-        if any(isinstance(value, list | dict) for value in [*values, raw_label]):
-            raise UserError(f"{place} has a list or an object where one text or label belongs.")
-        texts = tuple("" if value is None else str(value).strip() for value in values)
-        label = normalise(raw_label)
-        if label == NO_LABEL and not minus_one_is_a_class:
-            label = None
-        if any(texts):
-            rows.append(Row(texts, label, place))
-        else:
-            blank.append(place)
-    if blank:
-        reporter.warn(f"{len(blank)} rows have no text and are left out. The first: {blank[0]}.")
-    if columns.label and (unlabelled := [row for row in rows if row.label is None]):
-        reporter.warn(
-            f"{len(unlabelled)} rows count as unlabelled, since their label is empty or -1. The "
-            f"first: {unlabelled[0].place}. If -1 is a class, list it in data.label_map."
+    for note in source.notes():
+        reporter.note(note)
+    for columns in dict.fromkeys(reader.columns):
+        reporter.note(
+            f"Text: {' + '.join(columns.texts)}. Label: {columns.label or 'none'}."
+            + (f" Not used: {', '.join(columns.unused)}." if columns.unused else "")
         )
-    return rows
+    reporter.environment(data=source.name)
+    return TextData(train, evaluation, reader.class_names)
 
 
-def _hold_out(rows: list[Row], fraction: float, seed: int) -> tuple[list[Row], list[Row]]:
-    """Stratified by label, with the copies of a text on one side."""
-    held_out = hold_out({identity(row.texts): row.label for row in rows}, fraction, seed)
-    return (
-        [row for row in rows if identity(row.texts) not in held_out],
-        [row for row in rows if identity(row.texts) in held_out],
-    )
+def identity(texts: Texts) -> int:
+    """Equal for texts that differ only in case and spacing. A number is cheaper to hold."""
+    plain = "\n".join(" ".join(text.casefold().split()) for text in texts)
+    return int.from_bytes(hashlib.blake2b(plain.encode(), digest_size=11).digest())
+
+
+def check_text(text: str, place: Place) -> None:
+    if len(text) > limits.ROW_CHARACTERS:
+        raise limits.too_long(place)
+    if not text.isascii() and HALF_A_CHARACTER.search(text):
+        raise UserError(
+            f"{place} has half of an escaped character, such as a cut emoji. Remove it."
+        )
+
+
+class _RowReader:
+    def __init__(self, data: DataConfig, reporter: Reporter) -> None:
+        self._data, self._reporter = data, reporter
+        self._minus_one_is_a_class = NO_LABEL in map(normalise, data.label_map or ())
+        self._normalise = cache(normalise)
+        self._labels: dict[str | None, Place] = {}  # each with its first row
+        self.columns: list[Columns] = []
+        self.class_names: list[str] = []
+
+    def read(self, table: Table) -> list[Row]:
+        columns = choose_columns(table, self._data)
+        self.columns.append(columns)
+        self.class_names = self.class_names or table.class_names.get(columns.label or "", [])
+        rows, blank = [], []
+        for place, cells in table.rows():
+            texts = tuple(_text(cells.get(column), place) for column in columns.texts)
+            label = self._normalise(_text(cells.get(columns.label), place) if columns.label else "")
+            self._labels.setdefault(label, place)
+            if label == NO_LABEL and not self._minus_one_is_a_class:
+                label = None
+            if any(texts):
+                rows.append(Row(texts, label, place, identity(texts)))
+            else:
+                blank.append(place)
+        if blank:
+            self._reporter.warn(
+                f"{len(blank)} rows have no text and are left out. The first: {blank[0]}."
+            )
+        if columns.label and (unlabelled := [row for row in rows if row.label is None]):
+            self._reporter.warn(
+                f"{len(unlabelled)} rows count as unlabelled, since their label is empty or -1. "
+                f"The first: {unlabelled[0].place}. If -1 is a class, list it in data.label_map."
+            )
+        return rows
+
+    def check(self, name: str) -> None:
+        if len({len(columns.texts) for columns in self.columns}) > 1:
+            raise UserError(
+                f"One split of {name} has pairs of texts and another does not. Set "
+                "data.text_column and data.text_pair_column."
+            )
+        if self._data.label_map is None and set(self._labels) - {None} == {NO_LABEL, "1"}:
+            raise UserError(
+                f"{self._labels[NO_LABEL]} has the label -1, which usually means unlabelled, but "
+                "the only other label is 1. If they are two classes, name them: "
+                "'data.label_map={-1:negative,1:positive}'."
+            )
+
+
+def _text(value: Any, place: Place) -> str:
+    if not isinstance(value, str):
+        if isinstance(value, list | dict | bytes):
+            raise UserError(
+                f"{place} has a list, an object or bytes where a text or a label belongs."
+            )
+        is_missing = value is None or (isinstance(value, float) and math.isnan(value))
+        return "" if is_missing else str(value)
+    check_text(value, place)
+    return value.strip()

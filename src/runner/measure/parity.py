@@ -81,8 +81,9 @@ def probes_digest(task: Task, *, real: bool) -> str:
 
 def _real_rows(task: Task) -> list[Example]:
     """From the shortest to the longest."""
-    by_length = sorted(task.train_examples, key=lambda example: example.length)
-    return [by_length[int(place)] for place in np.linspace(0, len(by_length) - 1, 16)]
+    examples = task.train_examples
+    by_length = np.argsort([example.length for example in examples], kind="stable")
+    return [examples[int(by_length[int(place)])] for place in np.linspace(0, len(examples) - 1, 16)]
 
 
 def save_expected(logits: Sequence[np.ndarray], folder: Path) -> None:

@@ -50,7 +50,7 @@ def find_checkpoint(model: ModelConfig, setting: str = "model.id") -> Checkpoint
     try:
         config = json.loads((folder / "config.json").read_bytes())
         description = None if "model_type" in config else _from_timm_config(config)
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise UserError(
             f"{model.id} is not a transformers or timm checkpoint: it has no valid config.json "
             "with a model_type or an architecture. Give the folder that save_pretrained wrote."

@@ -11,6 +11,7 @@ class Sublayer:
     inputs: tuple[str, ...]  # linear layers whose rows belong to the units
     output: str  # the linear layer whose columns do
     body: str  # the module that is replaced when no unit is left
+    norm: str | None = None  # the layer norm that follows its sum, where one does
     # The rest is for attention only.
     head_count: str | None = None  # the body's attributes
     total_width: str | None = None
@@ -43,7 +44,10 @@ FEED_FORWARD = Sublayer(inputs=("intermediate.dense",), output="output.dense", b
 
 BERT = Family(
     blocks="bert.encoder.layer.*",
-    sublayers=(_attention("attention.self"), FEED_FORWARD),
+    sublayers=(
+        replace(_attention("attention.self"), norm="attention.output.LayerNorm"),
+        replace(FEED_FORWARD, norm="output.LayerNorm"),
+    ),
     old_class_names={"BertSelfAttention": ("BertSdpaSelfAttention",)},
 )
 ROBERTA = replace(
@@ -61,9 +65,10 @@ DISTILBERT = Family(
             inputs=("attention.q_lin", "attention.k_lin", "attention.v_lin"),
             output="attention.out_lin",
             body="attention",
+            norm="sa_layer_norm",
             head_count="n_heads",
         ),
-        Sublayer(inputs=("ffn.lin1",), output="ffn.lin2", body="ffn"),
+        Sublayer(inputs=("ffn.lin1",), output="ffn.lin2", body="ffn", norm="output_layer_norm"),
     ),
     old_class_names={
         "DistilBertSelfAttention": ("MultiHeadSelfAttention", "DistilBertSdpaAttention")

@@ -15,7 +15,7 @@ from runner.errors import UserError
 from runner.models import fixed_hooks, quantizers
 from runner.models.masks import masks_of
 from runner.models.networks import is_plain
-from runner.models.surgery import find_units, kept_units
+from runner.models.surgery import find_units, fix_norm, fixed_norms, kept_units
 from runner.models.vision import classifier as vision
 from runner.models.vision.description import SOURCES, Description
 
@@ -38,6 +38,7 @@ def save_network(network: Any, folder: Path) -> None:
     structure = {
         "format": FORMAT,
         "kept_units": kept_units(network),
+        "fixed_norms": fixed_norms(network),
         "masks": len(masks),
         "aliases": aliases,
         "hooks": (hooks := fixed_hooks.describe(network)),
@@ -88,6 +89,8 @@ def restore_network(network: Any, folder: Path) -> None:
         for units in find_units(network):
             if units.name in kept:
                 units.keep(kept[units.name], optimizer=None)
+    for path in structure.get("fixed_norms", ()):
+        fix_norm(network, path)
     if structure.get("quantizers"):
         quantizers.attach(network, structure["quantizers"])
     state = load_file(folder / WEIGHTS_FILE)

@@ -30,6 +30,17 @@ class Dropped(nn.Module):
         return (output, *[None] * (self.results - 1)) if self.results > 1 else output
 
 
+class FixedNorm(nn.Module):
+    """Stands in for a dropped sublayer's layer norm. A runtime folds it into the one before."""
+
+    def __init__(self, norm: Any) -> None:
+        super().__init__()
+        self.weight, self.bias = norm.weight, norm.bias
+
+    def forward(self, hidden_states: torch.Tensor) -> torch.Tensor:
+        return hidden_states * self.weight + self.bias
+
+
 class Units:
     """The heads or the neurons of one sublayer."""
 
@@ -37,6 +48,7 @@ class Units:
         self.name = f"{block_path}.{layout.body}"
         self.input_paths = [f"{block_path}.{path}" for path in layout.inputs]
         self.output_path = f"{block_path}.{layout.output}"
+        self.norm_path = layout.norm and f"{block_path}.{layout.norm}"
         self.is_attention = layout.head_count is not None
         self._block, self._layout = block, layout
         self._body = block.get_submodule(layout.body)
@@ -121,6 +133,14 @@ def kept_units(network: nn.Module) -> dict[str, list[int]]:
         for path, module in network.named_modules()
         for body, kept in vars(module).get(KEPT_UNITS, {}).items()
     }
+
+
+def fix_norm(network: nn.Module, path: str) -> None:
+    network.set_submodule(path, FixedNorm(network.get_submodule(path)))
+
+
+def fixed_norms(network: nn.Module) -> list[str]:
+    return [path for path, module in network.named_modules() if isinstance(module, FixedNorm)]
 
 
 def _select(

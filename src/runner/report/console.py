@@ -83,7 +83,7 @@ class JobConsole:
             return
         heading = {"gate_failed": "Gate failed", "skipped": "Skipped"}.get(result.status, "Error")
         self._errors.print(f"{heading}: {result.error}", style="red")
-        if (result.folder / LOG_FILE).exists():
+        if result.status != "skipped" and (result.folder / LOG_FILE).exists():
             self._errors.print(f"Log: {result.folder / LOG_FILE}")
 
     def _advance(self, label: str, done: float, total: float | None) -> None:

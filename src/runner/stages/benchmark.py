@@ -16,6 +16,7 @@ from runner.training.batching import chunks
 
 FIXED_LENGTH_BATCHES = 8
 REAL_ROWS = 64
+TOLERATED_SHARE = 0.9  # of a predicted speed-up
 
 
 class Benchmark(Stage):
@@ -34,6 +35,7 @@ class Benchmark(Stage):
             runtimes["f32"] = open_baseline(job, settings.model_copy(update={"precision": "f32"}))
         latency, metrics = time_together(job, runtimes)
         job.reporter.environment(timed_at=datetime.now(UTC).isoformat(timespec="seconds"))
+        _check_prediction(job, latency["baseline"] / latency["model"])
         return metrics | {
             "latency_ms": latency["model"],
             "baseline_latency_ms": latency["baseline"],
@@ -42,14 +44,23 @@ class Benchmark(Stage):
         }
 
 
+def _check_prediction(job: Job, speedup: float) -> None:
+    if speedup < TOLERATED_SHARE * (predicted := job.metrics.get("predicted_speedup", 0)):
+        job.reporter.warn(
+            f"The latency table predicted a speed-up of {predicted:.2f}, and the saved model has "
+            f"{speedup:.2f}. Raise target_speedup, or run again on an idle machine with "
+            "cache.enabled=false."
+        )
+
+
 def time_together(job: Job, runtimes: Mapping[str, Engine]) -> tuple[dict[str, float], Metrics]:
     """Each runtime's latency, and any further metrics of those named baseline and model."""
     return (_time_tokens if isinstance(job.task, GenerativeTask) else _time_batches)(job, runtimes)
 
 
 def _time_batches(job: Job, runtimes: Mapping[str, Engine]) -> tuple[dict[str, float], Metrics]:
-    batches = dict.fromkeys(runtimes, _batches(job, job.baseline_task))
-    batches["model"] = _batches(job, job.task)
+    batches = dict.fromkeys(runtimes, timed_batches(job, job.baseline_task))
+    batches["model"] = timed_batches(job, job.task)
     return median_latencies_ms(runtimes, batches, job.config.benchmark.seconds, job.reporter), {}
 
 
@@ -75,7 +86,7 @@ def _time_tokens(job: Job, runtimes: Mapping[str, Engine]) -> tuple[dict[str, fl
     return {name: speed.next_token_ms for name, speed in speeds.items()}, metrics
 
 
-def _batches(job: Job, task: Task) -> list[Inputs]:
+def timed_batches(job: Job, task: Task) -> list[Inputs]:
     settings = job.config.benchmark
     if settings.sequence_length:
         batch = task.synthetic_inputs(settings.batch_size, settings.sequence_length, padded=False)

@@ -111,7 +111,7 @@ def _check_rows(job: Job) -> None:
                 "itself to have it split."
             )
     has_teacher = any(algorithm.uses_unlabelled_rows for algorithm in algorithms.values())
-    needs_labels = config.finetune.enabled is True or (job.plan.training and not has_teacher)
+    needs_labels = config.finetune.enabled is True or (job.plan.takes_steps and not has_teacher)
     if needs_labels and all(example.label == UNLABELLED for example in task.train_examples):
         raise UserError(
             "Training needs labelled rows, and the training data has none. Add a label column, "

@@ -8,13 +8,14 @@ from typing import Any
 from runner import digests
 from runner.job import Job
 from runner.plugins import Stage
+from runner.pruning.latencies import Latencies
 from runner.result import Metrics
 from runner.stages import calibration
 from runner.training.setup import new_training, train_and_save, training_key
 
 
 class Train(Stage):
-    inputs = ("baseline",)
+    inputs = ("baseline", "profile")
 
     def settings(self, job: Job) -> Mapping[str, Any]:
         return training_key(job, job.task, job.config.train) | {
@@ -39,6 +40,9 @@ class Train(Stage):
         training = new_training(job, job.task, network, job.config.train)
         training.baseline = Source(job.keys["baseline"], job.baseline_task, load_baseline)
         training.calibration = lambda: calibration.batches(job, job.plan.training.values())
+        training.takes_steps = job.plan.takes_steps
+        if "profile" in job.outputs:
+            training.latencies = Latencies.load(job.outputs["profile"])
         # By name, so that the order in which they were listed changes nothing.
         hooks = [job.plan.training[name].hooks() for name in sorted(job.plan.training)]
         return train_and_save(job, "train", training, hooks, output)

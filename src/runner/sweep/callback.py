@@ -5,15 +5,24 @@ from typing import Any, ClassVar
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
+from runner.redact import redact
+from runner.search_path import refuse_shadowed_files
+
 
 class SweepCallback(Callback):
     opened: ClassVar[list[Any]] = []  # the command line closes what is here
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         from runner.sweep.hydra_config import Multirun
-        from runner.sweep.session import Session
+        from runner.sweep.session import Session, plan_dry_sweep
 
         try:
-            self.opened.append(Session(Multirun(config)))
+            refuse_shadowed_files(config.hydra)
+            multirun = Multirun(config)
+            if config.dry_run is True:
+                plan_dry_sweep(multirun)
+            else:
+                self.opened.append(Session(multirun))
         except Exception as error:
-            raise SystemExit(f"Error: {error}") from None  # Hydra would go on after an Exception
+            # Hydra would go on after an Exception.
+            raise SystemExit(f"Error: {redact(str(error))}") from None

@@ -10,6 +10,7 @@ from omegaconf import DictConfig, OmegaConf, flag_override
 
 from runner.compose import plain
 from runner.errors import UserError
+from runner.redact import remember_secrets
 
 
 class Multirun:
@@ -17,6 +18,7 @@ class Multirun:
         self._config, self._hydra = config, config.hydra
         self.cwd = Path(self._hydra.runtime.cwd)
         self.folder = (self.cwd / self._hydra.sweep.dir).resolve()
+        remember_secrets(OmegaConf.to_container(config))
         given = list(self._hydra.overrides.task)
         # Undoes `compose.with_first_algorithm`, which Optuna would take for a fixed value.
         algorithms = [place for place, one in enumerate(given) if one.startswith("algorithm=")]
@@ -30,6 +32,10 @@ class Multirun:
     def names_its_folder(self) -> bool:
         unresolved: Any = OmegaConf.to_container(self._hydra.sweep)
         return "${now:" not in unresolved["dir"]
+
+    @property
+    def runs_jobs_here(self) -> bool:
+        return bool(self._hydra.launcher._target_.endswith(".BasicLauncher"))
 
     def values(self, *sections: str) -> dict[str, Any]:
         """Those before any swept override. With no sections named, all."""

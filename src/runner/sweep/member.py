@@ -8,13 +8,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
+import yaml
 from pydantic import BaseModel
 
+from runner.config import Config, parse
 from runner.errors import UserError
 from runner.locks import Turns
 from runner.plan import resolve
-from runner.redact import redact
-from runner.result import RESULT_FILE, Result
+from runner.redact import redact, redact_file, remember_secrets
+from runner.result import CONFIG_FILE, MODEL_FOLDER, RESULT_FILE, Result
 from runner.supervisor import InSweep, supervise
 from runner.sweep import ladder
 from runner.sweep.fingerprint import fingerprint
@@ -23,6 +25,8 @@ from runner.tracking.job_run import Child
 
 MEMBER_FILE = "job.json"
 EARLIER_FOLDER = "earlier"
+HYDRA_FILE = "multirun.yaml"  # has the whole command
+SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 DONE = ("finished", "gate_failed")
 
 
@@ -56,6 +60,25 @@ def members(sweep: Path) -> dict[Path, Member]:
     return dict(sorted(found.items(), key=lambda item: item[1].number))
 
 
+def is_current(sweep: Path) -> bool:
+    """Whether it has jobs that are done, and the files and the code of each are as they were."""
+    checked = []
+    for folder, member in members(sweep).items():
+        try:
+            if Result.load(folder).status in DONE:
+                config = parse(Config, yaml.load((folder / CONFIG_FILE).read_bytes(), SAFE_LOADER))
+                checked.append(fingerprint(config) == member.fingerprint and _has_its_model(folder))
+        except (UserError, OSError, yaml.YAMLError):
+            return False
+    return bool(checked) and all(checked)
+
+
+def _has_its_model(folder: Path) -> bool:
+    return all(
+        (folder / MODEL_FOLDER / f"openvino_model.{kind}").is_file() for kind in ("xml", "bin")
+    )
+
+
 def run_member(
     sweep: Sweep,
     number: int,
@@ -64,13 +87,17 @@ def run_member(
     folder: Path,
     cwd: Path,
 ) -> Result:
+    remember_secrets(values)
+    if not number:
+        redact_file(sweep.folder / HYDRA_FILE)
     member = Member(number=number, overrides=redact(list(overrides)), fingerprint=None)
     print(f"\nJob {number}: {member.child(sweep).name or ' '.join(member.overrides)}", flush=True)
     with suppress(UserError, OSError), Turns(sweep.folder).take(alone=False):  # the job says why
         member.fingerprint = fingerprint(resolve(values, overrides, cwd))
     with suppress(UserError):
         earlier = Result.load(folder)
-        if earlier.status in DONE and member.fingerprint and Member.load(folder) == member:
+        is_same = member.fingerprint and Member.load(folder) == member
+        if earlier.status in DONE and is_same and _has_its_model(folder):
             print("  Done already, and nothing that it depends on has changed.", flush=True)
             return earlier
         if earlier.status in DONE:

@@ -1,5 +1,8 @@
 """Opens a sweep or resumes one, and ends it with a report, however its jobs ended."""
 
+import atexit
+import shutil
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -9,11 +12,12 @@ from runner import digests, locks
 from runner.config import SearchConfig, parse
 from runner.errors import UserError
 from runner.plan import resolve
-from runner.redact import redact
+from runner.processes import start_fork_server
+from runner.redact import redact, redact_file
 from runner.result import RESULT_FILE, Result
 from runner.sweep import ladder
 from runner.sweep.hydra_config import Multirun
-from runner.sweep.member import EARLIER_FOLDER, members, set_aside
+from runner.sweep.member import EARLIER_FOLDER, HYDRA_FILE, is_current, members, set_aside
 from runner.sweep.record import SWEEP_FILE, Sweep
 from runner.tracking.store import Store
 from runner.tracking.sweep_run import finish_parent, start_parent
@@ -28,13 +32,16 @@ VANISHED = (
 class Session:
     def __init__(self, multirun: Multirun) -> None:
         start, cwd = time.time(), multirun.cwd
-        values = multirun.values("output_dir", "tracking", "search")
+        values = multirun.values("output_dir", "tracking", "search", "cache")
         search = parse(SearchConfig, values["search"], "search")
         self.store, self.is_search = Store.named_by(values, cwd), search.enabled
         self._held = ExitStack()
         algorithms, gate = _plan_search(multirun) if search.enabled else ([], [])
         command = digests.of_values(multirun.overrides, str(cwd))
+        self._reuses_results = values["cache"]["enabled"] is True
         self.sweep = sweep = self._claim(multirun.folder, command, multirun.names_its_folder)
+        if multirun.runs_jobs_here and sweep.status != "finished":
+            start_fork_server(cwd)
         sweep.overrides, sweep.swept = redact(multirun.overrides + gate), redact(multirun.swept)
         sweep.status, sweep.winner, sweep.verdict, sweep.finals = "running", None, [], {}
         sweep.deadline = start + 60 * search.minutes if search.enabled else None
@@ -48,6 +55,7 @@ class Session:
         from runner.report.table import print_report
 
         sweep = self.sweep
+        redact_file(sweep.folder / HYDRA_FILE)
         jobs = members(sweep.folder)
         sweep.jobs = [folder.relative_to(sweep.folder).as_posix() for folder in jobs]
         for folder, member in jobs.items():
@@ -94,12 +102,18 @@ class Session:
             self.sweep.verdict = [f"There is no winner, since the finals failed: {error}"]
 
     def _claim(self, folder: Path, command: str, is_named: bool) -> Sweep:
-        """The unfinished sweep of this command if there is one, and else a new one in `folder`."""
-        for earlier in _sweeps(
-            [folder] if is_named else sorted(folder.parent.glob("*"), reverse=True)
-        ):
-            can_resume = is_named or earlier.status in ("running", "interrupted")
-            if earlier.command == command and can_resume and self._lock(earlier.folder):
+        """This command's last sweep if it can go on, and else a new one in `folder`."""
+        folders = [folder] if is_named else sorted(folder.parent.glob("*"), reverse=True)
+        for earlier in (one for one in _sweeps(folders) if one.command == command):
+            has_ended = earlier.status in ("finished", "failed")
+            # Once anything has changed, its results stay where their users expect them.
+            if (
+                has_ended
+                and not is_named
+                and not (self._reuses_results and is_current(earlier.folder))
+            ):
+                break
+            if self._lock(earlier.folder):
                 print(f"Resuming the sweep in {earlier.folder}.", flush=True)
                 return earlier
         folder.mkdir(parents=True, exist_ok=True)
@@ -124,6 +138,16 @@ class Session:
             )
             return True
         return False
+
+
+def plan_dry_sweep(multirun: Multirun) -> None:
+    """Hydra's own files go to a folder that is removed, since the sweep's may hold real results."""
+    search = parse(SearchConfig, multirun.values("search")["search"], "search")
+    algorithms, gate = _plan_search(multirun) if search.enabled else ([], [])
+    multirun.folder.parent.mkdir(parents=True, exist_ok=True)
+    scratch = tempfile.mkdtemp(prefix=".scratch-", dir=multirun.folder.parent)
+    atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+    multirun.steer(Path(scratch), multirun.overrides + gate, algorithms)
 
 
 def _sweeps(folders: list[Path]) -> Iterator[Sweep]:

@@ -29,7 +29,7 @@ class Labelled(Protocol):
     @property
     def label(self) -> str | None: ...
     @property
-    def place(self) -> str: ...
+    def place(self) -> object: ...
 
 
 class LabelledData(Protocol):
@@ -158,8 +158,9 @@ class Classification(Task):
                 "The weights do not name their classes, so the data's are taken in alphabetical "
                 "order. Check the printed mapping, and set data.label_map if it is wrong."
             )
+        total = counts.total()
         if pairs := [
-            f"{name} -> {mapping.classes[index]} ({counts[name]} rows)"
+            f"{name} -> {mapping.classes[index]} ({counts[name]} rows, {counts[name] / total:.0%})"
             for name, index in sorted(mapping.indices.items(), key=lambda item: item[1])
         ]:
             self._reporter.note(f"Labels: {_shown(pairs)}")

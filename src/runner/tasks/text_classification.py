@@ -1,6 +1,7 @@
 """One class for a sentence or a pair of sentences."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from runner import digests
 from runner.data.sampling import sample
-from runner.data.spans import draw_spans
-from runner.data.text import Row, TextData, Texts, identity, read_text_data
+from runner.data.spans import Swaps, draw_spans
+from runner.data.text import Row, TextData, read_text_data
+from runner.data.tokens import TokenizedRows
 from runner.errors import UserError
 from runner.models.checkpoint import Checkpoint
 from runner.plugins import UNLABELLED, Example, Inputs
@@ -42,8 +44,16 @@ class TextClassification(Classification):
         self._train_rows = sample(data.train, config.data.max_train, config.seed)
         self._eval_rows = sample(data.evaluation, config.data.max_eval, config.seed)
         self._train_texts = [row.texts for row in self._train_rows]
-        self._held_out = {identity(row.texts) for row in data.evaluation}
+        self._held_out = {row.identity for row in data.evaluation}
+        # Bound to this task, so that its copies for a teacher or a student get the same spans.
+        self._similar_words = cache(self._find_similar_words)
         return data
+
+    def _find_similar_words(self) -> dict[str, list[str]]:
+        from runner.models.similar_words import similar_words
+
+        texts = (text for row in self._train_texts for text in row)
+        return similar_words(texts, self._tokenizer, self.load_network())
 
     def _prepare(self) -> None:
         from runner.models import pretrained
@@ -92,31 +102,23 @@ class TextClassification(Classification):
             examples.append(Example(features, len(ids)))
         return self.collate(examples)
 
-    def transfer_examples(self, per_row: int) -> list[Example]:
-        spans = draw_spans(self._train_texts, per_row, self._held_out, self._config.seed)
-        return self._encode(spans, [UNLABELLED] * len(spans))
+    def transfer_examples(self, per_row: int, swapped_share: float) -> list[Example]:
+        swaps = Swaps(swapped_share, self._similar_words()) if per_row and swapped_share else None
+        spans = draw_spans(self._train_texts, per_row, self._held_out, self._config.seed, swaps)
+        return list(TokenizedRows(self._tokenizer, spans, [UNLABELLED] * len(spans)))
 
     def transfer_digest(self) -> str:
         code = digests.of_code("runner.data.spans")
         return digests.of_values(self._train_texts, sorted(self._held_out), code)
 
-    def _examples(self, rows: Sequence[Row], use: str) -> list[Example]:
-        examples = self._encode([row.texts for row in rows], list(map(self._class_of, rows)))
-        limit = self._tokenizer.model_max_length
-        cut = sum(
-            len(self._tokenizer(*row.texts, verbose=False)["input_ids"]) > limit
-            for row, example in zip(rows, examples, strict=True)
-            if example.length == limit
+    def _examples(self, rows: Sequence[Row], use: str) -> TokenizedRows:
+        texts, labels = [row.texts for row in rows], list(map(self._class_of, rows))
+        examples, limit = (
+            TokenizedRows(self._tokenizer, texts, labels),
+            self._tokenizer.model_max_length,
         )
-        if cut:
-            self._reporter.note(f"{cut} {use} rows are cut to {limit} tokens.")
+        if rows:
+            self._reporter.note(
+                f"{examples.cut} of {len(rows)} {use} rows are cut to {limit} tokens."
+            )
         return examples
-
-    def _encode(self, rows: Sequence[Texts], labels: Sequence[int]) -> list[Example]:
-        if not rows:
-            return []
-        encoded = self._tokenizer(*map(list, zip(*rows, strict=True)), truncation=True)
-        return [
-            Example({name: values[row] for name, values in encoded.items()}, len(ids), label)
-            for row, (ids, label) in enumerate(zip(encoded["input_ids"], labels, strict=True))
-        ]

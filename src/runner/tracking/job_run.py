@@ -51,7 +51,8 @@ class Tracker:
     def __init__(
         self, store: Store, values: Mapping[str, Any], result: Result, child: Child | None = None
     ) -> None:
-        self.store, self._values, self._result, self._child = store, values, result, child
+        self.store, self._result, self._child = store, result, child
+        self._values = redact(dict(values))
         self._pending: list[Point] = []
         self._last_steps: dict[str, int] = {}
         self._last_flush = time.monotonic()
@@ -120,7 +121,7 @@ class Tracker:
         # MLflow's comparison plots the first few params that differ, so the choice goes first.
         settings = {"algorithm": describe(self._values)["algorithm"]}
         settings |= {
-            key: text for key, text in _flatten(redact(dict(self._values))) if text != "{}"
+            key: text for key, text in _flatten(self._values) if text != "{}"
         }
         params = [Param(_key(key), value[:MAX_VALUE_LENGTH]) for key, value in settings.items()]
         self.store.client.log_batch(self._result.mlflow_run_id, params=params)

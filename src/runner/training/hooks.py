@@ -11,11 +11,15 @@ from typing import Any
 import torch
 
 from runner.config import TrainConfig
+from runner.data.sampling import sample
+from runner.data.streaming import Stream
 from runner.events import Reporter
 from runner.models import quantizers
 from runner.models.networks import to_device
 from runner.plugins import Example, Inputs, Task
+from runner.pruning.latencies import Latencies
 from runner.result import Metrics
+from runner.training.batching import unpadded_batches
 
 Stored = Callable[[str, Mapping[str, Any], Callable[[Path], None]], Path]
 
@@ -46,6 +50,8 @@ class Training:
     stored: Stored
     baseline: Source = field(init=False)  # not set during the fine-tune that makes it
     calibration: Callable[[], Sequence[Inputs]] = list  # empty unless one `needs_calibration`
+    latencies: Latencies | None = None  # None unless one `needs_latencies`
+    takes_steps: bool = True
     checkpoint_folder: Path | None = None
     # Hooks may change these.
     needs_hidden_states: bool = False
@@ -60,6 +66,13 @@ class Training:
 
     def inputs(self, rows: Sequence[int]) -> dict[str, torch.Tensor]:
         return to_device(self.task.collate([self.examples[row] for row in rows]), self.device)
+
+    def sampled_batches(self, count: int, seed: int) -> Stream:
+        """So many of the training rows, without padding."""
+        rows = sample(range(len(self.examples)), count, seed)
+        lengths = [self.examples[row].length for row in rows]
+        batches = unpadded_batches(lengths, self.settings.batch_size)
+        return Stream(lambda batch: self.inputs([rows[place] for place in batch]), batches)
 
     def parameters(self) -> dict[str, torch.nn.Parameter]:
         """All that is trained, by name."""

@@ -41,7 +41,7 @@ def train(training: Training, hooks: Sequence[Hooks], section: str) -> Metrics:
     batches = _batches(training)
     if training.first_step:
         checkpoints.restore()
-    else:
+    elif batches:
         monitor.evaluate(0)
     title = "Training" if section == "train" else "Fine-tuning"
     for number in range(training.first_step, len(batches)):
@@ -73,7 +73,7 @@ def _configure(training: Training) -> None:
         fewest, most = AUTO_EPOCHS
         epochs = min(max(round(settings.auto_steps / training.steps_per_epoch), fewest), most)
         epochs = max(epochs, training.min_epochs)
-    training.total_steps = epochs * training.steps_per_epoch
+    training.total_steps = epochs * training.steps_per_epoch if training.takes_steps else 0
 
     if hasattr(network, "freeze_feature_encoder"):
         network.freeze_feature_encoder()

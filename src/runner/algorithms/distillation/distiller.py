@@ -24,13 +24,14 @@ class Distiller(Hooks):
         self._is_foreign = bool(settings.teacher or settings.student)
 
     def prepare(self, training: Training) -> None:
-        source, spans = self._source or training.baseline, self._settings.spans_per_row
-        if extra := training.task.transfer_examples(spans):
+        source = self._source or training.baseline
+        spans = self._settings.spans_per_row, self._settings.swapped_share
+        if extra := training.task.transfer_examples(*spans):
             training.examples += extra
             training.reporter.note(f"The teacher also labels {len(extra)} spans of training rows.")
         examples = training.examples
         if source.task is not training.task:
-            examples = [*source.task.train_examples, *source.task.transfer_examples(spans)]
+            examples = [*source.task.train_examples, *source.task.transfer_examples(*spans)]
         self._live = Observed(source, examples, training)
         self._student = Observed(
             Source("", training.task, lambda: training.network), training.examples, training

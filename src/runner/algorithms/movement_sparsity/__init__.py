@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from runner.config import Config, Fraction
+from runner import digests
+from runner.config import Config
 from runner.errors import UserError
 from runner.models.families import FAMILIES
 from runner.plugins import Algorithm, Preview, Settings
+from runner.pruning.settings import GoalSettings
 from runner.scopes import Scopes
 
 if TYPE_CHECKING:
@@ -34,16 +36,14 @@ class StructureRule(Settings):
         return self
 
 
-class MovementSettings(Settings):
+class MovementSettings(GoalSettings):
     control: Literal["target", "penalty"] = "target"
     enable_structured_masking: bool = True  # whole heads and neurons, cut out of the tensors
     warmup_start_epoch: NonNegativeFloat = 0
     warmup_end_epoch: PositiveFloat | None = None  # None: half way from the start to the last step
     power: PositiveFloat = 3  # the higher, the more goes early
 
-    # control=target
-    target_sparsity: Fraction = 0.83  # of the targeted layers' weights
-    # What is kept of weight x gradient: its running magnitude, or its signed sum.
+    # control=target. What is kept of weight x gradient: its running magnitude, or its signed sum.
     scoring: Literal["magnitude", "signed"] = "magnitude"
 
     # control=penalty
@@ -97,6 +97,12 @@ class MovementSparsity(Algorithm):
                     raise UserError(
                         f"{key} has no effect on a target. Add algorithm.control=penalty."
                     )
+        settings.check_runtime(config)
+        if settings.target_speedup and not settings.scores_whole_units:
+            raise UserError(
+                "target_speedup cuts whole heads and neurons, so it needs control=target and "
+                "enable_structured_masking=true."
+            )
         if settings.scores_whole_units and settings.sparse_structure_by_scopes:
             raise UserError(
                 "With a target, whole heads and neurons are scored, so sparse_structure_by_scopes "
@@ -111,6 +117,17 @@ class MovementSparsity(Algorithm):
             preview.reporter.note("The penalty decides the sparsity: target_sparsity is not used.")
         if self.settings.names_scopes:
             check_targets(self.settings, preview)
+
+    def needs_latencies(self) -> bool:
+        return self.settings.target_speedup is not None
+
+    def digest(self) -> str:
+        return digests.of_code("runner.pruning")
+
+    def lower(self, ir: Any) -> bool:
+        from runner.pruning.class_token import keep_only_the_class_token
+
+        return self.settings.enable_structured_masking and keep_only_the_class_token(ir)
 
     def hooks(self) -> Hooks:
         from runner.algorithms.movement_sparsity.maskers import PenaltyMasker, TargetMasker

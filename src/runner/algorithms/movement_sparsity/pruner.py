@@ -8,6 +8,9 @@ import torch
 from runner.algorithms.movement_sparsity.sparsifier import SCORE_DECAY, Sparsifier
 from runner.models.masks import masks_of
 from runner.models.surgery import Units
+from runner.pruning.goal import Goal
+from runner.pruning.norms import fix_idle_norms
+from runner.result import Metrics
 from runner.training.hooks import Step, Training
 
 # Each cut copies tensors, and the scores need some steps to settle after it.
@@ -23,6 +26,7 @@ class Pruner(Sparsifier):
             torch.zeros(units.count, device=training.device) for units in self._sublayers
         ]
         self._all_weights = self._weights_left()
+        self._goal = Goal.of(self._settings, self._sublayers, training.latencies)
         length = self._warmup.end - self._warmup.first
         self._interval = max(length // MAX_CUTS, MIN_STEPS_BETWEEN_CUTS)
 
@@ -45,8 +49,12 @@ class Pruner(Sparsifier):
         warmup, done = self._warmup, step.number + 1
         is_due = warmup.first < done < warmup.end and (done - warmup.first) % self._interval == 0
         if is_due or done == warmup.end:
-            sparsity = warmup.ramp(done) * self._settings.target_sparsity
-            self._cut_to(sparsity, training.optimizer, is_last=done == warmup.end)
+            if self._settings.target_speedup:
+                self._cut(self._quickest(warmup.ramp(done)), training.optimizer)
+                fix_idle_norms(training, self._sublayers)
+            else:
+                sparsity = warmup.ramp(done) * self._settings.target_sparsity
+                self._cut(self._lightest(sparsity, is_last=done == warmup.end), training.optimizer)
         if done == warmup.end:
             for units in self._sublayers:
                 masks_of(training.network).update(units.masks())
@@ -58,9 +66,25 @@ class Pruner(Sparsifier):
     def restore(self, state: Mapping[str, torch.Tensor]) -> None:
         self._scores = [state[units.name] for units in self._sublayers]
 
-    def _cut_to(self, sparsity: float, optimizer: torch.optim.Optimizer, *, is_last: bool) -> None:
+    def finish(self, training: Training) -> Metrics:
+        return super().finish(training) | self._goal.prediction()
+
+    def _lightest(self, sparsity: float, *, is_last: bool) -> list[list[int]]:
         excess = self._weights_left() - int(self._all_weights * (1 - sparsity))
-        survivors = choose_survivors(self._sublayers, self._scores, excess, is_last=is_last)
+        return choose_survivors(self._sublayers, self._scores, excess, is_last=is_last)
+
+    def _quickest(self, progress: float) -> list[list[int]]:
+        scores = [one.cpu().numpy() for one in self._scores]
+        # Signed scores can be negative, and no unit should go while the budget has room for it.
+        floor = min(min(one.min(initial=0) for one in scores), 0) - 1e-30
+        losses = [np.cumsum([0, *np.sort(one - floor)])[::-1] for one in scores]
+        counts = self._goal.counts(losses, progress)
+        return [
+            sorted(np.argsort(-one, kind="stable")[:count].tolist())
+            for one, count in zip(scores, counts, strict=True)
+        ]
+
+    def _cut(self, survivors: Sequence[Sequence[int]], optimizer: torch.optim.Optimizer) -> None:
         for number, (units, positions) in enumerate(zip(self._sublayers, survivors, strict=True)):
             if len(positions) < len(units.kept):
                 units.keep(positions, optimizer)

@@ -5,6 +5,7 @@ from runner.algorithms.movement_sparsity.targets import find_targets
 from runner.algorithms.movement_sparsity.warmup import Warmup, epochs_needed
 from runner.models.masks import masks_of
 from runner.models.operations import list_operations
+from runner.pruning.report import unit_counts
 from runner.result import Metrics
 from runner.training.hooks import Hooks, Training
 
@@ -38,7 +39,10 @@ class Sparsifier(Hooks):
                     "importance_regularization_factor, lengthen the warm-up, or set a target "
                     "with control=target."
                 )
-        elif abs(sparsity - settings.target_sparsity) > TARGET_TOLERANCE:
+        elif (
+            not settings.target_speedup
+            and abs(sparsity - settings.target_sparsity) > TARGET_TOLERANCE
+        ):
             reason = (
                 "whole units cannot come closer while one attention head stays"
                 if settings.enable_structured_masking
@@ -49,13 +53,7 @@ class Sparsifier(Hooks):
             )
         if not settings.enable_structured_masking:
             return {"sparsity": sparsity}
-        sublayers = self._targets.sublayers
-        return {
-            "sparsity": sparsity,
-            "num_heads": sum(len(units.kept) for units in sublayers if units.is_attention),
-            "num_neurons": sum(len(units.kept) for units in sublayers if not units.is_attention),
-            "num_dropped_sublayers": sum(not units.kept for units in sublayers),
-        }
+        return {"sparsity": sparsity} | unit_counts(self._targets.sublayers)
 
 
 def masked_share(training: Training) -> float:

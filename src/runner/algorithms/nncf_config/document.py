@@ -7,6 +7,7 @@ from typing import Any
 
 import json5
 
+from runner import limits
 from runner.errors import UserError
 
 MAX_BYTES = 1_000_000
@@ -68,6 +69,7 @@ def read_document(file: Path) -> Section:
         content = file.read_bytes()
         # json's rule for byte-order marks and UTF-16.
         text = content.decode(detect_encoding(content), errors="replace")
+        limits.check_brackets(text, file)
         values = json5.loads(text, allow_duplicate_keys=False)
     except OSError as error:
         raise UserError(f"Cannot read {file}: {error.strerror}. Check algorithm.path.") from None

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import NonNegativeInt, PositiveInt
 
 from runner import scopes
+from runner.algorithms.quantization.embeddings import to_four_bits, token_table
 from runner.algorithms.quantization.settings import QuantizationSettings
 from runner.config import Config, Fraction
 from runner.errors import UnsupportedError
@@ -23,6 +24,7 @@ class PostTrainingSettings(QuantizationSettings):
     batchnorm_samples: NonNegativeInt = 0  # rows on which batch norm adapts to the quantizers
     max_drop: Fraction | None = None  # layers return to float until the tuning rows lose no more
     tuning_samples: PositiveInt = 300
+    embedding_bits: Literal[8, 4] = 8  # of a text model's table of tokens
 
 
 class Quantization(Algorithm):
@@ -41,6 +43,8 @@ class Quantization(Algorithm):
                 f"The {config.backend.name} backend folds batch norm into the weights, so there "
                 "is none to adapt. Say backend=torch, or algorithm.batchnorm_samples=0."
             )
+        if self.settings.embedding_bits == 4 and config.backend.name != "openvino":
+            raise UnsupportedError("embedding_bits=4 needs backend=openvino. Say that, or 8.")
 
     def inspect(self, preview: Preview) -> None:
         if patterns := self.settings.ignored_scopes:
@@ -54,6 +58,9 @@ class Quantization(Algorithm):
         family = FAMILIES.get(compression.model_type)
         patterns = [*settings.float_scopes(), *(family.stays_float if family else ())]
         ignored = scopes.under(patterns, compression.operations())
+        if settings.embedding_bits == 4 and (table := token_table(compression, ignored)):
+            # First, so that the ranges are calibrated on what the rounded table gives.
+            model, ignored = to_four_bits(model, compression, table), [*ignored, table]
         if settings.max_drop is None:
             return self._quantize(model, compression, ignored, overflow_fix)
         from runner.algorithms.quantization.budget import within_budget

@@ -1,0 +1,19 @@
+refit_pruning:
+  target_sparsity: 0.3
+  target_speedup: null
+  speedup_against: baseline
+  refit_samples: 512
+  ignored_scopes: []
+  cuts: 8
+  first_cut: 0.6
+  cutting_share: 0.4
+
+# Declared so that Hydra accepts algorithm.KEY for algorithm.refit_pruning.KEY.
+target_sparsity: null
+target_speedup: null
+speedup_against: null
+refit_samples: null
+ignored_scopes: null
+cuts: null
+first_cut: null
+cutting_share: null

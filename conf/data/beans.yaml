@@ -1,0 +1,2 @@
+id: AI-Lab-Makerere/beans
+label_column: labels

@@ -1,0 +1,1 @@
+"""An algorithm and a stage for runner. Its YAML is in conf/, where runner finds it."""

@@ -1,0 +1,68 @@
+"""What a pass over some rows shows of each sublayer: its units' outputs, and how they matter."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from runner.models.networks import forward
+from runner.models.surgery import Units
+
+# Softened, since a model is so sure of its training rows that few would count otherwise.
+TEMPERATURE = 4
+
+
+class Curvature:
+    """A change d of the sublayer's output moves the predictions by about d' `slopes` d."""
+
+    def __init__(self, units: Units) -> None:
+        outputs, inputs = units.output.weight.shape
+        zeros = units.output.weight.new_zeros
+        self.slopes = zeros(outputs, outputs)
+        self._products, self._sums, self._total = zeros(inputs, inputs), zeros(inputs), zeros(())
+
+    def add(self, inputs: torch.Tensor, gradients: torch.Tensor) -> None:
+        inputs, gradients = (tokens.flatten(0, -2).float() for tokens in (inputs, gradients))
+        self.slopes.addmm_(gradients.T, gradients)
+        # Tokens count as they matter: in the last layers that is the class token alone.
+        weights = gradients.norm(dim=1, keepdim=True)
+        weighted = inputs * weights
+        self._products.addmm_(weighted.T, inputs)
+        self._sums += weighted.sum(0)
+        self._total += weights.sum()
+
+    @property
+    def mean(self) -> torch.Tensor:
+        return self._sums / self._total.clamp(min=1e-30)
+
+    @property
+    def covariance(self) -> torch.Tensor:
+        return self._products / self._total.clamp(min=1e-30) - torch.outer(self.mean, self.mean)
+
+
+def measure_curvatures(
+    network: Any, sublayers: Sequence[Units], batches: Iterable[Mapping[str, torch.Tensor]]
+) -> list[Curvature]:
+    """Of each row's winning margin, so without labels. Leaves the network in evaluation mode."""
+    curvatures = [Curvature(units) for units in sublayers]
+    seen: dict[torch.nn.Module, tuple[torch.Tensor, torch.Tensor]] = {}
+
+    def keep(module: torch.nn.Module, inputs: tuple[torch.Tensor], output: torch.Tensor) -> None:
+        seen[module] = inputs[0].detach(), output
+
+    network.eval()
+    with ExitStack() as hooks, torch.enable_grad():
+        for units in sublayers:
+            hooks.enter_context(units.output.register_forward_hook(keep))
+        for batch in batches:
+            best = forward(network, batch).logits.float().topk(2).values
+            margins = best[:, 0] - best[:, 1]
+            doubts = (margins.detach() / TEMPERATURE).sigmoid()
+            inputs, outputs = zip(*(seen[units.output] for units in sublayers), strict=True)
+            gradients = torch.autograd.grad(
+                (margins * (doubts * (1 - doubts)).sqrt()).sum(), outputs
+            )
+            for curvature, *pair in zip(curvatures, inputs, gradients, strict=True):
+                curvature.add(*pair)
+    return curvatures

@@ -1,0 +1,104 @@
+"""When the cuts are made, and what each one does."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from runner import scopes
+from runner.algorithms.refit_pruning import RefitSettings
+from runner.algorithms.refit_pruning.curvature import measure_curvatures
+from runner.algorithms.refit_pruning.refit import rank_units, refit
+from runner.errors import UserError
+from runner.models.masks import masks_of
+from runner.models.operations import list_operations
+from runner.models.surgery import Units, find_units
+from runner.pruning.goal import Goal
+from runner.pruning.norms import fix_idle_norms
+from runner.pruning.report import cut_share, unit_counts
+from runner.result import Metrics
+from runner.training.hooks import Hooks, Step, Training
+
+TARGET_TOLERANCE = 0.01
+
+
+class Cutter(Hooks):
+    def __init__(self, settings: RefitSettings) -> None:
+        self._settings = settings
+
+    def start(self, training: Training) -> None:
+        network, settings = training.network, self._settings
+        self._sublayers = find_sublayers(
+            network, settings.ignored_scopes, lambda: list_operations(network, training.task)
+        )
+        self._goal = Goal.of(settings, self._sublayers, training.latencies)
+        self._progress_at = schedule(settings, training.total_steps)
+        training.settled_step = max(training.settled_step, max(self._progress_at) + 1)
+
+    def before_step(self, training: Training, number: int) -> None:
+        if number in self._progress_at:
+            self._cut(training, number)
+
+    def after_step(self, training: Training, step: Step) -> None:
+        step.logged["sparsity"] = cut_share(self._sublayers)
+
+    def finish(self, training: Training) -> Metrics:
+        if not training.total_steps:
+            self._cut(training, 0)
+        for units in self._sublayers:
+            masks_of(training.network).update(units.masks())
+        sparsity, target = cut_share(self._sublayers), self._settings.target_sparsity
+        if not self._settings.target_speedup and abs(sparsity - target) > TARGET_TOLERANCE:
+            training.reporter.warn(
+                f"Sparsity is {sparsity:.1%}, not {target:.1%}: whole units cannot come closer "
+                "while one attention head stays."
+            )
+        return {"sparsity": sparsity} | unit_counts(self._sublayers) | self._goal.prediction()
+
+    def _cut(self, training: Training, number: int) -> None:
+        present = [units for units in self._sublayers if units.kept]
+        batches = training.sampled_batches(self._settings.refit_samples, training.seed + number)
+        if not number:
+            batches = batches.tracked(training.reporter, "Ranking heads and neurons")
+        measured = measure_curvatures(training.network, present, batches)
+        curvatures = dict(zip(present, measured, strict=True))
+        rankings = {units: rank_units(units, curvatures[units]) for units in present}
+        losses = [
+            rankings[units].losses if units.kept else np.zeros(1) for units in self._sublayers
+        ]
+        counts = self._goal.counts(losses, self._progress_at[number])
+        for units, count in zip(self._sublayers, counts, strict=True):
+            if count < len(units.kept):
+                positions = sorted(rankings[units].best_first[:count].tolist())
+                refit(units, curvatures[units], positions)
+                units.keep(positions, training.optimizer)
+        fix_idle_norms(training, self._sublayers)
+        print("CUT", number, [len(u.kept) for u in self._sublayers], flush=True)
+
+
+def schedule(settings: RefitSettings, total_steps: int) -> dict[int, float]:
+    """The share of the way that is gone, by the step before which a cut is made."""
+    if not total_steps:
+        return {0: 1.0}
+    last = int(settings.cutting_share * total_steps)
+    times = (cut / (settings.cuts - 1) for cut in range(settings.cuts))
+    # The early cuts are the big ones: the network has most to spare then, and steps cost most.
+    return {round(time * last): 1 - (1 - settings.first_cut) * (1 - time) ** 2 for time in times}
+
+
+def find_sublayers(
+    network: Any, ignored: Sequence[str], operations: Callable[[], Sequence[scopes.Operation]]
+) -> list[Units]:
+    spared = {
+        operation.module
+        for operation in scopes.under(ignored, operations() if ignored else ())
+        if operation.function == "linear"
+    }
+    found = [
+        units
+        for units in find_units(network)
+        if spared.isdisjoint({*units.input_paths, units.output_path})
+    ]
+    if not found:
+        raise UserError("The ignored_scopes of refit_pruning leave nothing to remove. Ignore less.")
+    return found

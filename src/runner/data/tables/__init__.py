@@ -1,0 +1,43 @@
+"""Reads one table file. Cells of delimited files stay text, so `NA` and `007` survive."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from runner.data.tables import delimited, structured, workbook
+from runner.data.tables.decoding import read_text
+from runner.data.tables.table import Layout, Place, Table, from_records
+from runner.errors import UserError
+
+__all__ = ["SUFFIXES", "Layout", "Place", "Table", "from_records", "read_table"]
+
+READERS = {
+    ".csv": delimited.read,
+    ".tsv": delimited.read,
+    ".txt": delimited.read,
+    ".json": structured.read_json,
+    ".jsonl": structured.read_json,
+    ".ndjson": structured.read_json,
+    ".parquet": structured.read_parquet,
+    ".xlsx": workbook.read,
+}
+SUFFIXES: Sequence[str] = tuple(READERS)
+
+
+def read_table(path: Path, layout: Layout | None = None, *, prose: bool = False) -> Table:
+    """`prose`: a .txt file is running text, which becomes one row."""
+    layout, suffix = layout or Layout(), path.suffix.lower()
+    if suffix not in READERS:
+        raise UserError(f"Cannot read {path}. Save it as one of: {', '.join(SUFFIXES)}.")
+    try:
+        table = (_read_prose if prose and suffix == ".txt" else READERS[suffix])(path, layout)
+        if next(table.rows(), None) is None:
+            raise UserError(f"{table.source} has no rows.")
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror or error}.") from error
+    return table
+
+
+def _read_prose(path: Path, layout: Layout) -> Table:
+    text, notes = read_text(path, layout.encoding)
+    rows = [(Place(f"{path}, line", 1), {"text": text})] if text.strip() else []
+    return Table(str(path), ["text"], lambda: iter(rows), notes, prose=text)

@@ -1,0 +1,166 @@
+"""CSV, TSV and delimited .txt: which character parts the cells, and whether quotes are syntax."""
+
+import csv
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+
+from runner import limits
+from runner.data.labels import normalise
+from runner.data.tables import grid
+from runner.data.tables.decoding import find_encoding, read_lines
+from runner.data.tables.grid import Record
+from runner.data.tables.table import Layout, Table
+from runner.errors import UserError
+
+NO_DELIMITER = "\0"  # decoding refuses this character, so no line has it
+SPELLED = {"tab": "\t", "\\t": "\t", "none": NO_DELIMITER}
+DELIMITERS = ("\t", ";", "|", ",")  # the least likely in a sentence first
+EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')
+USUAL_SHARE = 0.9  # of a file's lines that must hold a character for it to be the delimiter
+
+Lines = Callable[[], Iterator[str]]
+
+
+def read(path: Path, layout: Layout) -> Table:
+    encoding, notes = find_encoding(path, layout.encoding)
+    hint = EXCEL_HINT.fullmatch(next(read_lines(path, encoding), ""))
+
+    def lines() -> Iterator[str]:
+        found = read_lines(path, encoding)
+        return chain(["\n"], islice(found, 1, None)) if hint else found
+
+    given = layout.delimiter or (hint[1] if hint else None)
+    delimiter = SPELLED.get(given, given) if given else _find_delimiter(lines, layout)
+    quoting = _uses_quotes(lines, delimiter, layout) if layout.quoting is None else layout.quoting
+
+    def records() -> Iterator[Record]:
+        if not quoting:
+            return _split(lines(), delimiter)
+        parsed = _parse(lines(), delimiter, path)
+        return parsed if layout.quoting else _without_swallowed_rows(parsed, delimiter, path)
+
+    advice = (
+        f"Text that holds {delimiter!r} needs double quotes around it. If that is not what parts "
+        "the cells, set data.delimiter, to none for one text a line."
+    )
+    table = grid.to_table(str(path), "line", records, layout, advice)
+    table.notes[:0] = notes
+    return table
+
+
+def _find_delimiter(lines: Lines, layout: Layout) -> str:
+    heads = {delimiter: _lenient_head(lines, delimiter) for delimiter in DELIMITERS}
+    if layout.header_line:
+        header = next(islice(lines(), layout.header_line - 1, None), "")
+        return max((NO_DELIMITER, *DELIMITERS), key=header.count)
+    if layout.header_line is None:
+        named = {one: grid.named_header(head, layout) for one, head in heads.items()}
+        if wide := [(found[0], one) for one, found in named.items() if found and len(found[1]) > 1]:
+            return min(wide, key=lambda pair: pair[0])[1]
+        if grid.named_header(_lenient_head(lines, NO_DELIMITER)[:1], layout):
+            return NO_DELIMITER
+
+    def evenness(delimiter: str) -> float:
+        widths = [len(cells) for _, cells in heads[delimiter]]
+        titles = next((n for n, width in enumerate(widths[: len(widths) // 2 + 1]) if width > 1), 0)
+        widths = widths[min(titles, grid.MAX_TITLE_LINES) :]
+        if not widths or sum(width > 1 for width in widths) < USUAL_SHARE * len(widths):
+            return 0
+        return max(map(widths.count, set(widths))) / len(widths)
+
+    return max((NO_DELIMITER, *DELIMITERS), key=lambda one: one in heads and evenness(one))
+
+
+def _lenient_head(lines: Lines, delimiter: str) -> list[Record]:
+    head: list[Record] = []
+    if delimiter == "\t":  # its quotes may be stray ones
+        return grid.sample_of(_split(lines(), delimiter))
+    with suppress(csv.Error):
+        reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True)
+        head = grid.sample_of((reader.line_num, cells) for cells in reader)
+    return head or grid.sample_of(_split(lines(), delimiter))
+
+
+def _uses_quotes(lines: Lines, delimiter: str, layout: Layout) -> bool:
+    """A CSV does. In a TSV a stray quote is text, and must not swallow the rows below it."""
+    if delimiter not in ("\t", NO_DELIMITER):
+        return True
+    if delimiter == NO_DELIMITER:
+        with suppress(csv.Error):
+            reader = csv.reader(lines(), delimiter=delimiter, strict=True)
+            return all(len(cells) < 2 for cells in reader) and _quotes_pair_up(lines)
+        return False
+    head = grid.sample_of(_split(lines(), delimiter))
+    header = grid.named_header(head, layout) or next((r for r in head if len(r[1]) > 1), (1, []))
+    if header[1] and all(map(QUOTED_CELL.fullmatch, header[1])):
+        return True
+    start, width, has_stray = layout.header_line or header[0], len(header[1]), False
+    for line, cells in _split(lines(), delimiter):
+        if line >= start and any(map(str.strip, cells)):
+            if len(cells) < width or any(map(str.strip, cells[width:])):
+                return True  # a cell holds a tab or a line break
+            has_stray |= any('"' in cell and not QUOTED_CELL.fullmatch(cell) for cell in cells)
+    return not has_stray
+
+
+def _quotes_pair_up(lines: Lines) -> bool:
+    """Whether a file of one column quotes every text that has a comma or a quote, as a CSV does."""
+    is_inside = False
+    for line in lines():
+        if not is_inside and not line.startswith('"') and ('"' in line or "," in line):
+            return False
+        is_inside ^= line.count('"') % 2 == 1
+    return True
+
+
+def _split(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
+    return enumerate((line.removesuffix("\n").split(delimiter) for line in lines), 1)
+
+
+def _parse(lines: Iterable[str], delimiter: str, path: Path) -> Iterator[Record]:
+    csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_CHARACTERS))
+    reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise limits.too_long(f"{path}, line {line}") from None
+        raise UserError(
+            f"{path}, line {line} cannot be read: {error}. Close each quote, and double the "
+            "quotes inside quoted text. If quotes are just text here, say data.quoting=false."
+        ) from None
+
+
+def _without_swallowed_rows(
+    records: Iterator[Record], delimiter: str, path: Path
+) -> Iterator[Record]:
+    """Two stray quotes make valid CSV, in which the rows between them are one cell."""
+    head = list(islice(records, grid.SAMPLED_ROWS))
+    ends = [{normalise(cells[end]) for _, cells in head if len(cells) > 1} for end in (0, -1)]
+    for line, cells in chain(head, records):
+        for place, cell in enumerate(cells):
+            if "\n" in cell and _holds_rows(cell, place, len(cells), delimiter, ends):
+                raise UserError(
+                    f"{path}, line {line} opens a quote that runs over lines which look like rows. "
+                    "Say data.quoting=false if they are rows, or data.quoting=true if they are "
+                    "one text."
+                )
+        yield line, cells
+
+
+def _holds_rows(
+    cell: str, place: int, width: int, delimiter: str, ends: Sequence[set[str | None]]
+) -> bool:
+    """Whether its lines end, or begin, with what the table's last or first column holds."""
+    parts = [line.split(delimiter) for line in cell.split("\n") if line]
+    lines, end = (parts[:-1], -1) if place < width - 1 else (parts[1:], 0)
+    return bool(lines) and all(
+        len(part) > 1 and part[end].strip() and normalise(part[end]) in ends[end] for part in lines
+    )

@@ -1,0 +1,21 @@
+"""The usual names of columns, by which a header is told from a row."""
+
+LABEL_NAMES = ("label", "labels", "class", "target", "sentiment", "category")
+TEXT_NAMES = ("sentence", "text", "review", "content", "comment")
+PAIR_NAMES = (
+    ("sentence1", "sentence2"),
+    ("premise", "hypothesis"),
+    ("question1", "question2"),
+    ("question", "sentence"),
+    ("text", "text_pair"),
+    ("text1", "text2"),
+    ("text_a", "text_b"),
+)
+ID_NAMES = ("id", "idx", "index", "unnamed: 0", "__index_level_0__")
+CHAT_NAMES = ("messages", "conversations", "conversation")
+PROMPT_NAMES = ("prompt", "prompts", "instruction", "question", "questions", "input")
+REPLY_NAMES = ("completion", "response", "answer", "answers", "output")
+
+USUAL_NAMES = frozenset().union(
+    LABEL_NAMES, TEXT_NAMES, *PAIR_NAMES, ID_NAMES, CHAT_NAMES, PROMPT_NAMES, REPLY_NAMES
+)

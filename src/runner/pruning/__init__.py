@@ -1,0 +1,1 @@
+"""What the algorithms that cut heads and neurons share."""

@@ -1,0 +1,75 @@
+"""What a cut aims at: a share of the weights, or a latency."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from runner.errors import UserError
+from runner.pruning.allocation import Options, allocate
+from runner.pruning.latencies import Latencies
+from runner.pruning.settings import GoalSettings
+from runner.result import Metrics
+
+if TYPE_CHECKING:
+    from runner.models.surgery import Units
+
+KERNEL_WIDTH = 32  # neurons: a width in between costs as much as the next multiple
+
+
+def count_step(neurons: int) -> int:
+    """A narrow sublayer goes in finer steps, or it would have too few sizes."""
+    return min(KERNEL_WIDTH, 2 ** max(neurons.bit_length() - 6, 0))
+
+
+@dataclass(frozen=True)
+class Goal:
+    sublayers: Sequence["Units"]
+    costs: list[np.ndarray]  # of each sublayer, by the number of units that it keeps
+    budget: float  # for them all
+    latencies: Latencies | None
+
+    @classmethod
+    def of(
+        cls, settings: GoalSettings, sublayers: Sequence["Units"], latencies: Latencies | None
+    ) -> "Goal":
+        if settings.target_speedup is None or latencies is None:
+            costs = [np.arange(units.count + 1.0) * units.weights_per_unit for units in sublayers]
+            whole = sum(cost[-1] for cost in costs)
+            return cls(sublayers, costs, whole * (1 - settings.target_sparsity), None)
+
+        costs = [latencies.sublayers[units.name].by_count() for units in sublayers]
+        fixed = latencies.unpruned_ms - sum(cost[-1] for cost in costs)
+        against = settings.speedup_against
+        reference = latencies.baseline_ms if against == "baseline" else latencies.unpruned_ms
+        heads = (
+            cost[1] for cost, units in zip(costs, sublayers, strict=True) if units.is_attention
+        )
+        if settings.target_speedup > (most := reference / (fixed + min(heads, default=0))):
+            raise UserError(
+                f"target_speedup={settings.target_speedup:g} is out of reach on this machine: cut "
+                f"to one head, the model would be {most:.1f} times as fast. Lower the target, "
+                "list quantization too, or ignore fewer layers."
+            )
+        return cls(sublayers, costs, reference / settings.target_speedup - fixed, latencies)
+
+    def counts(self, losses: Sequence[np.ndarray], progress: float) -> list[int]:
+        """How many units each keeps at this share of the way, given its loss at each count."""
+        options = []
+        for units, cost, loss in zip(self.sublayers, self.costs, losses, strict=True):
+            step = 1 if units.is_attention else count_step(units.count)
+            counts = np.array([*range(0, len(units.kept), step), len(units.kept)])
+            options.append(Options(counts, loss[counts], cost[counts], units.is_attention))
+        whole = sum(cost[-1] for cost in self.costs)
+        return allocate(options, whole - progress * (whole - self.budget))
+
+    def prediction(self) -> Metrics:
+        """For the sublayers as they are now."""
+        if self.latencies is None:
+            return {}
+        pairs = zip(self.sublayers, self.costs, strict=True)
+        saved = sum(cost[-1] - cost[len(units.kept)] for units, cost in pairs)
+        return {
+            "predicted_speedup": self.latencies.baseline_ms / (self.latencies.unpruned_ms - saved)
+        }

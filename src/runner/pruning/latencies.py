@@ -1,0 +1,34 @@
+"""What each size of each sublayer costs on the deployment runtime."""
+
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+TABLE_FILE = "latencies.json"
+
+
+class Curve(BaseModel):
+    counts: list[int]  # of units, from none to all
+    milliseconds: list[float]
+
+    def by_count(self) -> np.ndarray:
+        return np.interp(np.arange(self.counts[-1] + 1), self.counts, self.milliseconds)
+
+
+class Latencies(BaseModel):
+    baseline_ms: float  # the baseline's own IR, timed in turn with the rest
+    rest_ms: float  # all but the sublayers: the embeddings and the head, say
+    sublayers: dict[str, Curve]
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls.model_validate_json((folder / TABLE_FILE).read_bytes())
+
+    def save(self, folder: Path) -> None:
+        (folder / TABLE_FILE).write_text(self.model_dump_json(indent=2))
+
+    @property
+    def unpruned_ms(self) -> float:
+        return self.rest_ms + sum(curve.milliseconds[-1] for curve in self.sublayers.values())

@@ -1,0 +1,93 @@
+import itertools
+
+import numpy as np
+import pytest
+import tiny
+import torch
+
+from runner import UserError
+from runner.measure.runtime import EXACT, Runtime, read_ir
+from runner.models.surgery import find_units
+from runner.pruning.allocation import Options, allocate
+from runner.pruning.class_token import keep_only_the_class_token
+from runner.pruning.goal import Goal
+from runner.pruning.latencies import Curve, Latencies
+from runner.pruning.settings import GoalSettings
+
+
+def table(sublayers):
+    """Each sublayer takes 2 ms, of which about 1 is there however small it is."""
+    curves = {
+        units.name: Curve(counts=[0, 1, units.count], milliseconds=[0, 1, 2]) for units in sublayers
+    }
+    return Latencies(baseline_ms=39, rest_ms=1, sublayers=curves)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_no_other_choice_within_the_budget_loses_less(seed):
+    random = np.random.default_rng(seed)
+    losses, costs = np.sort(random.random((4, 4)))[:, ::-1], np.sort(random.random((4, 4)))
+    budget = costs.sum(0).mean()
+    counts = allocate(
+        [Options(np.arange(4), *pair, False) for pair in zip(losses, costs, strict=True)], budget
+    )
+    choices = itertools.product(range(4), repeat=4)
+    affordable = [one for one in choices if costs[range(4), one].sum() <= budget * 0.999]
+    assert costs[range(4), counts].sum() <= budget
+    assert losses[range(4), counts].sum() <= min(losses[range(4), one].sum() for one in affordable)
+
+
+@pytest.mark.parametrize(("against", "target"), [("baseline", 39 / 7.05), ("unpruned", 13 / 7.05)])
+def test_a_fixed_cost_makes_whole_sublayers_go(against, target):
+    sublayers = find_units(tiny.classifier())
+    settings = GoalSettings(target_speedup=target, speedup_against=against)
+    goal = Goal.of(settings, sublayers, table(sublayers))
+    # Equal units, but the earlier sublayers matter a little more.
+    losses = [np.linspace(1 - n / 100, 0, units.count + 1) for n, units in enumerate(sublayers)]
+    assert goal.counts(losses, 1) == [tiny.HEADS, tiny.NEURONS, tiny.HEADS, 0, 0, 0]
+    for units in sublayers[3:]:
+        units.keep([], None)
+    assert goal.prediction() == {"predicted_speedup": pytest.approx(39 / 7)}
+
+
+def test_a_speedup_out_of_reach_names_the_most():
+    sublayers = find_units(tiny.classifier())
+    with pytest.raises(UserError, match=r"would be 19\.5 times as fast"):
+        Goal.of(GoalSettings(target_speedup=20), sublayers, table(sublayers))
+
+
+@pytest.mark.parametrize("pruning", ["movement_sparsity", "refit_pruning"])
+def test_a_job_prunes_by_the_table_that_it_measured(run_job, configure, tiny_overrides, pruning):
+    job = (
+        f"algorithm=[{pruning},distillation,quantization]",
+        *("algorithm.target_speedup=1.3", "algorithm.speedup_against=unpruned"),
+        *("algorithm.spans_per_row=0", "benchmark.sequence_length=64"),
+    )
+    outcome = run_job(*job)
+    stages = outcome.report.all("stage", "name")
+    assert stages.index("profile") == stages.index("train") - 1
+    (folder,) = configure(*tiny_overrides).cache.dir.glob("profile-*/files")
+    latencies, metrics = Latencies.load(folder), outcome.metrics
+    assert (
+        metrics["predicted_speedup"] >= 1.3 * latencies.baseline_ms / latencies.unpruned_ms - 1e-9
+    )
+    assert metrics["parameters"] < metrics["baseline_parameters"]
+    assert metrics["accuracy"] > 0.85
+
+
+@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "vit", "swin"])
+def test_the_last_layer_computes_only_the_token_that_is_read(run_job, family_job, family):
+    ir = read_ir(
+        run_job("algorithm=none", "benchmark.enabled=false", *family_job(family)).folder / "model"
+    )
+    inputs = {name: values.numpy() for name, values in tiny.inputs(family).items()}
+    inputs["token_type_ids"] = np.zeros((3, 17), np.int64)
+    before = Runtime(ir.clone(), EXACT).logits(inputs)
+    # Swin averages its tokens.
+    assert keep_only_the_class_token(ir) == (family != "swin")
+    assert not keep_only_the_class_token(ir)
+    shapes = [
+        op.get_output_partial_shape(0) for op in ir.get_ops() if op.get_type_name() == "MatMul"
+    ]
+    assert sum(len(shape) == 3 and shape[1] == 1 for shape in shapes) == 3 * (family != "swin")
+    torch.testing.assert_close(Runtime(ir, EXACT).logits(inputs), before)
