@@ -2,12 +2,12 @@
 
 from importlib.util import find_spec
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.plugins import Plugins
 from hydra.plugins.search_path_plugin import SearchPathPlugin
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 
 from runner import registry
 from runner.errors import UserError
@@ -30,7 +30,7 @@ def extend_hydra() -> None:
     OmegaConf.register_new_resolver("runner.plugins", _installed_plugins, replace=True)
 
 
-def refuse_shadowed_files(hydra: DictConfig) -> None:
+def refuse_shadowed_files(hydra: Any) -> None:
     """Of two files of one name Hydra takes ours, in silence."""
     seen: dict[Path, Path] = {}
     for source in hydra.runtime.config_sources:

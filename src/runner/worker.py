@@ -1,6 +1,7 @@
 """A job's own process. It reads a request on stdin, and writes events on stdout."""
 
 import errno
+import gc
 import json
 import logging
 import os
@@ -8,6 +9,7 @@ import signal
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 
 from runner import pipeline
@@ -15,10 +17,14 @@ from runner.config import Config
 from runner.errors import GateError, RunnerError, UnsupportedError
 from runner.events import Event, Reporter
 
+YOUNG_OBJECTS = 20_000
 
-def main() -> None:
+
+def main(before_the_end: Callable[[], None] = lambda: None) -> None:
     # Ctrl-C reaches the whole process group. The supervisor decides what it means.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # The libraries' imports make a million objects, which the collector would walk many times.
+    gc.set_threshold(YOUNG_OBJECTS)
     request = json.loads(sys.stdin.readline())
     threading.Thread(target=_exit_with_supervisor, daemon=True).start()
 
@@ -45,6 +51,7 @@ def main() -> None:
         status, message = "skipped", str(error)
     except Exception as error:
         status, message = "failed", _explain(error)
+    before_the_end()
     send({"kind": "end", "status": status, "error": message})
     # Tearing down torch and OpenVINO takes seconds, and nothing is left to save.
     os._exit(0)

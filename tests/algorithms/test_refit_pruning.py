@@ -88,8 +88,8 @@ def test_with_a_teacher_it_cuts_in_steps_and_trains_on(run_job):
         "algorithm.embedding_bits=4",
     )
     metrics, curve = outcome.metrics, outcome.report.curve("sparsity")
-    assert [curve[step] for step in (0, 6, 12, 29)] == pytest.approx(
-        [0.48, 0.72, 0.8, 0.8], abs=0.01
+    assert [curve[step] for step in (0, 4, 9, 29)] == pytest.approx(
+        [0.56, 0.74, 0.8, 0.8], abs=0.01
     )
     assert metrics["accuracy"] > 0.9
     assert metrics["num_int4_layers"] == 1

@@ -26,6 +26,7 @@ class PeakMemory:
 
     def __enter__(self) -> "PeakMemory":
         gc.collect()
+        gc.freeze()  # what outlives a stage is the libraries', and walking it takes half a second
         release_freed_memory()
         self._record_before = _process_record()
         self._sample()

@@ -1,6 +1,7 @@
 """An IR compiled for the CPU. Scoring, timing and parity all run through this."""
 
 import tempfile
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,13 @@ IR_FILE = "openvino_model.xml"
 EXACT = RuntimeConfig(precision="f32", threads=None)
 
 
+@cache
+def _core() -> ov.Core:
+    return ov.Core()
+
+
 def read_ir(folder: Path) -> ov.Model:
-    return ov.Core().read_model(folder / IR_FILE)
+    return _core().read_model(folder / IR_FILE)
 
 
 def save_ir(model: ov.Model, folder: Path) -> None:
@@ -47,7 +53,7 @@ class Runtime:
             }
         if settings.threads:
             properties["INFERENCE_NUM_THREADS"] = settings.threads
-        self._compiled = ov.Core().compile_model(model, "CPU", properties)
+        self._compiled = _core().compile_model(model, "CPU", properties)
         self._request = self._compiled.create_infer_request()
         self.precision = self._compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
         self.threads = self._compiled.get_property("INFERENCE_NUM_THREADS")

@@ -81,7 +81,7 @@ def measure_latencies(
 
 
 def _kinds(network: Any, sublayers: Sequence[Units], batch: Inputs) -> list[Kind]:
-    shapes = {}
+    shapes: dict[torch.nn.Module, Any] = {}
 
     def keep(module: torch.nn.Module, inputs: Any, output: torch.Tensor) -> None:
         shapes[module] = tuple(output.shape)

@@ -1,5 +1,7 @@
 """Reads and steers the config of a multirun, before Hydra makes its jobs."""
 
+import os
+import re
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -8,9 +10,12 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import DictConfig, OmegaConf, flag_override
 
+from runner import digests
 from runner.compose import plain
 from runner.errors import UserError
 from runner.redact import remember_secrets
+
+VARIABLE = re.compile(r"oc\.env:\W*(\w+)")
 
 
 class Multirun:
@@ -18,7 +23,8 @@ class Multirun:
         self._config, self._hydra = config, config.hydra
         self.cwd = Path(self._hydra.runtime.cwd)
         self.folder = (self.cwd / self._hydra.sweep.dir).resolve()
-        remember_secrets(OmegaConf.to_container(config))
+        self._unresolved: Any = OmegaConf.to_container(config)
+        remember_secrets(self._unresolved)
         given = list(self._hydra.overrides.task)
         # Undoes `compose.with_first_algorithm`, which Optuna would take for a fixed value.
         algorithms = [place for place, one in enumerate(given) if one.startswith("algorithm=")]
@@ -30,12 +36,26 @@ class Multirun:
 
     @property
     def names_its_folder(self) -> bool:
-        unresolved: Any = OmegaConf.to_container(self._hydra.sweep)
-        return "${now:" not in unresolved["dir"]
+        return "${now:" not in self._unresolved["hydra"]["sweep"]["dir"]
 
     @property
     def runs_jobs_here(self) -> bool:
         return bool(self._hydra.launcher._target_.endswith(".BasicLauncher"))
+
+    def digest(self) -> str:
+        """Of the command, and of the YAML files and the variables that it may draw on."""
+        sources = self._hydra.runtime.config_sources
+        roots = [Path(source.path) for source in sources if source.schema == "file"]
+        files = (
+            file
+            for root in roots
+            for depth in ("*/*", "*/*/*")
+            for file in sorted(root.glob(f"{depth}.yaml"))
+        )
+        texts = [*self.overrides, *(file.read_text("utf-8", "replace") for file in files)]
+        variables = [os.environ.get(name) for name in VARIABLE.findall("\n".join(texts))]
+        unresolved = {key: value for key, value in self._unresolved.items() if key != "hydra"}
+        return digests.of_values(texts, variables, repr(unresolved), str(self.cwd))
 
     def values(self, *sections: str) -> dict[str, Any]:
         """Those before any swept override. With no sections named, all."""

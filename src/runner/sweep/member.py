@@ -60,13 +60,15 @@ def members(sweep: Path) -> dict[Path, Member]:
     return dict(sorted(found.items(), key=lambda item: item[1].number))
 
 
-def is_current(sweep: Path) -> bool:
+def jobs_are_current(sweep: Path) -> bool:
     """Whether it has jobs that are done, and the files and the code of each are as they were."""
     checked = []
     for folder, member in members(sweep).items():
         try:
             if Result.load(folder).status in DONE:
                 config = parse(Config, yaml.load((folder / CONFIG_FILE).read_bytes(), SAFE_LOADER))
+                if config.gate.write_reference and not Path(str(config.gate.reference)).exists():
+                    return False
                 checked.append(fingerprint(config) == member.fingerprint and _has_its_model(folder))
         except (UserError, OSError, yaml.YAMLError):
             return False

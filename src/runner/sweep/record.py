@@ -25,6 +25,7 @@ class Sweep(Record):
     overrides: list[str] = Field(default_factory=list)
     swept: list[str] = Field(default_factory=list)  # the overrides with several values
     command: str = ""  # a digest, by which the same command finds it again
+    inputs: str = ""  # a digest of its YAML files and its store, as they were when it last ran
     deadline: float | None = None  # of a search's jobs, in seconds since 1970
     mlflow_run_id: str | None = None
 

@@ -6,7 +6,9 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
 from runner import digests, locks
 from runner.config import SearchConfig, parse
@@ -17,7 +19,7 @@ from runner.redact import redact, redact_file
 from runner.result import RESULT_FILE, Result
 from runner.sweep import ladder
 from runner.sweep.hydra_config import Multirun
-from runner.sweep.member import EARLIER_FOLDER, HYDRA_FILE, is_current, members, set_aside
+from runner.sweep.member import EARLIER_FOLDER, HYDRA_FILE, jobs_are_current, members, set_aside
 from runner.sweep.record import SWEEP_FILE, Sweep
 from runner.tracking.store import Store
 from runner.tracking.sweep_run import finish_parent, start_parent
@@ -38,10 +40,17 @@ class Session:
         self._held = ExitStack()
         algorithms, gate = _plan_search(multirun) if search.enabled else ([], [])
         command = digests.of_values(multirun.overrides, str(cwd))
-        self._reuses_results = values["cache"]["enabled"] is True
+        inputs = digests.of_values(multirun.digest(), redact(self.store.uri))
+        self._is_current = partial(_is_current, inputs if values["cache"]["enabled"] else None)
         self.sweep = sweep = self._claim(multirun.folder, command, multirun.names_its_folder)
-        if multirun.runs_jobs_here and sweep.status != "finished":
+        is_whole = sweep.status == "finished" and {one.status for one in sweep.results()} == {
+            "finished"
+        }
+        if is_whole and self._is_current(sweep):
+            self._show_again()
+        if multirun.runs_jobs_here:
             start_fork_server(cwd)
+        sweep.inputs = inputs
         sweep.overrides, sweep.swept = redact(multirun.overrides + gate), redact(multirun.swept)
         sweep.status, sweep.winner, sweep.verdict, sweep.finals = "running", None, [], {}
         sweep.deadline = start + 60 * search.minutes if search.enabled else None
@@ -92,6 +101,18 @@ class Session:
         self._held.close()
         return sweep.status == "finished"
 
+    def _show_again(self) -> NoReturn:
+        """Before Hydra composes each job twice, which takes longer than all the rest."""
+        from runner.report.table import print_report
+
+        print(
+            "Every job is done, and nothing that they depend on has changed. To time them again, "
+            "name a new hydra.sweep.dir."
+        )
+        print_report(self.sweep)
+        print(f"MLflow:  {self.store.ui_command}")
+        raise SystemExit(0)
+
     def _hold_finals(self) -> None:
         from runner.sweep.finals import choose_winner
 
@@ -107,11 +128,7 @@ class Session:
         for earlier in (one for one in _sweeps(folders) if one.command == command):
             has_ended = earlier.status in ("finished", "failed")
             # Once anything has changed, its results stay where their users expect them.
-            if (
-                has_ended
-                and not is_named
-                and not (self._reuses_results and is_current(earlier.folder))
-            ):
+            if has_ended and not is_named and not self._is_current(earlier):
                 break
             if self._lock(earlier.folder):
                 print(f"Resuming the sweep in {earlier.folder}.", flush=True)
@@ -148,6 +165,10 @@ def plan_dry_sweep(multirun: Multirun) -> None:
     scratch = tempfile.mkdtemp(prefix=".scratch-", dir=multirun.folder.parent)
     atexit.register(shutil.rmtree, scratch, ignore_errors=True)
     multirun.steer(Path(scratch), multirun.overrides + gate, algorithms)
+
+
+def _is_current(inputs: str | None, sweep: Sweep) -> bool:
+    return sweep.inputs == inputs and jobs_are_current(sweep.folder)
 
 
 def _sweeps(folders: list[Path]) -> Iterator[Sweep]:

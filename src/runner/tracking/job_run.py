@@ -120,9 +120,7 @@ class Tracker:
 
         # MLflow's comparison plots the first few params that differ, so the choice goes first.
         settings = {"algorithm": describe(self._values)["algorithm"]}
-        settings |= {
-            key: text for key, text in _flatten(self._values) if text != "{}"
-        }
+        settings |= {key: text for key, text in _flatten(self._values) if text != "{}"}
         params = [Param(_key(key), value[:MAX_VALUE_LENGTH]) for key, value in settings.items()]
         self.store.client.log_batch(self._result.mlflow_run_id, params=params)
 

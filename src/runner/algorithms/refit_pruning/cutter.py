@@ -73,7 +73,6 @@ class Cutter(Hooks):
                 refit(units, curvatures[units], positions)
                 units.keep(positions, training.optimizer)
         fix_idle_norms(training, self._sublayers)
-        print("CUT", number, [len(u.kept) for u in self._sublayers], flush=True)
 
 
 def schedule(settings: RefitSettings, total_steps: int) -> dict[int, float]:

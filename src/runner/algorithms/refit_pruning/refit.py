@@ -62,7 +62,7 @@ def refit(units: Units, curvature: Curvature, positions: Sequence[int]) -> None:
         torch.tensor(positions, dtype=torch.long, device=weight.device), units.unit_width
     )
     fitted = torch.linalg.solve(covariance[kept[:, None], kept], covariance[kept] @ weight.T).T
-    units.output.bias += weight @ curvature.mean - fitted @ curvature.mean[kept]
+    units.output.bias.add_(weight @ curvature.mean - fitted @ curvature.mean[kept])
     weight[:, kept] = fitted
 
 

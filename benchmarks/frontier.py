@@ -1,0 +1,94 @@
+"""Scores saved classifiers and times them in alternation, at 128 tokens and on real rows.
+
+Usage: frontier.py TABLE PLOT NAME=FOLDER..., where TABLE is a TSV of text and label. The first
+two folders are the f32 baseline and the peer's int8, as peers/int8.py leaves them.
+"""
+
+import statistics
+import sys
+from pathlib import Path
+
+import numpy as np
+from common import print_hardware, ratios, spread
+from matplotlib.figure import Figure
+from transformers import AutoTokenizer
+
+from runner.config import RuntimeConfig
+from runner.events import Reporter
+from runner.measure.graph import size_mb
+from runner.measure.latency import median_latencies_ms
+from runner.measure.runtime import EXACT, Runtime, read_ir
+
+ROUNDS, TOKENS, REAL_ROWS = 5, 128, 32
+DEPLOYED = RuntimeConfig(precision="auto", threads=None)
+
+
+def main(table: str, plot: str, *named: str) -> None:
+    folders = {name: Path(folder) for name, _, folder in (one.partition("=") for one in named)}
+    f32, peer, *_ = folders
+    runtimes = {
+        name: Runtime(read_ir(folder), EXACT if name == f32 else DEPLOYED)
+        for name, folder in folders.items()
+    }
+    tokenizer = AutoTokenizer.from_pretrained(folders[f32])
+    texts, labels = zip(
+        *(line.split("\t") for line in Path(table).read_text("utf-8").splitlines()[1:]), strict=True
+    )
+    rows = [dict(tokenizer(text, return_tensors="np")) for text in texts]
+    by_length = sorted(rows, key=lambda row: row["input_ids"].size)
+    long_row = tokenizer(
+        " ".join(texts[:50]), truncation=True, max_length=TOKENS, return_tensors="np"
+    )
+    workloads = {
+        f"{TOKENS} tokens": [dict(long_row)] * 8,
+        "real rows": [by_length[int((n + 0.5) * len(rows) / REAL_ROWS)] for n in range(REAL_ROWS)],
+    }
+    silent = Reporter(lambda event: None)
+    latencies = {}
+    for workload, batches in workloads.items():
+        rounds = [
+            median_latencies_ms(runtimes, dict.fromkeys(runtimes, batches), 0, silent)
+            for _ in range(ROUNDS)
+        ]
+        latencies[workload] = {name: [one[name] for one in rounds] for name in runtimes}
+
+    print_hardware()
+    accuracies = {}
+    for name, runtime in runtimes.items():
+        predicted = [str(runtime.logits(row).argmax()) for row in rows]
+        accuracies[name] = float(np.mean(np.array(predicted) == labels))
+        print(f"{name}: accuracy {accuracies[name]:.4f}, {size_mb(folders[name]):.1f} MB")
+        for workload, times in latencies.items():
+            against = (f"{ratios(times[other], times[name])} x {other}" for other in (f32, peer))
+            print(f"  {workload}: {spread(times[name])} ms, {', '.join(against)}")
+    draw(accuracies, latencies, (f32, peer)).savefig(plot, dpi=110)
+
+
+def draw(
+    accuracies: dict[str, float],
+    latencies: dict[str, dict[str, list[float]]],
+    peers: tuple[str, str],
+) -> Figure:
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    baseline = 100 * accuracies[peers[0]]
+    for axes, (workload, times) in zip(
+        figure.subplots(1, 2, sharey=True), latencies.items(), strict=True
+    ):
+        for (name, accuracy), marker in zip(accuracies.items(), "sDo^v<>", strict=False):
+            colour = "grey" if name in peers else "tab:blue"
+            axes.plot(
+                statistics.median(times[name]), 100 * accuracy, marker, color=colour, label=name
+            )
+        axes.axhline(baseline - 1, linestyle=":", color="grey", label="one point below f32")
+        axes.set(
+            xscale="log", xlabel=f"Latency on {workload} (ms)", ylim=(baseline - 3, baseline + 1.5)
+        )
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:g}"[0] in "25" else "")
+    figure.axes[0].set_ylabel("Accuracy (%)")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")
+    return figure
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
