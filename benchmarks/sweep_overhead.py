@@ -43,9 +43,7 @@ def main(scratch: Path, overrides: list[str]) -> None:
     print(
         f"{len(files)} jobs took {seconds:.1f} s. From one job's end to the next: {spread(gaps)} s."
     )
-    print(
-        f"Outside the stages, start-up and report included: {overhead:.2f} s a job."
-    )
+    print(f"Outside the stages, start-up and report included: {overhead:.2f} s a job.")
     print(f"Repeating the sweep: {spread([timed(*command)[0] for _ in range(REPEATS)], 1)} s.")
 
 

@@ -24,7 +24,8 @@ FILES = {
     "reviews.csv": "text,label",
     "nncf.json": '{"algorithm": "quantization"}',
     "expected.yaml": "accuracy: 0.9",
-    "weights.pth": "",
+    "mine.pth": "",
+    "chats.jsonl": "",
     "my_conf/model/support_bert.yaml": "defaults: [bert]\nid: my/checkpoint",
 }
 

@@ -1,5 +1,5 @@
 # @package _global_
-# The README's headline recipe. Add data=sst2 or data.path=FOLDER.
+# BERT with movement sparsity, distillation and int8. Add data=sst2 or data.path=FOLDER.
 defaults:
   - override /model: bert
   - override /algorithm: [movement_sparsity, distillation, quantization]

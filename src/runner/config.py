@@ -70,7 +70,8 @@ class DataConfig(Settings):
     quoting: bool | None = None  # False: a double quote is just text
     header_line: NonNegativeInt | None = None  # 0: there is no header
     sheet: str | None = None
-    label_map: dict[str, str] | None  # the data's label -> the model's label or index
+    # The data's label -> the model's label or index, or None for unlabelled.
+    label_map: dict[str, str | None] | None
     eval_split: str | None
     eval_fraction: Annotated[float, Field(gt=0, lt=1)]  # held out when there is only one split
     max_train: PositiveInt | None
@@ -94,8 +95,17 @@ class DataConfig(Settings):
     @classmethod
     def _labels_as_text(cls, value: Any) -> Any:
         if isinstance(value, Mapping):
-            return {str(source): str(target) for source, target in value.items()}
+            return {str(source): None if to is None else str(to) for source, to in value.items()}
         return value
+
+    @property
+    def class_map(self) -> dict[str, str] | None:
+        """The part of `label_map` that leads to classes."""
+        return {key: to for key, to in (self.label_map or {}).items() if to is not None} or None
+
+    @property
+    def non_labels(self) -> list[str]:
+        return [label for label, to in (self.label_map or {}).items() if to is None]
 
 
 class TrainConfig(Settings):

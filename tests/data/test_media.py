@@ -13,9 +13,9 @@ from PIL import Image
 
 from runner import UserError
 from runner.data.audio import count_samples, decode_clip
-from runner.data.images import decode_image
+from runner.data.images import IMAGES, decode_image
 from runner.data.labels import map_labels
-from runner.data.media import Item
+from runner.data.media import Item, read_media
 from runner.plugins import UNLABELLED
 
 
@@ -140,3 +140,22 @@ def test_a_speech_recogniser_gets_a_head_and_learns_the_clips(run_job, clips_fol
     metrics = run_job(*job, "algorithm=jpqd", "benchmark.sequence_length=8000").metrics
     assert min(metrics["baseline_accuracy"], metrics["accuracy"]) > 0.9
     assert metrics["num_int8_layers"] > 0
+
+
+@pytest.mark.parametrize(
+    ("folders", "labels", "scored"),
+    [
+        (["training_set/cat", "training_set/dog", "test_set/cat"], {"cat", "dog"}, 5),
+        (["seg_train/seg_train/cat", "seg_test/seg_test/cat"], {"cat"}, 5),
+        (["Mes photos/cat", "Mes photos/cafe\u0301"], {"cat", "caf\u00e9"}, 2),
+        (["bus", "car", "train"], {"bus", "car", "train"}, 3),
+    ],
+)
+def test_splits_are_told_from_classes(configure, recorder, tmp_path, folders, labels, scored):
+    for folder in folders:
+        (tmp_path / folder / "@eaDir").mkdir(parents=True)
+        for name in ("0.JPG", "1.jpg", "2 é.PNG", "3.png", "4.png", "@eaDir/0.jpg", "._0.JPG"):
+            (tmp_path / folder / name).touch()
+    media = read_media(IMAGES, configure(f"data.path={tmp_path}").data, 0, recorder)
+    assert {item.label for item in media.train + media.evaluation} == labels
+    assert (len(media.train), len(media.evaluation)) == (5 * len(folders) - scored, scored)

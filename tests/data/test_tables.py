@@ -58,6 +58,7 @@ FORMS = {
     "no_header.csv": FRAME.to_csv(index=False, header=False),
     "no_header_label_first.tsv": FRAME[["label", "text"]].to_csv(sep="\t", header=False),
     "title_and_no_header.csv": "Film reviews\n" + FRAME.to_csv(index=False, header=False),
+    "numbered.csv": CSV.replace("text,label", "0,1"),
     "cased.csv": CSV.replace("text,label", " TEXT , Label "),
     "floats.csv": FRAME.astype({"label": float}).to_csv(index=False),
     "trailing.csv": CSV.replace("\n", ",,\n"),
@@ -163,6 +164,18 @@ def test_a_label_that_is_also_a_usual_name_makes_no_header(read, tmp_path):
             "line 3 has the label -1.*data.label_map",
             {"label_map": {"1": "a", "-1": "b"}},
             ("good", "1"),
+        ),
+        (
+            "text,label\ngood,NA\nbad,0\nfine,1\nsad,0\n",
+            "line 2 has the label 'na'.*data.label_map",
+            {"label_map": {"NA": None}},
+            ("good", None),
+        ),
+        (
+            "Review,Body,Label\n1,good,a\n2,bad,a\n",
+            "Set data.text_column",
+            {"text_column": "body"},
+            ("good", "a"),
         ),
         (
             "text,day\ngood,monday\nbad,friday\n",

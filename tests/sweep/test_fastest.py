@@ -20,6 +20,7 @@ from runner.sweep.record import Sweep
         ("prune75_int8", {"prune60_int8": "finished"}, 99, None),
         ("prune75_int8", {"prune60_int8": "gate_failed"}, 99, "milder and missed"),
         ("prune75_int8", {"prune60_int8": "finished"}, 40, "too little time"),
+        ("prune75_int8", {"speedup5_int8": "finished"}, 99, "Not needed"),
         ("prune45_int8", {"prune60_int8": "gate_failed"}, 99, None),
         ("int4_mixed", {"int4_weights": "finished", "int4_awq": "skipped"}, 99, "Not needed"),
         ("quantization", {"none": "failed"}, 99, "baseline failed"),
@@ -90,7 +91,7 @@ def test_a_search_names_a_winner_within_its_time_and_how_to_make_it(launch, conf
     process = launch("experiment=fastest", "search.minutes=0.001")
     printed = process.communicate(timeout=900)[0]
     assert process.returncode == 0, printed
-    assert [job["status"] for job in results(tmp_path)] == ["finished"] + ["skipped"] * 5
+    assert [job["status"] for job in results(tmp_path)] == ["finished"] + ["skipped"] * 7
     (file,) = tmp_path.glob("outputs/sweeps/*/sweep.json")
     assert json.loads(file.read_text())["winner"] == "0"
     assert "The baseline wins" in printed

@@ -1,6 +1,7 @@
 """Which columns hold the text and the label. Inferred only where there is no doubt."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -62,7 +63,7 @@ def choose_columns(table: Table, data: DataConfig) -> Columns:
         text = text or only(sentences or list(free), "text")
         if seeks_label and (labels := [name for name in labels if name != text]):
             label = free.pop(only(labels, "label"))
-    elif seeks_label and (usual := [key for key in free if key in LABEL_NAMES]):
+    elif seeks_label and (usual := _label_names(free)):
         label = free["label"] if "label" in free else only([free[key] for key in usual], "label")
         del free[label.strip().casefold()]
     if text is None:
@@ -71,6 +72,8 @@ def choose_columns(table: Table, data: DataConfig) -> Columns:
             text, pair = (free[key] for key in pairs[0])
         else:
             usual = [name for key, name in free.items() if key in TEXT_NAMES]
+            if len(free) > 1:
+                usual = [name for name in usual if _holds_text(table, name)]
             text = only(usual or list(free.values()), "text")
     texts = (text,) if pair is None else (text, pair)
     if len({*texts, label}) <= len(texts):
@@ -83,6 +86,19 @@ def choose_columns(table: Table, data: DataConfig) -> Columns:
 
 def _by_name(table: Table) -> dict[str, str]:
     return {name.strip().casefold(): name for name in table.columns}
+
+
+def _label_names(keys: Collection[str]) -> list[str]:
+    exact = [key for key in keys if key in LABEL_NAMES]
+    return exact or [
+        key for key in keys if re.fullmatch(r"(gold|true|sentiment|class)[ _]label", key)
+    ]
+
+
+def _holds_text(table: Table, name: str) -> bool:
+    """A column named review may hold its number, and one named comment a remark now and then."""
+    values = [str(cells.get(name) or "").strip() for _, cells in islice(table.rows(), SAMPLED_ROWS)]
+    return 2 * sum(bool(value) and not NUMBER.fullmatch(value) for value in values) >= len(values)
 
 
 def _by_content(table: Table, names: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from runner.data.imagenet import imagenet_indices, wordnet_ids
-from runner.errors import UserError, suggest
+from runner.errors import UserError
 
 WHOLE_NUMBER = re.compile(r"([+-]?\d{1,100})(?:[.,]0*)?(?:e\+?0+)?")
 NO_LABEL = "-1"  # GLUE's mark for a row whose label is withheld
@@ -120,7 +120,7 @@ def _apply(label_map: Mapping[str, str], found: Collection[str]) -> dict[str, st
         if label not in targets:
             raise UserError(
                 f"The data has the label {label!r}, which data.label_map does not list. "
-                f"{suggest(label, targets)}"
+                f"List every label, also those that keep their name. It has: {', '.join(targets)}."
             )
     return {label: targets[label] for label in found}
 

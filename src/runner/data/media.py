@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,12 @@ from runner.config import DataConfig
 from runner.data.hub_sets import load_hub_set
 from runner.data.labels import NO_LABEL, normalise
 from runner.data.sampling import hold_out, sample
-from runner.data.sources import EVAL_NAMES, TRAIN_NAMES, choose_splits
+from runner.data.sources import EVAL_NAMES, TRAIN_NAMES, by_split, choose_splits
 from runner.data.tables.names import LABEL_NAMES
 from runner.errors import UserError, suggest
 from runner.events import Reporter
 
+MOST_SPLITS = 4
 UNLABELLED_FOLDERS = ("unlabelled", "unlabeled")
 # Where ImageNet's own archive keeps its splits.
 IMAGENET_ROOTS = ("ILSVRC/Data/CLS-LOC", "Data/CLS-LOC")
@@ -76,6 +77,11 @@ def read_media(kind: Kind, data: DataConfig, seed: int, reporter: Reporter) -> M
         held_out = hold_out({item.place: item.label for item in train}, data.eval_fraction, seed)
         evaluation = [item for item in train if item.place in held_out]
         train = [item for item in train if item.place not in held_out]
+    if non_labels := set(map(normalise, data.non_labels)):
+        train, evaluation = (
+            [replace(item, label=None) if item.label in non_labels else item for item in items]
+            for items in (train, evaluation)
+        )
     if not evaluation:
         raise UserError(f"{name} has too few {kind.noun}s to evaluate on. Add more.")
     if any(item.label for item in train) and not any(item.label for item in evaluation):
@@ -126,13 +132,29 @@ def _split_folders(kind: Kind, path: Path, eval_split: str | None) -> dict[str, 
             "class."
         )
     path = next((path / inner for inner in IMAGENET_ROOTS if (path / inner).is_dir()), path)
-    # An archive often unpacks into one folder of its own name.
-    children = _visible(path)
-    if len(children) == 1 and children[0].is_dir() and children[0].name == path.name:
-        path = children[0]
-    folders = {child.name.lower(): child for child in _visible(path) if child.is_dir()}
+    folders = {child.name: child for child in _visible(path) if child.is_dir()}
     names = {*TRAIN_NAMES, *EVAL_NAMES, (eval_split or "").lower()}
-    return folders if names & set(folders) else {"train": path}
+    # Among many folders, bullet_train is a class. Beside bus and car, so is train.
+    splits = (
+        by_split(folders)
+        if len(folders) <= MOST_SPLITS
+        else {name.lower(): folder for name, folder in folders.items()}
+    )
+    named = [folder for name, folder in splits.items() if name in names]
+    if named and (len(named) == len(splits) or any(map(_has_folders, named))):
+        return {name: _unwrapped(folder) for name, folder in splits.items()}
+    if len(children := _visible(path)) == 1 and _has_folders(children[0]):
+        return _split_folders(kind, children[0], eval_split)
+    return {"train": path}
+
+
+def _has_folders(path: Path) -> bool:
+    return path.is_dir() and any(child.is_dir() for child in _visible(path))
+
+
+def _unwrapped(folder: Path) -> Path:
+    """An archive often unpacks into one folder of its own name."""
+    return folder / folder.name if _visible(folder) == [folder / folder.name] else folder
 
 
 def _folder_items(kind: Kind, folder: Path, reporter: Reporter) -> list[Item]:
@@ -178,7 +200,7 @@ def _mention_unlabelled(items: Sequence[Item], reporter: Reporter) -> None:
 
 
 def _visible(folder: Path) -> list[Path]:
-    litter = ("__macosx", "thumbs.db", "desktop.ini")
+    litter = ("__macosx", "@eadir", "thumbs.db", "desktop.ini")
     try:
         children = sorted(folder.iterdir())
     except OSError as error:

@@ -17,7 +17,15 @@ from runner.errors import UserError, suggest
 
 SAMPLE, PROSE_SAMPLE = (Path(__file__).parent / name for name in ("sample", "prose"))
 TRAIN_NAMES = ("train", "training")
-EVAL_NAMES = ("validation", "valid", "val", "dev", "eval", "test")  # in order of preference
+EVAL_NAMES = (
+    "validation",
+    "valid",
+    "val",
+    "dev",
+    "eval",
+    "test",
+    "testing",
+)  # in order of preference
 # What lies beside a data set's files.
 COMPANIONS = re.compile(r"[.~].*|(readme|licen[cs]e|notes?|dataset_infos?)\b.*", re.IGNORECASE)
 SHARD_NUMBER = re.compile(r"-\d+-of-\d+(-[0-9a-f]+)?$|^\d+$")

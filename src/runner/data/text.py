@@ -10,7 +10,7 @@ from typing import Any
 from runner import limits
 from runner.config import DataConfig
 from runner.data.columns import Columns, choose_columns
-from runner.data.labels import NO_LABEL, normalise
+from runner.data.labels import NO_LABEL, WHOLE_NUMBER, normalise
 from runner.data.sampling import hold_out
 from runner.data.sources import open_source
 from runner.data.tables import Place, Table
@@ -19,6 +19,7 @@ from runner.events import Reporter
 
 Texts = tuple[str, ...]
 
+MISSING_MARKS = {"na", "n/a", "#n/a", "null", "\\n"}  # as R, spreadsheets and databases write them
 HALF_A_CHARACTER = re.compile(r"[\ud800-\udfff]")  # JSON allows it, and no tokenizer does
 
 
@@ -55,7 +56,10 @@ def read_text_data(data: DataConfig, seed: int, reporter: Reporter) -> TextData:
             f"training and calibration. The first: {copies[0].place}."
         )
     if not evaluation:
-        raise UserError(f"{source.name} has too few rows to evaluate on. Add more.")
+        raise UserError(
+            f"{source.name} has too few rows with text to evaluate on. Add more, or check "
+            "data.text_column."
+        )
 
     split = f"the {source.eval_split} split" if source.eval_split else "held out by seed"
     reporter.note(
@@ -91,7 +95,8 @@ def check_text(text: str, place: Place) -> None:
 class _RowReader:
     def __init__(self, data: DataConfig, reporter: Reporter) -> None:
         self._data, self._reporter = data, reporter
-        self._minus_one_is_a_class = NO_LABEL in map(normalise, data.label_map or ())
+        unlabelled = {NO_LABEL, *map(normalise, data.non_labels)}
+        self._unlabelled = unlabelled - set(map(normalise, data.class_map or ()))
         self._normalise = cache(normalise)
         self._labels: dict[str | None, Place] = {}  # each with its first row
         self.columns: list[Columns] = []
@@ -106,7 +111,7 @@ class _RowReader:
             texts = tuple(_text(cells.get(column), place) for column in columns.texts)
             label = self._normalise(_text(cells.get(columns.label), place) if columns.label else "")
             self._labels.setdefault(label, place)
-            if label == NO_LABEL and not self._minus_one_is_a_class:
+            if label in self._unlabelled:
                 label = None
             if any(texts):
                 rows.append(Row(texts, label, place, identity(texts)))
@@ -117,9 +122,10 @@ class _RowReader:
                 f"{len(blank)} rows have no text and are left out. The first: {blank[0]}."
             )
         if columns.label and (unlabelled := [row for row in rows if row.label is None]):
+            advice = " If -1 is a class, list it in data.label_map." * (NO_LABEL in self._labels)
             self._reporter.warn(
-                f"{len(unlabelled)} rows count as unlabelled, since their label is empty or -1. "
-                f"The first: {unlabelled[0].place}. If -1 is a class, list it in data.label_map."
+                f"{len(unlabelled)} rows count as unlabelled, since their label is empty or "
+                f"stands for none. The first: {unlabelled[0].place}.{advice}"
             )
         return rows
 
@@ -129,7 +135,19 @@ class _RowReader:
                 f"One split of {name} has pairs of texts and another does not. Set "
                 "data.text_column and data.text_pair_column."
             )
-        if self._data.label_map is None and set(self._labels) - {None} == {NO_LABEL, "1"}:
+        if self._data.label_map is not None:
+            return
+        labels = {label for label in self._labels if label}
+        for mark in sorted(labels & MISSING_MARKS):
+            setting = f", or say 'data.label_map={{{mark}:null}}'" if mark.isalpha() else ""
+            message = (
+                f"{self._labels[mark]} has the label {mark!r}. If that means unlabelled, empty "
+                f"those cells{setting}."
+            )
+            if all(map(WHOLE_NUMBER.fullmatch, labels - MISSING_MARKS)):
+                raise UserError(message)
+            self._reporter.warn(f"{message} It counts as a class.")
+        if labels == {NO_LABEL, "1"}:
             raise UserError(
                 f"{self._labels[NO_LABEL]} has the label -1, which usually means unlabelled, but "
                 "the only other label is 1. If they are two classes, name them: "

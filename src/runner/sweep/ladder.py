@@ -24,9 +24,11 @@ FOR_CLASSIFIERS = (
     Rung(BASELINE),
     Rung("quantization"),
     Rung("quantization_within_gate", if_missed="quantization"),
+    Rung("refit_int8", if_passed="quantization", prunes=True),
     # A bisection, since each of these trains.
     Rung("prune60_int8", prunes=True),
-    Rung("prune75_int8", if_passed="prune60_int8", prunes=True),
+    Rung("speedup5_int8", if_passed="prune60_int8", prunes=True),
+    Rung("prune75_int8", if_passed="prune60_int8", if_missed="speedup5_int8", prunes=True),
     Rung("prune45_int8", if_missed="prune60_int8", prunes=True),
 )
 FOR_LANGUAGE_MODELS = (

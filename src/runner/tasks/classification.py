@@ -149,7 +149,7 @@ class Classification(Task):
     def _map_labels(self, data: LabelledData, head: list[str] | None) -> LabelMapping:
         rows = [*data.train, *data.evaluation]
         counts = Counter(row.label for row in rows if row.label is not None)
-        label_map = self._config.data.label_map
+        label_map = self._config.data.class_map
         mapping = map_labels(counts, head, label_map, data.class_names)
         if self._checkpoint.state_dict and label_map is None and is_numbered_like(head, mapping):
             # A state dict has no names, but both libraries' loaders number the folders so.

@@ -41,7 +41,7 @@ def find_encoding(path: Path, given: str | None) -> tuple[str, list[str]]:
     where = f"line {line}" if encoding or odd == line else f"line {line} (and see line {odd})"
     raise UserError(
         f"{path}, {where} is not {encoding or 'UTF-8 or Windows-1252'} text. Save the whole file "
-        "as UTF-8, or name its encoding, such as data.encoding=cp1251."
+        "as UTF-8 without NUL characters, or name its encoding, such as data.encoding=cp1251."
     )
 
 

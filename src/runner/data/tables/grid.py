@@ -53,10 +53,11 @@ def to_table(
                 continue
             if len(cells) != len(names):
                 if len(_trimmed(cells)) > len(names) or (advice and len(cells) < len(names)):
+                    fix = advice if len(cells) > len(names) else "Complete it, or remove it."
                     raise UserError(
                         f"{prefix} {line} has {len(_trimmed(cells))} cells, but {unit} {start} has "
-                        f"{len(names)}. {advice or 'Name each column that is in use.'} If the "
-                        "header is another line, set data.header_line."
+                        f"{len(names)}. It starts {cells[0][:40]!r}. {fix or 'Name each column.'} "
+                        "If the header is another line, set data.header_line."
                     )
                 cells = [*cells, *[""] * len(names)][: len(names)]
             yield Place(prefix, line), dict(zip(names, cells, strict=True))
@@ -105,6 +106,8 @@ def _find_start(head: Sequence[Record], layout: Layout, prefix: str) -> tuple[in
     top = head[:MAX_TITLE_LINES]
     line, first = next((record for record in top if _filled(record[1]) > 1), head[0])
     below = [cells for number, cells in head if number > line]
+    if below and list(filter(None, first)) == list(map(str, range(max(_filled(first), 2)))):
+        return next(number for number, _ in head if number > line), False  # pandas numbered them
     if _filled(first) == 1 or _has_a_value(first, below):
         return line, False
     if all(len(cell.split()) <= MAX_NAME_WORDS and not NUMBER.fullmatch(cell) for cell in first):

@@ -1,6 +1,6 @@
 """The usual names of columns, by which a header is told from a row."""
 
-LABEL_NAMES = ("label", "labels", "class", "target", "sentiment", "category")
+LABEL_NAMES = ("label", "labels", "class", "target", "sentiment", "polarity", "category")
 TEXT_NAMES = ("sentence", "text", "review", "content", "comment")
 PAIR_NAMES = (
     ("sentence1", "sentence2"),

@@ -1,0 +1,11 @@
+# @package _global_
+# Prunes to 1.5 times plain int8's speed with no training, then quantizes.
+defaults:
+  - /algorithm/refit_pruning@algorithm
+  - /algorithm/quantization@algorithm
+  - _self_
+
+algorithm:
+  refit_pruning:
+    target_speedup: 1.5
+    speedup_against: unpruned
