@@ -8,7 +8,7 @@ def test_long_rows_are_cut_and_counted(open_task, tmp_path, recorder):
     tiny.write_splits(tmp_path, validation=[("good " * size, "positive") for size in (2, 38, 500)])
     task = open_task(f"data.path={tmp_path}", "data.max_length=40")
     assert [example.length for example in task.eval_examples] == [4, 40, 40]
-    assert "1 evaluation rows are cut to 40 tokens." in recorder.all("note", "text")
+    assert "1 of 3 evaluation rows are cut to 40 tokens." in recorder.all("note", "text")
 
 
 def test_a_pair_has_two_segments(open_task, tmp_path):
