@@ -15,7 +15,7 @@ from huggingface_hub import snapshot_download
 
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
-RATIOS, AWQ, SAMPLES, WINDOWS = ("0.6", "0.7", "0.8", "0.9"), ("false", "true"), 64, 4
+RATIOS, AWQ, SAMPLES, WINDOWS = ("0.6", "0.7", "0.8", "0.9"), ("false", "true"), 32, 4
 
 
 def ours(output: Path, metric: str, *arguments: str) -> float:

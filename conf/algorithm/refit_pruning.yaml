@@ -4,9 +4,9 @@ refit_pruning:
   speedup_against: baseline
   refit_samples: 512
   ignored_scopes: []
-  cuts: 5
+  cuts: 6
   first_cut: 0.7
-  cutting_share: 0.25
+  cutting_share: 0.3
 
 # Declared so that Hydra accepts algorithm.KEY for algorithm.refit_pruning.KEY.
 target_sparsity: null

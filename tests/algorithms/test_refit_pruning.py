@@ -88,7 +88,7 @@ def test_with_a_teacher_it_cuts_in_steps_and_trains_on(run_job):
         "algorithm.embedding_bits=4",
     )
     metrics, curve = outcome.metrics, outcome.report.curve("sparsity")
-    assert [curve[step] for step in (0, 4, 7, 29)] == pytest.approx(
+    assert [curve[step] for step in (0, 4, 9, 29)] == pytest.approx(
         [0.56, 0.74, 0.8, 0.8], abs=0.01
     )
     assert metrics["accuracy"] > 0.9

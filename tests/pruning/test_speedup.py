@@ -44,19 +44,10 @@ def test_a_fixed_cost_makes_whole_sublayers_go(against, target):
     goal = Goal.of(settings, sublayers, table(sublayers))
     # Equal units, but the earlier sublayers matter a little more.
     losses = [np.linspace(1 - n / 100, 0, units.count + 1) for n, units in enumerate(sublayers)]
-    assert goal.counts(losses, 1, trains=False) == [tiny.HEADS, tiny.NEURONS, tiny.HEADS, 0, 0, 0]
+    assert goal.counts(losses, 1) == [tiny.HEADS, tiny.NEURONS, tiny.HEADS, 0, 0, 0]
     for units in sublayers[3:]:
         units.keep([], None)
     assert goal.prediction() == {"predicted_speedup": pytest.approx(39 / 7)}
-
-
-def test_where_training_follows_fewer_sublayers_stay_and_they_are_spread_out():
-    sublayers = find_units(tiny.classifier(layers=6))
-    goal = Goal.of(GoalSettings(target_speedup=39 / 12), sublayers, table(sublayers))
-    # Each one's last unit matters most, and the later layers more.
-    losses = [(1 + n) / np.arange(1, units.count + 2) ** 4 for n, units in enumerate(sublayers)]
-    assert np.count_nonzero(goal.counts(losses, 1, trains=False)) > 8
-    assert np.flatnonzero(goal.counts(losses, 1, trains=True)).tolist() == [4, 5, 10, 11]
 
 
 def test_a_speedup_out_of_reach_names_the_most():

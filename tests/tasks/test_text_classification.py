@@ -1,5 +1,6 @@
 import pytest
 import tiny
+from tokenizers import Tokenizer
 
 from runner import UserError
 
@@ -32,3 +33,12 @@ def test_a_misspelt_label_does_not_become_a_class(open_task, tmp_path, copies, r
     tiny.write_splits(tmp_path, validation=[("good", "positive"), *[("great", "postive")] * copies])
     with pytest.raises(UserError, match=f"line 3 has the label 'postive', which {reason}"):
         open_task(f"data.path={tmp_path}")
+
+
+def test_the_saved_tokenizer_file_cuts_at_the_limit_and_not_where_the_last_probe_did(
+    open_task, tmp_path
+):
+    task = open_task("data.max_length=40")
+    task.synthetic_inputs(1, 7, padded=False)
+    task.save_preprocessor(tmp_path)
+    assert len(Tokenizer.from_file(str(tmp_path / "tokenizer.json")).encode("good " * 99)) == 40

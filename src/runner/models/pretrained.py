@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -44,6 +45,18 @@ def load_tokenizer(checkpoint: Checkpoint) -> Any:
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token
     return tokenizer
+
+
+def save_tokenizer(tokenizer: Any, folder: Path, *, truncates: bool) -> None:
+    """tokenizer.json keeps the last call's cut and padding, which a reader of it alone obeys."""
+    if backend := getattr(tokenizer, "backend_tokenizer", None):
+        backend.no_padding()
+        backend.no_truncation()
+        if truncates:
+            backend.enable_truncation(
+                tokenizer.model_max_length, direction=tokenizer.truncation_side
+            )
+    tokenizer.save_pretrained(folder)
 
 
 def token_limit(config: Any, tokenizer: Any) -> int:

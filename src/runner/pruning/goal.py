@@ -16,9 +16,6 @@ if TYPE_CHECKING:
     from runner.models.surgery import Units
 
 KERNEL_WIDTH = 32  # neurons: a width in between costs as much as the next multiple
-# Of a latency, the most that the sublayers' fixed costs may take. Losses are those of a cut
-# before any recovery, and by them alone every sublayer would stay, with hardly a unit in it.
-FIXED_SHARE = 1 / 3
 
 
 def count_step(neurons: int) -> int:
@@ -57,39 +54,15 @@ class Goal:
             )
         return cls(sublayers, costs, reference / settings.target_speedup - fixed, latencies)
 
-    def counts(self, losses: Sequence[np.ndarray], progress: float, *, trains: bool) -> list[int]:
+    def counts(self, losses: Sequence[np.ndarray], progress: float) -> list[int]:
         """How many units each keeps at this share of the way, given its loss at each count."""
-        fading = self._fading(losses) if trains else set()
         options = []
-        for number, (units, cost, loss) in enumerate(
-            zip(self.sublayers, self.costs, losses, strict=True)
-        ):
+        for units, cost, loss in zip(self.sublayers, self.costs, losses, strict=True):
             step = 1 if units.is_attention else count_step(units.count)
             counts = np.array([*range(0, len(units.kept), step), len(units.kept)])
-            if number in fading:
-                counts, loss = counts[: 1 if progress == 1 else None], loss * (1 - progress)
             options.append(Options(counts, loss[counts], cost[counts], units.is_attention))
         whole = sum(cost[-1] for cost in self.costs)
         return allocate(options, whole - progress * (whole - self.budget))
-
-    def _fading(self, losses: Sequence[np.ndarray]) -> set[int]:
-        """The sublayers that must go whole, so that fixed costs leave room for units.
-
-        The best of each run of neighbours stays. Losses do not add up: each attention in the
-        middle can be spared, and by their sum they all would be.
-        """
-        if self.latencies is None:
-            return set()
-        fixed = sum(self.latencies.sublayers[units.name].fixed_ms for units in self.sublayers)
-        share = FIXED_SHARE * self.budget / max(fixed, FIXED_SHARE * self.budget)
-        fading = set()
-        for is_attention in {units.is_attention for units in self.sublayers}:
-            alike = [
-                n for n, units in enumerate(self.sublayers) if units.is_attention == is_attention
-            ]
-            for run in np.array_split(alike, max(round(share * len(alike)), 1)):
-                fading |= set(sorted(run.tolist(), key=lambda number: losses[number][0])[:-1])
-        return fading
 
     def prediction(self) -> Metrics:
         """For the sublayers as they are now."""

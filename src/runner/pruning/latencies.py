@@ -13,13 +13,6 @@ class Curve(BaseModel):
     counts: list[int]  # of units, from none to all
     milliseconds: list[float]
 
-    @property
-    def fixed_ms(self) -> float:
-        """What the smallest size takes beyond its share of the largest."""
-        smallest, largest = self.milliseconds[1], self.milliseconds[-1]
-        slope = (largest - smallest) / max(self.counts[-1] - self.counts[1], 1)
-        return max(smallest - slope * self.counts[1], 0)
-
     def by_count(self) -> np.ndarray:
         return np.interp(np.arange(self.counts[-1] + 1), self.counts, self.milliseconds)
 

@@ -74,7 +74,9 @@ class TextClassification(Classification):
         return {}
 
     def save_preprocessor(self, folder: Path) -> None:
-        self._tokenizer.save_pretrained(folder)
+        from runner.models.pretrained import save_tokenizer
+
+        save_tokenizer(self._tokenizer, folder, truncates=True)
 
     def collate(self, examples: Sequence[Example]) -> Inputs:
         features = [example.features for example in examples]

@@ -106,7 +106,9 @@ class TextGeneration(GenerativeTask):
         return network
 
     def save_preprocessor(self, folder: Path) -> None:
-        self._tokenizer.save_pretrained(folder)
+        from runner.models.pretrained import save_tokenizer
+
+        save_tokenizer(self._tokenizer, folder, truncates=False)
         # save_pretrained would refuse settings that many published checkpoints have.
         self._generation.to_json_file(folder / "generation_config.json")
 

@@ -78,7 +78,7 @@ class Pruner(Sparsifier):
         # Signed scores can be negative, and no unit should go while the budget has room for it.
         floor = min(min(one.min(initial=0) for one in scores), 0) - 1e-30
         losses = [np.cumsum([0, *np.sort(one - floor)])[::-1] for one in scores]
-        counts = self._goal.counts(losses, progress, trains=True)
+        counts = self._goal.counts(losses, progress)
         return [
             sorted(np.argsort(-one, kind="stable")[:count].tolist())
             for one, count in zip(scores, counts, strict=True)

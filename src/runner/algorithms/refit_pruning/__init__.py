@@ -22,9 +22,9 @@ class RefitSettings(GoalSettings):
     refit_samples: PositiveInt = 512  # training rows, drawn anew for each cut
     ignored_scopes: Scopes = []  # noqa: RUF012 (pydantic copies it)
     # These three hold where another algorithm trains. Without one, there is a single cut.
-    cuts: Annotated[int, Field(ge=2)] = 5
+    cuts: Annotated[int, Field(ge=2)] = 6
     first_cut: Annotated[float, Field(gt=0, le=1)] = 0.7  # its share of the way, before any step
-    cutting_share: Annotated[float, Field(gt=0, lt=1)] = 0.25  # of the steps, up to the last cut
+    cutting_share: Annotated[float, Field(gt=0, lt=1)] = 0.3  # of the steps, up to the last cut
 
 
 class RefitPruning(Algorithm):

@@ -66,7 +66,7 @@ class Cutter(Hooks):
         losses = [
             rankings[units].losses if units.kept else np.zeros(1) for units in self._sublayers
         ]
-        counts = self._goal.counts(losses, self._progress_at[number], trains=training.takes_steps)
+        counts = self._goal.counts(losses, self._progress_at[number])
         for units, count in zip(self._sublayers, counts, strict=True):
             if count < len(units.kept):
                 positions = sorted(rankings[units].best_first[:count].tolist())
