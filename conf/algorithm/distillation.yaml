@@ -8,8 +8,6 @@ distillation:
   hidden_weight: 5
   hidden_layers: 4
   spans_per_row: 2
-  max_spans: null
-  swapped_share: 0
   max_stored_gb: 8
 
 # Declared so that Hydra accepts algorithm.KEY for algorithm.distillation.KEY.
@@ -22,6 +20,4 @@ temperature: null
 hidden_weight: null
 hidden_layers: null
 spans_per_row: null
-max_spans: null
-swapped_share: null
 max_stored_gb: null

@@ -2,7 +2,7 @@
 # Our fastest BERT. Add data=sst2 or data.path=FOLDER.
 defaults:
   - override /model: bert
-  - override /algorithm: speedup5_int8
+  - override /algorithm: refit_distil_int8
 
 algorithm:
   quantization:

@@ -335,7 +335,7 @@ class Task(ABC):
         """The same rows and classes in the same order, prepared for a teacher or a student."""
         raise UnsupportedError(f"{self.export_task} takes no teacher or student but the baseline.")
 
-    def transfer_examples(self, per_row: int, swapped_share: float) -> list[Example]:
+    def transfer_examples(self, per_row: int) -> list[Example]:
         """Unlabelled rows made from the training rows, for a teacher to label."""
         return []
 

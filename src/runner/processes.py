@@ -53,6 +53,11 @@ def start_worker(
             worker.wait()
 
 
+def can_fork(device: str) -> bool:
+    """CUDA does not survive a fork once an import has touched it, nor do macOS's frameworks."""
+    return device == "cpu" and sys.platform == "linux"
+
+
 def start_fork_server(cwd: Path) -> None:
     """Early, so that its imports run beside the caller's."""
     _server_for(cwd)

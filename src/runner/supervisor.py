@@ -21,7 +21,7 @@ from runner.events import Event
 from runner.locks import Turns
 from runner.measure.memory import memory_log
 from runner.plan import make_plan, resolve
-from runner.processes import Process, start_worker
+from runner.processes import Process, can_fork, start_worker
 from runner.redact import redact, redact_file, remember_secrets
 from runner.report.console import JobConsole
 from runner.result import ANSWERS_FILE, CONFIG_FILE, LOG_FILE, MEMORY_FILE, RESULT_FILE, Result
@@ -51,7 +51,7 @@ def supervise(
     A dry run writes none, and no MLflow run: it measures nothing.
     """
     remember_secrets(values)
-    is_dry, forked = values.get("dry_run") is True, is_one_of_many or sweep is not None
+    is_dry, in_sweep = values.get("dry_run") is True, is_one_of_many or sweep is not None
     result = Result(status="failed", overrides=redact(list(overrides)), folder=folder)
     for earlier in (RESULT_FILE, ANSWERS_FILE, UNSENT_FILE):
         (folder / earlier).unlink(missing_ok=True)
@@ -65,6 +65,7 @@ def supervise(
         if sweep and sweep.skip:
             raise UnsupportedError(sweep.skip)
         OmegaConf.save(redact(values), folder / CONFIG_FILE)
+        forked = in_sweep and can_fork(config.device)
         with (
             console,
             start_worker(
@@ -89,7 +90,7 @@ def supervise(
             "Interrupted. The same command goes on from the cache and the last checkpoint."
         )
 
-    if result.status == "skipped" and not forked:
+    if result.status == "skipped" and not in_sweep:
         result.status = "failed"
     result.error = redact(result.error)
     if sweep and tracker is None:  # a sweep lists the jobs that never started, too

@@ -146,18 +146,3 @@ def test_a_teacher_of_something_else_is_refused(run_job, tmp_path, family, label
     teacher = tiny.save(tiny.classifier(family, labels), tmp_path)
     with pytest.raises(UserError, match=message):
         run_job("algorithm=distillation", f"algorithm.teacher={teacher}")
-
-
-def test_rare_words_are_swapped_and_a_teacher_gets_the_same_spans(open_task, tmp_path):
-    rows = [(f"{text} good", label) for text, label in tiny.reviews(200, seed=1)]
-    rows = [(text.replace("lovely", "good"), label) for text, label in rows]
-    tiny.write_splits(tmp_path, [*rows, ("a lovely a lovely a", "positive")])
-    task = open_task(f"data.path={tmp_path}")
-    plain, swapped = (task.transfer_examples(4, share) for share in (0, 1))
-    lovely = tiny.VOCABULARY.index("lovely")
-    has_it = [
-        any(lovely in row.features["input_ids"] for row in spans) for spans in (plain, swapped)
-    ]
-    assert has_it == [True, False]
-    assert set(task._similar_words()) == {"lovely"}
-    assert task.for_checkpoint(task._checkpoint).transfer_examples(4, 1) == swapped

@@ -8,6 +8,7 @@ import torch
 from runner import UserError
 from runner.measure.runtime import EXACT, Runtime, read_ir
 from runner.models.surgery import find_units
+from runner.pruning import profiler
 from runner.pruning.allocation import Options, allocate
 from runner.pruning.class_token import keep_only_the_class_token
 from runner.pruning.goal import Goal
@@ -56,26 +57,46 @@ def test_a_speedup_out_of_reach_names_the_most():
         Goal.of(GoalSettings(target_speedup=20), sublayers, table(sublayers))
 
 
+@pytest.fixture
+def steady_clock(monkeypatch):
+    """Every stand-in runs, but a busy machine must not decide the test. Each takes 1 to 2 ms."""
+    measure = profiler.median_latencies_ms
+
+    def steady(*arguments):
+        fixed = {"baseline": 39, "skeleton": 2, "skeleton's head": profiler.DEPTH}
+        keys = measure(*arguments)
+        return {key: fixed.get(key) or profiler.DEPTH * (1 + key[1] / key[0].count) for key in keys}
+
+    monkeypatch.setattr(profiler, "median_latencies_ms", steady)
+
+
+@pytest.mark.usefixtures("steady_clock")
 @pytest.mark.parametrize("pruning", ["movement_sparsity", "refit_pruning"])
-def test_a_job_prunes_by_the_table_that_it_measured(run_job, configure, tiny_overrides, pruning):
-    job = (
+def test_a_job_prunes_by_its_table_and_says_if_the_model_is_slower(run_job, pruning):
+    outcome = run_job(
         f"algorithm=[{pruning},distillation,quantization]",
-        *("algorithm.target_speedup=1.3", "algorithm.speedup_against=unpruned"),
-        *("algorithm.spans_per_row=0", "benchmark.sequence_length=64"),
+        *("algorithm.target_speedup=4", "algorithm.spans_per_row=0"),
     )
-    outcome = run_job(*job)
-    stages = outcome.report.all("stage", "name")
+    stages, metrics = outcome.report.all("stage", "name"), outcome.metrics
     assert stages.index("profile") == stages.index("train") - 1
-    (folder,) = configure(*tiny_overrides).cache.dir.glob("profile-*/files")
-    latencies, metrics = Latencies.load(folder), outcome.metrics
-    assert (
-        metrics["predicted_speedup"] >= 1.3 * latencies.baseline_ms / latencies.unpruned_ms - 1e-9
-    )
+    assert 4 <= metrics["predicted_speedup"] < 4.5
     assert metrics["parameters"] < metrics["baseline_parameters"]
     assert metrics["accuracy"] > 0.85
+    is_short = metrics["speedup"] < 0.9 * metrics["predicted_speedup"]
+    assert ("The latency table predicted" in outcome.report.warnings) == is_short
 
 
-@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "vit", "swin"])
+@pytest.mark.usefixtures("steady_clock")
+@pytest.mark.parametrize("family", ["swin", "wav2vec2"])
+def test_other_inputs_have_a_table_too(run_job, family_job, family):
+    target = ("algorithm.target_speedup=1.5", "algorithm.speedup_against=unpruned")
+    outcome = run_job(
+        "algorithm=refit_pruning", *target, "benchmark.enabled=false", *family_job(family)
+    )
+    assert 39 / 13 * 1.5 <= outcome.metrics["predicted_speedup"] < 39 / 13 * 1.7
+
+
+@pytest.mark.parametrize("family", ["bert", "distilbert", "vit", "swin"])
 def test_the_last_layer_computes_only_the_token_that_is_read(run_job, family_job, family):
     ir = read_ir(
         run_job("algorithm=none", "benchmark.enabled=false", *family_job(family)).folder / "model"

@@ -20,7 +20,7 @@ from runner.sweep.record import Sweep
         ("prune75_int8", {"prune60_int8": "finished"}, 99, None),
         ("prune75_int8", {"prune60_int8": "gate_failed"}, 99, "milder and missed"),
         ("prune75_int8", {"prune60_int8": "finished"}, 40, "too little time"),
-        ("prune75_int8", {"speedup5_int8": "finished"}, 99, "Not needed"),
+        ("prune75_int8", {"refit_distil_int8": "finished"}, 99, "Not needed"),
         ("prune45_int8", {"prune60_int8": "gate_failed"}, 99, None),
         ("int4_mixed", {"int4_weights": "finished", "int4_awq": "skipped"}, 99, "Not needed"),
         ("quantization", {"none": "failed"}, 99, "baseline failed"),

@@ -24,6 +24,12 @@ RUN = (
 JPQD = ("algorithm=jpqd", "algorithm.spans_per_row=0")
 RECIPES = {
     "target": ("bert", *JPQD),
+    "refit": (
+        "distilbert",
+        "algorithm=[refit_pruning,distillation,qat]",
+        *("algorithm.spans_per_row=0", "algorithm.target_sparsity=0.9"),
+        "algorithm.cutting_share=0.5",
+    ),
     "unstructured": ("swin", *JPQD, "algorithm.enable_structured_masking=false"),
     "penalty": (
         "wav2vec2",

@@ -27,8 +27,8 @@ FOR_CLASSIFIERS = (
     Rung("refit_int8", if_passed="quantization", prunes=True),
     # A bisection, since each of these trains.
     Rung("prune60_int8", prunes=True),
-    Rung("speedup5_int8", if_passed="prune60_int8", prunes=True),
-    Rung("prune75_int8", if_passed="prune60_int8", if_missed="speedup5_int8", prunes=True),
+    Rung("refit_distil_int8", if_passed="prune60_int8", prunes=True),
+    Rung("prune75_int8", if_passed="prune60_int8", if_missed="refit_distil_int8", prunes=True),
     Rung("prune45_int8", if_missed="prune60_int8", prunes=True),
 )
 FOR_LANGUAGE_MODELS = (

@@ -14,7 +14,7 @@ from runner import digests, locks
 from runner.config import SearchConfig, parse
 from runner.errors import UserError
 from runner.plan import resolve
-from runner.processes import start_fork_server
+from runner.processes import can_fork, start_fork_server
 from runner.redact import redact, redact_file
 from runner.result import RESULT_FILE, Result
 from runner.sweep import ladder
@@ -34,7 +34,7 @@ VANISHED = (
 class Session:
     def __init__(self, multirun: Multirun) -> None:
         start, cwd = time.time(), multirun.cwd
-        values = multirun.values("output_dir", "tracking", "search", "cache")
+        values = multirun.values("output_dir", "tracking", "search", "cache", "device")
         search = parse(SearchConfig, values["search"], "search")
         self.store, self.is_search = Store.named_by(values, cwd), search.enabled
         self._held = ExitStack()
@@ -48,7 +48,7 @@ class Session:
         }
         if is_whole and self._is_current(sweep):
             self._show_again()
-        if multirun.runs_jobs_here:
+        if multirun.runs_jobs_here and can_fork(values["device"]):
             start_fork_server(cwd)
         sweep.inputs = inputs
         sweep.overrides, sweep.swept = redact(multirun.overrides + gate), redact(multirun.swept)

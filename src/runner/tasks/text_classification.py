@@ -1,7 +1,6 @@
 """One class for a sentence or a pair of sentences."""
 
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from runner import digests
 from runner.data.sampling import sample
-from runner.data.spans import Swaps, draw_spans
+from runner.data.spans import draw_spans
 from runner.data.text import Row, TextData, read_text_data
 from runner.data.tokens import TokenizedRows
 from runner.errors import UserError
@@ -45,15 +44,7 @@ class TextClassification(Classification):
         self._eval_rows = sample(data.evaluation, config.data.max_eval, config.seed)
         self._train_texts = [row.texts for row in self._train_rows]
         self._held_out = {row.identity for row in data.evaluation}
-        # Bound to this task, so that its copies for a teacher or a student get the same spans.
-        self._similar_words = cache(self._find_similar_words)
         return data
-
-    def _find_similar_words(self) -> dict[str, list[str]]:
-        from runner.models.similar_words import similar_words
-
-        texts = (text for row in self._train_texts for text in row)
-        return similar_words(texts, self._tokenizer, self.load_network())
 
     def _prepare(self) -> None:
         from runner.models import pretrained
@@ -104,9 +95,8 @@ class TextClassification(Classification):
             examples.append(Example(features, len(ids)))
         return self.collate(examples)
 
-    def transfer_examples(self, per_row: int, swapped_share: float) -> list[Example]:
-        swaps = Swaps(swapped_share, self._similar_words()) if per_row and swapped_share else None
-        spans = draw_spans(self._train_texts, per_row, self._held_out, self._config.seed, swaps)
+    def transfer_examples(self, per_row: int) -> list[Example]:
+        spans = draw_spans(self._train_texts, per_row, self._held_out, self._config.seed)
         return list(TokenizedRows(self._tokenizer, spans, [UNLABELLED] * len(spans)))
 
     def transfer_digest(self) -> str:

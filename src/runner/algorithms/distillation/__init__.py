@@ -26,8 +26,6 @@ class DistillationSettings(Settings):
     hidden_weight: NonNegativeFloat = 5  # 0: match logits alone
     hidden_layers: PositiveInt = 4  # evenly spaced, ending with the last
     spans_per_row: NonNegativeInt = 2  # extra rows that only the teacher labels
-    max_spans: PositiveInt | None = None
-    swapped_share: Annotated[float, Field(ge=0, le=1)] = 0  # of their words, for similar ones
     max_stored_gb: NonNegativeFloat = 8  # past this the teacher runs in every step instead
 
 

@@ -9,7 +9,7 @@ from torch.nn import functional
 from runner.algorithms.distillation import DistillationSettings
 from runner.algorithms.distillation.teacher import Observed, open_teacher
 from runner.data.sampling import sample
-from runner.plugins import UNLABELLED, Example, Task
+from runner.plugins import UNLABELLED
 from runner.training.batching import chunks
 from runner.training.hooks import Hooks, Source, Step, Training
 
@@ -24,13 +24,13 @@ class Distiller(Hooks):
         self._is_foreign = bool(settings.teacher or settings.student)
 
     def prepare(self, training: Training) -> None:
-        source = self._source or training.baseline
-        if extra := self._spans(training.task, training.seed):
+        source, spans = self._source or training.baseline, self._settings.spans_per_row
+        if extra := training.task.transfer_examples(spans):
             training.examples += extra
             training.reporter.note(f"The teacher also labels {len(extra)} spans of training rows.")
         examples = training.examples
         if source.task is not training.task:
-            examples = [*source.task.train_examples, *self._spans(source.task, training.seed)]
+            examples = [*source.task.train_examples, *source.task.transfer_examples(spans)]
         self._live = Observed(source, examples, training)
         self._student = Observed(
             Source("", training.task, lambda: training.network), training.examples, training
@@ -65,11 +65,6 @@ class Distiller(Hooks):
             losses["hidden_loss"] = hidden_loss(student, [torch.cat(rows) for rows in hidden])
             step.loss = step.loss + settings.hidden_weight * losses["hidden_loss"]
         step.logged |= {name: loss.item() for name, loss in losses.items()}
-
-    def _spans(self, task: Task, seed: int) -> list[Example]:
-        settings = self._settings
-        spans = task.transfer_examples(settings.spans_per_row, settings.swapped_share)
-        return sample(spans, settings.max_spans, seed)
 
     def _pair_layers(self, training: Training) -> None:
         models = (self._student, self._live)

@@ -11,6 +11,8 @@ from runner.models.surgery import Units
 
 # Softened, since a model is so sure of its training rows that few would count otherwise.
 TEMPERATURE = 4
+# Against the margins, about as distillation's defaults weigh the two.
+HIDDEN_WEIGHT, HIDDEN_LAYERS = 12, 4
 
 
 class Curvature:
@@ -42,11 +44,16 @@ class Curvature:
 
 
 def measure_curvatures(
-    network: Any, sublayers: Sequence[Units], batches: Iterable[Mapping[str, torch.Tensor]]
+    network: Any,
+    sublayers: Sequence[Units],
+    batches: Iterable[Mapping[str, torch.Tensor]],
+    *,
+    with_hidden_states: bool = False,
 ) -> list[Curvature]:
-    """Of each row's winning margin, so without labels. Leaves the network in evaluation mode."""
+    """Needs no labels. Leaves the network in evaluation mode."""
     curvatures = [Curvature(units) for units in sublayers]
     seen: dict[torch.nn.Module, tuple[torch.Tensor, torch.Tensor]] = {}
+    generator = torch.Generator().manual_seed(0)
 
     def keep(module: torch.nn.Module, inputs: tuple[torch.Tensor], output: torch.Tensor) -> None:
         seen[module] = inputs[0].detach(), output
@@ -56,13 +63,30 @@ def measure_curvatures(
         for units in sublayers:
             hooks.enter_context(units.output.register_forward_hook(keep))
         for batch in batches:
-            best = forward(network, batch).logits.float().topk(2).values
-            margins = best[:, 0] - best[:, 1]
-            doubts = (margins.detach() / TEMPERATURE).sigmoid()
+            found = forward(network, batch, hidden_states=with_hidden_states)
+            probe = _margins(found.logits)
+            if with_hidden_states:
+                probe = probe + _hidden_probe(found.hidden_states, generator)
             inputs, outputs = zip(*(seen[units.output] for units in sublayers), strict=True)
-            gradients = torch.autograd.grad(
-                (margins * (doubts * (1 - doubts)).sqrt()).sum(), outputs
-            )
+            gradients = torch.autograd.grad(probe, outputs)
             for curvature, *pair in zip(curvatures, inputs, gradients, strict=True):
                 curvature.add(*pair)
     return curvatures
+
+
+def _margins(logits: torch.Tensor) -> torch.Tensor:
+    """Each row's winning margin, weighted so that its squared change is about a divergence."""
+    best = logits.float().topk(2).values
+    margins = best[:, 0] - best[:, 1]
+    doubts = (margins.detach() / TEMPERATURE).sigmoid()
+    return (margins * (doubts * (1 - doubts)).sqrt()).sum()
+
+
+def _hidden_probe(states: Sequence[torch.Tensor], generator: torch.Generator) -> torch.Tensor:
+    """Along a random direction, so that its squared change is the states' relative error."""
+    terms = []
+    for layer in states[:0:-1][:: max((len(states) - 1) // HIDDEN_LAYERS, 1)]:
+        direction = torch.randn(layer.shape, generator=generator).to(layer)
+        row_norm = layer.detach().norm() / len(layer) ** 0.5
+        terms.append((layer * direction).sum() / row_norm)
+    return torch.stack(terms).sum() * (HIDDEN_WEIGHT / len(terms)) ** 0.5

@@ -60,7 +60,9 @@ class Cutter(Hooks):
         batches = training.sampled_batches(self._settings.refit_samples, training.seed + number)
         if not number:
             batches = batches.tracked(training.reporter, "Ranking heads and neurons")
-        measured = measure_curvatures(training.network, present, batches)
+        measured = measure_curvatures(
+            training.network, present, batches, with_hidden_states=training.needs_hidden_states
+        )
         curvatures = dict(zip(present, measured, strict=True))
         rankings = {units: rank_units(units, curvatures[units]) for units in present}
         losses = [

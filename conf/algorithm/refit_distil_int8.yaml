@@ -1,5 +1,5 @@
 # @package _global_
-# Prunes to five times plain int8's speed, with distillation on extra text, then quantizes.
+# Prunes to 3.4 times plain int8's speed with distillation, then quantizes.
 defaults:
   - /algorithm/refit_pruning@algorithm
   - /algorithm/distillation@algorithm
@@ -8,9 +8,5 @@ defaults:
 
 algorithm:
   refit_pruning:
-    target_speedup: 5
+    target_speedup: 3.4
     speedup_against: unpruned
-  distillation:
-    spans_per_row: 6
-    max_spans: 40000
-    swapped_share: 0.4
