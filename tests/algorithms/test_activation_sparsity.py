@@ -20,7 +20,8 @@ LINEARS = 4 * 2  # in the blocks of the tiny DeiT
     [("activation_sparsity", 0), ("[weight_compression,activation_sparsity]", LINEARS + 2)],
 )
 def test_each_scope_meets_its_target(run_job, family_job, open_task, algorithms, int8_layers):
-    outcome = run_job(*family_job("deit"), *QUICK, f"algorithm={algorithms}", RULES)
+    as_torch_runs = "runtime.precision=f32"
+    outcome = run_job(*family_job("deit"), *QUICK, f"algorithm={algorithms}", RULES, as_torch_runs)
     metrics = outcome.metrics
     for number, target in enumerate(TARGETS):
         assert metrics[f"activation_sparsity/{number}"] == pytest.approx(target, abs=0.03)

@@ -49,7 +49,8 @@ def test_the_baseline_scores_and_answers_as_transformers_does(
     assert job.metrics["first_token_ms"] > 0
     assert job.report.warnings == ""
 
-    exported = OVModelForCausalLM.from_pretrained(job.folder / "model")
+    exact = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"}
+    exported = OVModelForCausalLM.from_pretrained(job.folder / "model", ov_config=exact)
     assert exported.stateful == stateful
     assert len(answers(job)) == 3
     for row in answers(job):  # ours were made in one padded batch
