@@ -4,8 +4,10 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from runner.errors import UserError
 from runner.measure.memory import release_freed_memory
@@ -19,6 +21,7 @@ from runner.training.monitor import Monitor
 
 AUTO_EPOCHS = (2, 10)  # the bounds of epochs=auto
 STEPS_BETWEEN_RELEASES = 10
+SHORT_ROW_TOKENS = 128
 # Where transformers keeps the rates that no Dropout module holds.
 DROPOUT_ATTRIBUTES = ("dropout", "dropout_prob", "drop_prob")
 
@@ -135,7 +138,7 @@ def _step(
 def _forward(training: Training, number: int, part: list[int], rows: list[int]) -> Step:
     inputs = training.inputs(part)
     labels = [training.examples[row].label for row in part]
-    with training.autocast():
+    with training.autocast(), _attention_kernel(training, part):
         outputs = forward(training.network, inputs, hidden_states=training.needs_hidden_states)
     loss = training.task.loss(outputs.logits.float(), torch.tensor(labels, device=training.device))
     # So that the parts add up to the mean over the step's labelled rows, wherever those fall.
@@ -143,6 +146,15 @@ def _forward(training: Training, number: int, part: list[int], rows: list[int]) 
         labelled_here = len(part) - labels.count(UNLABELLED)
         loss = loss * (labelled_here * len(rows) / (labelled * len(part)))
     return Step(number, part, inputs, outputs, loss, torch.zeros_like(loss))
+
+
+def _attention_kernel(training: Training, rows: list[int]) -> AbstractContextManager[object]:
+    """On short rows in bf16, the CPU's fused kernel takes three times as long as the plain one."""
+    if training.bf16 and training.device.type == "cpu":
+        lengths = training.task.hidden_lengths([training.examples[row] for row in rows])
+        if lengths and max(lengths) <= SHORT_ROW_TOKENS:
+            return sdpa_kernel(SDPBackend.MATH)
+    return nullcontext()
 
 
 def _learning_rate(training: Training, number: int) -> float:
