@@ -7,6 +7,7 @@ movement_sparsity:
   target_sparsity: ${oc.select:model.sparsity,0.83}
   target_speedup: null
   speedup_against: baseline
+  min_sparsity: 0
   scoring: magnitude
   importance_regularization_factor: 0.05
   init_importance_threshold: null
@@ -25,6 +26,7 @@ power: null
 target_sparsity: null
 target_speedup: null
 speedup_against: null
+min_sparsity: null
 scoring: null
 importance_regularization_factor: null
 init_importance_threshold: null

@@ -2,6 +2,7 @@ refit_pruning:
   target_sparsity: 0.3
   target_speedup: null
   speedup_against: baseline
+  min_sparsity: 0
   refit_samples: 512
   ignored_scopes: []
   cuts: 6
@@ -12,6 +13,7 @@ refit_pruning:
 target_sparsity: null
 target_speedup: null
 speedup_against: null
+min_sparsity: null
 refit_samples: null
 ignored_scopes: null
 cuts: null

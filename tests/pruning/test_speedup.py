@@ -13,6 +13,7 @@ from runner.pruning.allocation import Options, allocate
 from runner.pruning.class_token import keep_only_the_class_token
 from runner.pruning.goal import Goal
 from runner.pruning.latencies import Curve, Latencies
+from runner.pruning.report import cut_share
 from runner.pruning.settings import GoalSettings
 
 
@@ -49,6 +50,21 @@ def test_a_fixed_cost_makes_whole_sublayers_go(against, target):
     for units in sublayers[3:]:
         units.keep([], None)
     assert goal.prediction() == {"predicted_speedup": pytest.approx(39 / 7)}
+
+
+def test_min_sparsity_cuts_further_only_where_the_latency_leaves_too_much():
+    def sparsity(least, progress=1):
+        sublayers = find_units(tiny.classifier())
+        settings = GoalSettings(target_speedup=39 / 7.05, min_sparsity=least)
+        losses = [np.linspace(1 - n / 100, 0, one.count + 1) for n, one in enumerate(sublayers)]
+        counts = Goal.of(settings, sublayers, table(sublayers)).counts(losses, progress)
+        for units, count in zip(sublayers, counts, strict=True):
+            units.keep(list(range(count)), None)
+        return cut_share(sublayers)
+
+    assert 0.1 < sparsity(0) == sparsity(0.1) < 0.75
+    assert 0.75 <= sparsity(0.75) < 0.85
+    assert 0.375 <= sparsity(0.75, progress=0.5) < 0.75
 
 
 def test_a_speedup_out_of_reach_names_the_most():

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from runner.models.surgery import Units
 
 KERNEL_WIDTH = 32  # neurons: a width in between costs as much as the next multiple
+BISECTIONS = 10
 
 
 def count_step(neurons: int) -> int:
@@ -29,6 +30,7 @@ class Goal:
     costs: list[np.ndarray]  # of each sublayer, by the number of units that it keeps
     budget: float  # for them all
     latencies: Latencies | None
+    min_sparsity: float = 0
 
     @classmethod
     def of(
@@ -52,7 +54,8 @@ class Goal:
                 f"to one head, the model would be {most:.1f} times as fast. Lower the target, "
                 "list quantization too, or ignore fewer layers."
             )
-        return cls(sublayers, costs, reference / settings.target_speedup - fixed, latencies)
+        budget = reference / settings.target_speedup - fixed
+        return cls(sublayers, costs, budget, latencies, settings.min_sparsity)
 
     def counts(self, losses: Sequence[np.ndarray], progress: float) -> list[int]:
         """How many units each keeps at this share of the way, given its loss at each count."""
@@ -62,7 +65,22 @@ class Goal:
             counts = np.array([*range(0, len(units.kept), step), len(units.kept)])
             options.append(Options(counts, loss[counts], cost[counts], units.is_attention))
         whole = sum(cost[-1] for cost in self.costs)
-        return allocate(options, whole - progress * (whole - self.budget))
+        budget, least = whole - progress * (whole - self.budget), progress * self.min_sparsity
+        if self._sparsity(chosen := allocate(options, budget)) >= least:
+            return chosen
+        # Less time is allowed, so that the further cut is chosen for its latency too.
+        enough, too_much = 0.0, budget
+        for _ in range(BISECTIONS):
+            middle = (enough + too_much) / 2
+            if self._sparsity(allocate(options, middle)) >= least:
+                enough = middle
+            else:
+                too_much = middle
+        return allocate(options, enough)
+
+    def _sparsity(self, counts: Sequence[int]) -> float:
+        sizes = np.array([units.weights_per_unit for units in self.sublayers])
+        return float(1 - sizes @ counts / (sizes @ [units.count for units in self.sublayers]))
 
     def prediction(self) -> Metrics:
         """For the sublayers as they are now."""

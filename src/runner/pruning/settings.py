@@ -14,6 +14,7 @@ class GoalSettings(Settings):
     target_speedup: Annotated[float, Field(gt=1)] | None = None  # takes target_sparsity's place
     # unpruned: the same job without its pruning, so in int8 if it quantizes.
     speedup_against: Literal["baseline", "unpruned"] = "baseline"
+    min_sparsity: Fraction = 0  # with target_speedup, whose cut depends on the CPU
 
     def check_runtime(self, config: Config) -> None:
         if self.target_speedup and config.runtime.engine != "openvino":
