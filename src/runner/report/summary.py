@@ -113,7 +113,8 @@ def _compression_notes(metrics: Metrics, environment: dict[str, Any]) -> list[st
         notes.append(f"{metrics['sparsity']:.1%} of the targeted linear weights are {fate}.")
     for kind in ("int4", "nf4", "int8"):
         if layers := metrics.get(f"num_{kind}_layers"):
-            notes.append(f"{layers} layers have {kind} weights.")
+            subject = "1 layer has" if layers == 1 else f"{layers} layers have"
+            notes.append(f"{subject} {kind} weights.")
     if (recipe := environment.get("weight_recipe")) and not recipe["mode"].startswith("int8"):
         shown = [f"{key}={recipe[key]}" for key in ("mode", "group_size", "ratio")]
         shown += [key for key, value in recipe.items() if value is True]
