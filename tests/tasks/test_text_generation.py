@@ -15,6 +15,7 @@ from runner.errors import GateError, UnsupportedError
 from runner.measure.generation import generate
 from runner.measure.runtime import EXACT, Runtime, read_ir
 from runner.plan import make_plan
+from runner.stages import evaluate
 
 COARSE = ("algorithm=int4_weights", "algorithm.all_layers=true", "algorithm.group_size=-1")
 
@@ -74,6 +75,18 @@ def test_batches_need_no_pad_token_and_leave_perplexity_as_it_is(run_job, lm_job
     )
     assert batched.metrics["perplexity"] == pytest.approx(single.metrics["perplexity"], rel=1e-5)
     assert "similarity" not in batched.metrics
+
+
+def test_stored_baseline_logits_change_no_figure(run_job, lm_job, monkeypatch):
+    quick = (*lm_job("llama"), "data.window=24", "similarity.enabled=false")
+    run_job(*quick, "algorithm=none")
+    stored = run_job(*quick, *COARSE)
+    monkeypatch.setattr(evaluate, "MOST_STORED_LOGITS", 100)
+    computed = run_job(*quick, *COARSE)
+    assert "baseline_logits" in stored.report.reused
+    assert "baseline_logits" not in computed.report.reused
+    for name in ("baseline_perplexity", "kl_divergence", "agreement"):
+        assert stored.metrics[name] == computed.metrics[name] > 0
 
 
 def test_the_baselines_answers_are_made_once_and_can_be_supplied(run_job, lm_job, tmp_path):

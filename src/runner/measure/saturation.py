@@ -14,12 +14,14 @@ from runner.plugins import Inputs
 PRODUCTS = ("MatMul", "ScaledDotProductAttention")
 
 
-def ideal_logits(model: ov.Model, batches: Sequence[Inputs]) -> list[np.ndarray]:
-    """In f32, as a CPU would give them whose int8 sums do not saturate."""
+def ideal_runtime(model: ov.Model) -> Runtime:
+    """In f32, as on a CPU whose int8 sums do not saturate."""
     saturates = hardware.cpu_is_x86_without_vnni() and can_saturate(model)
-    return list(
-        map(Runtime(in_float_arithmetic(model) if saturates else model, EXACT).logits, batches)
-    )
+    return Runtime(in_float_arithmetic(model) if saturates else model, EXACT)
+
+
+def ideal_logits(model: ov.Model, batches: Sequence[Inputs]) -> list[np.ndarray]:
+    return list(map(ideal_runtime(model).logits, batches))
 
 
 def can_saturate(model: ov.Model) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from runner import digests, hardware
@@ -31,7 +31,9 @@ def check(job: Job, task: GenerativeTask) -> None:
     _embedder(job)
 
 
-def similarity(job: Job, task: GenerativeTask, model: Decoder, baseline: Decoder) -> Metrics:
+def similarity(
+    job: Job, task: GenerativeTask, model: Decoder, baseline: Callable[[], Decoder]
+) -> Metrics:
     from runner.measure.similarity import cosines
 
     settings = job.config.similarity
@@ -39,7 +41,7 @@ def similarity(job: Job, task: GenerativeTask, model: Decoder, baseline: Decoder
     examples, new_tokens = list(map(task.prompt, prompts)), _new_tokens(job, task, prompts)
 
     def ask_baseline(folder: Path) -> None:
-        tokens = _generate(job, task, baseline, examples, new_tokens, "The baseline answers")
+        tokens = _generate(job, task, baseline(), examples, new_tokens, "The baseline answers")
         (folder / STORED_FILE).write_text(json.dumps(tokens))
 
     if expected is None:

@@ -1,5 +1,8 @@
 """Scores the saved model and the baseline, loaded from disk, on the same rows."""
 
+import math
+from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import cast
 
@@ -9,13 +12,14 @@ from runner import digests, hardware
 from runner.data.sampling import sample
 from runner.job import Job
 from runner.measure.parity import require_finite
-from runner.plugins import Decoder, Engine, GenerativeTask, Measurement, Stage, Task
+from runner.plugins import Decoder, Engine, GenerativeTask, Inputs, Measurement, Stage, Task
 from runner.result import Metrics
 from runner.stages import answers, engines
 from runner.stages.rows import Batches
 
 LOGITS_FILE = "logits.npy"
 MEASURED_WINDOWS = 8  # a language model's rows are long
+MOST_STORED_LOGITS = 2**28  # of a language model's baseline: 1 GiB
 
 
 class Evaluate(Stage):
@@ -44,6 +48,47 @@ def _score_rows(job: Job) -> Metrics:
         logits = logits_of(job, job.baseline_task, engine, "Scoring the baseline")
         np.save(folder / LOGITS_FILE, logits)
 
+    baseline = np.load(_stored_baseline(job, score_baseline) / LOGITS_FILE)
+    return job.task.score(logits_of(job, job.task, _open_model(job), "Scoring"), baseline)
+
+
+def _score_text(job: Job, task: GenerativeTask) -> Metrics:
+    model = cast(Decoder, _open_model(job))
+    baseline = cache(lambda: cast(Decoder, engines.open_baseline(job, job.config.runtime)))
+    job.reporter.environment(**engines.shortcuts(model))
+    with job.reporter.phase("perplexity"):
+        expected = _baseline_text_logits(job, baseline)
+        batches = _batches(job, task).tracked(job.reporter, "Scoring")
+        metrics = task.score_stream(
+            (inputs, model.infer(model.adapt(inputs)), logits)
+            for inputs, logits in zip(batches, expected, strict=True)
+        )
+    if job.config.similarity.enabled:
+        with job.reporter.phase("similarity"):
+            metrics |= answers.similarity(job, task, model, baseline)
+    return metrics
+
+
+def _baseline_text_logits(job: Job, baseline: Callable[[], Decoder]) -> Iterator[np.ndarray]:
+    """By batch. Those of a short text are stored for other jobs; a long one's would not fit."""
+
+    def infer(inputs: Inputs) -> np.ndarray:
+        return baseline().infer(baseline().adapt(inputs))
+
+    batches = _batches(job, job.task)
+    tokens = sum(example.length for example in job.task.eval_examples)
+    if tokens * job.checkpoint.config.get("vocab_size", math.inf) > MOST_STORED_LOGITS:
+        return map(infer, batches)
+
+    def store(folder: Path) -> None:
+        for number, inputs in enumerate(batches.tracked(job.reporter, "Scoring the baseline")):
+            np.save(folder / f"{number}.npy", infer(inputs))
+
+    folder = _stored_baseline(job, store)
+    return (np.load(folder / f"{number}.npy") for number in range(len(batches)))
+
+
+def _stored_baseline(job: Job, write: Callable[[Path], None]) -> Path:
     shaped_by = {
         "model": job.keys["baseline_export"],
         "examples": digests.of_examples(job.baseline_task.eval_examples),
@@ -52,24 +97,7 @@ def _score_rows(job: Job) -> Metrics:
         "cpu": hardware.cpu_identity(),
         "code": digests.of_code(__name__, "runner.stages.rows", "runner.training.batching"),
     }
-    baseline = np.load(job.stored("baseline_logits", shaped_by, score_baseline) / LOGITS_FILE)
-    return job.task.score(logits_of(job, job.task, _open_model(job), "Scoring"), baseline)
-
-
-def _score_text(job: Job, task: GenerativeTask) -> Metrics:
-    """The two models run side by side, since the baseline's logits are too many to store."""
-    model = cast(Decoder, _open_model(job))
-    baseline = cast(Decoder, engines.open_baseline(job, job.config.runtime))
-    job.reporter.environment(**engines.shortcuts(model))
-    with job.reporter.phase("perplexity"):
-        metrics = task.score_stream(
-            (inputs, model.infer(model.adapt(inputs)), baseline.infer(baseline.adapt(inputs)))
-            for inputs in _batches(job, task).tracked(job.reporter, "Scoring")
-        )
-    if job.config.similarity.enabled:
-        with job.reporter.phase("similarity"):
-            metrics |= answers.similarity(job, task, model, baseline)
-    return metrics
+    return job.stored("baseline_logits", shaped_by, write)
 
 
 def _open_model(job: Job) -> Engine:

@@ -56,21 +56,24 @@ class Export(Stage):
 
 def _check_and_lower(job: Job, source: Path, folder: Path) -> list[Gap]:
     from runner.measure.generation import logits_in_steps
-    from runner.measure.runtime import EXACT, Runtime, read_ir, save_ir
-    from runner.measure.saturation import ideal_logits
+    from runner.measure.runtime import read_ir, save_ir
+    from runner.measure.saturation import ideal_runtime
 
     rounds, ir = job.plan.rounds_activations, read_ir(folder)
     probes = parity.probes(job.task, real=rounds)
-    found = parity.condensed(ideal_logits(ir, probes))
+    runtime = ideal_runtime(ir)
+    found = parity.condensed(map(runtime.logits, probes))
     changes_kernels = rounds and job.backend.kept_in is not None
     gaps = [Gap.between(parity.load_expected(source), found, crosses_quantizers=changes_kernels)]
     lowered = [algorithm.lower(ir) for algorithm in job.plan.algorithms.values()]
     if any(lowered):
         save_ir(ir, folder)
-        after = parity.condensed(ideal_logits(read_ir(folder), probes))
+        del runtime  # two compiled models would double the peak memory
+        runtime = ideal_runtime(read_ir(folder))
+        after = parity.condensed(map(runtime.logits, probes))
         gaps.append(Gap.between(found, after, crosses_quantizers=rounds))
     if job.backend.conversion.generates:
-        stepwise = logits_in_steps(Runtime(ir, EXACT), probes[-1], parity.LAST_POSITIONS)
+        stepwise = logits_in_steps(runtime, probes[-1], parity.LAST_POSITIONS)
         gaps.append(
             Gap.between(found[-1:], parity.condensed([stepwise]), crosses_quantizers=rounds)
         )
