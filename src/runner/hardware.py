@@ -16,11 +16,17 @@ def cpu_is_x86_without_vnni() -> bool:
     return _cpu_has("sse2") and not _cpu_has("avx512_vnni", "avx_vnni")
 
 
-def has_bf16(device: str) -> bool:
+def cpu_gains_from_bf16(name: str, features: list[str]) -> bool:
+    """Without AMX, Intel's bf16 products are slower than its f32 ones."""
+    fast = {"amx_bf16"} if "Intel" in name else {"avx512_bf16", "bf16"}
+    return not fast.isdisjoint(features)
+
+
+def trains_faster_in_bf16(device: str) -> bool:
     import torch
 
     if device == "cpu":
-        return cpu_has_bf16()
+        return cpu_gains_from_bf16(**cpu_identity())
     with torch.cuda.device(device):
         return torch.cuda.is_bf16_supported(including_emulation=False)
 

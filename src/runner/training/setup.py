@@ -23,7 +23,7 @@ CHECKPOINTS_FOLDER = "checkpoints"
 
 def uses_bf16(job: Job, settings: TrainConfig) -> bool:
     if settings.precision == "auto":
-        return hardware.has_bf16(job.config.device)
+        return hardware.trains_faster_in_bf16(job.config.device)
     return settings.precision == "bf16"
 
 
