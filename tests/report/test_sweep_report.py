@@ -5,6 +5,7 @@ import pytest
 from runner import Result
 from runner.report.__main__ import main
 from runner.report.rows import rows_of
+from runner.sweep.finals import against_f32
 from runner.sweep.record import Sweep
 
 HOSTILE = "=<script>alert(1)</script>[bold]"
@@ -84,3 +85,21 @@ def test_a_damaged_result_is_one_failed_row_and_a_wrong_folder_is_named(sweep):
     assert [row.status for row in rows_of(sweep)][1:3] == ["finished", "failed"]
     with pytest.raises(SystemExit, match="Give a sweep's folder"):
         main([str(sweep.folder / "0")])
+
+
+def test_a_speedup_over_a_bf16_baseline_is_also_given_against_f32(sweep, capsys):
+    result = Result.load(sweep.folder / "0")
+    result.metrics["speedup_vs_f32"], result.environment["baseline_precision"] = 2, "f32"
+    result.save()
+    main([str(sweep.folder)])
+    assert "f32" not in capsys.readouterr().out.partition("Sweep:")[0]
+    assert against_f32(result) == []
+
+    result.metrics["speedup_vs_f32"], result.environment["baseline_precision"] = 1.25, "bf16"
+    result.save()
+    main([str(sweep.folder)])
+    assert "1.25x" in capsys.readouterr().out
+    assert "Against f32" in (sweep.folder / "report.html").read_text()
+    (note,) = against_f32(result)
+    assert "ran in bf16" in note
+    assert "1.25x as fast" in note

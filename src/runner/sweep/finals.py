@@ -62,7 +62,7 @@ def choose_winner(sweep: Sweep) -> None:
         else f"The winner is {rung_of(result.overrides)} (job {winner}): "
         f"{speed_verdict(sweep.finals[winner]['speedup'])} as the baseline.",
         f"Timed again together: {timed}.",
-        *([] if winner == base else _doubts(result, config)),
+        *([] if winner == base else [*against_f32(result), *_doubts(result, config)]),
         *notes,
         f"To make it again: python -m runner {shlex.join(command)}",
     ]
@@ -118,6 +118,16 @@ def _test_job(job: Job) -> Job | str:
         row for row in test.task.eval_examples if str(row.features) not in trained_on
     ]
     return test if test.task.eval_examples else "every test row is also a training row."
+
+
+def against_f32(result: Result) -> list[str]:
+    """bf16 makes the baseline faster on some CPUs and slower on others."""
+    if (precision := result.environment["baseline_precision"]) == "f32":
+        return []
+    return [
+        f"The baseline ran in {precision}. Against f32, the winner's own job found it "
+        f"{speed_verdict(result.metrics['speedup_vs_f32'])}."
+    ]
 
 
 def _doubts(result: Result, config: Config) -> list[str]:
