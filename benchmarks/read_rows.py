@@ -33,14 +33,14 @@ def read(file: str) -> None:
     """As a job's data stage does it: parsed, split and tokenized."""
     from runner.compose import compose_values
     from runner.events import Reporter
-    from runner.models import pretrained
+    from runner.models import tokenizers
     from runner.models.checkpoint import find_checkpoint
     from runner.plan import resolve
     from runner.tasks.text_classification import TextClassification
 
     config = resolve(compose_values(["model=distilbert", f"data.path={file}"]), [], Path.cwd())
     checkpoint = find_checkpoint(config.model)
-    pretrained.load_tokenizer(checkpoint)  # its imports would flatter the ratio
+    tokenizers.load_tokenizer(checkpoint)  # its imports would flatter the ratio
     start = time.perf_counter()
     task = TextClassification(config, checkpoint, Reporter(lambda event: None))
     rows, seconds = len(task.train_examples) + len(task.eval_examples), time.perf_counter() - start

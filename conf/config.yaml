@@ -17,6 +17,7 @@ model:
   revision: null
   task: null
   trust_remote_code: false
+  allow_unused_weights: false
   stateful: true
 
 data:
@@ -43,11 +44,13 @@ data:
 
 finetune:
   enabled: auto
-  epochs: 2
+  linear_probe: true
+  holdout_fraction: 0.1
+  epochs: auto
   auto_steps: 1800
   batch_size: 32
   gradient_accumulation_steps: 1
-  learning_rate: 5.0e-5
+  learning_rate: auto
   warmup_fraction: 0.1
   weight_decay: 0.01
   max_grad_norm: 1.0

@@ -198,3 +198,11 @@ def test_training_on_cuda(run_job, algorithms):
     torch.cuda.reset_peak_memory_stats()
     assert run_job(*algorithms, "device=cuda").metrics["accuracy"] > 0.85
     assert torch.cuda.max_memory_allocated() > 0
+
+
+def test_every_delivered_file_has_the_usual_permissions(run_job, tmp_path):
+    folder = run_job("algorithm=movement_sparsity", "benchmark.enabled=false").folder
+    (tmp_path / "usual").touch()
+    modes = {file.name: file.stat().st_mode for file in folder.rglob("*") if file.is_file()}
+    assert {"network.safetensors", "masks.safetensors"} <= set(modes)
+    assert set(modes.values()) == {(tmp_path / "usual").stat().st_mode}

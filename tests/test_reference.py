@@ -46,3 +46,19 @@ def test_a_reference_that_could_not_fail_is_refused_at_once(configure, tmp_path,
         (tmp_path / "file.yaml").write_text(content)
     with pytest.raises(UserError, match=message):
         make_plan(configure(f"gate.reference={tmp_path / 'file.yaml'}"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "accuracy: 0.9\naccuracy: 0.1",
+        "metrics: {accuracy: 0.9}\nmetrics: {size_mb: 1}",
+        "accuracy: {value: 0.9, value: 0.1}",
+        "accuracy: 0.9\nmetrics: {accuracy: 0.1}",
+        "metrics: {num_int8: 4}\ncounts: {num_int8: 5}",
+    ],
+)
+def test_a_repeated_key_is_refused(configure, tmp_path, content):
+    (tmp_path / "file.yaml").write_text(content)
+    with pytest.raises(UserError, match="twice"):
+        make_plan(configure(f"gate.reference={tmp_path / 'file.yaml'}"))

@@ -1,7 +1,11 @@
 import base64
+import json
 import math
+import subprocess
+import sys
 
 import mlflow
+import numpy as np
 import pandas as pd
 import pytest
 import tiny
@@ -12,10 +16,10 @@ from runner.tracking.served_model import save_served_model
 
 @pytest.fixture
 def served(run_job, configure, tmp_path):
-    def serve(task, *overrides):
+    def serve(task, *overrides, texts_per_row=1):
         overrides = (*overrides, "algorithm=none", "benchmark.enabled=false")
         job, values = run_job(*overrides), configure(*overrides).model_dump(mode="json")
-        save_served_model(job.folder / "model", task, values, tmp_path / "model")
+        save_served_model(job.folder / "model", task, values, tmp_path / "model", texts_per_row)
         return job, mlflow.pyfunc.load_model(str(tmp_path / "model"))
 
     return serve
@@ -28,8 +32,52 @@ def test_texts_get_the_labels_that_were_scored(served):
     right = sum(answer["label"] == label for answer, label in zip(answers, labels, strict=True))
     assert right / 100 == job.metrics["accuracy"] > 0.8
     assert model.predict(pd.DataFrame({"text": texts[:2]})) == answers[:2]
-    with pytest.raises(MlflowException, match="one text or two"):
+    assert model.predict({"text": np.array(texts[:2])}) == answers[:2]
+    with pytest.raises(MlflowException, match="string"):
         model.predict([1.5])
+    assert model.metadata.signature.outputs.input_names() == ["label", "score"]
+
+
+def test_a_model_for_pairs_takes_both_texts(served):
+    _, model = served("text_classification", texts_per_row=2)
+    one, other = model.predict([["a", "good great"], ["a", "bad awful"]])
+    assert (one["label"], other["label"]) == ("positive", "negative")
+
+
+# Hides every package but the model's requirements and theirs, as a new environment would.
+IN_A_CLEAN_ENVIRONMENT = """
+import json, sys
+from importlib import metadata
+from pathlib import Path
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+folder, rows = Path(sys.argv[1]), json.loads(sys.stdin.read())
+allowed, waiting = set(), (folder / "requirements.txt").read_text().split()
+while waiting:
+    wanted = Requirement(waiting.pop())
+    if not wanted.marker or wanted.marker.evaluate({"extra": ""}):
+        if (name := canonicalize_name(wanted.name)) not in allowed:
+            allowed.add(name)
+            waiting += metadata.requires(name) or []
+for module, owners in metadata.packages_distributions().items():
+    if allowed.isdisjoint(map(canonicalize_name, owners)) and module != "runner":
+        sys.modules.setdefault(module, None)
+sys.path = [place for place in sys.path if not Path(place, "runner").is_dir()]
+import mlflow
+
+answers = mlflow.pyfunc.load_model(str(folder)).predict(rows)
+assert Path(sys.modules["runner"].__file__).is_relative_to(folder)
+print(json.dumps(answers))
+"""
+
+
+def answers_without_this_package(folder, rows):
+    assert "runner" not in (folder / "requirements.txt").read_text()
+    command = [sys.executable, "-c", IN_A_CLEAN_ENVIRONMENT, folder]
+    done = subprocess.run(command, input=json.dumps(rows), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 @pytest.mark.parametrize(
@@ -41,13 +89,16 @@ def test_texts_get_the_labels_that_were_scored(served):
     ],
 )
 def test_files_get_the_labels_that_were_scored(
-    served, family_job, pictures_folder, clips_folder, family, task
+    served, family_job, pictures_folder, clips_folder, tmp_path, family, task
 ):
     job, model = served(task, *family_job(family))
     files = sorted(
         (clips_folder if family == "wav2vec2" else pictures_folder).glob("validation/*/*")
     )
-    answers = model.predict([base64.b64encode(file.read_bytes()).decode() for file in files])
+    rows = [base64.b64encode(file.read_bytes()).decode() for file in files]
+    answers = model.predict(rows)
+    assert model.predict([file.read_bytes() for file in files]) == answers
+    assert answers_without_this_package(tmp_path / "model", rows) == answers
     chances = [
         answer["score"] if answer["label"].lower() == file.parent.name else 1 - answer["score"]
         for answer, file in zip(answers, files, strict=True)
@@ -57,6 +108,8 @@ def test_files_get_the_labels_that_were_scored(
     )
 
 
-def test_a_prompt_gets_its_answer(served, lm_job):
+def test_a_prompt_gets_its_answer(served, lm_job, tmp_path):
     _, model = served("text_generation", *lm_job("llama"))
     assert model.predict(["the nouna"])[0]["answer"].startswith("verba thinga .")
+    (answer,) = answers_without_this_package(tmp_path / "model", ["the nouna"])
+    assert answer["answer"].startswith("verba thinga .")

@@ -4,6 +4,7 @@ distillation:
   student: null
   student_revision: null
   alpha: 0.9
+  task_weight: null
   temperature: 2
   hidden_weight: 5
   hidden_layers: 4
@@ -16,6 +17,7 @@ teacher_revision: null
 student: null
 student_revision: null
 alpha: null
+task_weight: null
 temperature: null
 hidden_weight: null
 hidden_layers: null

@@ -4,11 +4,12 @@ movement_sparsity:
   warmup_start_epoch: 0
   warmup_end_epoch: null
   power: 3
-  target_sparsity: ${oc.select:model.sparsity,0.83}
+  target_sparsity: ${oc.select:model.sparsity,0.66}
   target_speedup: null
   speedup_against: baseline
   min_sparsity: 0
   scoring: magnitude
+  refit: auto
   importance_regularization_factor: 0.05
   init_importance_threshold: null
   final_importance_threshold: 0
@@ -16,6 +17,7 @@ movement_sparsity:
   target_scopes: null
   ignored_scopes: []
   validate_scopes: true
+  lenient_ignored_scopes: false
 
 # Declared so that Hydra accepts algorithm.KEY for algorithm.movement_sparsity.KEY.
 control: null
@@ -28,6 +30,7 @@ target_speedup: null
 speedup_against: null
 min_sparsity: null
 scoring: null
+refit: null
 importance_regularization_factor: null
 init_importance_threshold: null
 final_importance_threshold: null
@@ -35,3 +38,4 @@ sparse_structure_by_scopes: null
 target_scopes: null
 ignored_scopes: null
 validate_scopes: null
+lenient_ignored_scopes: null

@@ -16,6 +16,7 @@ qat:
   batchnorm_samples: 300
   activation_modes: []
   validate_scopes: true
+  lenient_ignored_scopes: false
 
 # Declared so that Hydra accepts algorithm.KEY for algorithm.qat.KEY.
 preset: null
@@ -35,3 +36,4 @@ float_feature_encoder: null
 batchnorm_samples: null
 activation_modes: null
 validate_scopes: null
+lenient_ignored_scopes: null

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import JobError, UserError
+from runner.locks import posix_locks
 from runner.result import MODEL_FOLDER, NOT_APPLIED_FILE, RESULT_FILE, TORCH_FOLDER, Result
 
 
@@ -20,6 +21,7 @@ def run(overrides: Sequence[str] = ()) -> Result:
     from runner.plan import make_plan, resolve
     from runner.supervisor import dry_run, supervise
 
+    posix_locks()
     if isinstance(overrides, str):
         raise UserError(f"Give the overrides as a list: runner.run({overrides.split()!r}).")
     values, cwd = compose_values(overrides), Path.cwd()

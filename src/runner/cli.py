@@ -13,12 +13,14 @@ from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from runner.compose import conf_folder, explained, plain, with_first_algorithm
+from runner.compose import conf_folder, explained, plain, typed_overrides, with_first_algorithm
 from runner.errors import JobError, UserError
+from runner.locks import posix_locks
 from runner.processes import stop_fork_server
 from runner.redact import redact
 from runner.search_path import extend_hydra, refuse_shadowed_files
 from runner.sweep.callback import SweepCallback
+from runner.terminal import printable
 
 
 @hydra.main(config_path=str(conf_folder()), config_name="config", version_base="1.3")
@@ -29,13 +31,13 @@ def _run_job(config: DictConfig) -> Any:
     from runner.sweep.record import Sweep
 
     settings, values = HydraConfig.get(), plain(config)
-    overrides, in_sweep = list(settings.overrides.task), settings.mode == RunMode.MULTIRUN
+    overrides, in_sweep = typed_overrides(settings), settings.mode == RunMode.MULTIRUN
     folder, cwd = Path(settings.runtime.output_dir), Path(settings.runtime.cwd)
     if not in_sweep:
         refuse_shadowed_files(settings)
     if values["dry_run"] is True:
         if in_sweep:
-            print(f"\nJob {settings.job.num}: {' '.join(redact(overrides))}", flush=True)
+            print(printable(f"\nJob {settings.job.num}: {' '.join(redact(overrides))}"), flush=True)
         result = dry_run(values, overrides, cwd, is_one_of_many=in_sweep)
         if result.status in ("finished", "skipped"):
             return None
@@ -91,12 +93,13 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # labels may not fit the locale
     extend_hydra()
     try:
+        posix_locks()
         with explained(sys.argv[1:]):
             sys.argv[1:] = with_first_algorithm(sys.argv[1:])
             if not _run_and_close_the_sweep():
                 sys.exit(1)
     except UserError as error:
-        sys.exit(f"Error: {redact(str(error))}")
+        sys.exit(printable(f"Error: {redact(str(error))}"))
     except OSError as error:
         sys.exit(f"Error: {error}. Check that output_dir is a folder that you can write to.")
     except KeyboardInterrupt:

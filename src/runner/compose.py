@@ -58,6 +58,11 @@ def with_first_algorithm(arguments: Sequence[str]) -> list[str]:
     return extended
 
 
+def typed_overrides(hydra: Any) -> list[str]:
+    """As they were typed. Reading the list itself would resolve them, and undo their escapes."""
+    return cast(list[str], OmegaConf.to_container(hydra.overrides.task, resolve=False))
+
+
 def plain(config: DictConfig) -> dict[str, Any]:
     values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     limits.check_depth(values, "The config")

@@ -49,6 +49,7 @@ class ModelConfig(Settings):
     task: str | None  # None: read it from the checkpoint
     trust_remote_code: bool
     stateful: bool  # a language model's IR keeps its KV cache inside
+    allow_unused_weights: bool = False  # trained tensors or a head may be left out
     sparsity: Fraction | None = None  # the target that suits it, which algorithm files look up
 
 
@@ -130,6 +131,9 @@ class TrainConfig(Settings):
 
 class FinetuneConfig(TrainConfig):
     enabled: bool | Literal["auto"]
+    learning_rate: PositiveFloat | Literal["auto"]  # type: ignore[assignment]
+    linear_probe: bool = True  # a new head is first fitted to the frozen features
+    holdout_fraction: Annotated[float, Field(ge=0, le=0.5)] = 0.1  # of the training rows
 
 
 class CalibrationConfig(Settings):
@@ -171,6 +175,12 @@ class GateConfig(Settings):
     export_tolerance: PositiveFloat | None  # a share of the largest logit
     reference: Path | None  # a YAML file of expected metrics and counts
     write_reference: bool  # writes that file from this job, and does not compare
+
+    @property
+    def is_set(self) -> bool:
+        """Whether the user asked for a verdict on the model's quality."""
+        limits = (self.max_accuracy_drop, self.min_similarity, self.reference)
+        return any(limit is not None for limit in limits)
 
     @field_validator("max_accuracy_drop")
     @classmethod

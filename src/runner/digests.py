@@ -3,7 +3,7 @@
 import ast
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -12,9 +12,11 @@ from typing import Any
 
 from runner.plugins import Example
 
+PACKAGE = Path(__file__).parent
 LIBRARIES = (
     *("torch", "transformers", "tokenizers", "timm", "torchvision", "nncf", "openvino"),
     *("optimum", "optimum-intel", "onnx", "onnxscript", "onnxruntime", "torchao"),
+    *("peft", "scikit-learn", "sentencepiece"),
 )
 
 
@@ -38,8 +40,17 @@ def of_files(files: Iterable[Path]) -> str:
 
 
 def of_code(*modules: str) -> str:
-    """Covers each module, or every module of a package. Comments and layout do not count."""
-    return of_values([_of_module(name) for name in modules])
+    """Covers each module or package, and all of our code that it imports, however indirectly.
+
+    Comments and layout do not count.
+    """
+    found: dict[Path, str] = {}
+    waiting = [file for name in modules for file in _files_of(name)]
+    while waiting:
+        if (file := waiting.pop()) not in found:
+            found[file], imported = _parse(file)
+            waiting += imported
+    return of_values(sorted(found.values()))
 
 
 def of_plugin(plugin: object) -> str:
@@ -57,12 +68,35 @@ def library_versions() -> dict[str, str]:
 
 
 @cache
-def _of_module(name: str) -> str:
+def _files_of(name: str) -> list[Path]:
     spec = find_spec(name)
     if spec is None:
         raise ModuleNotFoundError(name)
     if folders := spec.submodule_search_locations:
-        files = sorted(file for folder in folders for file in Path(folder).rglob("*.py"))
-    else:
-        files = [Path(str(spec.origin))]
-    return of_values([ast.dump(ast.parse(file.read_bytes())) for file in files])
+        return [file for folder in folders for file in Path(folder).rglob("*.py")]
+    return [Path(str(spec.origin))]
+
+
+@cache
+def _parse(file: Path) -> tuple[str, list[Path]]:
+    """The digest of a file's code, and the files of this package that it imports."""
+    tree = ast.parse(file.read_bytes())
+    places = (PACKAGE.joinpath(*name.split(".")[1:]) for name in _our_imports(tree.body))
+    files = (one for place in places for one in (place.with_suffix(".py"), place / "__init__.py"))
+    return of_values(file.name, ast.dump(tree)), [one for one in files if one.is_file()]
+
+
+def _our_imports(statements: Iterable[ast.AST]) -> Iterator[str]:
+    """Names that may be modules. Imports for the type checker alone do not count."""
+    for node in statements:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            names = [alias.name for alias in node.names]
+            if module := getattr(node, "module", None):
+                names = [module, *(f"{module}.{name}" for name in names)]
+            yield from (name for name in names if name.startswith("runner."))
+        elif not isinstance(node, ast.expr) and not _is_for_type_checking(node):
+            yield from _our_imports(ast.iter_child_nodes(node))
+
+
+def _is_for_type_checking(node: ast.AST) -> bool:
+    return isinstance(node, ast.If) and getattr(node.test, "id", None) == "TYPE_CHECKING"

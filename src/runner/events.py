@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 Event = dict[str, Any]
 T = TypeVar("T")
+DO_NOT_SHIP = "Do not ship"  # in a warning, these words fail any gate and rule out a winner
 
 
 class Reporter:
@@ -14,12 +15,15 @@ class Reporter:
 
     def __init__(self, send: Callable[[Event], None]) -> None:
         self.send = send
+        self.reasons_not_to_ship: list[str] = []
 
     def note(self, text: str) -> None:
         self.send({"kind": "note", "text": text})
 
     def warn(self, text: str) -> None:
         """Shown at once and in the summary, and kept in result.json."""
+        if DO_NOT_SHIP in text:
+            self.reasons_not_to_ship.append(text)
         self.send({"kind": "warning", "text": text})
 
     def metrics(self, values: Mapping[str, int | float]) -> None:

@@ -40,6 +40,15 @@ def check_device(device: str) -> None:
             f"device={device} was asked for, but torch finds {found or 'no'} CUDA device(s). "
             "Check the driver and CUDA_VISIBLE_DEVICES, or say device=cpu."
         )
+    # A device is listed even where this build of torch has no kernels for it.
+    try:
+        ones = torch.ones(2, 2, device=device)
+        (ones @ ones).relu().sum().item()
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(
+            f"torch cannot compute on device={device}: {str(error).strip().splitlines()[0]} "
+            "Install a build of torch for this GPU and driver, or say device=cpu."
+        ) from error
 
 
 def use_exact_cuda() -> None:

@@ -1,6 +1,7 @@
 """Whether the Hugging Face hub answers, and why a download from it failed."""
 
 import errno
+from pathlib import Path
 
 from runner.errors import UserError
 
@@ -23,7 +24,7 @@ def is_reachable(repo_id: str, repo_type: str) -> bool:
 
 
 def current_commit(repo_id: str, revision: str | None, repo_type: str) -> str | None:
-    """None if the hub does not say, for whatever reason."""
+    """The cached copy's where the hub does not say, and None if there is no such copy either."""
     import httpx
     from huggingface_hub import HfApi
 
@@ -34,6 +35,21 @@ def current_commit(repo_id: str, revision: str | None, repo_type: str) -> str | 
             .sha
         )
     except (httpx.HTTPError, OSError, ValueError):
+        folder = cached_folder(repo_id, revision, repo_type)
+        return folder.name if folder else None
+
+
+def cached_folder(repo_id: str, revision: str | None, repo_type: str = "model") -> Path | None:
+    """The snapshot in the hub's local cache, which is named after its commit."""
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(
+            snapshot_download(
+                repo_id, repo_type=repo_type, revision=revision, local_files_only=True
+            )
+        )
+    except (OSError, ValueError):
         return None
 
 
@@ -65,5 +81,7 @@ def explain_failure(error: Exception, what: str, local_setting: str) -> UserErro
             "that as data.revision"
         )
     else:
-        reason = str(error).strip()[:300].rstrip(".")
+        # `datasets` wraps the cause in an error that says only that there was one.
+        texts = dict.fromkeys(str(one).strip()[:300].rstrip(".") for one in (error, causes[-1]))
+        reason = ": ".join(texts)
     return UserError(f"Cannot load {what}: {reason}. To use a local copy, say {local_setting}.")

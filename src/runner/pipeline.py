@@ -100,7 +100,10 @@ def _replay(events: list[Event], job: Job) -> None:
     rows = {digests.of_examples(task.eval_examples) for task in tasks}
     for event in events:
         if "scored_on" not in event or event["scored_on"] in rows:
-            job.reporter.send(event)
+            if event["kind"] == "warning":
+                job.reporter.warn(event["text"])
+            else:
+                job.reporter.send(event)
 
 
 def _record(stage: Stage, job: Job, output: Path) -> dict[str, Any]:

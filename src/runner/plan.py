@@ -74,6 +74,8 @@ def resolve(values: Mapping[str, Any], overrides: Sequence[str], cwd: Path) -> C
     config["cache"]["dir"] = absolute(config["cache"]["dir"])
     if config["data"]["path"] is not None:
         config["data"]["path"] = absolute(config["data"]["path"])
+    if config["data"]["id"]:
+        config["data"]["id"] = absolute_if_local(config["data"]["id"], cwd)
     if config["gate"]["reference"] is not None:
         config["gate"]["reference"] = absolute(config["gate"]["reference"])
     similarity = config["similarity"]
@@ -172,6 +174,8 @@ def _check_sources(config: Config) -> None:
         )
     if not data.id and (data.subset or data.revision):
         raise UserError("data.subset and data.revision belong to a hub set. Set data.id too.")
+    if data.id and Path(data.id).is_absolute() and not Path(data.id).exists():
+        raise UserError(f"data.id {data.id} does not exist. Give a hub id or a folder.")
     if data.path and not data.path.exists():
         raise UserError(f"data.path {data.path} does not exist. Give a data file or a folder.")
     if config.similarity.prompts and config.similarity.baseline_answers:
@@ -180,7 +184,8 @@ def _check_sources(config: Config) -> None:
         )
     if config.model.weights and not config.model.weights.is_file():
         raise UserError(f"model.weights {config.model.weights} is not a file. Give a state dict.")
-    if model.is_absolute() and not (model / "config.json").is_file():
+    configs = (model / name for name in ("config.json", "adapter_config.json"))
+    if model.is_absolute() and not any(map(Path.is_file, configs)):
         raise UserError(
             f"model.id {model} is not a folder with a config.json. Give the folder that "
             "save_pretrained wrote, or a hub id."

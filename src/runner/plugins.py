@@ -260,6 +260,13 @@ class Backend(ABC):
         """The saved form on one of its `engines`."""
         raise NotImplementedError(f"{type(self).__name__} has engines, so it must define engine()")
 
+    def default_logits(self, saved: Path, batches: Sequence[Inputs]) -> list[np.ndarray] | None:
+        """The saved form's outputs, as its own runtime gives them with default options.
+
+        None if the form has no runtime of its own. The job fails if this raises.
+        """
+        return None
+
     @abstractmethod
     def export(self, saved: Path, folder: Path) -> None:
         """Turns the saved form into `folder/openvino_model.xml`."""

@@ -31,6 +31,19 @@ class Expected:
     tolerance: float
 
 
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """PyYAML lets the last of two equal keys win, which would drop the other's checks."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if (name := str(key.value)) in seen:
+                line = key.start_mark.line + 1
+                raise yaml.YAMLError(f"it has {name} twice, again on line {line}. Merge the two.")
+            seen.add(name)
+        return super().construct_mapping(node, deep)
+
+
 def check(gate: GateConfig) -> None:
     if gate.write_reference and gate.reference is None:
         raise UserError("gate.write_reference needs a place. Add gate.reference=FILE.yaml.")
@@ -40,7 +53,7 @@ def check(gate: GateConfig) -> None:
 
 def read(file: Path) -> dict[str, Expected]:
     try:
-        document = yaml.safe_load(file.read_bytes())
+        document = yaml.load(file.read_bytes(), _UniqueKeyLoader)
     except OSError as error:
         raise UserError(
             f"Cannot read gate.reference {file}: {error.strerror}. To make it from a job, add "
@@ -55,7 +68,12 @@ def read(file: Path) -> dict[str, Expected]:
         raise UserError(f"{file} has format {found}, and this release reads {FORMAT}. Upgrade it.")
     for section in SECTIONS:
         if isinstance(entries.get(section), Mapping):
-            entries |= entries.pop(section)
+            inner = entries.pop(section)
+            for name in inner.keys() & entries.keys():
+                raise UserError(
+                    f"{file} has {name} twice. Keep one, so that it is clear which holds."
+                )
+            entries |= inner
     if not entries:
         raise UserError(f"{file} expects nothing. Write it with gate.write_reference=true.")
     return {str(name): _expected(str(name), entry, file) for name, entry in entries.items()}

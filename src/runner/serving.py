@@ -64,10 +64,10 @@ class ServedModel:
 
     def _generator(self, checkpoint: Any) -> Callable[[Row], Any]:
         from runner.measure.generation import generate
-        from runner.models import language_model, pretrained
+        from runner.models import language_model, pretrained, tokenizers
 
         tokenizer, config = (
-            pretrained.load_tokenizer(checkpoint),
+            tokenizers.load_tokenizer(checkpoint),
             pretrained.load_config(checkpoint),
         )
         stops = language_model.stop_tokens(
@@ -138,7 +138,7 @@ def _file(row: Row) -> Any:
 
 
 def _for_text(checkpoint: Any) -> Callable[[Row], Inputs]:
-    from runner.models.pretrained import load_tokenizer
+    from runner.models.tokenizers import load_tokenizer
 
     tokenizer = load_tokenizer(checkpoint)
     return lambda row: dict(tokenizer(*_texts(row, most=2), truncation=True, return_tensors="np"))
@@ -146,20 +146,10 @@ def _for_text(checkpoint: Any) -> Callable[[Row], Inputs]:
 
 def _for_images(checkpoint: Any) -> Callable[[Row], Inputs]:
     from runner.data.images import decode_image
-    from runner.models.pretrained import load_preprocessor
-    from runner.models.vision.classifier import Preprocessor
-    from runner.models.vision.description import SOURCES, Description
+    from runner.models.vision.preprocessing import ImagePreprocessor
 
-    if checkpoint.model_type in SOURCES:
-        processor: Any = Preprocessor(Description.from_json(checkpoint.config))
-    else:
-        processor = load_preprocessor(checkpoint, "AutoImageProcessor")
-
-    def prepare(row: Row) -> Inputs:
-        pixels = processor([decode_image(_file(row))], return_tensors="pt")["pixel_values"]
-        return {"pixel_values": pixels.float().contiguous().numpy()}
-
-    return prepare
+    preprocessor = ImagePreprocessor(checkpoint)
+    return lambda row: {"pixel_values": preprocessor.pixels(decode_image(_file(row)))}
 
 
 def _for_audio(checkpoint: Any) -> Callable[[Row], Inputs]:

@@ -8,12 +8,12 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from omegaconf import OmegaConf
+import yaml
 
 from runner.config import Config
 from runner.errors import UnsupportedError, UserError
@@ -25,6 +25,7 @@ from runner.processes import Process, can_fork, start_worker
 from runner.redact import redact, redact_file, remember_secrets
 from runner.report.console import JobConsole
 from runner.result import ANSWERS_FILE, CONFIG_FILE, LOG_FILE, MEMORY_FILE, RESULT_FILE, Result
+from runner.tracking.abandoned import close_abandoned_jobs, marked_as_running, remove_scratch
 from runner.tracking.job_run import UNSENT_FILE, Child, Tracker
 from runner.tracking.store import Store
 
@@ -50,6 +51,19 @@ def supervise(
 
     A dry run writes none, and no MLflow run: it measures nothing.
     """
+    is_single = sweep is None and values.get("dry_run") is not True
+    with marked_as_running(folder) if is_single else nullcontext():
+        return _supervise(values, overrides, folder, cwd, sweep, is_one_of_many)
+
+
+def _supervise(
+    values: Mapping[str, Any],
+    overrides: Sequence[str],
+    folder: Path,
+    cwd: Path,
+    sweep: InSweep | None,
+    is_one_of_many: bool,
+) -> Result:
     remember_secrets(values)
     is_dry, in_sweep = values.get("dry_run") is True, is_one_of_many or sweep is not None
     result = Result(status="failed", overrides=redact(list(overrides)), folder=folder)
@@ -64,7 +78,7 @@ def supervise(
         make_plan(config)
         if sweep and sweep.skip:
             raise UnsupportedError(sweep.skip)
-        OmegaConf.save(redact(values), folder / CONFIG_FILE)
+        _save_config(values, folder)
         forked = in_sweep and can_fork(config.device)
         with (
             console,
@@ -78,6 +92,8 @@ def supervise(
             if not is_dry:
                 with turns.take(alone=False):
                     tracker = Tracker(store, values, result, child).start()
+                    if not (child and child.number):
+                        close_abandoned_jobs(store, result, config.output_dir)
             _follow(worker, events, result, tracker, console)
         if result.status == "killed" and sweep and time.time() >= (sweep.deadline or math.inf):
             raise UnsupportedError(f"Time ran out during {console.stage}. Raise search.minutes.")
@@ -95,7 +111,7 @@ def supervise(
     result.error = redact(result.error)
     if sweep and tracker is None:  # a sweep lists the jobs that never started, too
         with suppress(OSError):
-            OmegaConf.save(redact(dict(values)), folder / CONFIG_FILE)
+            _save_config(values, folder)
         tracker = Tracker(store, values, result, child).start()
     redact_file(folder / LOG_FILE)
     if not is_dry:
@@ -115,9 +131,14 @@ def dry_run(
     return result
 
 
+def _save_config(values: Mapping[str, Any], folder: Path) -> None:
+    """Not with OmegaConf, which would parse a `${` in the user's text."""
+    text = yaml.safe_dump(redact(dict(values)), sort_keys=False, allow_unicode=True)
+    (folder / CONFIG_FILE).write_text(text, encoding="utf-8")
+
+
 def _record(result: Result, tracker: Tracker | None) -> None:
-    for scratch in result.folder.glob(".scratch-*"):
-        shutil.rmtree(scratch, ignore_errors=True)
+    remove_scratch(result.folder)
     try:
         result.save()
     except OSError as error:

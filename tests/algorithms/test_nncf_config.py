@@ -69,15 +69,44 @@ def test_absent_keys_get_nncfs_defaults(write):
     file = write('{"algorithm": "quantization"}', "utf-16")
     translation = translate(file, with_teacher=False)
     expected = {
-        "preset": "mixed",
+        "preset": "performance",
         "range_estimator": "mean_minmax",
-        "calibration_samples": 300,
-        "overflow_fix": False,
+        "calibration_samples": 256,
+        "batchnorm_samples": 2000,
+        "overflow_fix": True,
         "smooth_quant": False,
-        "ignored_scopes": ["type:Embedding"],
+        "ignored_scopes": [],
+        "validate_scopes": True,
     }
     assert expected.items() <= translation.algorithms["qat"].items()
     assert translation.unused == {}
+
+
+def test_nncfs_distillation_loss_is_added_to_the_whole_task_loss(run_job, write):
+    file = write('{"algorithm": "knowledge_distillation", "type": "softmax"}')
+    assert translate(file, with_teacher=False).algorithms["distillation"]["temperature"] == 1
+    report = run_job("algorithm=nncf_config", f"algorithm.path={file}", "train.epochs=1").report
+    parts = zip(report.curve("task_loss"), report.curve("distillation_loss"), strict=True)
+    assert report.curve("loss") == pytest.approx(list(map(sum, parts)), rel=1e-4)
+
+
+def test_embeddings_are_quantized_unless_the_file_ignores_them(run_job, write):
+    file = write('{"algorithm": "quantization"}')
+    job = run_job("algorithm=nncf_config", f"algorithm.path={file}", "train.epochs=1")
+    assert job.metrics["num_int8_layers"] > 6 * tiny.LAYERS + 2
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        '"ignored_scopes": ["{re}Nothing"], "validate_scopes": true',
+        '"scope_overrides": {"activations": {"{re}Nothing": {"mode": "asymmetric"}}}',
+    ],
+)
+def test_scopes_are_validated(run_job, write, keys):
+    file = write(f'{{"algorithm": "quantization", {keys}}}')
+    with pytest.raises(UserError, match="matches nothing"):
+        run_job("algorithm=nncf_config", f"algorithm.path={file}")
 
 
 def test_a_teacher_gets_nncfs_weights_unless_the_user_says_otherwise(configure, write):

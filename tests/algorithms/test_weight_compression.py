@@ -1,14 +1,17 @@
 import pytest
 import tiny_lm
 import torch
+import transformers
 from optimum.intel import OVModelForCausalLM
 
 import runner
 from runner import UserError
+from runner.backends.torch import Torch
 from runner.errors import UnsupportedError
 from runner.measure import graph
 from runner.measure.runtime import read_ir
 from runner.plan import make_plan
+from runner.plugins import Conversion
 
 QUICK = ("similarity.enabled=false", "benchmark.enabled=false")
 CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -50,24 +53,13 @@ def test_the_default_is_int4_that_generates_on_each_backend(
         assert tiny_lm.tokenizer().decode(tokens[0, 3:]) == "verba thinga ."
 
 
-def test_a_network_that_is_compressed_in_fp16_is_exported_in_f32(run_job, lm_job, monkeypatch):
-    """The path that CUDA takes, on the CPU."""
-    from runner.backends.torch import Torch
-
-    load = Torch.load
-    monkeypatch.setattr(Torch, "load", lambda backend, folder: load(backend, folder).half())
-    algorithms = "algorithm=[int4_awq,activation_sparsity]"
-    job = run_job(
-        *lm_job("llama"),
-        *QUICK,
-        "backend=torch",
-        algorithms,
-        "cache.enabled=false",
-        "gate.export_tolerance=0.01",
-    )
-    assert job.metrics["num_int4_layers"] == tiny_lm.LINEARS["llama"]
-    assert read_ir(job.folder / "model").output().get_element_type().get_type_name() == "f32"
-    assert job.metrics["kl_divergence"] < 0.05
+def test_a_language_model_keeps_its_f32_weights_on_any_device(lm_folder, tmp_path):
+    """The meta device stands in for a GPU: the network takes the same path to it."""
+    network = transformers.AutoModelForCausalLM.from_pretrained(lm_folder("llama"))
+    backend = Torch(Conversion("text-generation", {}, True, "meta", False, generates=True))
+    backend.convert(network, tmp_path)
+    loaded = backend.load(tmp_path)
+    assert {tensor.dtype for tensor in [*loaded.parameters(), *loaded.buffers()]} == {torch.float32}
 
 
 def test_onnx_runtime_decodes_the_kept_file(run_job, lm_job):

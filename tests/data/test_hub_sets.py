@@ -1,16 +1,21 @@
 """Each named set, on a small local copy with the configs, splits and columns that the hub's has."""
 
 import io
+import shutil
+from pathlib import Path
 
 import datasets
+import huggingface_hub
 import numpy as np
 import pytest
 import soundfile
+import tiny
 import yaml
 from PIL import Image
 
 from runner import UserError
 from runner.data.audio import CLIPS
+from runner.data.hub_sets import load_hub_set
 from runner.data.images import IMAGES
 from runner.data.media import read_media
 from runner.data.text import read_text_data
@@ -64,8 +69,8 @@ def write_copy(folder, name):
 def read(configure, recorder, tmp_path, monkeypatch):
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
 
-    def read(name):
-        data = configure(f"data={name}", f"data.id={tmp_path / name}").data
+    def read(name, *overrides):
+        data = configure(f"data={name}", f"data.id={tmp_path / name}", *overrides).data
         if media := set(SETS[name][2]) & set(FEATURES):
             return read_media(CLIPS if "audio" in media else IMAGES, data, 0, recorder)
         return read_text_data(data, 0, recorder)
@@ -93,3 +98,46 @@ def test_a_sets_script_is_never_run(read, tmp_path):
         file.unlink()
     with pytest.raises(UserError, match="made by a script"):
         read("speech_commands")
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_a_set_of_audio_files_needs_no_torchcodec(read, tmp_path, zipped):
+    root = tmp_path / "speech_commands"
+    tiny.write_class_folders(root, tiny.write_clip, counts=(("train", 2), ("validation", 1)))
+    expected = sorted(file.read_bytes() for file in root.glob("validation/*/*"))
+    for split in ("train", "validation") * zipped:
+        shutil.make_archive(root / split, "zip", root / split)
+        shutil.rmtree(root / split)
+    data = read("speech_commands", "data.subset=null")
+    assert data.class_names == list(tiny.CLASSES)
+    assert sorted(item.read() for item in data.evaluation) == expected
+
+
+def test_the_cause_of_a_failure_to_build_a_set_is_shown(read, tmp_path):
+    tiny.write_csv(tmp_path / "sst2/train.csv", [("a", "b"), ("a", "b", "c", "d")])
+    with pytest.raises(UserError, match="Expected 2 fields"):
+        read("sst2")
+
+
+def test_offline_a_revision_gets_its_own_cached_copy_or_none(configure, tmp_path, monkeypatch):
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    for commit in ("a" * 40, "b" * 40):
+        tiny.write_csv(tmp_path / commit[0] / "rows/train.csv", [(commit, "x")])
+        built = datasets.load_dataset(str(tmp_path / commit[0] / "rows"))["train"].cache_files
+        copy = tmp_path / "cache/someone___rows/default/0.0.0" / commit
+        shutil.copytree(Path(built[0]["filename"]).parent, copy)
+    (tmp_path / "hub/datasets--someone--rows/snapshots" / ("a" * 40)).mkdir(parents=True)
+    (tmp_path / "hub/datasets--someone--rows/refs").mkdir()
+    (tmp_path / "hub/datasets--someone--rows/refs/v1").write_text("a" * 40)
+
+    def text_of(revision):
+        data = configure("data.id=someone/rows", f"data.revision={revision}").data
+        return load_hub_set(data)["train"][0]["text"][0]
+
+    assert list(map(text_of, ["a" * 40, "b" * 40, "v1"])) == ["a", "b", "a"]
+    for revision in ("c" * 40, "v2"):
+        with pytest.raises(UserError, match=f"no cached copy is of data.revision={revision}"):
+            text_of(revision)

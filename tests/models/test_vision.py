@@ -20,7 +20,7 @@ from runner import UserError
 from runner.models.checkpoint import find_checkpoint
 from runner.models.vision import timm_source, torchvision_source
 from runner.models.vision.classifier import Preprocessor
-from runner.models.vision.state_dict import read_state_dict
+from runner.models.vision.state_dict import read_weights, without_prefix
 
 SMALL = "shufflenet_v2_x0_5"
 
@@ -103,13 +103,13 @@ def test_a_state_dict_as_training_scripts_save_it(wrap, tmp_path):
     torch.save(wrap(state), tmp_path / "a.pth")
     save_file(state, tmp_path / "b.bin")  # its name does not count
     for file in tmp_path.iterdir():
-        torch.testing.assert_close(read_state_dict(file), dict(state))
+        torch.testing.assert_close(without_prefix(read_weights(file).state, state), dict(state))
 
 
 def test_pickled_code_is_not_run(tmp_path):
     torch.save({"weight": torch.ones(1), "extra": RunsCode(tmp_path / "ran")}, tmp_path / "a.pth")
     with pytest.raises(UserError, match="would run code"):
-        read_state_dict(tmp_path / "a.pth")
+        read_weights(tmp_path / "a.pth")
     assert not (tmp_path / "ran").exists()
 
 
@@ -119,7 +119,7 @@ def test_a_truncated_file_is_named(save, cut, tmp_path):
     save({"weight": torch.ones(500)}, file := tmp_path / "weights")
     file.write_bytes(file.read_bytes()[:cut])
     with pytest.raises(UserError, match="weights is damaged"):
-        read_state_dict(file)
+        read_weights(file)
 
 
 def test_own_weights_keep_their_head_and_its_order(own_weights, recorder):

@@ -5,7 +5,6 @@ import pytest
 from runner import Result
 from runner.report.__main__ import main
 from runner.report.rows import rows_of
-from runner.sweep.finals import against_f32
 from runner.sweep.record import Sweep
 
 HOSTILE = "=<script>alert(1)</script>[bold]"
@@ -87,19 +86,15 @@ def test_a_damaged_result_is_one_failed_row_and_a_wrong_folder_is_named(sweep):
         main([str(sweep.folder / "0")])
 
 
-def test_a_speedup_over_a_bf16_baseline_is_also_given_against_f32(sweep, capsys):
-    result = Result.load(sweep.folder / "0")
-    result.metrics["speedup_vs_f32"], result.environment["baseline_precision"] = 2, "f32"
-    result.save()
+def test_speedups_are_against_f32_where_bf16_is_slower(sweep, capsys):
+    for result in sweep.results()[:4]:
+        result.metrics["speedup_vs_f32"] = result.metrics["speedup"] * 0.625
+        result.error = "\x1b[2J"
+        result.save()
     main([str(sweep.folder)])
-    assert "f32" not in capsys.readouterr().out.partition("Sweep:")[0]
-    assert against_f32(result) == []
-
-    result.metrics["speedup_vs_f32"], result.environment["baseline_precision"] = 1.25, "bf16"
-    result.save()
-    main([str(sweep.folder)])
-    assert "1.25x" in capsys.readouterr().out
-    assert "Against f32" in (sweep.folder / "report.html").read_text()
-    (note,) = against_f32(result)
-    assert "ran in bf16" in note
-    assert "1.25x as fast" in note
+    printed = capsys.readouterr().out
+    for shown in (printed, (sweep.folder / "report.html").read_text()):
+        assert "1.25x" in shown
+        assert "2.00x" not in shown
+    assert rows_of(sweep)[0].metrics["latency_ms"] == 6.25
+    assert "\x1b" not in printed

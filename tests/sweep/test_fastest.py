@@ -55,36 +55,46 @@ def test_the_ladder_suits_the_model(configure, family_job, lm_job):
     assert rungs(*lm_job("llama"))[1] == ["gate.min_similarity=0.85"]
 
 
-def test_the_finals_rule_out_a_faster_model_that_fails_on_the_test_rows(
-    run_job, configure, tiny_overrides, tmp_path
-):
+@pytest.fixture
+def hold_finals(run_job, configure, tiny_overrides, tmp_path, monkeypatch):
+    """Job 0 is the baseline, 1 a ruined model and 2 a sound one. Each has passed the gate."""
     data = tiny.write_splits(tmp_path / "data")
-    tiny.write_csv(data / "test.csv", tiny.reviews(60, seed=3))
-    common = (f"data.path={data}", "benchmark.sequence_length=128", "benchmark.batch_size=16")
-    wrecked = (
-        "algorithm=movement_sparsity",
-        "algorithm.target_sparsity=0.95",
-        "train.learning_rate=1e-9",
-    )
-    for name, own in (("0", ("algorithm=none",)), ("1", wrecked)):
-        folder = run_job(*common, *own).folder.rename(tmp_path / name)
-        config = configure(*tiny_overrides, *common, *own, "gate.max_accuracy_drop=0.01")
+    tiny.write_csv(data / "test.csv", [*tiny.reviews(60, seed=3), *tiny.reviews(30, seed=2)])
+    ruined = ("algorithm=movement_sparsity", "train.learning_rate=1.0")
+    for name, own in enumerate((["algorithm=none"], ruined, ["algorithm=quantization"])):
+        folder = run_job(f"data.path={data}", *own).folder.rename(tmp_path / str(name))
+        config = configure(*tiny_overrides, f"data.path={data}", "gate.max_accuracy_drop=0.05")
         (folder / "config.yaml").write_text(config.model_dump_json())
-        drops = dict.fromkeys(["accuracy_drop", "accuracy_drop_low", "accuracy_drop_high"], 0)
-        Result(
-            status="finished", overrides=list(own), metrics={"speedup": 2, **drops}, folder=folder
-        ).save()
-    sweep = Sweep(jobs=["0", "1"], folder=tmp_path)
-    job = finals._open(config, tmp_path)
-    engines = {
-        name: finals._engine(config, result)
-        for name, result in zip("01", sweep.results(), strict=True)
-    }
-    sweep.finals = {"0": {}, "1": {}}
-    winner, (note,) = finals._confirmed(sweep, job, engines, ["1"], "0")
-    assert (winner, sweep.finals["1"]["test_eval_samples"]) == ("0", 60)
-    assert "ruled out" in note
-    assert finals._confirmed(sweep, job, engines | {"1": engines["0"]}, ["1"], "0")[0] == "1"
+        metrics = dict.fromkeys(["accuracy_drop", "accuracy_drop_low", "accuracy_drop_high"], 0)
+        metrics["speedup"] = 2
+        Result(status="finished", overrides=list(own), metrics=metrics, folder=folder).save()
+
+    def hold(latencies):
+        monkeypatch.setattr(finals, "time_together", lambda job, engines: (dict(latencies), {}))
+        finals.choose_winner(sweep := Sweep(jobs=list("012"), folder=tmp_path))
+        return sweep, " ".join(sweep.verdict)
+
+    return hold
+
+
+def test_the_test_rows_confirm_one_model_and_choose_none(hold_finals):
+    sweep, verdict = hold_finals({"0": 10, "1": 5, "2": 2})
+    assert sweep.winner == "2"
+    assert "It is confirmed by a drop of" in verdict
+    assert sweep.finals["2"]["test_eval_samples"] == 60  # without the copies of validation rows
+
+    sweep, verdict = hold_finals({"0": 10, "1": 2, "2": 5})
+    assert sweep.winner == "0"
+    assert "is ruled out by" in verdict
+    assert "is confirmed" not in verdict
+    assert "test_accuracy" not in sweep.finals["2"]
+
+
+def test_a_winner_must_beat_the_faster_of_the_baselines_timings(hold_finals):
+    sweep, verdict = hold_finals({"0": 16, "f32": 10, "1": 12, "2": 5})
+    assert (sweep.winner, sweep.finals["2"]["speedup"]) == ("2", 2)
+    assert "2.00x as fast as the baseline" in verdict
+    assert hold_finals({"0": 16, "f32": 10, "1": 12, "2": 11})[0].winner == "0"
 
 
 def test_a_search_names_a_winner_within_its_time_and_how_to_make_it(launch, configure, tmp_path):

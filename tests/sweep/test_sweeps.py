@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import time
@@ -15,6 +16,7 @@ import yaml
 from processes import results, store, worker_of
 
 from runner.measure.runtime import read_ir
+from runner.sweep import fingerprint as fingerprints
 from runner.sweep.fingerprint import fingerprint
 
 
@@ -112,6 +114,57 @@ def test_a_finished_job_is_stale_once_a_file_or_a_setting_changes(
     flipped = [(text, "negative" if label == "positive" else "positive") for text, label in rows]
     tiny.write_csv(tmp_path / "train.csv", flipped)
     assert of() != first
+
+
+def test_a_relative_local_data_id_is_fingerprinted_by_its_content(configure, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    job = ("model=bert", f"model.id={tmp_path / 'model'}", "data.id=rows")
+    tiny.write_csv(tmp_path / "rows/train.csv", [("a", "positive")])
+    first = fingerprint(configure(*job))
+    tiny.write_csv(tmp_path / "rows/train.csv", [("a", "negative")])
+    assert fingerprint(configure(*job)) != first
+
+
+def test_a_plugins_code_an_adapters_base_and_the_embedders_commit_are_fingerprinted(
+    configure, lm_folder, example_plugin, example_site, tmp_path, monkeypatch
+):
+    base = shutil.copytree(lm_folder("llama"), tmp_path / "base")
+    (adapter := tmp_path / "adapter").mkdir()
+    (adapter / "adapter_config.json").write_text(json.dumps({"base_model_name_or_path": str(base)}))
+    (adapter / "adapter_model.safetensors").touch()
+    config = configure("model=custom", f"model.id={adapter}", "similarity.embedder=some/embedder")
+    commits = {"some/embedder": "a"}
+    monkeypatch.setattr(fingerprints, "_commit", lambda name, *rest: commits[name])
+    monkeypatch.setattr(fingerprints, "_of_package", fingerprints._of_package.__wrapped__)
+    seen = {fingerprint(config)}
+    commits["some/embedder"] = "b"
+    seen.add(fingerprint(config))
+    (base / "model.safetensors").write_text("other weights")
+    seen.add(fingerprint(config))
+    (task := example_site / "runner_example/new_task.py").write_text("LOSS = 1")
+    seen.add(fingerprint(config))
+    task.unlink()
+    assert len(seen) == 4
+
+
+def test_a_damaged_model_is_made_again_and_users_text_stays_text(launch, quick, tmp_path):
+    names = "model.name='\\${oc.env:HOME}',b"
+    labels = "data.label_map={negative:'\x1b[2Jbad',positive:good}"
+    command = ("-m", *quick, names, labels, "hydra.sweep.dir=outputs/sweeps/a", "finetune.epochs=1")
+    code, printed = finish(launch(*command))
+    assert code == 0, printed
+    assert "\x1b" not in printed
+    folder = the_sweep(tmp_path)[1]
+    assert (
+        yaml.safe_load((folder / "0/config.yaml").read_text())["model"]["name"] == "${oc.env:HOME}"
+    )
+    weights, tokenizer = folder / "0/model/openvino_model.bin", folder / "1/model/tokenizer.json"
+    whole = weights.read_bytes()
+    weights.write_bytes(whole[:100])
+    tokenizer.unlink()
+    code, printed = finish(launch(*command))
+    assert (code, "Done already" in printed) == (0, False)
+    assert (weights.read_bytes(), tokenizer.exists()) == (whole, True)
 
 
 @pytest.mark.parametrize("launcher", ["parallel", "submitit_local"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -48,6 +49,10 @@ class FX(Backend):
 
         with torch.no_grad():
             return [model(**self.adapt_inputs(model, inputs)).cpu().numpy() for inputs in batches]
+
+    def default_logits(self, saved: Path, batches: Sequence[Inputs]) -> list[np.ndarray]:
+        on_cpu = FX(replace(self.conversion, device="cpu"))
+        return on_cpu.logits(_read(saved).module(), batches)
 
     def nodes(self, model: Any) -> list[Node]:
         from runner.backends.programs import module_path

@@ -59,6 +59,7 @@ class ONNX(Backend):
     def save(self, model: Any, folder: Path) -> None:
         import onnx
 
+        _make_activations_unsigned(model)
         is_large = sum(tensor.ByteSize() for tensor in model.graph.initializer) > ONE_FILE_BYTES
         onnx.save(
             self.copy(model) if is_large else model,  # saving takes the weights out of it
@@ -84,6 +85,12 @@ class ONNX(Backend):
             engine = OnnxRuntime(Path(folder) / MODEL_FILE, threads=None, as_written=True)
             return [engine.infer(engine.adapt(inputs)) for inputs in batches]
 
+    def default_logits(self, saved: Path, batches: Sequence[Inputs]) -> list[np.ndarray]:
+        from runner.measure.onnx_runtime import OnnxRuntime
+
+        engine = OnnxRuntime(saved / MODEL_FILE, threads=None)
+        return [engine.infer(engine.adapt(inputs)) for inputs in batches]
+
     def nodes(self, model: Any) -> list[Node]:
         return [found for found in map(_origin, model.graph.node) if found]
 
@@ -103,6 +110,23 @@ class ONNX(Backend):
         if self.conversion.stateful:
             make_stateful(model)
         save_ir(store_weights_as_int8(model), folder)
+
+
+def _make_activations_unsigned(model: Any) -> None:
+    """In place, and with the same outputs: each int8 zero point becomes a uint8 one, plus 128.
+
+    ONNX Runtime's default optimizations make this change too, but get it wrong after a Reshape,
+    and then refuse the graph.
+    """
+    import onnx
+
+    constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    for node in model.graph.node:
+        if node.op_type == "QuantizeLinear" and node.input[0] not in constants:
+            zero_point = constants.get(node.input[-1])
+            if zero_point and zero_point.data_type == onnx.TensorProto.INT8:
+                shifted = (onnx.numpy_helper.to_array(zero_point).astype("i2") + 128).astype("u1")
+                zero_point.CopyFrom(onnx.numpy_helper.from_array(shifted, zero_point.name))
 
 
 def _origin(node: Any) -> Node | None:

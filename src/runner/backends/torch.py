@@ -26,10 +26,8 @@ class Torch(Backend):
         from runner.hardware import use_exact_cuda
 
         use_exact_cuda()
-        network, device = self._on_cpu(folder), self.conversion.device
-        # A language model calibrates in half the GPU memory, and is checked and saved in f32.
-        in_half = self.conversion.generates and device != "cpu"
-        return (network.half() if in_half else network).to(device)
+        # Never in fp16: that would round the weights and the rotary frequencies that are saved.
+        return self._on_cpu(folder).to(self.conversion.device)
 
     def save(self, model: Any, folder: Path) -> None:
         from runner.models.store import save_network

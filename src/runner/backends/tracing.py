@@ -1,5 +1,6 @@
 """A torch network -> f32 OpenVINO IR, with any quantizers that it has."""
 
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,58 +13,102 @@ from runner.backends.layer_names import LayerFinder
 from runner.backends.openvino import NODE_NAME
 from runner.errors import UnsupportedError
 from runner.measure.runtime import read_ir, save_ir
-from runner.models.networks import is_plain
+from runner.models.networks import argument_names, arguments, is_plain, to_device
 from runner.models.quantizers import is_quantized
 from runner.plugins import Conversion
 
 FUNCTIONS = {"Convolution": "convolution", "GroupConvolution": "convolution", "MatMul": "linear"}
-NO_EXPORTER = (
-    "does not allow for the export",
-    "unsupported architecture",
-    "not officially supported",
-)
 
 
 def trace_to_ir(network: Any, conversion: Conversion, folder: Path) -> None:
-    if is_plain(network):
-        pixels = torch.from_numpy(conversion.example["pixel_values"])
-        model = ov.convert_model(network, example_input=pixels, input=[[-1, *pixels.shape[1:]]])
-        name_ports(model, ["pixel_values"])
-    else:
+    by_optimum = not is_plain(network) and (
+        conversion.generates or not _optimum_obstacle(network.config, conversion.export_task)
+    )
+    if by_optimum:
         _export_with_optimum(network, conversion, folder)
         model = read_ir(folder)
-    new_masks = conversion.generates and use_finite_masks(model)
+    else:
+        model = _trace(network, conversion)
+    new_masks = (conversion.generates or not by_optimum) and use_finite_masks(model)
     if is_quantized(network):
         save_ir(store_weights_as_int8(model), folder)
-    elif _restore_layer_names(model, network) or is_plain(network) or new_masks:
+    elif _restore_layer_names(model, network) or not by_optimum or new_masks:
         save_ir(model, folder)
 
 
+def require_optimum_exporter(config: Any, task: str) -> None:
+    """For a language model, whose KV cache only optimum-intel can export."""
+    if obstacle := _optimum_obstacle(config, task):
+        raise UnsupportedError(
+            f"optimum-intel cannot export {config.model_type} models: {obstacle}. Every job "
+            "exports its baseline with it, so choose another model."
+        )
+
+
+def _optimum_obstacle(config: Any, task: str) -> str | None:
+    from optimum.exporters.openvino import model_configs  # noqa: F401 (registers the exporters)
+    from optimum.exporters.tasks import TasksManager
+    from optimum.intel.utils.import_utils import is_transformers_version
+
+    try:
+        exporter = TasksManager.get_exporter_config_constructor(
+            "openvino", task=task, model_type=config.model_type, library_name="transformers"
+        ).func
+    except (KeyError, ValueError):
+        return f"it has no exporter for them and {task}"
+    for name, beyond in (("MIN_TRANSFORMERS_VERSION", "<"), ("MAX_TRANSFORMERS_VERSION", ">")):
+        bound = getattr(exporter, name, None)
+        if bound and is_transformers_version(beyond, str(bound)):
+            return "its exporter does not take the transformers release that this package needs"
+    return None
+
+
 def _export_with_optimum(network: Any, conversion: Conversion, folder: Path) -> None:
-    """ov.convert_model cannot trace BERT. Given no ov_config, this writes true f32."""
+    """Given no ov_config, this writes true f32."""
     from optimum.exporters.openvino import export_from_model
 
+    require_optimum_exporter(network.config, conversion.export_task)
     # Tracing refuses one buffer under two names, which a forward pass leaves in LongRoPE.
     for module in network.modules():
         if hasattr(module, "original_inv_freq"):
             module.inv_freq = module.inv_freq.clone()
+    export_from_model(network, folder, task=conversion.export_task, stateful=conversion.stateful)
+
+
+def _trace(network: Any, conversion: Conversion) -> ov.Model:
+    """With OpenVINO's own converter, for a classifier that optimum-intel does not know."""
+    tensors = to_device(conversion.example, torch.device("cpu"))
+    names = ["pixel_values"]
+    if not is_plain(network):
+        names = [name for name in argument_names(network) if name in tensors]
+    free_axes = 2 if conversion.has_length else 1
+    shapes = [[-1] * free_axes + list(tensors[name].shape[free_axes:]) for name in names]
+    example = arguments(network, {name: tensors[name] for name in names})
     try:
-        export_from_model(
-            network, folder, task=conversion.export_task, stateful=conversion.stateful
-        )
-    except ValueError as error:
-        if not any(words in str(error) for words in NO_EXPORTER):
-            raise
+        with _traceable_masks(network) if "input_ids" in names else nullcontext():
+            model = ov.convert_model(network, example_input=example, input=shapes)
+    except Exception as error:
         raise UnsupportedError(
-            f"optimum-intel cannot export {network.config.model_type} models with the transformers "
-            f"release that this package needs, and every job exports its baseline so. Choose "
-            f"another model. It says: {str(error)[:200]}"
+            f"Neither optimum-intel nor OpenVINO's converter can export this "
+            f"{network.config.model_type} model: {' '.join(str(error).split())[:300]} Choose "
+            "another model."
         ) from error
+    name_ports(model, names)
+    return model
+
+
+def _traceable_masks(network: Any) -> AbstractContextManager[Any]:
+    """transformers' attention masks cannot be traced, and optimum-intel's patch suits any model."""
+    from optimum.exporters.openvino.model_configs import BertOpenVINOConfig
+
+    exporter = BertOpenVINOConfig(network.config, task="text-classification")
+    patch: AbstractContextManager[Any] = exporter.patch_model_for_export(network)
+    return patch
 
 
 def name_ports(model: ov.Model, inputs: list[str]) -> None:
     """As optimum-intel expects them."""
-    for port, name in zip([*model.inputs, model.output()], [*inputs, "logits"], strict=True):
+    for port, name in zip([*model.inputs, model.output(0)], [*inputs, "logits"], strict=True):
         port.get_tensor().set_names({name})
 
 

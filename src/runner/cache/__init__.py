@@ -66,7 +66,7 @@ def _write(place: Path, produce: Callable[[Path], Any]) -> dict[str, Any]:
     (aside / "files").mkdir(parents=True)
     try:
         record = produce(aside / "files")
-        manifest = {"format": FORMAT, "files": _stamps(aside / "files"), "record": record}
+        manifest = {"format": FORMAT, "files": stamps(aside / "files"), "record": record}
         (aside / MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
         shutil.rmtree(place, ignore_errors=True)
         aside.rename(place)
@@ -78,13 +78,13 @@ def _write(place: Path, produce: Callable[[Path], Any]) -> dict[str, Any]:
 def _read_manifest(place: Path) -> dict[str, Any] | None:
     try:
         manifest = json.loads((place / MANIFEST).read_text(encoding="utf-8"))
-        whole = manifest["format"] == FORMAT and manifest["files"] == _stamps(place / "files")
+        whole = manifest["format"] == FORMAT and manifest["files"] == stamps(place / "files")
     except (OSError, ValueError, KeyError, TypeError):
         return None
     return manifest if whole else None
 
 
-def _stamps(folder: Path) -> dict[str, list[int]]:
+def stamps(folder: Path) -> dict[str, list[int]]:
     """With the time, since a job's folder may hold a link through which a file was edited."""
     stats = {file: file.stat() for file in folder.rglob("*") if file.is_file()}
     return {

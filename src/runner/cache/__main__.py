@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runner.cache.prune import Stored, contents, prune
+from runner.errors import UserError
+from runner.locks import posix_locks
 
 DAY = 24 * 60 * 60
 
@@ -21,6 +23,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     if not options.folder.is_dir():
         sys.exit(f"Error: {options.folder} is not a folder. Give the jobs' cache.dir.")
+    try:
+        posix_locks()
+    except UserError as error:
+        sys.exit(f"Error: {error}")
     if options.max_gb is not None or options.max_days is not None:
         removed, in_use = prune(
             options.folder,

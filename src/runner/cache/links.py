@@ -1,11 +1,12 @@
 """Puts a cached file into a job's folder, without a second copy of a big one."""
 
-import fcntl
 import os
 import shutil
 import stat
 from contextlib import suppress
 from pathlib import Path
+
+from runner.locks import posix_locks
 
 BIG_BYTES = 4_000_000
 FICLONE = 0x40049409  # Linux's request for a copy-on-write clone
@@ -16,7 +17,7 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
     target.unlink(missing_ok=True)
     if source.stat().st_size >= BIG_BYTES:
         with suppress(OSError), source.open("rb") as original, target.open("wb") as clone:
-            fcntl.ioctl(clone, FICLONE, original.fileno())
+            posix_locks().ioctl(clone, FICLONE, original.fileno())
             return
         target.unlink(missing_ok=True)
         with suppress(OSError):

@@ -7,12 +7,18 @@ from functools import partial
 from itertools import islice
 
 from runner.config import DataConfig
+from runner.data.labels import normalise
+from runner.data.other_tasks import are_scores
 from runner.data.tables import Table
 from runner.data.tables.grid import NUMBER, SAMPLED_ROWS, repeated_values
-from runner.data.tables.names import ID_NAMES, LABEL_NAMES, PAIR_NAMES, TEXT_NAMES
+from runner.data.tables.names import ID_NAMES, LABEL_NAMES, LABELS_OF_PAIRS, PAIR_NAMES, TEXT_NAMES
 from runner.errors import UserError, suggest
 
 NO_COLUMN = "none"  # as data.label_column: the rows have no labels
+
+
+class UnclearColumnsError(UserError):
+    """The table may be one for another task."""
 
 
 @dataclass(frozen=True)
@@ -43,11 +49,13 @@ def choose_columns(table: Table, data: DataConfig) -> Columns:
 
     def only(candidates: Sequence[str], setting: str) -> str:
         if len(candidates) != 1:
-            or_none = f", to {NO_COLUMN} if there is none" if setting == "label" else ""
-            raise UserError(
+            more = ", and data.text_pair_column if each row has two texts"
+            if setting == "label":
+                more = f", to {NO_COLUMN} if there is none{_other_task(table)}"
+            raise UnclearColumnsError(
                 f"Cannot tell which column of {table.source} is the {setting}. It has "
                 f"{', '.join(f'{name[:40]!r}' for name in table.columns)}. Set "
-                f"data.{setting}_column{or_none}."
+                f"data.{setting}_column{more}."
             )
         return candidates[0]
 
@@ -90,9 +98,21 @@ def _by_name(table: Table) -> dict[str, str]:
 
 def _label_names(keys: Collection[str]) -> list[str]:
     exact = [key for key in keys if key in LABEL_NAMES]
+    exact = exact or [key for text, key in LABELS_OF_PAIRS.items() if {text, key} <= set(keys)]
     return exact or [
         key for key in keys if re.fullmatch(r"(gold|true|sentiment|class)[ _]label", key)
     ]
+
+
+def _other_task(table: Table) -> str:
+    """A sentence for a table whose labels look like those of a task that is not supported."""
+    rows = [cells for _, cells in islice(table.rows(), SAMPLED_ROWS)]
+    values = [{str(normalise(row.get(name))) for row in rows} for name in table.columns]
+    if sum(found <= {"0", "1", "true", "false"} for found in values) > 1:
+        return ". A 0/1 column for each label is multi-label classification, which is not supported"
+    if any(map(are_scores, values)):
+        return ". Predicting a score is regression, which is not supported"
+    return ""
 
 
 def _holds_text(table: Table, name: str) -> bool:

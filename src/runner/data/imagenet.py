@@ -49,6 +49,10 @@ def imagenet_indices(labels: Collection[str], head: Sequence[str]) -> dict[str, 
     return {label: min(indices) for label, indices in found.items()}
 
 
+def is_imagenet(head: Sequence[str]) -> bool:
+    return bool(_classes(head))
+
+
 def wordnet_ids(class_names: Sequence[str]) -> list[str] | None:
     """Of a data set's classes, if their names are ImageNet's, in its order."""
     if any(map(NAMELESS.fullmatch, class_names)) or len(_classes(class_names)) < len(class_names):

@@ -1,4 +1,4 @@
-"""Maps the data's labels to a head's classes: by name, or integers by index."""
+"""Maps the data's labels to a head's classes: by name, or bare integers by index."""
 
 import math
 import re
@@ -8,11 +8,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from runner.data.imagenet import imagenet_indices, wordnet_ids
+from runner.data.imagenet import imagenet_indices, is_imagenet, wordnet_ids
 from runner.errors import UserError
 
 WHOLE_NUMBER = re.compile(r"([+-]?\d{1,100})(?:[.,]0*)?(?:e\+?0+)?")
 NO_LABEL = "-1"  # GLUE's mark for a row whose label is withheld
+SMALL_SET_CLASSES = 100
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def map_labels(
     """`class_names` are the data set's own names for its integer labels."""
     names = {label: label for label in found}
     if label_map is not None:
-        names = _apply(label_map, found)
+        names = _apply(label_map, found, class_names)
     elif class_names:
         known = {str(index) for index in range(len(class_names))}
         if strays := sorted(set(found) - known):
@@ -69,9 +70,9 @@ def map_labels(
             indices = {label: indices[key] for label, key in in_imagenet.items()}
             return LabelMapping(list(head), indices, fits_head=True, is_imagenet=True)
         else:
-            candidates = [(keys, by_name), (keys, by_index)]
-            if is_from_hub and not set(keys.values()) & set(uses):
-                candidates.append((own_indices, by_index))
+            candidates = [(keys, by_name)]
+            if label_map is not None or _are_indices_of(set(keys.values()), head):
+                candidates.append((keys, by_index))
         for wanted, classes in candidates:
             if all(key in classes for key in wanted.values()):
                 indices = {label: classes[key] for label, key in wanted.items()}
@@ -104,6 +105,19 @@ def is_numbered_like(head: Sequence[str] | None, mapping: LabelMapping) -> bool:
     return _are_numbered(list(map(normalise, head)))
 
 
+def _are_indices_of(labels: Collection[str], head: Sequence[str]) -> bool:
+    """Whether bare integers number this head's classes, and not a smaller set of their own."""
+    if not all(label.isascii() and label.isdigit() for label in labels):
+        return False
+    numbers = set(map(int, labels))
+    if not numbers or ({0, len(head) - 1} <= numbers and 2 * len(numbers) > len(head)):
+        return True
+    # A sample of ImageNet has gaps in its numbers, or nearly all of them. CIFAR-100 has neither.
+    highest = max(numbers)
+    is_scattered = highest > max(2 * len(numbers), SMALL_SET_CLASSES)
+    return is_imagenet(head) and (is_scattered or highest >= 0.9 * len(head))
+
+
 def _are_numbered(names: Sequence[str | None]) -> bool:
     return all(name in (str(index), f"label_{index}") for index, name in enumerate(names))
 
@@ -114,8 +128,13 @@ def _mostly_equal(names: Sequence[str], head: Sequence[str]) -> bool:
     return len(names) == len(head) and same >= 0.99 * len(head)
 
 
-def _apply(label_map: Mapping[str, str], found: Collection[str]) -> dict[str, str]:
+def _apply(
+    label_map: Mapping[str, str], found: Collection[str], class_names: Sequence[str]
+) -> dict[str, str]:
     targets = {str(normalise(source)): target for source, target in label_map.items()}
+    for index, name in enumerate(map(normalise, class_names)):  # an integer may go by its name
+        if name in targets and not WHOLE_NUMBER.fullmatch(str(name)):
+            targets.setdefault(str(index), targets[str(name)])
     for label in sorted(found):
         if label not in targets:
             raise UserError(

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -224,6 +225,13 @@ def _read_file(file: Path) -> bytes:
         raise UserError(f"Cannot read {file}: {error.strerror}. Fix or remove it.") from error
 
 
+def _read_hub_file(path: str) -> bytes:
+    """`datasets` names a file in an archive as zip://NAME::ARCHIVE."""
+    if member := re.fullmatch(r"zip://(.*)::(.*)", path):
+        return zipfile.Path(member[2], member[1]).read_bytes()
+    return _read_file(Path(path))
+
+
 def _label_column(features: Any, data: DataConfig) -> str | None:
     if data.label_column is None:
         usual = [name for name in LABEL_NAMES if name in features]
@@ -258,7 +266,7 @@ def _hub_items(kind: Kind, data: DataConfig, split: str, rows: Any) -> list[Item
     def read(number: int) -> bytes:
         cell = table[number].column(columns[0])[0].as_py() or {}
         if not cell.get("bytes") and cell.get("path"):
-            return _read_file(Path(cell["path"]))
+            return _read_hub_file(cell["path"])
         return bytes(cell.get("bytes") or b"")
 
     label_column = _label_column(rows.features, data)

@@ -1,5 +1,6 @@
 """Seeded choices of rows."""
 
+import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
@@ -15,7 +16,17 @@ def sample(items: Sequence[T], limit: int | None, seed: int) -> list[T]:
     return [items[index] for index in sorted(random.Random(seed).sample(range(len(items)), limit))]
 
 
-def hold_out(labels: Mapping[Key, str | None], fraction: float, seed: int) -> set[Key]:
+def sample_each_label(labels: Sequence[Hashable], limit: int, seed: int) -> list[int]:
+    """The places of about `limit` rows, in the labels' proportions and with every label in."""
+    places = defaultdict(list)
+    for place, label in enumerate(labels):
+        places[label].append(place)
+    share = limit / len(labels)
+    groups = (sample(group, math.ceil(len(group) * share), seed) for group in places.values())
+    return sorted(place for group in groups for place in group)
+
+
+def hold_out(labels: Mapping[Key, Hashable], fraction: float, seed: int) -> set[Key]:
     """The keys to evaluate on: that share of each label, but never all of one that has several."""
     sizes, keys_by_label = Counter(labels.values()), defaultdict(list)
     for key, label in labels.items():

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -10,7 +11,9 @@ from typing import Any
 from runner import limits
 from runner.config import DataConfig
 from runner.data.columns import Columns, choose_columns
+from runner.data.inline_labels import refuse_inline_labels
 from runner.data.labels import NO_LABEL, WHOLE_NUMBER, normalise
+from runner.data.other_tasks import multi_label_error
 from runner.data.sampling import hold_out
 from runner.data.sources import open_source
 from runner.data.tables import Place, Table
@@ -38,9 +41,14 @@ class TextData:
     class_names: list[str]
 
 
-def read_text_data(data: DataConfig, seed: int, reporter: Reporter) -> TextData:
-    """All the rows, before `data.max_train` and `data.max_eval` sample them."""
-    source, reader = open_source(data), _RowReader(data, reporter)
+def read_text_data(
+    data: DataConfig, seed: int, reporter: Reporter, head: Sequence[str] = ()
+) -> TextData:
+    """All the rows, before `data.max_train` and `data.max_eval` sample them.
+
+    `head` has the model's classes, by which a label at the start of a text is detected.
+    """
+    source, reader = open_source(data), _RowReader(data, reporter, head)
     train = [row for table in source.train for row in reader.read(table)]
     evaluation = [row for table in source.evaluation for row in reader.read(table)]
     reader.check(source.name)
@@ -93,8 +101,8 @@ def check_text(text: str, place: Place) -> None:
 
 
 class _RowReader:
-    def __init__(self, data: DataConfig, reporter: Reporter) -> None:
-        self._data, self._reporter = data, reporter
+    def __init__(self, data: DataConfig, reporter: Reporter, head: Sequence[str]) -> None:
+        self._data, self._reporter, self._head = data, reporter, head
         unlabelled = {NO_LABEL, *map(normalise, data.non_labels)}
         self._unlabelled = unlabelled - set(map(normalise, data.class_map or ()))
         self._normalise = cache(normalise)
@@ -105,11 +113,20 @@ class _RowReader:
     def read(self, table: Table) -> list[Row]:
         columns = choose_columns(table, self._data)
         self.columns.append(columns)
-        self.class_names = self.class_names or table.class_names.get(columns.label or "", [])
+        names = table.class_names.get(columns.label or "", [])
+        if names and self.class_names and names != self.class_names:
+            raise UserError(
+                f"{table.source} numbers its classes {', '.join(names[:12])}, and another split "
+                f"{', '.join(self.class_names[:12])}. Save all splits with the same features."
+            )
+        self.class_names = self.class_names or names
         rows, blank = [], []
         for place, cells in table.rows():
             texts = tuple(_text(cells.get(column), place) for column in columns.texts)
-            label = self._normalise(_text(cells.get(columns.label), place) if columns.label else "")
+            cell = cells.get(columns.label) if columns.label else ""
+            if isinstance(cell, list):
+                raise multi_label_error(place, cell)
+            label = self._normalise(_text(cell, place))
             self._labels.setdefault(label, place)
             if label in self._unlabelled:
                 label = None
@@ -117,6 +134,8 @@ class _RowReader:
                 rows.append(Row(texts, label, place, identity(texts)))
             else:
                 blank.append(place)
+        if self._data.label_column is None and all(row.label is None for row in rows):
+            refuse_inline_labels([(row.place, row.texts[0]) for row in rows], self._head)
         if blank:
             self._reporter.warn(
                 f"{len(blank)} rows have no text and are left out. The first: {blank[0]}."

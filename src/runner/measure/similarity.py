@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from runner.models import pretrained
+from runner.models import pretrained, tokenizers
 from runner.models.checkpoint import Checkpoint
 
 
@@ -12,9 +12,9 @@ def cosines(embedder: Checkpoint, first: Sequence[str], second: Sequence[str]) -
     """Between each pair's embeddings, which are the means of their tokens' last hidden states."""
     if list(first) == list(second):
         return [1.0] * len(first)
-    config, tokenizer = pretrained.load_config(embedder), pretrained.load_tokenizer(embedder)
+    config, tokenizer = pretrained.load_config(embedder), tokenizers.load_tokenizer(embedder)
     network = pretrained.load_weights(embedder, "AutoModel", config, may_lack=_is_unused)
-    limit = pretrained.token_limit(config, tokenizer)
+    limit = tokenizers.token_limit(config, tokenizer)
 
     @torch.no_grad()
     def embed(text: str) -> torch.Tensor:

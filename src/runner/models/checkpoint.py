@@ -1,7 +1,7 @@
 """Finds a checkpoint's files, in a folder or on a hub, and what identifies them."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +9,13 @@ from runner import digests
 from runner.config import ModelConfig
 from runner.errors import UserError
 from runner.hub import explain_failure, is_reachable
+from runner.models import adapters
 from runner.models.vision.description import SOURCES, Description
 
-SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja"]
+SETFIT_HEAD = "model_head.pkl"  # never opened: that it exists is all that counts
+VOCABULARY_FILES = ["*.txt", "*.model", "*.spm", "*.bpe", "*.codes", "*.tokenizer", "*.tiktoken"]
+SMALL_FILES = ["*.json", "*.jinja", SETFIT_HEAD, *VOCABULARY_FILES]
+PREPROCESSOR_FILES = ["tokenizer.json", "*vocab*", "*.model", "*processor_config.json"]
 # In order of preference. transformers reads the second with torch's weights-only loader.
 WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]
 
@@ -19,11 +23,25 @@ WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]
 @dataclass(frozen=True)
 class Checkpoint:
     name: str  # as the user gave it
-    folder: Path
+    folder: Path  # has the tokenizer or preprocessor
     digest: str  # the hub's commit, or a digest of a folder's files
     config: dict[str, Any]
     trust_remote_code: bool
     state_dict: Path | None = None  # of a timm or torchvision model
+    adapter: adapters.Adapter | None = None
+    base_folder: Path | None = None  # has the weights, where an adapter came without them
+    allows_unused_weights: bool = False
+    notes: tuple[str, ...] = ()  # what was assumed in reading it
+
+    @property
+    def weights_folder(self) -> Path:
+        return self.base_folder or self.folder
+
+    @property
+    def config_folder(self) -> Path:
+        if self.adapter and (self.adapter.folder / "config.json").exists():
+            return self.adapter.folder
+        return self.weights_folder
 
     @property
     def description(self) -> Description | None:
@@ -44,17 +62,25 @@ class Checkpoint:
 
 def find_checkpoint(model: ModelConfig, setting: str = "model.id") -> Checkpoint:
     if named := _library_model(model):
-        return _from_library(model, *named, setting)
-    is_local = Path(model.id).is_absolute()
-    folder = Path(model.id) if is_local else _download(model, setting)
-    try:
-        config = json.loads((folder / "config.json").read_bytes())
-        description = None if "model_type" in config else _from_timm_config(config)
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        found = _from_library(model, *named, setting)
+    else:
+        folder = Path(model.id) if Path(model.id).is_absolute() else _download(model, setting)
+        adapter = adapters.find_adapter(folder)
+        found = _with_adapter(model, adapter, setting) if adapter else _in_folder(model, folder)
+    if found.config.get("quantization_config"):
         raise UserError(
-            f"{model.id} is not a transformers or timm checkpoint: it has no valid config.json "
-            "with a model_type or an architecture. Give the folder that save_pretrained wrote."
-        ) from None
+            f"{found.name} is quantized already, so it is no baseline, and NNCF would leave its "
+            "weights as they are. Give the checkpoint that it was made from."
+        )
+    return replace(found, allows_unused_weights=model.allow_unused_weights)
+
+
+def weight_files(folder: Path) -> list[Path]:
+    return next(filter(None, (sorted(folder.glob(pattern)) for pattern in WEIGHT_FILES)), [])
+
+
+def _in_folder(model: ModelConfig, folder: Path) -> Checkpoint:
+    config, description = _read_config(model, folder)
     if model.weights:
         if description is None:
             raise UserError(
@@ -62,13 +88,76 @@ def find_checkpoint(model: ModelConfig, setting: str = "model.id") -> Checkpoint
                 "model. Save yours with save_pretrained, and give its folder as model.id."
             )
         return _with_own_weights(model, description, model.weights)
-    if not (weights := _weights(folder)):
+    if not (weights := weight_files(folder)):
         raise UserError(f"{model.id} has no model.safetensors or pytorch_model.bin.")
-    small = [file for pattern in [*SMALL_FILES, "*.py"] for file in folder.glob(pattern)]
-    digest = digests.of_files([*small, *weights]) if is_local else folder.name
     if description:
-        return Checkpoint(model.id, folder, digest, description.to_json(), False, weights[0])
-    return Checkpoint(model.id, folder, digest, config, model.trust_remote_code)
+        return _with_own_weights(model, description, weights[0])
+    return Checkpoint(model.id, folder, _digest(model, folder), config, model.trust_remote_code)
+
+
+def _read_config(model: ModelConfig, folder: Path) -> tuple[dict[str, Any], Description | None]:
+    try:
+        config = json.loads((folder / "config.json").read_bytes())
+        return config, None if "model_type" in config else _from_timm_config(config)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise UserError(
+            f"{model.id} is not a transformers or timm checkpoint: it has no valid config.json "
+            "with a model_type or an architecture. Give the folder that save_pretrained wrote."
+        ) from None
+
+
+def _digest(model: ModelConfig, folder: Path) -> str:
+    if not Path(model.id).is_absolute():
+        return folder.name
+    patterns = [*SMALL_FILES, "*.py", *adapters.WEIGHT_FILES]
+    small = [file for pattern in patterns for file in folder.glob(pattern) if file.is_file()]
+    return digests.of_files([*small, *weight_files(folder)])
+
+
+def _with_adapter(model: ModelConfig, adapter: adapters.Adapter, setting: str) -> Checkpoint:
+    folder = adapter.folder
+    if weight_files(folder):
+        found = _in_folder(model, folder)
+        note = f"The PEFT adapter in {model.id} is merged into the weights beside it."
+    else:
+        base = _base_of(model, adapter, setting)
+        has_preprocessor = any(any(folder.glob(pattern)) for pattern in PREPROCESSOR_FILES)
+        has_config = (folder / "config.json").exists()
+        found = Checkpoint(
+            model.id,
+            folder if has_preprocessor else base.folder,
+            digests.of_values(_digest(model, folder), base.digest),
+            _read_config(model, folder)[0] if has_config else base.config,
+            model.trust_remote_code,
+            base_folder=base.folder,
+        )
+        note = f"The PEFT adapter {model.id} is merged into its base, {base.name}."
+    if found.state_dict:
+        raise UserError(f"{model.id} has a PEFT adapter for a timm model. {adapters.HOW_TO_MERGE}")
+    config = found.config
+    if adapter.architecture and not found.has_architecture(adapter.architecture):
+        config = config | {"architectures": [f"PeftModel{adapter.architecture}"]}
+    return replace(found, config=config, adapter=adapter, notes=(note,))
+
+
+def _base_of(model: ModelConfig, adapter: adapters.Adapter, setting: str) -> Checkpoint:
+    try:
+        if not (name := adapter.base):
+            raise UserError("Its config names no base.")
+        changes = {"id": name, "revision": adapter.base_revision, "weights": None}
+        if (local := Path(name).expanduser().resolve()).is_dir():
+            changes["id"] = str(local)
+        base = model.model_copy(update=changes)
+        folder = Path(base.id) if Path(base.id).is_absolute() else _download(base, setting)
+        if adapters.find_adapter(folder):
+            raise UserError(f"{name} has an adapter of its own.")
+        return _in_folder(base, folder)
+    except UserError as error:
+        raise UserError(
+            f"{model.id} is a PEFT adapter, and its base model cannot be loaded. "
+            f"{str(error).partition(' To use a local copy')[0]} Correct base_model_name_or_path "
+            f"in {adapters.CONFIG_FILE}, or do without it. {adapters.HOW_TO_MERGE}"
+        ) from error
 
 
 def _from_timm_config(config: dict[str, Any]) -> Description:
@@ -114,7 +203,7 @@ def _from_library(model: ModelConfig, source: str, name: str, setting: str) -> C
         raise UserError(f"timm has no pretrained {name} on the hub. Give model.weights=FILE.")
     local = "model.weights=FILE" if setting == "model.id" else None
     folder = _download(model.model_copy(update={"id": origin}), setting, local)
-    if not (weights := _weights(folder)):
+    if not (weights := weight_files(folder)):
         raise UserError(f"{origin} has no weights in timm's format. Give model.weights=FILE.")
     digest = digests.of_values(folder.name, description.to_json())
     return Checkpoint(model.id, folder, digest, description.to_json(), False, weights[0])
@@ -123,7 +212,8 @@ def _from_library(model: ModelConfig, source: str, name: str, setting: str) -> C
 def _with_own_weights(model: ModelConfig, description: Description, file: Path) -> Checkpoint:
     from runner.models.vision.classifier import fitted_to
 
-    return _in_one_file(model, fitted_to(description, file), file)
+    fitted, notes = fitted_to(description, file)
+    return replace(_in_one_file(model, fitted, file), notes=notes)
 
 
 def _in_one_file(model: ModelConfig, description: Description, file: Path) -> Checkpoint:
@@ -131,14 +221,10 @@ def _in_one_file(model: ModelConfig, description: Description, file: Path) -> Ch
     return Checkpoint(model.id, file.parent, digest, description.to_json(), False, file)
 
 
-def _weights(folder: Path) -> list[Path]:
-    return next(filter(None, (sorted(folder.glob(pattern)) for pattern in WEIGHT_FILES)), [])
-
-
 def _download(model: ModelConfig, setting: str, local_setting: str | None = None) -> Path:
     from huggingface_hub import snapshot_download
 
-    small = SMALL_FILES + (["*.py"] if model.trust_remote_code else [])
+    small = SMALL_FILES + adapters.WEIGHT_FILES + (["*.py"] if model.trust_remote_code else [])
     cached_only = not is_reachable(model.id, "model")
     try:
         for pattern in WEIGHT_FILES:
@@ -151,7 +237,7 @@ def _download(model: ModelConfig, setting: str, local_setting: str | None = None
                     local_files_only=cached_only,
                 )
             )
-            if _weights(folder):
+            if weight_files(folder):
                 break
     except Exception as error:
         local_setting = local_setting or f"{setting}=FOLDER"

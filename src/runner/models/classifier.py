@@ -1,18 +1,41 @@
-"""Loads a transformers classifier, with the head that the data needs."""
+"""Loads a transformers classifier, with its own head or the one that the data needs."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+import transformers
 
+from runner.errors import UserError
 from runner.models.checkpoint import Checkpoint
-from runner.models.pretrained import load_config, load_weights
+from runner.models.pretrained import blaming, load_config, load_weights, tensor_shapes
+from runner.models.vision.description import numbered_labels
+
+# Architectures that config.json names when a script saved a classifier under its encoder's name.
+HEADLESS = ("Model", "ForMaskedLM", "ForPreTraining", "ForCausalLM", "ForCTC")
+WITH_TWO_HEADS = "ForImageClassificationWithTeacher"
+MARKER = 7919  # a number of classes by which the tensors that depend on it are found
 
 
-def head_labels(config: Any) -> list[str] | None:
-    """The names of a head's classes, if it picks one of them."""
-    if config.problem_type in (None, "single_label_classification"):
-        return [str(config.id2label[index]) for index in range(config.num_labels)]
+def head_labels(checkpoint: Checkpoint, auto_class: str) -> list[str] | None:
+    """The names of the head's outputs, if the weights hold a head, whatever the config says."""
+    names = checkpoint.config.get("architectures") or []
+    skeleton = _skeleton(checkpoint, auto_class, load_config(checkpoint))
+    is_for_another_task = all(
+        hasattr(transformers, name)
+        and name != type(skeleton).__name__
+        and not name.endswith(HEADLESS)
+        for name in names
+    )
+    if names and is_for_another_task:
+        return None
+    shapes, outputs = tensor_shapes(checkpoint), _output_tensors(skeleton)
+    if sizes := [shapes[name][0] for name in outputs if name in shapes]:
+        return _class_names(checkpoint, sizes[0])
+    if type(skeleton).__name__ in names and not checkpoint.adapter:
+        # It should have a head, so loading it reports the missing tensors.
+        return _class_names(checkpoint, len(checkpoint.config.get("id2label") or range(2)))
     return None
 
 
@@ -23,16 +46,31 @@ def load_classifier(
     config_changes: Mapping[str, Any],
     *,
     new_head: bool,
+    head_order: Sequence[int] | None = None,
 ) -> Any:
+    """Class n becomes what was class `head_order[n]`."""
     config = load_config(checkpoint)
-    config.id2label = dict(enumerate(labels))
-    config.label2id = {label: index for index, label in enumerate(labels)}
-    config.problem_type = "single_label_classification"
     config.update(config_changes)
-    if not new_head:
-        return load_weights(checkpoint, auto_class, config)
-    network = load_weights(checkpoint, auto_class, config, may_lack=_is_in_the_head)
-    _reset_last_layer(network)
+    skeleton = _skeleton(checkpoint, auto_class, config)
+    outputs, shapes = _output_tensors(skeleton), tensor_shapes(checkpoint)
+    # An adapter can be merged only into a head of its own size, also one that is then replaced.
+    own_size = next((shapes[name][0] for name in outputs if name in shapes), len(labels))
+    config.id2label = dict(enumerate(numbered_labels(own_size)))
+    config.problem_type = None
+    may_lack = _is_in_the_head if new_head else None
+    network = load_weights(checkpoint, _loader(checkpoint, auto_class), config, may_lack)
+    for name in outputs:
+        tensor = network.get_parameter(name)
+        if new_head:  # also an old one of the same size, whose labels are not the data's
+            spread = getattr(config, "initializer_range", 0.02) * (tensor.ndim > 1)
+            tensor.data = torch.randn(len(labels), *tensor.shape[1:]) * spread
+            network.get_submodule(name.rpartition(".")[0]).out_features = len(labels)
+        elif head_order:
+            tensor.data = tensor.data[list(head_order)]
+    network.num_labels = len(labels)
+    network.config.id2label = dict(enumerate(labels))
+    network.config.label2id = {label: index for index, label in enumerate(labels)}
+    network.config.problem_type = "single_label_classification"
     return network
 
 
@@ -40,19 +78,40 @@ def _is_in_the_head(network: Any, weight: str) -> bool:
     return not weight.startswith(f"{network.base_model_prefix}.") or ".pooler." in weight
 
 
-def reorder_classes(network: Any, order: Sequence[int]) -> None:
-    """Class n becomes what was class `order[n]`."""
-    for parameter in _last_layer(network).parameters():
-        parameter.data = parameter.data[list(order)]
+def _loader(checkpoint: Checkpoint, auto_class: str) -> str:
+    """The auto class would take one of a distilled model's two heads, or neither."""
+    names = checkpoint.config.get("architectures") or ()
+    distilled = (name for name in names if name.endswith(WITH_TWO_HEADS))
+    return next((name for name in distilled if hasattr(transformers, name)), auto_class)
 
 
-def _last_layer(network: Any) -> torch.nn.Linear:
-    return [module for module in network.modules() if isinstance(module, torch.nn.Linear)][-1]
+def _skeleton(checkpoint: Checkpoint, auto_class: str, config: Any) -> Any:
+    """The classifier without any weights, and with `MARKER` classes."""
+    config = copy.deepcopy(config)
+    config.id2label = dict(enumerate(numbered_labels(MARKER)))
+    loader = getattr(transformers, _loader(checkpoint, auto_class))
+    with blaming(checkpoint, "config"), torch.device("meta"):
+        if hasattr(loader, "from_config"):
+            return loader.from_config(config, trust_remote_code=checkpoint.trust_remote_code)
+        return loader(config)
 
 
-def _reset_last_layer(network: Any) -> None:
-    """An old head with as many classes would otherwise be kept, for labels that are not its own."""
-    last = _last_layer(network)
-    torch.nn.init.normal_(last.weight, std=getattr(network.config, "initializer_range", 0.02))
-    if last.bias is not None:
-        torch.nn.init.zeros_(last.bias)
+def _output_tensors(skeleton: Any) -> list[str]:
+    return [name for name, tensor in skeleton.named_parameters() if tensor.shape[:1] == (MARKER,)]
+
+
+def _class_names(checkpoint: Checkpoint, count: int) -> list[str]:
+    config, places = checkpoint.config, list(map(str, range(count)))
+    by_index = {str(index): str(name) for index, name in (config.get("id2label") or {}).items()}
+    by_name = {str(index): str(name) for name, index in (config.get("label2id") or {}).items()}
+    if all(name == f"LABEL_{index}" for index, name in by_index.items()):
+        # transformers' placeholders, which scripts leave in place when they set just label2id.
+        fits = set(by_name) == set(places)
+        return [by_name[place] for place in places] if fits else numbered_labels(count)
+    if set(by_index) != set(places):
+        raise UserError(
+            f"id2label in the config.json of {checkpoint.name} has the keys "
+            f"{', '.join(list(by_index)[:12])}, but the head has {count} outputs, numbered from "
+            f"0 to {count - 1}. Correct id2label so that it names each of them."
+        )
+    return [by_index[place] for place in places]

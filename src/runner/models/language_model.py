@@ -5,7 +5,7 @@ from typing import Any
 
 import transformers
 
-from runner.errors import UnsupportedError, UserError
+from runner.errors import UnsupportedError
 from runner.models import pretrained
 from runner.models.checkpoint import Checkpoint
 
@@ -19,11 +19,6 @@ def load_config(checkpoint: Checkpoint) -> Any:
             f"{checkpoint.name} is a {checkpoint.model_type} model, which is not a causal language "
             "model that transformers knows. Check model.id and model.task."
         )
-    if checkpoint.config.get("quantization_config"):
-        raise UserError(
-            f"{checkpoint.name} is quantized already, so it is no baseline, and NNCF would leave "
-            "its weights as they are. Give the checkpoint that it was made from."
-        )
     config = pretrained.load_config(checkpoint)
     config.use_cache = True  # training scripts turn it off, and save it so
     return config
@@ -36,10 +31,12 @@ def token_limit(config: Any) -> int:
 
 
 def generation_config(checkpoint: Checkpoint, config: Any) -> Any:
-    if not (checkpoint.folder / "generation_config.json").exists():
+    folders = (checkpoint.folder, checkpoint.weights_folder)
+    folder = next((one for one in folders if (one / "generation_config.json").exists()), None)
+    if folder is None:
         return transformers.GenerationConfig.from_model_config(config)
     with pretrained.blaming(checkpoint, "generation_config.json"):
-        generation = transformers.GenerationConfig.from_pretrained(checkpoint.folder)
+        generation = transformers.GenerationConfig.from_pretrained(folder)
     generation.use_cache = True
     return generation
 

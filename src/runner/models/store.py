@@ -18,6 +18,7 @@ from runner.models.networks import is_plain
 from runner.models.surgery import find_units, fix_norm, fixed_norms, kept_units
 from runner.models.vision import classifier as vision
 from runner.models.vision.description import SOURCES, Description
+from runner.models.vision.state_dict import load_into
 
 FORMAT = 1
 STRUCTURE_FILE = "structure.json"
@@ -32,9 +33,9 @@ def save_network(network: Any, folder: Path) -> None:
         network.config.architectures = [type(network).__name__]
     network.config.save_pretrained(folder)
     state, aliases = _without_aliases(network.state_dict())
-    save_file(state, folder / WEIGHTS_FILE)
+    save_tensors(state, folder / WEIGHTS_FILE)
     if masks := masks_of(network):
-        save_file(masks, folder / MASKS_FILE)
+        save_tensors(masks, folder / MASKS_FILE)
     structure = {
         "format": FORMAT,
         "kept_units": kept_units(network),
@@ -45,6 +46,14 @@ def save_network(network: Any, folder: Path) -> None:
         "quantizers": [] if hooks else quantizers.describe(network),
     }
     (folder / STRUCTURE_FILE).write_text(json.dumps(structure))
+
+
+def save_tensors(tensors: State, file: Path) -> None:
+    """With the permissions of any new file. safetensors alone would let only the owner read it."""
+    file.touch()
+    mode = file.stat().st_mode
+    save_file(tensors, file)
+    file.chmod(mode)
 
 
 def load_network(folder: Path, *, trust_remote_code: bool = False) -> Any:
@@ -97,7 +106,7 @@ def restore_network(network: Any, folder: Path) -> None:
     state |= {alias: state[name] for alias, name in structure.get("aliases", {}).items()}
     if structure.get("hooks"):
         fixed_hooks.attach(network, structure["hooks"], state)
-    network.load_state_dict(state)
+    load_into(network, state)
     masks = load_file(folder / MASKS_FILE) if structure.get("masks") else {}
     masks_of(network).update({name: mask.clone() for name, mask in masks.items()})
 

@@ -44,7 +44,8 @@ class Goal:
         costs = [latencies.sublayers[units.name].by_count() for units in sublayers]
         fixed = latencies.unpruned_ms - sum(cost[-1] for cost in costs)
         against = settings.speedup_against
-        reference = latencies.baseline_ms if against == "baseline" else latencies.unpruned_ms
+        baseline_ms = latencies.fastest_baseline_ms or latencies.baseline_ms
+        reference = baseline_ms if against == "baseline" else latencies.unpruned_ms
         heads = (
             cost[1] for cost, units in zip(costs, sublayers, strict=True) if units.is_attention
         )

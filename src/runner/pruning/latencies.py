@@ -19,6 +19,7 @@ class Curve(BaseModel):
 
 class Latencies(BaseModel):
     baseline_ms: float  # the baseline's own IR, timed in turn with the rest
+    fastest_baseline_ms: float | None = None  # where it is faster in f32 than in bf16
     rest_ms: float  # all but the sublayers: the embeddings and the head, say
     sublayers: dict[str, Curve]
 

@@ -19,6 +19,7 @@ from runner.plugins import Engine, Inputs
 from runner.pruning.goal import count_step
 from runner.pruning.latencies import Curve, Latencies
 from runner.pruning.sublayer_ir import StandIn
+from runner.stages.benchmark import exact_settings
 
 DEPTH = 4  # sublayers in one timed model, over which the cost of a call is spread
 SHARES = (1 / 12, 1 / 4, 1 / 2, 1)  # of a sublayer's units
@@ -49,6 +50,9 @@ def measure_latencies(
         "baseline": Runtime(read_ir(job.outputs["baseline_export"]), settings)
     }
     inputs: dict[Any, Inputs] = {"baseline": batches[0], "skeleton": batches[1]}
+    if exact := exact_settings(job, runtimes["baseline"]):
+        runtimes["f32"] = Runtime(read_ir(job.outputs["baseline_export"]), exact)
+        inputs["f32"] = batches[0]
 
     def add(key: Any, kind: Kind, count: int, *, int8: bool) -> None:
         stand_in = StandIn(kind.shape, int8=int8, float_attention=float_attention)
@@ -75,6 +79,7 @@ def measure_latencies(
 
     return Latencies(
         baseline_ms=timed["baseline"],
+        fastest_baseline_ms=min(timed["baseline"], timed.get("f32", timed["baseline"])),
         rest_ms=max(timed["skeleton"] - timed["skeleton's head"] / DEPTH, 0),
         sublayers={units.name: curve(kind) for units, kind in zip(sublayers, kinds, strict=True)},
     )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from runner.report.rows import Row
-from runner.report.summary import TIMING_NOISE
+from runner.report.speed import TIMING_NOISE, against_faster_baseline
 
 FORMS = {
     "accuracy": ("Accuracy", ".2%"),
@@ -36,7 +36,7 @@ def cells(rows: Sequence[Row], winner: str | None) -> tuple[list[str], list[list
 
 
 def _figures(row: Row, winner: str | None) -> list[tuple[str, str]]:
-    metrics = row.metrics
+    metrics = against_faster_baseline(row.metrics)
 
     def shown(name: str) -> tuple[str, str]:
         title, form = FORMS[name]
@@ -51,7 +51,6 @@ def _figures(row: Row, winner: str | None) -> list[tuple[str, str]]:
     if (speedup := metrics.get("speedup")) is not None:
         verdict = " slower" if speedup <= 1 - TIMING_NOISE else " no faster"
         speed = f"{speedup:.2f}x{verdict if speedup < 1 + TIMING_NOISE else ''}"
-    vs_f32 = metrics.get("speedup_vs_f32", speedup)
     status = "do not ship" if row.status == "finished" and not row.can_ship else row.status
     return [
         ("Status", "winner" if row.job == winner else status.replace("_", " ")),
@@ -70,6 +69,5 @@ def _figures(row: Row, winner: str | None) -> list[tuple[str, str]]:
             ),
         ),
         ("Speed-up", speed),
-        ("Against f32", "" if vs_f32 == speedup else f"{vs_f32:.2f}x"),
         ("Pareto", ", ".join(word for cost, word in FRONTS.items() if cost in row.fronts)),
     ]

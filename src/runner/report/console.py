@@ -3,7 +3,6 @@
 import time
 from datetime import timedelta
 
-from rich.console import Console
 from rich.progress import (
     BarColumn,
     Progress,
@@ -18,6 +17,7 @@ from runner.config import Config
 from runner.events import Event
 from runner.report.summary import print_summary
 from runner.result import LOG_FILE, Result
+from runner.terminal import PlainConsole, printable
 
 PLAIN_LINE_SECONDS = 60
 
@@ -26,10 +26,9 @@ class JobConsole:
     """A progress bar on a terminal; elsewhere, a plain line now and then."""
 
     def __init__(self) -> None:
-        # No markup: labels and paths are the user's text. No wrapping: commands get copied.
+        # No wrapping: commands get copied.
         self._out, self._errors = (
-            Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
-            for stderr in (False, True)
+            PlainConsole(stderr=stderr, soft_wrap=True) for stderr in (False, True)
         )
         self._progress = Progress(
             TextColumn("{task.description}", markup=False),
@@ -77,7 +76,7 @@ class JobConsole:
                 self._out.print(f"{self.stage}: {outcome}", style="dim")
 
     def conclude(self, result: Result, config: Config | None, ui_command: str | None) -> None:
-        if config and result.status in ("finished", "gate_failed"):
+        if config and result.status in ("finished", "gate_failed") and "size_mb" in result.metrics:
             print_summary(self._out, result, config, ui_command)
         if result.status == "finished":
             return
@@ -90,7 +89,7 @@ class JobConsole:
         if self._task is None or label != self._label:
             if self._task is not None:
                 self._progress.remove_task(self._task)
-            self._task, self._label = self._progress.add_task(label, total=total), label
+            self._task, self._label = self._progress.add_task(printable(label), total=total), label
             self._last_line = time.monotonic()
         self._progress.update(self._task, completed=done, total=total)
         if self._out.is_terminal or time.monotonic() - self._last_line < PLAIN_LINE_SECONDS:

@@ -9,6 +9,8 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
+from runner.events import DO_NOT_SHIP
+from runner.report.speed import against_faster_baseline
 from runner.result import Metrics, Result
 from runner.sweep.record import Sweep
 
@@ -35,7 +37,7 @@ class Row:
 
 
 def is_flagged(result: Result) -> bool:
-    return any("Do not ship" in warning for warning in result.warnings)
+    return any(DO_NOT_SHIP in warning for warning in result.warnings)
 
 
 def rows_of(sweep: Sweep) -> list[Row]:
@@ -102,12 +104,13 @@ def _baselines(rows: Sequence[Row]) -> Iterator[Row]:
             groups[(row.scored_on, *own)].append(row)
     for group in groups.values():
         # Each job timed it afresh. One job's timings stand for all, so that they fit together.
+        shown = {row.job: against_faster_baseline(row.metrics) for row in group}
         timed = [row for row in group if "baseline_latency_ms" in row.metrics]
-        timed.sort(key=lambda row: row.metrics["baseline_latency_ms"])
+        timed.sort(key=lambda row: shown[row.job]["baseline_latency_ms"])
         first = timed[(len(timed) - 1) // 2] if timed else group[0]
         metrics: Metrics = {
             name.removeprefix("baseline_"): value
-            for name, value in first.metrics.items()
+            for name, value in shown[first.job].items()
             if name.startswith("baseline_")
         }
         if first.quality == "agreement":
@@ -122,7 +125,8 @@ def _baselines(rows: Sequence[Row]) -> Iterator[Row]:
             for key, value in first.settings.items()
         }
         is_sound = not any(
-            text.startswith("The baseline") and "chance" in text for text in first.warnings
+            text.startswith("The baseline") and ("chance" in text or "one class" in text)
+            for text in first.warnings
         )
         yield Row("baseline", "", shared, metrics, scored_on=first.scored_on, can_ship=is_sound)
 

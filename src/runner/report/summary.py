@@ -7,10 +7,9 @@ from rich.console import Console
 from rich.table import Table
 
 from runner.config import Config
+from runner.report.speed import against_faster_baseline, f32_is_faster, speed_verdict
 from runner.result import ANSWERS_FILE, MODEL_FOLDER, RESULT_FILE, TORCH_FOLDER, Metrics, Result
 
-# Two timings of one model differ by about this much.
-TIMING_NOISE = 0.05
 DEMO = (
     "This was a demo on the bundled sample of model-labelled sentences, so its accuracy says "
     "nothing about your task. For real data add data.path=FOLDER or data=sst2."
@@ -22,7 +21,7 @@ PROSE_DEMO = (
 
 
 def print_summary(console: Console, result: Result, config: Config, ui_command: str | None) -> None:
-    console.print(_table(result.metrics), soft_wrap=False)
+    console.print(_table(against_faster_baseline(result.metrics)), soft_wrap=False)
     for line in (
         *_quality_notes(result.metrics),
         *_compression_notes(result.metrics, result.environment),
@@ -42,12 +41,6 @@ def print_summary(console: Console, result: Result, config: Config, ui_command: 
         console.print(f"Answers: {result.folder / ANSWERS_FILE}")
     console.print(f"Result:  {result.folder / RESULT_FILE}")
     console.print(f"MLflow:  {ui_command}")
-
-
-def speed_verdict(speedup: float) -> str:
-    if speedup >= 1 + TIMING_NOISE:
-        return f"{speedup:.2f}x as fast"
-    return f"{'no faster' if speedup > 1 - TIMING_NOISE else 'slower'} ({speedup:.2f}x)"
 
 
 def _table(metrics: Metrics) -> Table:
@@ -148,14 +141,17 @@ def _runtime_notes(result: Result, config: Config) -> list[str]:
             rows = "a prompt of {prompt_tokens} tokens and {new_tokens} new ones".format(
                 **environment
             )
+        exact = "f32 with an exact KV cache" if "prompt_tokens" in environment else "f32"
         timing = (
-            f"Timed at batch {config.benchmark.batch_size} on "
-            f"{rows} with {environment['threads']} "
-            f"threads, against the baseline running in {precision}."
+            f"Timed at batch {config.benchmark.batch_size} on {rows} with "
+            f"{environment['threads']} threads, against the baseline running in "
         )
-        if metrics["speedup_vs_f32"] != metrics["speedup"]:
-            exact = "f32 with an exact KV cache" if "prompt_tokens" in environment else "f32"
-            timing += f" Against {exact}: {speed_verdict(metrics['speedup_vs_f32'])}."
+        if f32_is_faster(metrics):
+            timing += f"{exact}, which is faster on this CPU than OpenVINO's default settings."
+        elif metrics["speedup_vs_f32"] != metrics["speedup"]:
+            timing += f"{precision}, which is faster on this CPU than {exact}."
+        else:
+            timing += f"{precision}."
         notes.append(timing)
     return notes
 

@@ -1,7 +1,6 @@
 """A sweep's report in the console."""
 
 from rich import box
-from rich.console import Console
 from rich.table import Table
 
 from runner.report.columns import cells
@@ -9,13 +8,13 @@ from runner.report.files import REPORT_FILES
 from runner.report.rows import rows_of
 from runner.result import MODEL_FOLDER
 from runner.sweep.record import Sweep
+from runner.terminal import PlainConsole
 
 PIPE_WIDTH = 400  # a log has no width, and rich would assume 80
 
 
 def print_report(sweep: Sweep) -> None:
-    # No markup: settings and errors are the user's text.
-    console = Console(markup=False, emoji=False, highlight=False)
+    console = PlainConsole()
     if not console.is_terminal:
         console.width = PIPE_WIDTH
     rows = rows_of(sweep)

@@ -8,7 +8,10 @@ from runner import digests
 from runner.job import Job
 from runner.plugins import UNLABELLED, Stage
 from runner.result import Metrics
+from runner.tasks.classification import Classification
 from runner.training.setup import new_training, train_and_save, training_key
+
+PLUGIN_EPOCHS = 2  # where no held-out rows can say when to stop
 
 
 class Baseline(Stage):
@@ -16,6 +19,7 @@ class Baseline(Stage):
         task = job.baseline_task
         return {
             "checkpoint": job.baseline_checkpoint.digest,
+            "allows_unused_weights": job.baseline_checkpoint.allows_unused_weights,
             "task": task.export_task,
             "labels": task.labels,
             "new_head": task.needs_new_head,
@@ -27,16 +31,28 @@ class Baseline(Stage):
         import torch
 
         from runner.models.store import count_parameters, save_network
+        from runner.training.finetune import FineTune, automatic_learning_rate
 
-        torch.manual_seed(job.config.seed)
-        network = job.baseline_task.load_network()
+        def load_network() -> Any:
+            torch.manual_seed(job.config.seed)
+            return job.baseline_task.load_network()
+
+        network = load_network()
         metrics: Metrics = {"baseline_parameters": count_parameters(network)}
         if not _fine_tunes(job):
             save_network(network, output)
             return metrics
-        training = new_training(job, job.baseline_task, network, job.config.finetune)
+        settings, task = job.config.finetune, job.baseline_task
+        if settings.learning_rate == "auto":
+            rate = automatic_learning_rate(network)
+            settings = settings.model_copy(update={"learning_rate": rate})
+        if settings.epochs == "auto" and not isinstance(task, Classification):
+            settings = settings.model_copy(update={"epochs": PLUGIN_EPOCHS})
+        training = new_training(job, task, network, settings)
         training.examples = [row for row in training.examples if row.label != UNLABELLED]
-        return metrics | train_and_save(job, "baseline", training, [], output)
+        # A plugin's task may have outputs and labels that are not classes.
+        hooks = [FineTune(settings, load_network)] if isinstance(task, Classification) else []
+        return metrics | train_and_save(job, "baseline", training, hooks, output)
 
 
 def _fine_tunes(job: Job) -> bool:

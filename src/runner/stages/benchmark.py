@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import cast
 
+from runner.config import RuntimeConfig
 from runner.job import Job
 from runner.measure.generation import median_speeds
 from runner.measure.latency import median_latencies_ms
@@ -24,28 +25,41 @@ class Benchmark(Stage):
     runs_alone = True
 
     def run(self, job: Job, output: Path) -> Metrics:
-        settings = job.config.runtime
-        runtimes = {"baseline": open_baseline(job, settings), "model": open_model(job)}
+        runtimes = {"baseline": open_baseline(job, job.config.runtime), "model": open_model(job)}
         precision = runtimes["baseline"].precision
         job.reporter.environment(baseline_precision=precision, length_unit=job.task.length_unit)
-        generates = isinstance(job.task, GenerativeTask)
-        # A language model's KV cache is reduced even where its arithmetic is f32.
-        reduces_cache = generates and settings.precision != "f32" and settings.engine == "openvino"
-        if precision != "f32" or reduces_cache:
-            runtimes["f32"] = open_baseline(job, settings.model_copy(update={"precision": "f32"}))
+        if exact := exact_settings(job, runtimes["baseline"]):
+            runtimes["f32"] = open_baseline(job, exact)
         latency, metrics = time_together(job, runtimes)
         job.reporter.environment(timed_at=datetime.now(UTC).isoformat(timespec="seconds"))
-        _check_prediction(job, latency["baseline"] / latency["model"])
-        return metrics | {
+        f32_latency = latency.get("f32", latency["baseline"])
+        metrics |= {
             "latency_ms": latency["model"],
             "baseline_latency_ms": latency["baseline"],
             "speedup": latency["baseline"] / latency["model"],
-            "speedup_vs_f32": latency.get("f32", latency["baseline"]) / latency["model"],
+            "speedup_vs_f32": f32_latency / latency["model"],
+            "speedup_vs_fastest": min(f32_latency, latency["baseline"]) / latency["model"],
         }
+        _check_prediction(job, metrics)
+        return metrics
 
 
-def _check_prediction(job: Job, speedup: float) -> None:
-    if speedup < TOLERATED_SHARE * (predicted := job.metrics.get("predicted_speedup", 0)):
+def exact_settings(job: Job, baseline: Engine) -> RuntimeConfig | None:
+    """For a second timing of the baseline, in f32. None if this one is that already."""
+    settings, generates = job.config.runtime, isinstance(job.task, GenerativeTask)
+    # A language model's KV cache is reduced even where its arithmetic is f32.
+    reduces_cache = generates and settings.precision != "f32" and settings.engine == "openvino"
+    if baseline.precision == "f32" and not reduces_cache:
+        return None
+    return settings.model_copy(update={"precision": "f32"})
+
+
+def _check_prediction(job: Job, metrics: Metrics) -> None:
+    if metrics["speedup"] < TOLERATED_SHARE * (
+        predicted := job.metrics.get("predicted_speedup", 0)
+    ):
+        speedup = metrics["speedup_vs_fastest"]
+        predicted *= speedup / metrics["speedup"]
         job.reporter.warn(
             f"The latency table predicted a speed-up of {predicted:.2f}, and the saved model has "
             f"{speedup:.2f}. Raise target_speedup, or run again on an idle machine with "
@@ -83,6 +97,8 @@ def _time_tokens(job: Job, runtimes: Mapping[str, Engine]) -> tuple[dict[str, fl
     for prefix, speed in ((prefixes[name], speeds[name]) for name in prefixes if name in speeds):
         metrics[f"{prefix}first_token_ms"] = speed.first_token_ms
         metrics[f"{prefix}tokens_per_second"] = settings.batch_size * 1000 / speed.next_token_ms
+    if "f32" in speeds:
+        metrics["f32_first_token_ms"] = speeds["f32"].first_token_ms
     return {name: speed.next_token_ms for name, speed in speeds.items()}, metrics
 
 

@@ -10,7 +10,7 @@ from runner.models.checkpoint import Checkpoint, find_checkpoint
 from runner.plan import settle
 from runner.plugins import UNLABELLED, GenerativeTask, Preview, Stage
 from runner.result import Metrics
-from runner.stages import answers
+from runner.stages import answers, gate, preflight
 from runner.stages.calibration import rows_wanted
 from runner.support import check_support
 
@@ -23,6 +23,8 @@ class Data(Stage):
         hardware.check_device(config.device)
         job.reporter.progress(f"Fetching {config.model.id}", 0, None)
         job.checkpoint = job.baseline_checkpoint = find_checkpoint(config.model)
+        for note in job.checkpoint.notes:
+            job.reporter.note(note)
         task = config.model.task or infer_task(job.checkpoint)
         settle(job.plan, task)
         job.reporter.environment(task=task, model_digest=job.checkpoint.digest)
@@ -41,6 +43,7 @@ class Data(Stage):
         if not trains:
             job.task.expect_training_rows(sum(rows_wanted(job, job.plan.algorithms.values())))
         _check_rows(job)
+        gate.check_rows(job)
         job.reporter.environment(eval_digest=_eval_digest(job))
         if isinstance(job.task, GenerativeTask) and config.similarity.enabled:
             answers.check(job, job.task)
@@ -56,6 +59,7 @@ class Data(Stage):
         preview = Preview(config, job.task, job.reporter, network, operations, open_checkpoint)
         for algorithm in (job.plan.expanded | job.plan.algorithms).values():
             algorithm.inspect(preview)
+        preflight.check_models(job, trains=bool(trains))
         return {}
 
 
@@ -67,6 +71,8 @@ def _open_checkpoint(
         update={"id": model_id, "revision": revision, "weights": None}
     )
     checkpoint = find_checkpoint(model, setting)
+    for note in checkpoint.notes:
+        job.reporter.note(note)
     if not registry.load("task", task).recognises(checkpoint):
         raise UserError(
             f"{setting} is {model_id}, a {checkpoint.model_type} model that is not one for "

@@ -7,11 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from runner.cache.links import link_or_copy
+from runner.errors import RunnerError
 from runner.job import Job
 from runner.measure import parity
 from runner.measure.parity import Gap
 from runner.plugins import Stage
 from runner.result import MODEL_FOLDER, NOT_APPLIED_FILE, TORCH_FOLDER, Metrics
+from runner.stages.gate import QUANTIZED_EXPORT_TOLERANCE
 
 
 class Export(Stage):
@@ -36,6 +38,7 @@ class Export(Stage):
             shutil.copyfile(network / "config.json", aside / "config.json")
         if job.backend.kept_in:
             _keep(job, source, job.backend.kept_in)
+            _check_with_default_options(job, source, job.folder / job.backend.kept_in)
         # Where only another form was compressed, the torch model would be just the baseline.
         later = list(job.plan.post_training)
         if job.backend.kept_in != TORCH_FOLDER and (job.plan.training or not later):
@@ -78,6 +81,26 @@ def _check_and_lower(job: Job, source: Path, folder: Path) -> list[Gap]:
             Gap.between(found[-1:], parity.condensed([stepwise]), crosses_quantizers=rounds)
         )
     return gaps
+
+
+def _check_with_default_options(job: Job, source: Path, delivered: Path) -> None:
+    """Parity is checked in exact arithmetic, but users get their runtime's optimizations."""
+    probes = parity.probes(job.task, real=job.plan.rounds_activations)
+    try:
+        found = job.backend.default_logits(delivered, probes)
+    except Exception as error:
+        raise RunnerError(
+            f"The model in {delivered} does not run with its runtime's default options: "
+            f"{' '.join(str(error).split())[:400]} Say backend=openvino."
+        ) from error
+    if found is not None:
+        gap = Gap.between(parity.load_expected(source), parity.condensed(found))
+        if gap.relative > QUANTIZED_EXPORT_TOLERANCE:
+            job.reporter.warn(
+                f"On its own runtime with default options, the model in {delivered.name}/ gives "
+                f"logits that are off by {gap.relative:.2g} of the largest. Score it on that "
+                "runtime (runtime.engine) before you deploy it there."
+            )
 
 
 def _keep(job: Job, source: Path, name: str) -> None:

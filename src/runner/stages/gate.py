@@ -5,7 +5,7 @@ from pathlib import Path
 from runner import reference
 from runner.errors import GateError
 from runner.job import Job
-from runner.plugins import Stage
+from runner.plugins import UNLABELLED, GenerativeTask, Stage
 from runner.result import Metrics
 
 # A share of the largest logit.
@@ -13,10 +13,37 @@ EXPORT_TOLERANCE = 0.001
 # From one runtime's quantizers to another's. A value on the edge of an int8 step may round
 # either way, and later layers spread that. docs/results.md has the measurements.
 QUANTIZED_EXPORT_TOLERANCE = 0.15
+FEWEST_ROWS = 20
 UNSTABLE = (
     " A model that int8 suits badly can also differ so much between two runtimes. If its accuracy "
     "fell too, leave some layers float with algorithm.max_drop or ignored_scopes."
 )
+
+
+def check_rows(job: Job) -> None:
+    """Fails at once a gate that would pass almost any model on these evaluation rows."""
+    gate, task = job.config.gate, job.baseline_task
+    if not gate.is_set or isinstance(task, GenerativeTask):
+        return
+    labels = [row.label for row in task.eval_examples if row.label != UNLABELLED]
+    count, kind = len(labels or task.eval_examples), "labelled " * bool(labels)
+    if count < FEWEST_ROWS:
+        raise GateError(
+            f"The gate has only {count} {kind}evaluation row(s), too few to show that a model is "
+            f"safe to ship. Give at least {FEWEST_ROWS}, and better several hundred, or unset the "
+            "gate."
+        )
+    if len(set(labels)) == 1 and len(task.labels) > 1:
+        raise GateError(
+            "All labelled evaluation rows have one class, so a model that always predicts it "
+            "would pass the gate. Add rows of the other classes, or unset the gate."
+        )
+    if (budget := gate.max_accuracy_drop) and 1 / count > budget:
+        job.reporter.warn(
+            f"One of the {count} labelled evaluation rows is worth {1 / count:.3f}, more than "
+            f"gate.max_accuracy_drop={budget}, so the gate cannot measure a drop of that size. "
+            "Score more rows."
+        )
 
 
 class Gate(Stage):
@@ -31,6 +58,8 @@ class Gate(Stage):
                     f"largest logit, and gate.export_tolerance is {tolerance}. Do not ship this "
                     f"model.{UNSTABLE if gap.crosses_quantizers else ''}"
                 ]
+        if gate.is_set:
+            failures += job.reporter.reasons_not_to_ship
         if gate.max_accuracy_drop is not None and metrics["accuracy_drop"] > gate.max_accuracy_drop:
             failures.append(
                 f"Accuracy dropped by {metrics['accuracy_drop']:.4f}, and gate.max_accuracy_drop "

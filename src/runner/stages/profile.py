@@ -23,6 +23,7 @@ class Profile(Stage):
             "checkpoint": job.checkpoint.digest,
             "shapes": [max(array.shape for array in batch.values()) for batch in _typical(job)],
             "runtime": job.config.runtime.model_dump(),
+            "seconds": job.config.benchmark.seconds,
             "int8": repr(_switches(job)),
             "cpu": [hardware.cpu_identity(), hardware.usable_cores()],
             "code": digests.of_code("runner.pruning.profiler", "runner.pruning.sublayer_ir"),

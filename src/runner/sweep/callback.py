@@ -7,6 +7,7 @@ from omegaconf import DictConfig
 
 from runner.redact import redact
 from runner.search_path import refuse_shadowed_files
+from runner.terminal import printable
 
 
 class SweepCallback(Callback):
@@ -25,4 +26,4 @@ class SweepCallback(Callback):
                 self.opened.append(Session(multirun))
         except Exception as error:
             # Hydra would go on after an Exception.
-            raise SystemExit(f"Error: {redact(str(error))}") from None
+            raise SystemExit(printable(f"Error: {redact(str(error))}")) from None

@@ -1,7 +1,7 @@
 """Ends a search: times the best jobs again together, and confirms the winner on test rows."""
 
+import math
 import shlex
-from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
 
@@ -9,7 +9,7 @@ import yaml
 
 from runner import registry
 from runner.cache import Cache
-from runner.config import Config, parse
+from runner.config import Config, RuntimeConfig, parse
 from runner.errors import UserError
 from runner.events import Reporter
 from runner.job import Job
@@ -17,16 +17,28 @@ from runner.models.checkpoint import find_checkpoint
 from runner.plan import make_plan
 from runner.plugins import UNLABELLED, Engine, GenerativeTask
 from runner.report.rows import is_flagged
-from runner.report.summary import TIMING_NOISE, speed_verdict
+from runner.report.speed import TIMING_NOISE, against_faster_baseline, speed_verdict
 from runner.result import CONFIG_FILE, MODEL_FOLDER, Result
-from runner.stages.benchmark import time_together
+from runner.stages.benchmark import exact_settings, time_together
 from runner.stages.data import infer_task
 from runner.stages.evaluate import logits_of
+from runner.stages.gate import FEWEST_ROWS
 from runner.sweep.ladder import BASELINE, rung_of
 from runner.sweep.record import Sweep
 
 TEST_SPLIT = "test"
 SEARCH_KEYS = ("experiment=", "search.", "hydra")
+TEST_METRICS = (
+    "accuracy",
+    "accuracy_drop",
+    "accuracy_drop_low",
+    "accuracy_drop_high",
+    "eval_samples",
+)
+EXACT_BASELINE = "f32"
+IN_F32 = (
+    "The baseline is timed in f32, which is faster on this CPU than OpenVINO's default settings."
+)
 
 
 def choose_winner(sweep: Sweep) -> None:
@@ -38,69 +50,75 @@ def choose_winner(sweep: Sweep) -> None:
         return
     config = parse(Config, yaml.safe_load((baseline.folder / CONFIG_FILE).read_bytes()))
     others = sorted(
-        (one for one in passed if one is not baseline), key=lambda one: -one.metrics["speedup"]
+        (one for one in passed if one is not baseline),
+        key=lambda one: -against_faster_baseline(one.metrics)["speedup"],
     )
     finalists = {_name(sweep, one): one for one in [baseline, *others[: config.search.finalists]]}
     base = _name(sweep, baseline)
     job = _open(config, baseline.folder)
-    engines = {name: _engine(config, one) for name, one in finalists.items()}
+    engines = {name: _engine(one, config.runtime) for name, one in finalists.items()}
+    if exact := exact_settings(job, engines[base]):
+        engines[EXACT_BASELINE] = _engine(baseline, exact)
     latency, _ = time_together(job, engines)
+    in_f32 = latency.pop(EXACT_BASELINE, math.inf)
+    notes = [IN_F32] if in_f32 < latency[base] else []
+    latency[base] = min(latency[base], in_f32)
     sweep.finals = {
         name: {"latency_ms": ms, "speedup": latency[base] / ms} for name, ms in latency.items()
     }
 
-    faster = [name for name in latency if latency[base] / latency[name] >= 1 + TIMING_NOISE]
-    winner, notes = _confirmed(sweep, job, engines, sorted(faster, key=latency.__getitem__), base)
+    winner, reason = min(latency, key=latency.__getitem__), "no job that passed the gate is faster"
+    if latency[base] / latency[winner] < 1 + TIMING_NOISE:
+        winner = base
+    elif not isinstance(job.task, GenerativeTask):
+        holds, sentence = _confirm(job, engines[winner], engines[base], sweep.finals[winner])
+        if not holds:
+            reason = f"the fastest job, {winner}, does not hold on the test rows"
+            winner = base
+        notes.append(sentence)
     result, sweep.winner = finalists[winner], winner
     timed = ", ".join(
         f"{rung_of(finalists[name].overrides)} {ms:.2f} ms" for name, ms in latency.items()
     )
     command = [one for one in result.overrides if not one.startswith(SEARCH_KEYS)]
     sweep.verdict = [
-        f"The baseline wins (job {base}): no job that passed the gate is faster."
+        f"The baseline wins (job {base}): {reason}."
         if winner == base
         else f"The winner is {rung_of(result.overrides)} (job {winner}): "
         f"{speed_verdict(sweep.finals[winner]['speedup'])} as the baseline.",
         f"Timed again together: {timed}.",
-        *([] if winner == base else [*against_f32(result), *_doubts(result, config)]),
+        *([] if winner == base else _doubts(result, config)),
         *notes,
         f"To make it again: python -m runner {shlex.join(command)}",
     ]
 
 
-def _confirmed(
-    sweep: Sweep, job: Job, engines: dict[str, Engine], candidates: Sequence[str], base: str
-) -> tuple[str, list[str]]:
-    """The first candidate that also holds on the test rows, and what to say about that."""
-    if not candidates or isinstance(job.task, GenerativeTask):
-        return next(iter(candidates), base), []
+def _confirm(
+    job: Job, model: Engine, baseline: Engine, figures: dict[str, float]
+) -> tuple[bool, str]:
+    """Scores the chosen model on the test rows. Returns whether it may win, and a sentence on why.
+
+    No other finalist is scored there: rows that chose between models could confirm none of them.
+    """
     test = _test_job(job)
     if isinstance(test, str):
-        return candidates[0], [f"It is not confirmed on rows that the search never saw: {test}"]
-    reference = logits_of(test, test.task, engines[base], "Testing")
-    notes: list[str] = []
-    for name in candidates:
-        scores = test.task.score(logits_of(test, test.task, engines[name], "Testing"), reference)
-        kept = (
-            "accuracy",
-            "accuracy_drop",
-            "accuracy_drop_low",
-            "accuracy_drop_high",
-            "eval_samples",
-        )
-        sweep.finals[name] |= {f"test_{key}": scores[key] for key in kept}
-        found = (
-            f"a drop of {scores['accuracy_drop']:.4f} on {scores['eval_samples']} test rows (95% "
-            f"interval {scores['accuracy_drop_low']:.4f} to {scores['accuracy_drop_high']:.4f})."
-        )
-        if scores["accuracy_drop"] <= cast(float, job.config.gate.max_accuracy_drop):
-            return name, [*notes, f"It is confirmed by {found}"]
-        notes.append(f"Job {name} is faster, but is ruled out by {found}")
-    return base, notes
+        return True, f"It is not confirmed on rows that the search never saw: {test}"
+    logits = (logits_of(test, test.task, engine, "Testing") for engine in (model, baseline))
+    scores = test.task.score(*logits)
+    figures |= {f"test_{name}": scores[name] for name in TEST_METRICS}
+    found = (
+        f"a drop of {scores['accuracy_drop']:.4f} on {scores['eval_samples']} test rows (95% "
+        f"interval {scores['accuracy_drop_low']:.4f} to {scores['accuracy_drop_high']:.4f})."
+    )
+    defects = test.reporter.reasons_not_to_ship
+    if scores["accuracy_drop"] <= cast(float, job.config.gate.max_accuracy_drop) and not defects:
+        return True, f"It is confirmed by {found}"
+    advice = "The other finalists passed the gate, but only new rows could now confirm one."
+    return False, " ".join([f"It is ruled out by {found}", *defects, advice])
 
 
 def _test_job(job: Job) -> Job | str:
-    """Or why there is none."""
+    """Returns the job that scores the test split, or the reason why it cannot run."""
     config = job.config
     data = config.data.model_copy(update={"eval_split": TEST_SPLIT})
     try:
@@ -113,21 +131,12 @@ def _test_job(job: Job) -> Job | str:
         return "the test split has no labels."
     if test.task.labels != job.task.labels:
         return "the test split has other classes."
-    trained_on = {str(example.features) for example in job.task.train_examples}
-    test.task.eval_examples = [
-        row for row in test.task.eval_examples if str(row.features) not in trained_on
-    ]
-    return test if test.task.eval_examples else "every test row is also a training row."
-
-
-def against_f32(result: Result) -> list[str]:
-    """bf16 makes the baseline faster on some CPUs and slower on others."""
-    if (precision := result.environment["baseline_precision"]) == "f32":
-        return []
-    return [
-        f"The baseline ran in {precision}. Against f32, the winner's own job found it "
-        f"{speed_verdict(result.metrics['speedup_vs_f32'])}."
-    ]
+    seen = {str(row.features) for row in [*job.task.train_examples, *job.task.eval_examples]}
+    unseen = [row for row in test.task.eval_examples if str(row.features) not in seen]
+    if (count := sum(row.label != UNLABELLED for row in unseen)) < FEWEST_ROWS:
+        return f"only {count} labelled test row(s) are not also training or evaluation rows."
+    test.task.eval_examples = unseen
+    return test
 
 
 def _doubts(result: Result, config: Config) -> list[str]:
@@ -147,7 +156,7 @@ def _doubts(result: Result, config: Config) -> list[str]:
 
 
 def _open(config: Config, folder: Path) -> Job:
-    """With the rows read, and nothing to say."""
+    """Builds a job with its data loaded and its console output silenced."""
     silent = Reporter(lambda event: None)
     job = Job(make_plan(config), folder, Cache(config.cache.dir), silent)
     job.checkpoint = job.baseline_checkpoint = find_checkpoint(config.model)
@@ -156,10 +165,10 @@ def _open(config: Config, folder: Path) -> Job:
     return job
 
 
-def _engine(config: Config, result: Result) -> Engine:
+def _engine(result: Result, settings: RuntimeConfig) -> Engine:
     from runner.measure.runtime import Runtime, read_ir
 
-    return Runtime(read_ir(result.folder / MODEL_FOLDER), config.runtime)
+    return Runtime(read_ir(result.folder / MODEL_FOLDER), settings)
 
 
 def _name(sweep: Sweep, result: Result) -> str:

@@ -1,14 +1,21 @@
 """A digest of all that a job's result depends on, made without importing torch."""
 
+import json
 import platform
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from runner import digests, hub, registry
+from runner.choice import absolute_if_local
 from runner.config import Config
+from runner.models.adapters import find_adapter
+from runner.models.checkpoint import weight_files
+from runner.models.vision.description import SOURCES
+from runner.plugins import GenerativeTask
 
 PLACES = ("output_dir", "cache", "tracking", "search")  # where things go, which shapes no result
 
@@ -17,26 +24,45 @@ def fingerprint(config: Config) -> str:
     values = config.model_dump(mode="json", exclude=set(PLACES))
     if config.gate.write_reference:
         del values["gate"]["reference"]
-    model = config.model
-    hub_ids = [(model.id if "/" in model.id else f"{model.source}/{model.id}", model.revision)]
-    for name, settings in config.algorithm.items():
-        paths = registry.load("algorithm", name).paths
-        hub_ids += [
-            (settings[key], settings.get(f"{key}_revision")) for key in paths if settings[key]
-        ]
-    commits = [_commit(*named, "model") for named in hub_ids if not Path(named[0]).is_absolute()]
-    if config.data.id:
+    models = _models(config)
+    commits = [_commit(*named, "model") for named in models if not Path(named[0]).is_absolute()]
+    if config.data.id and not Path(config.data.id).is_absolute():
         commits.append(_commit(config.data.id, config.data.revision, "dataset"))
-    local = [path for text in _texts(values) if (path := Path(text)).is_absolute()]
-    plugins = [
-        *(registry.load("algorithm", name) for name in config.algorithm),
-        *(registry.load("stage", name) for name in config.stages),
-        registry.load("backend", config.backend.name),
-    ]
-    packages = sorted({"runner", *(plugin.__module__.partition(".")[0] for plugin in plugins)})
-    code = [_of_package(name) for name in packages]
+    texts = [*_texts(values), *(name for name, _ in models)]
+    local = [path for text in dict.fromkeys(texts) if (path := Path(text)).is_absolute()]
+    # Of every plugin, since the task is not known until the checkpoint is opened.
+    code = [_of_package(name) for name in sorted(registry.packages())]
     contents = [_of_path(path, config.output_dir, config.cache.dir) for path in local]
     return digests.of_values(values, commits, contents, code, digests.library_versions(), _cpu())
+
+
+def _models(config: Config) -> list[tuple[str, str | None]]:
+    """The id or folder of each model that the job may load, with its revision."""
+    model = config.model
+    is_bare = model.source in SOURCES and "/" not in model.id
+    models = [(f"{model.source}/{model.id}" if is_bare else model.id, model.revision)]
+    for name, settings in config.algorithm.items():
+        paths = registry.load("algorithm", name).paths
+        models += [
+            (settings[key], settings.get(f"{key}_revision")) for key in paths if settings[key]
+        ]
+    for name, revision in list(models):
+        folder = Path(name) if Path(name).is_absolute() else hub.cached_folder(name, revision)
+        adapter = find_adapter(folder) if folder and folder.is_dir() else None
+        if adapter and adapter.base and not weight_files(adapter.folder):
+            models.append((absolute_if_local(adapter.base, Path.cwd()), adapter.base_revision))
+    if config.similarity.enabled and _may_generate(config):
+        models.append((config.similarity.embedder, None))
+    return models
+
+
+def _may_generate(config: Config) -> bool:
+    if config.model.task:
+        return issubclass(registry.load("task", config.model.task), GenerativeTask)
+    with suppress(OSError, ValueError, AttributeError):
+        saved = json.loads(Path(config.model.id, "config.json").read_bytes())
+        return "LM" in str(saved.get("architectures")).replace("MaskedLM", "")
+    return True
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -11,7 +11,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import DictConfig, OmegaConf, flag_override
 
 from runner import digests
-from runner.compose import plain
+from runner.compose import plain, typed_overrides
 from runner.errors import UserError
 from runner.redact import remember_secrets
 
@@ -25,7 +25,7 @@ class Multirun:
         self.folder = (self.cwd / self._hydra.sweep.dir).resolve()
         self._unresolved: Any = OmegaConf.to_container(config)
         remember_secrets(self._unresolved)
-        given = list(self._hydra.overrides.task)
+        given = typed_overrides(self._hydra)
         # Undoes `compose.with_first_algorithm`, which Optuna would take for a fixed value.
         algorithms = [place for place, one in enumerate(given) if one.startswith("algorithm=")]
         self.overrides = [one for place, one in enumerate(given) if place not in algorithms[:-1]]
@@ -60,7 +60,7 @@ class Multirun:
     def values(self, *sections: str) -> dict[str, Any]:
         """Those before any swept override. With no sections named, all."""
         names = sections or [name for name in self._config if name != "hydra"]
-        own: Any = {name: self._config[name] for name in names}
+        own: Any = {name: self._unresolved[name] for name in names}
         return plain(OmegaConf.create(own, parent=self._config))
 
     def steer(self, folder: Path, overrides: list[str], algorithms: list[str]) -> None:

@@ -11,16 +11,18 @@ from typing import Any, Literal
 import yaml
 from pydantic import BaseModel
 
+from runner.cache import stamps
 from runner.config import Config, parse
 from runner.errors import UserError
 from runner.locks import Turns
 from runner.plan import resolve
 from runner.redact import redact, redact_file, remember_secrets
-from runner.result import CONFIG_FILE, MODEL_FOLDER, RESULT_FILE, Result
+from runner.result import CONFIG_FILE, RESULT_FILE, Result
 from runner.supervisor import InSweep, supervise
 from runner.sweep import ladder
 from runner.sweep.fingerprint import fingerprint
 from runner.sweep.record import Sweep
+from runner.terminal import printable
 from runner.tracking.job_run import Child
 
 MEMBER_FILE = "job.json"
@@ -37,6 +39,8 @@ class Member(BaseModel):
     number: int
     overrides: list[str]
     fingerprint: str | None
+    # Once the job is done: the size and modification time of each file that it delivered.
+    files: dict[str, list[int]] = {}
 
     @classmethod
     def load(cls, folder: Path) -> "Member | None":
@@ -44,6 +48,14 @@ class Member(BaseModel):
             return cls.model_validate(json.loads((folder / MEMBER_FILE).read_bytes()))
         except (OSError, ValueError):
             return None
+
+    def save(self, folder: Path) -> None:
+        aside = folder / f".{MEMBER_FILE}.partial"
+        aside.write_text(self.model_dump_json(indent=2), encoding="utf-8")
+        aside.replace(folder / MEMBER_FILE)
+
+    def has_its_files(self, folder: Path) -> bool:
+        return bool(self.files) and self.files.items() <= _delivered_files(folder).items()
 
     def child(self, sweep: Sweep) -> Child:
         # By key, since Hydra spells values anew.
@@ -69,16 +81,17 @@ def jobs_are_current(sweep: Path) -> bool:
                 config = parse(Config, yaml.load((folder / CONFIG_FILE).read_bytes(), SAFE_LOADER))
                 if config.gate.write_reference and not Path(str(config.gate.reference)).exists():
                     return False
-                checked.append(fingerprint(config) == member.fingerprint and _has_its_model(folder))
+                checked.append(
+                    fingerprint(config) == member.fingerprint and member.has_its_files(folder)
+                )
         except (UserError, OSError, yaml.YAMLError):
             return False
     return bool(checked) and all(checked)
 
 
-def _has_its_model(folder: Path) -> bool:
-    return all(
-        (folder / MODEL_FOLDER / f"openvino_model.{kind}").is_file() for kind in ("xml", "bin")
-    )
+def _delivered_files(folder: Path) -> dict[str, list[int]]:
+    """Those of `model/` and the job's other folders."""
+    return {name: stamp for name, stamp in stamps(folder).items() if "/" in name}
 
 
 def run_member(
@@ -93,26 +106,33 @@ def run_member(
     if not number:
         redact_file(sweep.folder / HYDRA_FILE)
     member = Member(number=number, overrides=redact(list(overrides)), fingerprint=None)
-    print(f"\nJob {number}: {member.child(sweep).name or ' '.join(member.overrides)}", flush=True)
+    name = member.child(sweep).name or " ".join(member.overrides)
+    print(printable(f"\nJob {number}: {name}"), flush=True)
     with suppress(UserError, OSError), Turns(sweep.folder).take(alone=False):  # the job says why
         member.fingerprint = fingerprint(resolve(values, overrides, cwd))
     with suppress(UserError):
         earlier = Result.load(folder)
-        is_same = member.fingerprint and Member.load(folder) == member
-        if earlier.status in DONE and is_same and _has_its_model(folder):
+        was = Member.load(folder) or member
+        is_same = member.fingerprint and was.model_copy(update={"files": {}}) == member
+        if earlier.status in DONE and is_same and was.has_its_files(folder):
             print("  Done already, and nothing that it depends on has changed.", flush=True)
             return earlier
         if earlier.status in DONE:
             set_aside(sweep.folder, list(folder.iterdir()), folder.name)
     (folder / RESULT_FILE).unlink(missing_ok=True)
-    (folder / MEMBER_FILE).write_text(member.model_dump_json(indent=2), encoding="utf-8")
+    member.save(folder)
     skip = None
     if sweep.deadline is not None:
         others = [Result.load(job) for job in members(sweep.folder) if (job / RESULT_FILE).exists()]
         skip = ladder.reason_to_skip(overrides, others, sweep.deadline - time.time())
     deadline = None if ladder.rung_of(overrides) == ladder.BASELINE else sweep.deadline
     place = InSweep(sweep.folder, member.child(sweep), deadline, skip)
-    return supervise(values, overrides, folder, cwd, place)
+    result = supervise(values, overrides, folder, cwd, place)
+    if result.status in DONE:
+        with suppress(OSError):  # without the list, the job runs again
+            member.files = _delivered_files(folder)
+            member.save(folder)
+    return result
 
 
 def set_aside(sweep: Path, paths: Sequence[Path], name: str) -> None:

@@ -18,13 +18,20 @@ from runner.tasks.classification import Classification
 class AudioClassification(Classification):
     export_task = "audio-classification"
     auto_class = "AutoModelForAudioClassification"
-    head_suffixes = ("ForSequenceClassification",)
     probe_lengths = (4000, 12345, 16000)
     length_unit = "samples"
 
     @classmethod
     def recognises(cls, checkpoint: Checkpoint) -> bool:
         return checkpoint.takes_waveforms
+
+    def _open(self, checkpoint: Checkpoint) -> list[str] | None:
+        if not checkpoint.takes_waveforms:
+            raise UnsupportedError(
+                f"{checkpoint.name} does not take waveforms. Audio classification needs a model "
+                "that does, such as Wav2Vec2."
+            )
+        return super()._open(checkpoint)
 
     def _read(self) -> MediaData:
         from runner.data.audio import CLIPS
@@ -41,11 +48,6 @@ class AudioClassification(Classification):
     def _prepare(self) -> None:
         from runner.models.pretrained import load_preprocessor
 
-        if not self._checkpoint.takes_waveforms:
-            raise UnsupportedError(
-                f"{self._checkpoint.name} does not take waveforms. Audio classification needs a "
-                "model that does, such as Wav2Vec2."
-            )
         self._extractor = load_preprocessor(self._checkpoint, "AutoFeatureExtractor")
         model = self._model_config
         self._convolutions = list(zip(model.conv_kernel, model.conv_stride, strict=True))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Sequence
@@ -13,8 +14,10 @@ import numpy as np
 
 from runner.config import Config
 from runner.data.labels import LabelMapping, is_numbered_like, map_labels, match_head
+from runner.data.other_tasks import refuse_other_tasks
 from runner.errors import UnsupportedError, UserError
 from runner.events import Reporter
+from runner.models import heads
 from runner.models.checkpoint import Checkpoint
 from runner.plugins import UNLABELLED, Example, Task
 from runner.result import Metrics
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
     import torch
 
 MAX_LABELS_SHOWN = 12
+OTHER_HEADS = re.compile("For(Token|Question|Multiple|Audio[A-Z]\\w+|XVector|Semantic|Object)")
 
 
 class Labelled(Protocol):
@@ -43,12 +47,11 @@ class LabelledData(Protocol):
 
 class Classification(Task):
     auto_class: ClassVar[str]  # of transformers
-    head_suffixes: ClassVar[tuple[str, ...]]  # of the architectures that have such a head
 
     def __init__(self, config: Config, checkpoint: Checkpoint, reporter: Reporter) -> None:
         self._config, self._reporter = config, reporter
-        data = self._read()
-        self._mapping = self._map_labels(data, self._open(checkpoint))
+        self._head = self._open(checkpoint)
+        self._mapping = self._map_labels(self._read(), self._head)
         self.labels, self.needs_new_head = self._mapping.classes, not self._mapping.fits_head
         self._head_order: list[int] | None = None
         self._prepare()
@@ -72,6 +75,8 @@ class Classification(Task):
         if head and order and [head[index] for index in order] != self.labels:
             pairs = [f"{own} = {head[i]}" for own, i in zip(self.labels, order, strict=True)]
             self._reporter.note(f"Labels of {checkpoint.name}: {_shown(pairs)}")
+        if order is None:
+            self._reporter.note(f"{checkpoint.name} has no head for this job's labels.")
         other._prepare()
         return other
 
@@ -86,17 +91,16 @@ class Classification(Task):
                 new_head=self.needs_new_head,
                 head_order=self._head_order,
             )
-        from runner.models.classifier import load_classifier, reorder_classes
+        from runner.models.classifier import load_classifier
 
-        network = load_classifier(
+        network: torch.nn.Module = load_classifier(
             self._checkpoint,
             self.auto_class,
             self.labels,
             self._config_changes(),
             new_head=self.needs_new_head,
+            head_order=self._head_order,
         )
-        if self._head_order:
-            reorder_classes(network, self._head_order)
         return network
 
     def loss(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
@@ -135,13 +139,21 @@ class Classification(Task):
                     f"{checkpoint.name} is a {checkpoint.model_type} model. Say "
                     "model.task=image_classification."
                 )
-            return description.labels or None
-        from runner.models.classifier import head_labels
-        from runner.models.pretrained import load_config
+            head = description.labels or None
+        else:
+            from runner.models.classifier import head_labels
+            from runner.models.pretrained import load_config
 
-        self._model_config = load_config(checkpoint)
-        has_head = any(map(checkpoint.has_architecture, self.head_suffixes))
-        return head_labels(self._model_config) if has_head else None
+            self._model_config = load_config(checkpoint)
+            head = head_labels(checkpoint, self.auto_class)
+            for warning in heads.parts_left_out(checkpoint):
+                self._reporter.warn(warning)
+        if head and (kind := heads.unsupported_kind(checkpoint, len(head))):
+            if not checkpoint.allows_unused_weights:
+                raise heads.refuse_head(checkpoint, kind)
+            self._reporter.warn(f"{checkpoint.name} has {kind}, which is thrown away.")
+            return None
+        return head
 
     def _class_of(self, row: Labelled) -> int:
         return UNLABELLED if row.label is None else self._mapping.indices[row.label]
@@ -158,6 +170,8 @@ class Classification(Task):
                 "The weights do not name their classes, so the data's are taken in alphabetical "
                 "order. Check the printed mapping, and set data.label_map if it is wrong."
             )
+        if not mapping.fits_head and label_map is None and not data.class_names:
+            refuse_other_tasks({row.label: row.place for row in rows[::-1] if row.label})
         total = counts.total()
         if pairs := [
             f"{name} -> {mapping.classes[index]} ({counts[name]} rows, {counts[name] / total:.0%})"
@@ -189,23 +203,45 @@ class Classification(Task):
                     f"{row.place} has the label {row.label!r}, which no other row has. "
                     "Correct or remove it, or merge it into another with data.label_map."
                 )
-        if head is not None:
-            self._reporter.warn(
-                f"The data's labels do not fit the model's ({', '.join(head[:MAX_LABELS_SHOWN])}), "
-                "so it needs a new head. To keep its own, map the labels with data.label_map."
-            )
         trained = {mapping.indices[row.label] for row in data.train if row.label is not None}
         if len(trained) < 2:
+            if head is None and heads.is_embedder(self._checkpoint):
+                raise heads.refuse_embedder(self._checkpoint, "")
+            why = "has no head for the data's labels" if head else "has no classification head"
             raise UserError(
-                f"The model needs a new head, but the training rows have {len(trained)} "
-                "class(es). Give labelled training rows of at least two, or set data.label_map."
+                f"The model {why}, and the training rows have {len(trained)} class(es), too few "
+                "to train one. Give labelled training rows of at least two, or set "
+                "data.label_map."
             )
+        self._announce_new_head(mapping, head)
         for row in data.evaluation:
             if row.label is not None and mapping.indices[row.label] not in trained:
                 raise UserError(
                     f"{row.place} has the label {row.label!r}, which no training row has. "
                     "Correct it, or merge it into another with data.label_map."
                 )
+
+    def _announce_new_head(self, mapping: LabelMapping, head: list[str] | None) -> None:
+        checkpoint, new = self._checkpoint, f"a new head for {len(mapping.classes)} classes"
+        if head is None:
+            kinds = checkpoint.config.get("architectures") or ()
+            if other := next((kind for kind in kinds if OTHER_HEADS.search(kind)), None):
+                self._reporter.warn(
+                    f"The head of {checkpoint.name}, a {other}, is for another task. It is "
+                    f"thrown away, and the model gets {new}."
+                )
+            else:
+                self._reporter.note(f"The checkpoint has no classification head, so it gets {new}.")
+            return
+        own = f"{len(head)} classes" if len(head) > MAX_LABELS_SHOWN else ", ".join(head)
+        example = ""
+        if len(head) == len(mapping.classes) <= 3 and all(map(str.isalnum, mapping.indices)):
+            pairs = ",".join(f"{label}:{index}" for label, index in mapping.indices.items())
+            example = f", such as 'data.label_map={{{pairs}}}' if that is their order"
+        self._reporter.warn(
+            f"The data's labels do not fit the model's ({own}), so its trained head is thrown "
+            f"away, and it gets {new}. To keep it, map the labels with data.label_map{example}."
+        )
 
 
 def _shown(pairs: Sequence[str]) -> str:

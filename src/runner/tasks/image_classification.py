@@ -13,6 +13,7 @@ from runner.data.images import IMAGES, check_image, decode_image
 from runner.data.media import Item, MediaData, read_media, select_evaluation, select_training
 from runner.errors import UserError
 from runner.models.checkpoint import Checkpoint
+from runner.models.vision.preprocessing import ImagePreprocessor
 from runner.plugins import Example, Inputs
 from runner.tasks.classification import Classification
 
@@ -22,7 +23,6 @@ SYNTHETIC_SIDE = 256
 class ImageClassification(Classification):
     export_task = "image-classification"
     auto_class = "AutoModelForImageClassification"
-    head_suffixes = ("ForImageClassification",)
     probe_lengths = (1, 2, 3)  # an image has no length, so these only vary the probes
     length_unit = None
 
@@ -50,16 +50,9 @@ class ImageClassification(Classification):
         return self._media
 
     def _prepare(self) -> None:
-        if description := self._checkpoint.description:
-            from runner.models.vision.classifier import Preprocessor
-
-            self._processor: Any = Preprocessor(description)
-        else:
-            from runner.models.pretrained import load_preprocessor
-
-            self._processor = load_preprocessor(self._checkpoint, "AutoImageProcessor")
+        self._preprocessor = ImagePreprocessor(self._checkpoint)
         self._recipe = digests.of_values(
-            self._processor.to_json_string(),
+            self._preprocessor.processor.to_json_string(),
             digests.of_code("runner.data.images", "runner.models.vision", __name__),
             version("pillow"),
         )
@@ -95,7 +88,7 @@ class ImageClassification(Classification):
         return [Example([item.digest, self._recipe], 1, self._class_of(item)) for item in items]
 
     def save_preprocessor(self, folder: Path) -> None:
-        self._processor.save_pretrained(folder)
+        self._preprocessor.processor.save_pretrained(folder)
 
     def collate(self, examples: Sequence[Example]) -> Inputs:
         return self._pixels(decode_image(self._items[row.features[0]]) for row in examples)
@@ -110,7 +103,6 @@ class ImageClassification(Classification):
         size = (SYNTHETIC_SIDE, SYNTHETIC_SIDE)
         return self._pixels([Image.fromarray(pixels).resize(size) for pixels in coarse])
 
-    def _pixels(self, images: Iterable[object]) -> Inputs:
+    def _pixels(self, images: Iterable[Any]) -> Inputs:
         # One at a time, since a batch of decoded photographs can take gigabytes.
-        rows = (self._processor([image], return_tensors="pt")["pixel_values"] for image in images)
-        return {"pixel_values": np.concatenate([row.float().contiguous().numpy() for row in rows])}
+        return {"pixel_values": np.concatenate(list(map(self._preprocessor.pixels, images)))}

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from runner import digests
+from runner.data.columns import UnclearColumnsError
 from runner.data.sampling import sample
 from runner.data.spans import draw_spans
 from runner.data.text import Row, TextData, read_text_data
 from runner.data.tokens import TokenizedRows
 from runner.errors import UserError
+from runner.models import heads
 from runner.models.checkpoint import Checkpoint
 from runner.plugins import UNLABELLED, Example, Inputs
 from runner.tasks.classification import Classification
@@ -20,7 +22,6 @@ from runner.tasks.classification import Classification
 class TextClassification(Classification):
     export_task = "text-classification"
     auto_class = "AutoModelForSequenceClassification"
-    head_suffixes = ("ForSequenceClassification",)
 
     @classmethod
     def recognises(cls, checkpoint: Checkpoint) -> bool:
@@ -39,7 +40,13 @@ class TextClassification(Classification):
 
     def _read(self) -> TextData:
         config = self._config
-        data = read_text_data(config.data, config.seed, self._reporter)
+        try:
+            data = read_text_data(config.data, config.seed, self._reporter, self._head or ())
+        except UnclearColumnsError as error:
+            if self._head is None and heads.is_embedder(self._checkpoint):
+                raise heads.refuse_embedder(self._checkpoint, str(error)) from error
+            raise
+        self._reporter.environment(texts_per_row=len(data.evaluation[0].texts))
         self._train_rows = sample(data.train, config.data.max_train, config.seed)
         self._eval_rows = sample(data.evaluation, config.data.max_eval, config.seed)
         self._train_texts = [row.texts for row in self._train_rows]
@@ -47,10 +54,17 @@ class TextClassification(Classification):
         return data
 
     def _prepare(self) -> None:
-        from runner.models import pretrained
+        from runner.models import tokenizers
 
-        self._tokenizer = pretrained.load_tokenizer(self._checkpoint)
-        self._token_limit = pretrained.token_limit(self._model_config, self._tokenizer)
+        # Padding must not come where the head reads: XLNet's at the last token, others' first.
+        side = "left" if self._checkpoint.model_type == "xlnet" else "right"
+        self._tokenizer = tokenizers.load_fitting_tokenizer(self._checkpoint, padding_side=side)
+        if self._tokenizer.pad_token is None:
+            raise UserError(
+                f"The tokenizer of {self._checkpoint.name} has no token to pad with. Set its "
+                "pad_token, and save it again."
+            )
+        self._token_limit = tokenizers.token_limit(self._model_config, self._tokenizer)
         for key, length in self._config.lengths.items():
             if length > self._token_limit:
                 raise UserError(f"{key} is {length}, but the model takes {self._token_limit}.")
@@ -65,13 +79,13 @@ class TextClassification(Classification):
         return {}
 
     def save_preprocessor(self, folder: Path) -> None:
-        from runner.models.pretrained import save_tokenizer
+        from runner.models.tokenizers import save_tokenizer
 
         save_tokenizer(self._tokenizer, folder, truncates=True)
 
     def collate(self, examples: Sequence[Example]) -> Inputs:
         features = [example.features for example in examples]
-        return dict(self._tokenizer.pad(features, padding_side="right", return_tensors="np"))
+        return dict(self._tokenizer.pad(features, return_tensors="np"))
 
     def hidden_lengths(self, examples: Sequence[Example]) -> list[int]:
         return [example.length for example in examples]

@@ -44,20 +44,15 @@ class TextGeneration(GenerativeTask):
         return any(map(checkpoint.has_architecture, ("ForCausalLM", "LMHeadModel")))
 
     def __init__(self, config: Config, checkpoint: Checkpoint, reporter: Reporter) -> None:
-        from runner.models import language_model, pretrained
+        from runner.models import language_model, tokenizers
 
         self._config, self._checkpoint, self._reporter = config, checkpoint, reporter
         self.labels, self.needs_new_head = [], False
         self._model_config = language_model.load_config(checkpoint)
-        self._tokenizer = pretrained.load_tokenizer(checkpoint)
+        self._tokenizer = tokenizers.load_fitting_tokenizer(checkpoint, padding_side="left")
         self._generation = language_model.generation_config(checkpoint, self._model_config)
         self.stop_tokens = language_model.stop_tokens(self._generation, self._tokenizer)
         self.token_limit = language_model.token_limit(self._model_config)
-        if self._tokenizer.vocab_size > (rows := self._model_config.get_text_config().vocab_size):
-            raise UserError(
-                f"The tokenizer of {checkpoint.name} has {self._tokenizer.vocab_size} tokens, and "
-                f"the model only {rows}. Save the model's own tokenizer with it."
-            )
         if config.data.max_length:
             raise UserError(
                 "data.max_length is for classifiers. Set data.window for the evaluation text, or "
@@ -106,7 +101,7 @@ class TextGeneration(GenerativeTask):
         return network
 
     def save_preprocessor(self, folder: Path) -> None:
-        from runner.models.pretrained import save_tokenizer
+        from runner.models.tokenizers import save_tokenizer
 
         save_tokenizer(self._tokenizer, folder, truncates=False)
         # save_pretrained would refuse settings that many published checkpoints have.

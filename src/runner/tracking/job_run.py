@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -102,6 +103,7 @@ class Tracker:
     def _create_run(self) -> None:
         store, child = self.store, self._child
         tags = describe(self._values) | {"job_folder": str(self._result.folder)}
+        tags["host"] = socket.gethostname()
         name = " | ".join(tags[key] for key in ("model", "algorithm", "backend", "data"))
         if isinstance(model := self._values.get("model"), Mapping):
             tags["model"] = str(model.get("name"))[:MAX_VALUE_LENGTH]
@@ -160,9 +162,8 @@ class Tracker:
         result = self._result
         with tempfile.TemporaryDirectory(prefix=".scratch-", dir=result.folder) as scratch:
             folder = Path(scratch) / MODEL_FOLDER
-            save_served_model(
-                result.folder / MODEL_FOLDER, result.environment["task"], self._values, folder
-            )
+            task, texts = result.environment["task"], result.environment.get("texts_per_row", 1)
+            save_served_model(result.folder / MODEL_FOLDER, task, self._values, folder, texts)
             self.store.client.log_artifacts(result.mlflow_run_id, str(folder), MODEL_FOLDER)
 
     def _attempt(self, write: Callable[[], object]) -> None:

@@ -15,6 +15,7 @@ from filelock import FileLock
 
 from runner.errors import UserError
 from runner.redact import redact
+from runner.tracking.database import ensure_database
 
 SQLITE = "sqlite:///"
 PARENT_TAG = "mlflow.parentRunId"
@@ -87,14 +88,16 @@ class Store:
             logging.getLogger(name).setLevel(logging.ERROR)
 
         lock: Any = nullcontext()
-        artifacts = None
+        artifacts = database = None
         if self.uri.startswith(SQLITE):
-            database = Path(self.uri.removeprefix(SQLITE))
+            database = Path(self.uri.removeprefix(SQLITE).partition("?")[0])
             database.parent.mkdir(parents=True, exist_ok=True)
             # Processes that create one store at the same moment crash.
             lock = FileLock(f"{database}.lock")
             artifacts = (database.parent / "mlflow-artifacts").as_uri()
         with lock:
+            if database:
+                ensure_database(database)
             client = MlflowClient(self.uri)
             if found := client.get_experiment_by_name(self.experiment):
                 return client, found.experiment_id

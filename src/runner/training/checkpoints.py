@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 
 from runner import digests
-from runner.models.store import restore_network, save_network
+from runner.models.store import restore_network, save_network, save_tensors
 from runner.training.hooks import Hooks, Training
 from runner.training.monitor import Monitor
 
@@ -47,7 +47,7 @@ class Checkpoints:
             shutil.rmtree(folder, ignore_errors=True)
         aside.mkdir(parents=True)
         save_network(self._training.network, aside)
-        save_file(self._state(), aside / STATE_FILE)
+        save_tensors(self._state(), aside / STATE_FILE)
         progress = {
             "format": FORMAT,
             "step": steps_done,

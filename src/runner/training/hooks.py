@@ -61,7 +61,9 @@ class Training:
     # Set between `prepare` and `start`.
     optimizer: torch.optim.Optimizer = field(init=False)
     steps_per_epoch: int = field(init=False)
-    total_steps: int = field(init=False)
+    total_steps: int = field(init=False)  # a hook that lowers it ends the run early
+    warmup_steps: int = field(init=False)  # over which the learning rate rises
+    decay_step: int = field(init=False)  # from which it falls, to zero at `total_steps`
     first_step: int = field(init=False)  # above 0 in a resumed run
 
     def inputs(self, rows: Sequence[int]) -> dict[str, torch.Tensor]:

@@ -1,4 +1,4 @@
-"""The one training loop: the dense fine-tune runs it bare, and algorithms hook into it."""
+"""The one training loop: the dense fine-tune and the algorithms hook into it."""
 
 import math
 import random
@@ -48,20 +48,22 @@ def train(training: Training, hooks: Sequence[Hooks], section: str) -> Metrics:
         monitor.evaluate(0)
     title = "Training" if section == "train" else "Fine-tuning"
     for number in range(training.first_step, len(batches)):
-        reporter.progress(title, number, len(batches))
+        reporter.progress(title, number, training.total_steps)
         for hook in hooks:
             hook.before_step(training, number)
         network.train()
         monitor.log(number, _step(training, hooks, number, batches[number], section))
         done = number + 1
-        if ends_epoch := done % training.steps_per_epoch == 0:
+        ends_epoch, is_last = done % training.steps_per_epoch == 0, done == training.total_steps
+        if ends_epoch or is_last:
             monitor.evaluate(done)
-        if done < len(batches):
-            checkpoints.save_if_due(done, ends_epoch=ends_epoch)
+        if is_last:
+            break
+        checkpoints.save_if_due(done, ends_epoch=ends_epoch)
         if number % STEPS_BETWEEN_RELEASES == 0:
             release_freed_memory()
 
-    metrics: Metrics = {f"{section}/steps": len(batches)}
+    metrics: Metrics = {f"{section}/steps": training.total_steps}
     for hook in hooks:
         metrics |= hook.finish(training)
     network.cpu().eval()
@@ -77,6 +79,8 @@ def _configure(training: Training) -> None:
         epochs = min(max(round(settings.auto_steps / training.steps_per_epoch), fewest), most)
         epochs = max(epochs, training.min_epochs)
     training.total_steps = epochs * training.steps_per_epoch if training.takes_steps else 0
+    training.warmup_steps = int(training.total_steps * settings.warmup_fraction)
+    training.decay_step = training.warmup_steps
 
     if hasattr(network, "freeze_feature_encoder"):
         network.freeze_feature_encoder()
@@ -110,7 +114,8 @@ def _step(
             hook.after_forward(training, step)
         share, loss = len(part) / len(rows), step.loss + step.compression_loss
         (loss * share).backward()
-        penalty = {"compression_loss": step.compression_loss.item()} if hooks else {}
+        compresses = hooks and section == "train"
+        penalty = {"compression_loss": step.compression_loss.item()} if compresses else {}
         for name, value in ({"loss": loss.item()} | penalty | step.logged).items():
             logged[name] += value * share
     step.logged = dict(logged)
@@ -158,7 +163,6 @@ def _attention_kernel(training: Training, rows: list[int]) -> AbstractContextMan
 
 
 def _learning_rate(training: Training, number: int) -> float:
-    total = training.total_steps
-    rising = int(total * training.settings.warmup_fraction)
-    share = (number + 1) / rising if number < rising else (total - number) / (total - rising)
-    return training.settings.learning_rate * share
+    total, rising = training.total_steps, training.warmup_steps
+    falling = (total - number) / max(total - training.decay_step, 1)
+    return training.settings.learning_rate * min((number + 1) / max(rising, 1), 1, falling)

@@ -49,9 +49,9 @@ class Monitor:
         if scores := training.task.measure(np.concatenate(outputs), in_order):
             curves = {f"eval/{name}": value for name, value in scores.items()}
             self.log(steps_done, curves, scored_on=self._scored_on)
-            epoch = steps_done // training.steps_per_epoch
+            epoch = steps_done / training.steps_per_epoch
             training.reporter.note(
-                f"{f'After epoch {epoch}' if epoch else 'Before training'}: "
+                f"{f'After epoch {round(epoch, 1):g}' if epoch else 'Before training'}: "
                 f"{', '.join(f'{name} {value:.4f}' for name, value in scores.items())} "
                 f"on {len(examples)} evaluation rows."
             )

@@ -29,8 +29,11 @@ def uses_bf16(job: Job, settings: TrainConfig) -> bool:
 
 def training_key(job: Job, task: Task, settings: TrainConfig) -> dict[str, Any]:
     """All that shapes a training run besides its starting network and its hooks."""
+    steers_nothing = {"enabled", "eval_rows", "checkpoint_seconds"}
+    if settings.epochs != "auto":
+        steers_nothing.add("auto_steps")
     return {
-        "settings": settings.model_dump(exclude={"enabled", "precision", "checkpoint_seconds"}),
+        "settings": settings.model_dump(exclude={"precision", *steers_nothing}),
         "examples": digests.of_examples(task.train_examples),
         "seed": job.config.seed,
         "device": job.config.device.partition(":")[0],

@@ -22,6 +22,7 @@ class DistillationSettings(Settings):
     student: str | None = None
     student_revision: str | None = None
     alpha: Annotated[float, Field(ge=0, le=1)] = 0.9  # the teacher's share; labels get the rest
+    task_weight: NonNegativeFloat | None = None  # of the labels' loss. None: 1 - alpha
     temperature: PositiveFloat = 2
     hidden_weight: NonNegativeFloat = 5  # 0: match logits alone
     hidden_layers: PositiveInt = 4  # evenly spaced, ending with the last

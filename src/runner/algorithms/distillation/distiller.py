@@ -57,7 +57,8 @@ class Distiller(Hooks):
             "task_loss": step.loss,
             "distillation_loss": logit_loss(step.outputs.logits, logits, settings.temperature),
         }
-        step.loss = (1 - settings.alpha) * step.loss + settings.alpha * losses["distillation_loss"]
+        task_weight = 1 - settings.alpha if settings.task_weight is None else settings.task_weight
+        step.loss = task_weight * step.loss + settings.alpha * losses["distillation_loss"]
         if self._student.layers:
             student = [torch.cat(rows) for rows in self._student.states(step.outputs, step.rows)]
             if self._projections:

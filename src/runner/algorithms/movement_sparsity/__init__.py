@@ -10,7 +10,7 @@ from runner import digests
 from runner.config import Config
 from runner.errors import UserError
 from runner.models.families import FAMILIES
-from runner.plugins import Algorithm, Preview, Settings
+from runner.plugins import Algorithm, Preview, Settings, Task
 from runner.pruning.settings import GoalSettings
 from runner.scopes import Scopes
 
@@ -45,6 +45,8 @@ class MovementSettings(GoalSettings):
 
     # control=target. What is kept of weight x gradient: its running magnitude, or its signed sum.
     scoring: Literal["magnitude", "signed"] = "magnitude"
+    # At each cut, the units that stay take over the others' output. auto: where no teacher does.
+    refit: bool | Literal["auto"] = "auto"
 
     # control=penalty
     importance_regularization_factor: NonNegativeFloat = 0.05
@@ -56,6 +58,7 @@ class MovementSettings(GoalSettings):
     target_scopes: Scopes | None = None  # None: the linear layers of the encoder's blocks
     ignored_scopes: Scopes = []  # noqa: RUF012 (pydantic copies it)
     validate_scopes: bool = True  # false: an ignored scope that matches nothing only warns
+    lenient_ignored_scopes: bool = False  # true: one of `ignored_scopes` only warns in any case
 
     @property
     def names_scopes(self) -> bool:
@@ -109,6 +112,11 @@ class MovementSparsity(Algorithm):
                 "has no effect. Add algorithm.control=penalty or "
                 "algorithm.enable_structured_masking=false."
             )
+
+    def settle(self, config: Config, task: type[Task]) -> None:
+        if self.settings.refit == "auto":
+            refit = "distillation" not in config.algorithm
+            self.settings = self.settings.model_copy(update={"refit": refit})
 
     def inspect(self, preview: Preview) -> None:
         from runner.algorithms.movement_sparsity.targets import check_targets

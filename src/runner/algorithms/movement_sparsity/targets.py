@@ -55,7 +55,8 @@ def find_targets(
 
 def check_targets(settings: MovementSettings, preview: Preview) -> None:
     operations = preview.operations()
-    lenient = None if settings.validate_scopes else preview.reporter
+    is_strict = settings.validate_scopes and not settings.lenient_ignored_scopes
+    lenient = None if is_strict else preview.reporter
     key = "algorithm.movement_sparsity"
     scopes.require_matches(f"{key}.ignored_scopes", settings.ignored_scopes, operations, lenient)
     scopes.require_matches(f"{key}.target_scopes", settings.target_scopes or (), operations)

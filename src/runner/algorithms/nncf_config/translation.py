@@ -1,4 +1,4 @@
-"""NNCF 2.x's keys -> our settings. An absent key gets OVTrainer's default, not ours."""
+"""NNCF 2.x's keys -> our settings. An absent key gets NNCF 2.x's default, not ours."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,8 @@ from runner.errors import UserError
 
 Values = dict[str, Any]
 
-# What optimum-intel's trainer used.
+RANGE_SAMPLES, BATCH_NORM_SAMPLES = 256, 2000
+# What optimum-intel's trainer used with a teacher that the file does not mention.
 DISTILLATION = {"alpha": 0.5, "temperature": 2, "hidden_weight": 0, "spans_per_row": 0}
 MOVEMENT_PARAMS = (
     "warmup_start_epoch",
@@ -62,7 +63,10 @@ def translate(file: Path, *, with_teacher: bool) -> Translation:
         algorithms[name] = values = translator(section, unused)
         if name != "distillation":
             values["ignored_scopes"] = everywhere + values["ignored_scopes"]
-            values["validate_scopes"] = section.take("validate_scopes", False)
+            # NNCF's graph had operations that ours fuses, so a file that it accepted may name
+            # some. Only a file that asks for validation in so many words is stopped for that.
+            values["lenient_ignored_scopes"] = section.peek("validate_scopes") is None
+            values["validate_scopes"] = section.take("validate_scopes", True)
     if not algorithms:
         raise UserError(f"{file} names no algorithm. It needs one or a list, under `compression`.")
     if with_teacher:
@@ -91,17 +95,17 @@ def _movement_sparsity(section: Section, unused: dict[str, str]) -> Values:
 def _quantization(section: Section, unused: dict[str, str]) -> Values:
     initializer = section.section("initializer")
     adaptation = initializer.section("batchnorm_adaptation")
-    overflow_fix = section.take_if("overflow_fix", *OVERFLOW_FIX) or "disable"
+    overflow_fix = section.take_if("overflow_fix", *OVERFLOW_FIX) or "enable"
     if overflow_fix == "first_layer_only":
         unused[section.path("overflow_fix")] = "the fix is on for every layer, not just the first"
     weights, activations = section.section("weights"), section.section("activations")
-    ignored = _listed(section.take("ignored_scopes", ["type:Embedding"]))
+    ignored = _listed(section.take("ignored_scopes"))
     weights.take_if("mode", "symmetric")
     for group, per_channel in ((weights, True), (activations, False)):
         group.take_if("bits", 8)
         group.take_if("per_channel", per_channel)
 
-    preset = section.take("preset", "mixed")
+    preset = section.take("preset", "performance")
     if mode := activations.take_if("mode", *MODES):
         preset = "performance" if mode == "symmetric" else "mixed"
     overrides = section.section("scope_overrides").section("activations")
@@ -115,7 +119,7 @@ def _quantization(section: Section, unused: dict[str, str]) -> Values:
         "preset": preset,
         "overflow_fix": OVERFLOW_FIX[overflow_fix],
         "quantize_inputs": section.take("quantize_inputs", True),
-        "batchnorm_samples": adaptation.take("num_bn_adaptation_samples", 300),
+        "batchnorm_samples": adaptation.take("num_bn_adaptation_samples", BATCH_NORM_SAMPLES),
         "activation_modes": modes,
         "ignored_scopes": ignored,
         "float_attention": False,
@@ -129,12 +133,12 @@ def _quantization(section: Section, unused: dict[str, str]) -> Values:
 def _ranges(initializer: Section) -> Values:
     # A list gives each scope its own estimator, which is left to be reported.
     if isinstance(initializer.peek("range"), list):
-        return {"range_estimator": "mean_minmax", "calibration_samples": 300}
+        return {"range_estimator": "mean_minmax", "calibration_samples": RANGE_SAMPLES}
     section = initializer.section("range")
     params = section.section("params")
     values = {
-        "range_estimator": RANGE_TYPES[section.take_if("type", *RANGE_TYPES) or "mean_min_max"],
-        "calibration_samples": section.take("num_init_samples", 300),
+        "range_estimator": RANGE_TYPES[section.take_if("type", *RANGE_TYPES) or "mixed_min_max"],
+        "calibration_samples": section.take("num_init_samples", RANGE_SAMPLES),
     }
     if values["range_estimator"] == "percentile":
         values["min_percentile"] = params.take("min_percentile", 0.1)
@@ -144,7 +148,14 @@ def _ranges(initializer: Section) -> Values:
 
 def _distillation(section: Section, unused: dict[str, str]) -> Values:
     section.take_if("type", "softmax")
-    return DISTILLATION | {"temperature": section.take("temperature", DISTILLATION["temperature"])}
+    scale = section.peek("scale")
+    is_a_share = isinstance(scale, int | float) and 0 <= scale <= 1
+    # NNCF added its loss, times `scale`, to the whole task loss.
+    return DISTILLATION | {
+        "alpha": section.take("scale") if is_a_share else 1,
+        "task_weight": 1,
+        "temperature": section.take("temperature", 1),
+    }
 
 
 def _listed(scopes: Any) -> list[Any]:

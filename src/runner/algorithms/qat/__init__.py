@@ -34,6 +34,7 @@ class QatSettings(QuantizationSettings):
     batchnorm_samples: NonNegativeInt = 300  # rows on which batch norm adapts to the quantizers
     activation_modes: list[ActivationMode] = []  # noqa: RUF012 (pydantic copies it)
     validate_scopes: bool = True  # false: a scope that matches nothing only warns
+    lenient_ignored_scopes: bool = False  # true: one of `ignored_scopes` only warns in any case
 
 
 class QuantizationAwareTraining(Algorithm):
@@ -65,13 +66,14 @@ class QuantizationAwareTraining(Algorithm):
 
     def inspect(self, preview: Preview) -> None:
         settings = self.settings
-        lenient = None if settings.validate_scopes else preview.reporter
         with_modes = [scope for rule in settings.activation_modes for scope in rule.target_scopes]
         for key, patterns in {
             "ignored_scopes": settings.ignored_scopes,
             "activation_modes": with_modes,
         }.items():
             if patterns:
+                is_excused = key == "ignored_scopes" and settings.lenient_ignored_scopes
+                lenient = preview.reporter if is_excused or not settings.validate_scopes else None
                 operations = preview.operations()
                 scopes.require_matches(f"algorithm.qat.{key}", patterns, operations, lenient)
         switches = asdict(settings.switches())

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from runner import limits
 from runner.data.labels import normalise
-from runner.data.tables import grid
+from runner.data.tables import fasttext, grid
 from runner.data.tables.decoding import find_encoding, read_lines
 from runner.data.tables.grid import Record
 from runner.data.tables.table import Layout, Table
@@ -27,6 +27,8 @@ Lines = Callable[[], Iterator[str]]
 
 def read(path: Path, layout: Layout) -> Table:
     encoding, notes = find_encoding(path, layout.encoding)
+    if layout.delimiter is None and fasttext.is_fasttext(read_lines(path, encoding)):
+        return fasttext.read(path, encoding, notes)
     hint = EXCEL_HINT.fullmatch(next(read_lines(path, encoding), ""))
 
     def lines() -> Iterator[str]:

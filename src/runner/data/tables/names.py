@@ -10,8 +10,11 @@ PAIR_NAMES = (
     ("text", "text_pair"),
     ("text1", "text2"),
     ("text_a", "text_b"),
+    ("#1 string", "#2 string"),
 )
-ID_NAMES = ("id", "idx", "index", "unnamed: 0", "__index_level_0__")
+# GLUE's own files, whose label columns have names that mean other things elsewhere.
+LABELS_OF_PAIRS = {"#1 string": "quality", "question1": "is_duplicate"}
+ID_NAMES = ("id", "idx", "index", "unnamed: 0", "__index_level_0__", "#1 id", "#2 id")
 CHAT_NAMES = ("messages", "conversations", "conversation")
 PROMPT_NAMES = ("prompt", "prompts", "instruction", "question", "questions", "input")
 REPLY_NAMES = ("completion", "response", "answer", "answers", "output")

@@ -11,7 +11,13 @@ import torch
 
 from runner.errors import UserError
 from runner.models.vision.description import FORMAT, Description, numbered_labels
-from runner.models.vision.state_dict import StateDict, misfit, read_state_dict
+from runner.models.vision.state_dict import (
+    StateDict,
+    load_into,
+    misfit,
+    read_weights,
+    without_prefix,
+)
 
 
 def library(source: str) -> Any:
@@ -25,15 +31,32 @@ def build(description: Description) -> Any:
     return network.eval()
 
 
-def fitted_to(description: Description, weights: Path) -> Description:
-    """With as many classes as the head in this file has."""
-    state = read_state_dict(weights)
-    heads = library(description.model_type).head_names(build(description))
-    head = next((state[f"{name}.weight"] for name in heads if f"{name}.weight" in state), None)
+def fitted_to(description: Description, weights: Path) -> tuple[Description, tuple[str, ...]]:
+    """With this file's classes, input channels and training settings, and notes on those."""
+    saved, source = read_weights(weights), library(description.model_type)
+    notes = list(saved.notes)
+    if (trained := source.as_trained(description, saved.arguments)) != description:
+        notes.append(
+            f"{weights.name} was trained with this preprocessing: {trained.preprocessing}."
+        )
+    network = build(trained)
+    state = without_prefix(saved.state, network.state_dict())
+    names = (f"{name}.weight" for name in source.head_names(network))
+    head = next((state[name] for name in names if name in state), None)
     count = len(head) if head is not None and head.ndim else 0
-    if count == len(description.labels):
-        return description
-    return replace(description, labels=numbered_labels(count))
+    if count != len(trained.labels):
+        trained = replace(trained, labels=numbered_labels(count))
+    convolutions = (n for n, one in network.named_modules() if isinstance(one, torch.nn.Conv2d))
+    first = state.get(f"{next(convolutions, None)}.weight")
+    is_greyscale = first is not None and first.shape[1:2] == (1,)
+    if is_greyscale and (grey := source.with_one_channel(trained)) != trained:
+        mean, std = (grey.preprocessing[key][0] for key in ("mean", "std"))
+        notes.append(
+            f"{weights.name} takes one channel, so images are read as greyscale and normalised "
+            f"with mean {mean:.3f} and deviation {std:.3f}."
+        )
+        trained = grey
+    return trained, tuple(notes)
 
 
 def load_classifier(
@@ -45,8 +68,9 @@ def load_classifier(
     head_order: Sequence[int] | None,
 ) -> Any:
     """Class n becomes what was class `head_order[n]`."""
-    source, state = library(description.model_type), read_state_dict(weights)
+    source = library(description.model_type)
     network = build(replace(description, labels=list(labels)))
+    state = without_prefix(read_weights(weights).state, network.state_dict())
     heads = tuple(f"{name}." for name in source.head_names(network))
 
     def with_head(state: StateDict) -> StateDict:
@@ -67,7 +91,7 @@ def load_classifier(
             f"{weights} does not fit {description.model_type}'s {description.architecture}: it "
             f"{problem}. Check model.id, and that the weights come from that library."
         )
-    network.load_state_dict(with_head(state), strict=False)
+    load_into(network, with_head(state), strict=False)
     return network
 
 

@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from runner.errors import UserError
@@ -37,6 +38,11 @@ class Description:
 
     def save_pretrained(self, folder: Path) -> None:
         (folder / "config.json").write_text(json.dumps(self.to_json(), indent=2) + "\n")
+
+
+def one_channel(preprocessing: dict[str, Any]) -> dict[str, Any]:
+    """With the mean of the channels' statistics, as timm's training takes for greyscale."""
+    return preprocessing | {key: [fmean(preprocessing[key])] for key in ("mean", "std")}
 
 
 def numbered_labels(count: int) -> list[str]:

@@ -1,6 +1,7 @@
 """timm's networks, their weights' preprocessing, and the names of their classes."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import timm
@@ -9,7 +10,7 @@ import torch
 from PIL import Image
 
 from runner.errors import UserError, suggest
-from runner.models.vision.description import Description, numbered_labels
+from runner.models.vision.description import Description, numbered_labels, one_channel
 from runner.models.vision.state_dict import StateDict
 
 PREPROCESSING_KEYS = ("input_size", "interpolation", "mean", "std", "crop_pct", "crop_mode")
@@ -52,7 +53,7 @@ def _described(config: Mapping[str, Any]) -> Description:
     count = config.get("num_classes", weights.get("num_classes", 1000))
     subset = timm.data.infer_imagenet_subset({"num_classes": count})
     if names := config.get("label_names") or weights.get("label_names"):
-        labels = list(map(str, names))
+        labels = _in_order(names, count)
     elif subset:
         imagenet = timm.data.ImageNetInfo(subset)
         labels = [imagenet.index_to_description(index) for index in range(count)]
@@ -60,17 +61,55 @@ def _described(config: Mapping[str, Any]) -> Description:
         labels = numbered_labels(count)
     resolved = timm.data.resolve_data_config(pretrained_cfg=dict(weights))
     preprocessing = {key: resolved[key] for key in PREPROCESSING_KEYS}
-    arguments = dict(config.get("model_args") or {})
+    arguments = _without_loading_options(config.get("model_args") or {})
     if "global_pool" in config:
         arguments.setdefault("global_pool", config["global_pool"])
     if weights.get("fixed_input_size"):
         arguments.setdefault("img_size", preprocessing["input_size"][1:])
     arguments.setdefault("in_chans", preprocessing["input_size"][0])
-    # create_model would read a pickle from these.
-    for key in ("checkpoint_path", "pretrained", "pretrained_cfg", "pretrained_cfg_overlay"):
-        arguments.pop(key, None)
-    arguments.pop("num_classes", None)
-    return Description("timm", config["architecture"], arguments, labels, preprocessing)
+    description = Description("timm", config["architecture"], arguments, labels, preprocessing)
+    return with_one_channel(description) if arguments["in_chans"] == 1 else description
+
+
+def _in_order(names: Any, count: int) -> list[str]:
+    """timm takes a list, or a dict by index that may leave classes out. Some write it by name."""
+    if not isinstance(names, Mapping):
+        return list(map(str, names))
+    is_by_name = all(isinstance(value, int) for value in names.values())
+    pairs = zip(names.values(), names, strict=True) if is_by_name else names.items()
+    by_index = {int(index): str(name) for index, name in pairs}
+    if not set(by_index) <= set(range(count)):
+        raise ValueError(f"label_names should be numbered from 0 to {count - 1}")
+    return [by_index.get(index, f"LABEL_{index}") for index in range(count)]
+
+
+def with_one_channel(description: Description) -> Description:
+    steps = one_channel(description.preprocessing)
+    steps["input_size"] = [1, *steps["input_size"][1:]]
+    arguments = description.model_args | {"in_chans": 1}
+    return replace(description, model_args=arguments, preprocessing=steps)
+
+
+def as_trained(description: Description, arguments: Mapping[str, Any]) -> Description:
+    """With the image size, statistics and pooling that timm's train.py was given."""
+    keys = (*PREPROCESSING_KEYS, "img_size", "in_chans")
+    given = {key: arguments[key] for key in keys if arguments.get(key)}
+    own = dict(arguments.get("model_kwargs") or {})
+    own |= {"global_pool": arguments["gp"]} if arguments.get("gp") else {}
+    if not (given or own):
+        return description
+    resolved = timm.data.resolve_data_config(given, description.preprocessing)
+    steps = {key: resolved[key] for key in PREPROCESSING_KEYS}
+    if "img_size" in description.model_args:
+        own.setdefault("img_size", steps["input_size"][1:])
+    model_args = description.model_args | _without_loading_options(own)
+    return replace(description, model_args=model_args, preprocessing=steps)
+
+
+def _without_loading_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """create_model would read a pickle from most of these."""
+    unsafe = ("checkpoint_path", "pretrained", "pretrained_cfg", "pretrained_cfg_overlay")
+    return {key: value for key, value in arguments.items() if key not in (*unsafe, "num_classes")}
 
 
 def build(description: Description, **options: Any) -> Any:

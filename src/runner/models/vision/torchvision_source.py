@@ -2,7 +2,8 @@
 
 import re
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from torchvision.transforms import v2
 
 from runner.errors import UserError, suggest
 from runner.hub import TIMEOUT_SECONDS
-from runner.models.vision.description import Description
+from runner.models.vision.description import Description, one_channel
 from runner.models.vision.state_dict import StateDict
 
 # Their weights expect the network to rescale its input. The extra heads are for training only.
@@ -76,7 +77,26 @@ def build(description: Description) -> Any:
     # The fused path hides attention's layers from tracers and from NNCF's quantizers.
     torch.backends.mha.set_fastpath_enabled(False)
     classes = len(description.labels)
-    return models.get_model(description.architecture, num_classes=classes, **description.model_args)
+    network = models.get_model(
+        description.architecture, num_classes=classes, **description.model_args
+    )
+    if len(description.preprocessing["mean"]) == 1:
+        # torchvision has no setting for this, so its users replace the first convolution.
+        first = next(one for one in network.modules() if isinstance(one, torch.nn.Conv2d))
+        first.in_channels, first.weight = 1, torch.nn.Parameter(first.weight.data[:, :1].clone())
+    return network
+
+
+def with_one_channel(description: Description) -> Description:
+    # Rescaling the input, as GoogLeNet and Inception do, takes three channels.
+    arguments = {k: v for k, v in description.model_args.items() if k != "transform_input"}
+    steps = one_channel(description.preprocessing)
+    return replace(description, model_args=arguments, preprocessing=steps)
+
+
+def as_trained(description: Description, arguments: Mapping[str, Any]) -> Description:
+    """Only timm's training script records its preprocessing."""
+    return description
 
 
 def head_names(network: Any) -> list[str]:
@@ -98,6 +118,7 @@ def transform(description: Description) -> Callable[[Any], torch.Tensor]:
     steps = description.preprocessing
     return v2.Compose(
         [
+            *([v2.Grayscale()] if len(steps["mean"]) == 1 else []),
             v2.Resize(steps["resize_size"], v2.InterpolationMode(steps["interpolation"])),
             v2.CenterCrop(steps["crop_size"]),
             v2.PILToTensor(),

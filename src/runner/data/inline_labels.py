@@ -1,0 +1,57 @@
+"""Detects labels inside the texts of a file that seems to have none, before a model reads them."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from runner.data.labels import normalise
+from runner.errors import UserError
+
+FEWEST_ROWS, SAMPLED_ROWS = 4, 2000
+USUAL_SHARE = 0.9  # of the rows that must have such a word
+USUAL_LABELS = {"positive", "negative", "neutral", "pos", "neg", "spam", "ham", "true", "false"}
+FIRST_WORD = re.compile(r"""["']?([\[(<#]?)([+-]?\w[\w.-]*)([\])>:|,;=]?|\s+[-:|])(?=.*\w)""")
+LAST_WORD = re.compile(r"([@#|;\t]\s*|\s)([+-]?\w+)$")
+
+
+def refuse_inline_labels(rows: Sequence[tuple[object, str]], head: Sequence[str]) -> None:
+    """`rows` are places with their texts, and `head` the model's classes."""
+    rows = rows[:: len(rows) // SAMPLED_ROWS + 1]
+    known = USUAL_LABELS | {str(normalise(name)) for name in head}
+    marked = [(place, "__label__") for place, text in rows if "__label__" in text]
+    first = [(place, word) for place, text in rows if (word := _first_label(text, known))]
+    last = [(place, word) for place, text in rows if (word := _last_label(text, known))]
+    for found, side in ((first, "start"), (last, "end"), (marked, "hold")):
+        sizes = Counter(word.lower() for _, word in found)
+        repeat = 2 <= len(sizes) <= len(found) / 2 and len(rows) >= FEWEST_ROWS
+        if found and (found is marked or (repeat and len(found) >= USUAL_SHARE * len(rows))):
+            place, word = found[0]
+            raise UserError(
+                f"The rows have no label column, but their texts {side}"
+                f"{'' if found is marked else ' with'} what looks like a label, such as {word!r} "
+                f"({place}). The model would read it as text. Put the labels in a column of "
+                "their own, parted by a tab. If they are no labels, say data.label_column=none."
+            )
+
+
+def _first_label(text: str, known: set[str]) -> str | None:
+    """The first word, if it is a number, a class, an identifier, or is set off by punctuation."""
+    if not (match := FIRST_WORD.match(text)):
+        return None
+    opening, word, closing = match.groups()
+    is_set_off = bool(opening) or closing not in ("", ",")
+    is_identifier = "_" in word or (word.isupper() and len(word) > 2 and not text.isupper())
+    is_number = word.lstrip("+-").replace(".", "").isdigit()
+    is_label = is_set_off or is_identifier or is_number or normalise(word) in known
+    return word if is_label else None
+
+
+def _last_label(text: str, known: set[str]) -> str | None:
+    """Only after a mark or a full stop, since a sentence may well end in a class's name."""
+    if not (match := LAST_WORD.search(text[-200:])):
+        return None
+    separator, word = match.groups()
+    if separator != " ":
+        return word
+    follows_a_sentence = text[: -len(match[0])].rstrip().endswith((".", "!", "?"))
+    return word if follows_a_sentence and (word.isdigit() or normalise(word) in known) else None

@@ -1,0 +1,75 @@
+"""Heads that no task here can score, and trained parts of a folder that a classifier leaves out."""
+
+import json
+from contextlib import suppress
+
+from runner.errors import UnsupportedError, UserError
+from runner.models.checkpoint import SETFIT_HEAD, Checkpoint
+
+DISCARD = "To train a classifier without it, say model.allow_unused_weights=true."
+# The modules of a sentence-transformers folder that hold no weights besides the encoder's.
+WEIGHTLESS_MODULES = ("Transformer", "Pooling", "Normalize")
+
+
+def unsupported_kind(checkpoint: Checkpoint, outputs: int) -> str | None:
+    """What the head is, if it does not pick one of several classes."""
+    problem_type = checkpoint.config.get("problem_type")
+    if problem_type == "multi_label_classification":
+        return "a multi-label classification head"
+    if problem_type == "regression":
+        return "a regression head"
+    if outputs == 1:
+        return "a head with one output, as for regression, reranking or a single binary logit"
+    return None
+
+
+def refuse_head(checkpoint: Checkpoint, kind: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{checkpoint.name} has {kind}. That task is not supported: a classifier here picks one "
+        f"of two or more classes. {DISCARD}"
+    )
+
+
+def is_embedder(checkpoint: Checkpoint) -> bool:
+    return (checkpoint.folder / "modules.json").exists() and not _is_setfit(checkpoint)
+
+
+def refuse_embedder(checkpoint: Checkpoint, detail: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{checkpoint.name} is a sentence-transformers embedding model, and compressing an "
+        "embedder (text_embedding) is not supported. To make a classifier from it, give rows "
+        f"that are labelled with two or more classes. {detail}".strip()
+    )
+
+
+def parts_left_out(checkpoint: Checkpoint) -> list[str]:
+    """Warnings about a folder's own head. Raises UserError for other trained modules."""
+    warnings = []
+    if _is_setfit(checkpoint):
+        warnings.append(
+            f"{checkpoint.name} is a SetFit model. Its own head ({SETFIT_HEAD}) is a pickle, and "
+            "is not used: the baseline is its encoder with a new head."
+        )
+    if modules := _trained_modules(checkpoint):
+        fact = (
+            f"{checkpoint.name} has a trained sentence-transformers module that a classifier "
+            f"does not use: {', '.join(modules)}."
+        )
+        if not checkpoint.allows_unused_weights:
+            raise UserError(f"{fact} {DISCARD}")
+        warnings.append(fact)
+    return warnings
+
+
+def _is_setfit(checkpoint: Checkpoint) -> bool:
+    return any((checkpoint.folder / name).exists() for name in (SETFIT_HEAD, "config_setfit.json"))
+
+
+def _trained_modules(checkpoint: Checkpoint) -> list[str]:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        listed = json.loads((checkpoint.folder / "modules.json").read_bytes())
+        kinds = {module["path"]: module["type"].rpartition(".")[2] for module in listed}
+        return [
+            f"{path} ({kind})" for path, kind in kinds.items() if kind not in WEIGHTLESS_MODULES
+        ]
+    return []

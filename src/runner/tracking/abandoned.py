@@ -1,0 +1,102 @@
+"""Closes the single jobs whose supervisor was killed. A sweep does that for its own jobs.
+
+A job holds a lock on a marker file in its folder for as long as it runs, and a kill frees the lock.
+"""
+
+import shutil
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from runner import locks
+from runner.errors import UserError
+from runner.redact import redact_file
+from runner.result import LOG_FILE, MEMORY_FILE, RESULT_FILE, Result
+from runner.tracking.job_run import RUN_STATUS
+from runner.tracking.store import MAX_VALUE_LENGTH, PARENT_TAG, Store
+
+MARKER_FILE = ".running"
+KILLED = "The command was killed. The same command goes on from the cache and the last checkpoint."
+# Jobs of release 0.1 have no marker, but write their memory log several times a second.
+SILENT_SECONDS = 600
+
+
+@contextmanager
+def marked_as_running(folder: Path) -> Iterator[None]:
+    marker, aside = folder / MARKER_FILE, folder / f"{MARKER_FILE}.partial"
+    with ExitStack() as held:
+        try:
+            if _is_running(folder):
+                raise BlockingIOError
+            # Locked before it has its name, so that no other job can take it for abandoned.
+            held.enter_context(locks.held(aside, alone=True, on_wait=locks.give_up))
+        except BlockingIOError:
+            raise UserError(
+                f"Another job is running in {folder}. Set another hydra.run.dir."
+            ) from None
+        aside.replace(marker)
+        remove_scratch(folder)
+        yield
+        marker.unlink(missing_ok=True)
+
+
+def remove_scratch(folder: Path) -> None:
+    for scratch in folder.glob(".scratch-*"):
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def close_abandoned_jobs(store: Store, own: Result, output_dir: Path) -> None:
+    """Tidying up must never cost this job, so what cannot be closed is left for the next one."""
+    for marker in output_dir.glob(f"runs/*/{MARKER_FILE}"):
+        with suppress(OSError):
+            if not _is_running(marker.parent):
+                _close_folder(marker.parent)
+    with suppress(Exception):
+        for run in store.client.search_runs([store.experiment_id], "status = 'RUNNING'"):
+            is_single_job = "job_folder" in run.data.tags and PARENT_TAG not in run.data.tags
+            if is_single_job and run.info.run_id != own.mlflow_run_id:
+                with suppress(OSError, UserError):
+                    _close_run(store, run, own.folder)
+
+
+def _close_run(store: Store, run: Any, own_folder: Path) -> None:
+    folder, run_id = Path(run.data.tags["job_folder"]), run.info.run_id
+    status, error = "killed", KILLED
+    if not folder.exists():  # deleted, or on another machine that shares the store
+        if run.data.tags.get("host") != socket.gethostname():
+            return
+    elif folder != own_folder:
+        if not _has_ended(folder):
+            return
+        _close_folder(folder, run_id)
+        if (result := Result.load(folder)).mlflow_run_id in (None, run_id):
+            status, error = result.status, result.error or ""
+            for name, value in result.metrics.items():
+                store.client.log_metric(run_id, name, value)
+    store.client.set_tag(run_id, "status", status)
+    if error:
+        store.client.set_tag(run_id, "error", error[:MAX_VALUE_LENGTH])
+    store.client.set_terminated(run_id, RUN_STATUS.get(status, "FAILED"))
+
+
+def _close_folder(folder: Path, run_id: str | None = None) -> None:
+    remove_scratch(folder)
+    redact_file(folder / LOG_FILE)
+    if not (folder / RESULT_FILE).exists():
+        Result(status="killed", error=KILLED, mlflow_run_id=run_id, folder=folder).save()
+    (folder / MARKER_FILE).unlink(missing_ok=True)
+
+
+def _has_ended(folder: Path) -> bool:
+    if (folder / MARKER_FILE).exists():
+        return not _is_running(folder)
+    if (folder / RESULT_FILE).exists():
+        return True
+    return time.time() - (folder / MEMORY_FILE).stat().st_mtime > SILENT_SECONDS
+
+
+def _is_running(folder: Path) -> bool:
+    return locks.is_held(folder / MARKER_FILE)

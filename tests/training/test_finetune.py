@@ -1,0 +1,124 @@
+"""The default fine-tune: its linear probe, when it stops, and what it warns of."""
+
+import numpy as np
+import pytest
+import tiny
+import torch
+import transformers
+from sklearn.linear_model import LogisticRegression
+
+import runner
+from runner.training import linear_probe, loop
+from runner.training.finetune import automatic_learning_rate
+
+JOB = ("algorithm=none", "benchmark.enabled=false", "runtime.precision=f32")
+AUTO = (*JOB, "finetune.epochs=auto", "finetune.batch_size=16")
+
+
+@pytest.fixture(scope="module")
+def good_encoder(run_job, tmp_path_factory):
+    """Its frozen features already tell the classes apart, as a pretrained encoder's do."""
+    network = runner.load(run_job(*JOB).folder)
+    return f"model.id={tiny.save(network.bert, tmp_path_factory.mktemp('good'))}"
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_the_probe_is_scikit_learns_on_the_raw_features(classes):
+    generator = np.random.default_rng(0)
+    labels = np.arange(200) % classes
+    features = 7 + 3 * generator.normal(size=(200, 6)) + 2 * np.eye(6)[labels]
+    head = linear_probe.fit(features, labels, classes, 0.1)
+    scale = (features - features.mean(0)).std()
+    model = LogisticRegression(C=0.1 / scale**2, tol=1e-8, max_iter=9999).fit(features, labels)
+    found = torch.tensor(head(features)).softmax(-1)
+    np.testing.assert_allclose(found, model.predict_proba(features), atol=0.01)
+
+
+def test_the_learning_rate_suits_the_encoders_size():
+    def rate(**shape):
+        with torch.device("meta"):
+            return automatic_learning_rate(transformers.BertModel(transformers.BertConfig(**shape)))
+
+    assert rate() == pytest.approx(4e-5, rel=0.01)
+    assert 1e-4 < rate(hidden_size=384, num_hidden_layers=6, intermediate_size=1536) < 1.2e-4
+    large = {"hidden_size": 1024, "num_attention_heads": 16, "intermediate_size": 4096}
+    assert 2e-5 < rate(num_hidden_layers=24, **large) < 2.2e-5
+
+
+def test_the_head_is_fitted_before_the_first_step(run_job, good_encoder):
+    frozen = (good_encoder, *JOB, "finetune.epochs=1", "finetune.learning_rate=1e-12")
+    job = run_job(*frozen)
+    assert job.metrics["baseline_accuracy"] > 0.9
+    assert job.metrics["finetune/probe_accuracy"] > 0.9
+    plain = run_job(*frozen, "finetune.linear_probe=false", "finetune.holdout_fraction=0")
+    assert plain.metrics["eval_loss"] > 0.5 > job.metrics["eval_loss"]
+    assert (job.metrics["finetune/steps"], plain.metrics["finetune/steps"]) == (9, 10)
+
+
+@pytest.fixture(scope="module")
+def noisy_data(tmp_path_factory):
+    """A fifth of the training labels are wrong, so that the held-out loss soon turns."""
+    flipped = {"negative": "positive", "positive": "negative"}
+    rows = enumerate(tiny.reviews(320, seed=1))
+    train = [(text, label if number % 5 else flipped[label]) for number, (text, label) in rows]
+    return f"data.path={tiny.write_splits(tmp_path_factory.mktemp('noisy'), train)}"
+
+
+def test_training_ends_when_held_out_rows_stop_improving(run_job, good_encoder, noisy_data):
+    job = run_job(good_encoder, noisy_data, *AUTO)
+    rates, checks = (job.report.curve(f"finetune/{n}") for n in ("learning_rate", "holdout/loss"))
+    assert len(rates) == job.metrics["finetune/steps"] < 10 * 18
+    turn = round(len(rates) * 2 / 3)
+    assert rates[turn - 1] == max(rates) > 10 * rates[-1]
+    assert checks[turn // 18 - 1] >= min(checks[: turn // 18 - 1])
+    assert "still improving" not in job.report.warnings
+
+
+def test_the_evaluation_rows_steer_nothing(run_job, good_encoder, tmp_path):
+    wrong = [(text, tiny.CLASSES[n // 2 % 2]) for n, (text, _) in enumerate(tiny.reviews(100, 2))]
+    data = f"data.path={tiny.write_splits(tmp_path, validation=wrong)}"
+    jobs = [run_job(good_encoder, *AUTO, *more, "cache.enabled=false") for more in ([], [data])]
+    one, other = (runner.load(job.folder).state_dict() for job in jobs)
+    torch.testing.assert_close(one, other, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("step", [20, 40])
+def test_an_interrupted_fine_tune_ends_with_the_same_weights(
+    run_job, good_encoder, noisy_data, monkeypatch, step
+):
+    job = (good_encoder, noisy_data, *AUTO, "cache.enabled=false", "finetune.checkpoint_seconds=0")
+    whole, take_step = run_job(*job), loop._step
+
+    def interrupted(training, hooks, number, *rest):
+        if number == step:
+            raise KeyboardInterrupt
+        return take_step(training, hooks, number, *rest)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop, "_step", interrupted)
+        run_job(*job)
+    resumed = run_job(*job)
+    assert "checkpoint" in resumed.report.reused
+    one, other = (runner.load(one.folder).state_dict() for one in (whole, resumed))
+    torch.testing.assert_close(one, other, atol=0, rtol=0)
+    assert whole.metrics["finetune/probe_accuracy"] == resumed.metrics["finetune/probe_accuracy"]
+
+
+def test_a_fine_tune_that_is_worse_than_its_probe_is_reported(run_job, good_encoder):
+    ruinous = (good_encoder, "finetune.learning_rate=0.5")
+    fixed, automatic = run_job(*JOB, *ruinous, "finetune.epochs=2"), run_job(*AUTO, *ruinous)
+    for job in (fixed, automatic):
+        assert "worse than the" in job.report.warnings
+    assert fixed.metrics["baseline_accuracy"] < 0.6
+    assert "The baseline is therefore that probe" in automatic.report.warnings
+    assert automatic.metrics["baseline_accuracy"] > 0.9
+
+
+def test_a_fine_tune_that_was_still_improving_is_reported_also_from_the_cache(run_job, tmp_path):
+    data = f"data.path={tiny.write_splits(tmp_path, tiny.reviews(1500, seed=1))}"
+    short = (*JOB, data, "finetune.epochs=2", "finetune.learning_rate=6e-4")
+    for reused in (False, True):
+        job = run_job(*short)
+        assert "still improving" in job.report.warnings
+        assert ("baseline" in job.report.reused) == reused
+    assert "still improving" not in run_job(*JOB, data, "finetune.epochs=6").report.warnings
