@@ -2,7 +2,7 @@
 
     python benchmarks/kills.py [KILLS] [JOBS_AT_ONCE]
 
-The job fine-tunes and quantizes a tiny BERT. The signals take turns, and reach the whole group.
+The job fine-tunes, exports and scores a tiny BERT. The signals take turns, and reach the whole group.
 """
 
 import json
@@ -72,8 +72,8 @@ def main(kills: int = 50, at_once: int = 2) -> None:
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(at_once) as pool:
         root = Path(scratch)
         model, data = tiny.save(tiny.encoder(), root / "model"), tiny.write_splits(root / "data")
-        job = ["model=custom", f"model.id={model}", f"data.path={data}", "algorithm=quantization"]
-        job += ["calibration.samples=16", "benchmark.seconds=0"]
+        job = ["model=custom", f"model.id={model}", f"data.path={data}", "algorithm=none"]
+        job += ["benchmark.seconds=0"]
         began = time.perf_counter()
         list(pool.map(lambda n: start(job, root / f"whole{n}").communicate(), range(at_once)))
         seconds = time.perf_counter() - began

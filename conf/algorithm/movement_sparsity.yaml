@@ -4,12 +4,11 @@ movement_sparsity:
   warmup_start_epoch: 0
   warmup_end_epoch: null
   power: 3
-  target_sparsity: ${oc.select:model.sparsity,0.66}
+  target_sparsity: ${oc.select:model.sparsity,0.65}
   target_speedup: null
   speedup_against: baseline
   min_sparsity: 0
   scoring: magnitude
-  refit: auto
   importance_regularization_factor: 0.05
   init_importance_threshold: null
   final_importance_threshold: 0
@@ -30,7 +29,6 @@ target_speedup: null
 speedup_against: null
 min_sparsity: null
 scoring: null
-refit: null
 importance_regularization_factor: null
 init_importance_threshold: null
 final_importance_threshold: null

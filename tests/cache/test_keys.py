@@ -50,14 +50,14 @@ CHANGES = {
         [
             *("runtime.precision=f32", "runtime.threads=1", "benchmark.batch_size=2"),
             *("benchmark.sequence_length=64", "benchmark.seconds=3"),
+            "data.eval_split=test",  # the table is timed on a typical evaluation row
         ],
         FROM_PROFILE,
     ),
     **dict.fromkeys(
         [
             *("train.freeze_embeddings=false", "algorithm.temperature=3"),
-            # The spans that the teacher labels must not equal any evaluation row.
-            *("algorithm.scoring=signed", "algorithm.refit=true", "data.eval_split=test"),
+            *("algorithm.scoring=signed", "+model.sparsity=0.3"),
         ],
         FROM_TRAIN,
     ),
@@ -70,7 +70,7 @@ CHANGES = {
         [
             *("model.name=other", "model.task=text_classification", "model.stateful=false"),
             *("model.source=transformers", "model.revision=v1", "model.trust_remote_code=true"),
-            *("+model.sparsity=null", "data.encoding=utf-8", "data.delimiter=','"),
+            *("data.encoding=utf-8", "data.delimiter=','"),
             *("data.quoting=true", "data.header_line=1", "data.sheet=a", "data.eval_fraction=0.4"),
             *("data.max_eval=99", "data.window=8", "data.eval_batch_size=3"),
             *("finetune.enabled=true", "finetune.eval_rows=5", "finetune.checkpoint_seconds=1"),
@@ -144,7 +144,8 @@ def test_every_setting_is_in_that_table():
     [
         ("data/sampling.py", ALL),
         ("training/linear_probe.py", ALL),
-        ("pruning/refit.py", FROM_TRAIN),
+        ("pruning/norms.py", FROM_PROFILE),
+        ("algorithms/movement_sparsity/tiles.py", FROM_TRAIN),
         ("algorithms/quantization/overflow.py", {"compress"}),
         ("report/plots.py", NONE),
     ],

@@ -108,8 +108,11 @@ def test_a_set_of_audio_files_needs_no_torchcodec(read, tmp_path, zipped):
     for split in ("train", "validation") * zipped:
         shutil.make_archive(root / split, "zip", root / split)
         shutil.rmtree(root / split)
-    data = read("speech_commands", "data.subset=null")
-    assert data.class_names == list(tiny.CLASSES)
+    if zipped:  # `datasets` takes no classes from the folders in an archive
+        card = {"configs": [{"config_name": "default", "drop_labels": True}]}
+        (root / "README.md").write_text(f"---\n{yaml.safe_dump(card)}---\n")
+    data = read("speech_commands", "data.subset=null", "data.label_column=null")
+    assert data.class_names == list(tiny.CLASSES) * (not zipped)
     assert sorted(item.read() for item in data.evaluation) == expected
 
 

@@ -59,10 +59,11 @@ def with_lora(network, **options):
     ],
     ids=str,
 )
-def test_a_trained_head_is_kept_whatever_the_config_lacks(open_task, tmp_path, changes):
+def test_a_trained_head_is_kept_whatever_the_config_lacks(open_task, recorder, tmp_path, changes):
     task = open_task(saved(original := tiny.classifier(), tmp_path, **changes))
     assert [label.lower() for label in task.labels] == ["negative", "positive"]
     assert not task.needs_new_head
+    assert ("does not have" in recorder.warnings) == ("MySentimentModel" in str(changes))
     assert_same_logits(task.load_network(), original)
 
 

@@ -121,12 +121,15 @@ def _make_activations_unsigned(model: Any) -> None:
     import onnx
 
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    types = {value.name: value.type.tensor_type for value in model.graph.value_info}
     for node in model.graph.node:
         if node.op_type == "QuantizeLinear" and node.input[0] not in constants:
             zero_point = constants.get(node.input[-1])
             if zero_point and zero_point.data_type == onnx.TensorProto.INT8:
                 shifted = (onnx.numpy_helper.to_array(zero_point).astype("i2") + 128).astype("u1")
                 zero_point.CopyFrom(onnx.numpy_helper.from_array(shifted, zero_point.name))
+                if node.output[0] in types:
+                    types[node.output[0]].elem_type = onnx.TensorProto.UINT8
 
 
 def _origin(node: Any) -> Node | None:

@@ -48,7 +48,24 @@ def in_float_arithmetic(model: ov.Model) -> ov.Model:
             level = ops.multiply(ops.subtract(clipped, low.copy()), steps / (high - low))
             scaled = ops.multiply(ops.round(level, "half_to_even"), (out_high - out_low) / steps)
             op.output(0).replace(ops.add(scaled, out_low.copy()).output(0))
+        elif op.get_type_name() == "Convolution" and (kernel := _int8_kernel(op)) is not None:
+            # OpenVINO turns a float convolution with int8 weights into a MatMul, at times wrongly.
+            op.input(1).replace_source_output(ops.constant(kernel).output(0))
     return copy
+
+
+def _int8_kernel(convolution: ov.Node) -> np.ndarray | None:
+    """As floats, if it is stored as a constant with a scale."""
+    scaled = convolution.input_value(1).get_node()
+    if scaled.get_type_name() != "Multiply":
+        return None
+    converted, scale = (value.get_node() for value in scaled.input_values())
+    if converted.get_type_name() != "Convert" or scale.get_type_name() != "Constant":
+        return None
+    stored = converted.input_value(0).get_node()
+    if stored.get_type_name() != "Constant" or stored.get_element_type() != ov.Type.i8:
+        return None
+    return np.asarray(stored.get_data() * scale.get_data(), np.float32)
 
 
 def _is_quantized_activation(op: ov.Node) -> bool:

@@ -22,13 +22,7 @@ def head_labels(checkpoint: Checkpoint, auto_class: str) -> list[str] | None:
     """The names of the head's outputs, if the weights hold a head, whatever the config says."""
     names = checkpoint.config.get("architectures") or []
     skeleton = _skeleton(checkpoint, auto_class, load_config(checkpoint))
-    is_for_another_task = all(
-        hasattr(transformers, name)
-        and name != type(skeleton).__name__
-        and not name.endswith(HEADLESS)
-        for name in names
-    )
-    if names and is_for_another_task:
+    if names and all(_has_another_head(name, skeleton) for name in names):
         return None
     shapes, outputs = tensor_shapes(checkpoint), _output_tensors(skeleton)
     if sizes := [shapes[name][0] for name in outputs if name in shapes]:
@@ -74,6 +68,13 @@ def load_classifier(
     return network
 
 
+def _has_another_head(architecture: str, skeleton: Any) -> bool:
+    """A tagger's last layer, for one, has the same name as a classifier's."""
+    if not hasattr(transformers, architecture):
+        return architecture.endswith(("ForTokenClassification", "ForMultipleChoice"))
+    return architecture != type(skeleton).__name__ and not architecture.endswith(HEADLESS)
+
+
 def _is_in_the_head(network: Any, weight: str) -> bool:
     return not weight.startswith(f"{network.base_model_prefix}.") or ".pooler." in weight
 
@@ -108,6 +109,8 @@ def _class_names(checkpoint: Checkpoint, count: int) -> list[str]:
         # transformers' placeholders, which scripts leave in place when they set just label2id.
         fits = set(by_name) == set(places)
         return [by_name[place] for place in places] if fits else numbered_labels(count)
+    if checkpoint.config_folder == checkpoint.base_folder and len(by_index) != count:
+        return numbered_labels(count)  # an adapter's head has replaced the one that these name
     if set(by_index) != set(places):
         raise UserError(
             f"id2label in the config.json of {checkpoint.name} has the keys "

@@ -61,6 +61,21 @@ def parts_left_out(checkpoint: Checkpoint) -> list[str]:
     return warnings
 
 
+def own_class(checkpoint: Checkpoint, head: list[str] | None) -> list[str]:
+    """A warning about a head that was saved from a class which cannot be loaded."""
+    import transformers
+
+    names = checkpoint.config.get("architectures") or ()
+    unknown = [name for name in names if not hasattr(transformers, name)]
+    if not (head and unknown) or checkpoint.adapter or checkpoint.trust_remote_code:
+        return []
+    return [
+        f"{checkpoint.name} was saved from {unknown[0]}, a class that transformers does not have. "
+        "Its head is loaded into the standard classifier, so check that the baseline's accuracy "
+        "is the one that you know."
+    ]
+
+
 def _is_setfit(checkpoint: Checkpoint) -> bool:
     return any((checkpoint.folder / name).exists() for name in (SETFIT_HEAD, "config_setfit.json"))
 

@@ -21,12 +21,13 @@ Shapes = dict[str, tuple[int, ...]]
 
 # Tensors that no prediction depends on: pretraining heads, an unused pooler, and old buffers.
 HARMLESS = re.compile(
-    r"^(cls|lm_head|lm_predictions|mask_predictions|predictions|sop_classifier|pred_layer|lm_loss"
+    r"^(cls\.(predictions|seq_relationship)|lm_head|lm_loss|lm_predictions|mask_predictions|predictions|sop_classifier"
+    r"|pred_layer"
     r"|vocab_(transform|layer_norm|projector)|(discriminator|generator)_(predictions|lm_head)"
     r"|quantizer|project_(q|hid)|entity_predictions)\."
     r"|(^|\.)pooler\.|(position_ids|token_type_ids|inv_freq|mask_token|masked_spec_embed"
     r"|num_batches_tracked|relative_position_index|attn_mask|masked_bias|\.attn\.bias"
-    r"|\.attention\.bias)$"
+    r"|\.attention\.bias|embeddings\._weight)$"
     r"|^(loss|criterion)\w*\."
 )
 

@@ -10,7 +10,7 @@ from runner.plugins import Settings
 
 
 class GoalSettings(Settings):
-    target_sparsity: Fraction = 0.66  # of the targeted layers' weights
+    target_sparsity: Fraction = 0.65  # of the targeted layers' weights
     target_speedup: Annotated[float, Field(gt=1)] | None = None  # takes target_sparsity's place
     # unpruned: the same job without its pruning, so in int8 if it quantizes.
     speedup_against: Literal["baseline", "unpruned"] = "baseline"

@@ -76,7 +76,9 @@ class Classification(Task):
             pairs = [f"{own} = {head[i]}" for own, i in zip(self.labels, order, strict=True)]
             self._reporter.note(f"Labels of {checkpoint.name}: {_shown(pairs)}")
         if order is None:
-            self._reporter.note(f"{checkpoint.name} has no head for this job's labels.")
+            self._reporter.note(
+                f"{checkpoint.name} has no head for this job's labels, so it needs a new one."
+            )
         other._prepare()
         return other
 
@@ -146,7 +148,7 @@ class Classification(Task):
 
             self._model_config = load_config(checkpoint)
             head = head_labels(checkpoint, self.auto_class)
-            for warning in heads.parts_left_out(checkpoint):
+            for warning in [*heads.parts_left_out(checkpoint), *heads.own_class(checkpoint, head)]:
                 self._reporter.warn(warning)
         if head and (kind := heads.unsupported_kind(checkpoint, len(head))):
             if not checkpoint.allows_unused_weights:

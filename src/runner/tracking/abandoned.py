@@ -29,7 +29,7 @@ def marked_as_running(folder: Path) -> Iterator[None]:
     marker, aside = folder / MARKER_FILE, folder / f"{MARKER_FILE}.partial"
     with ExitStack() as held:
         try:
-            if _is_running(folder):
+            if locks.is_held(marker):
                 raise BlockingIOError
             # Locked before it has its name, so that no other job can take it for abandoned.
             held.enter_context(locks.held(aside, alone=True, on_wait=locks.give_up))
@@ -50,16 +50,17 @@ def remove_scratch(folder: Path) -> None:
 
 def close_abandoned_jobs(store: Store, own: Result, output_dir: Path) -> None:
     """Tidying up must never cost this job, so what cannot be closed is left for the next one."""
-    for marker in output_dir.glob(f"runs/*/{MARKER_FILE}"):
-        with suppress(OSError):
-            if not _is_running(marker.parent):
-                _close_folder(marker.parent)
     with suppress(Exception):
         for run in store.client.search_runs([store.experiment_id], "status = 'RUNNING'"):
             is_single_job = "job_folder" in run.data.tags and PARENT_TAG not in run.data.tags
             if is_single_job and run.info.run_id != own.mlflow_run_id:
                 with suppress(OSError, UserError):
                     _close_run(store, run, own.folder)
+    # These were killed before they had a run, or theirs is in another experiment.
+    for marker in output_dir.glob(f"runs/*/{MARKER_FILE}"):
+        with suppress(OSError):
+            if not locks.is_held(marker):
+                _close_folder(marker.parent)
 
 
 def _close_run(store: Store, run: Any, own_folder: Path) -> None:
@@ -92,11 +93,7 @@ def _close_folder(folder: Path, run_id: str | None = None) -> None:
 
 def _has_ended(folder: Path) -> bool:
     if (folder / MARKER_FILE).exists():
-        return not _is_running(folder)
+        return not locks.is_held(folder / MARKER_FILE)
     if (folder / RESULT_FILE).exists():
         return True
     return time.time() - (folder / MEMORY_FILE).stat().st_mtime > SILENT_SECONDS
-
-
-def _is_running(folder: Path) -> bool:
-    return locks.is_held(folder / MARKER_FILE)

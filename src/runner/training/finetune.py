@@ -22,7 +22,7 @@ from runner.training.linear_probe import Head
 BASE_RATE, BASE_WEIGHTS, HIGHEST_RATE = 4e-5, 85e6, 1e-3
 FEWEST_HELD_OUT, MOST_HELD_OUT = 20, 500
 PROBE_ROWS, PROBE_ROWS_PER_CLASS, MOST_PROBE_ROWS = 2000, 150, 20_000
-FEWEST_STEPS_BETWEEN_CHECKS, LONG_EPOCH_STEPS = 15, 100
+FEWEST_STEPS_BETWEEN_CHECKS, LONG_EPOCH_STEPS = 15, 40
 COOLDOWN_SHARE = 1 / 3  # of the whole run, over which the rate falls to zero
 # The most that a class's weights times a row's features may reach, in norm, as training starts.
 HEAD_GAIN = 30
@@ -87,6 +87,10 @@ class FineTune(Hooks):
         if self._stops_early:
             training.warmup_steps = int(self._settings.warmup_fraction * 2 * epoch)
             training.decay_step = round((1 - COOLDOWN_SHARE) * training.total_steps)
+            training.reporter.note(
+                f"The fine-tune ends once {len(self._held_out)} held-out training rows stop "
+                f"improving, usually long before its limit of {training.total_steps} steps."
+            )
         wants_probe = self._settings.linear_probe and training.task.needs_new_head
         if wants_probe and not training.first_step and (layer := linear_probe.find_head(training)):
             self._fit_probe(training, layer)
@@ -101,6 +105,9 @@ class FineTune(Hooks):
         if self._stops_early and done < training.decay_step and not self._is_improving():
             training.decay_step = done
             training.total_steps = round(done / (1 - COOLDOWN_SHARE))
+            training.reporter.note(
+                f"Those rows have stopped improving, so it ends at step {training.total_steps}."
+            )
 
     def finish(self, training: Training) -> Metrics:
         if not self._checks:

@@ -56,6 +56,7 @@ class Training:
     # Hooks may change these.
     needs_hidden_states: bool = False
     min_epochs: int = 1  # a floor for epochs=auto, if raised in `prepare`
+    max_epochs: int = 10  # its ceiling, if lowered in `prepare`. The floor wins over it
     settled_step: int = 0  # the first step at which the network is ready for quantizers
     extras: dict[str, torch.nn.Parameter] = field(default_factory=dict)  # trained, not delivered
     # Set between `prepare` and `start`.

@@ -19,7 +19,7 @@ from runner.training.checkpoints import Checkpoints
 from runner.training.hooks import Hooks, Step, Training
 from runner.training.monitor import Monitor
 
-AUTO_EPOCHS = (2, 10)  # the bounds of epochs=auto
+FEWEST_AUTO_EPOCHS = 2
 STEPS_BETWEEN_RELEASES = 10
 SHORT_ROW_TOKENS = 128
 # Where transformers keeps the rates that no Dropout module holds.
@@ -75,9 +75,8 @@ def _configure(training: Training) -> None:
     training.steps_per_epoch = math.ceil(len(training.examples) / settings.rows_per_step)
     epochs = settings.epochs
     if epochs == "auto":
-        fewest, most = AUTO_EPOCHS
-        epochs = min(max(round(settings.auto_steps / training.steps_per_epoch), fewest), most)
-        epochs = max(epochs, training.min_epochs)
+        epochs = min(round(settings.auto_steps / training.steps_per_epoch), training.max_epochs)
+        epochs = max(epochs, FEWEST_AUTO_EPOCHS, training.min_epochs)
     training.total_steps = epochs * training.steps_per_epoch if training.takes_steps else 0
     training.warmup_steps = int(training.total_steps * settings.warmup_fraction)
     training.decay_step = training.warmup_steps

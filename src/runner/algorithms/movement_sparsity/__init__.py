@@ -45,8 +45,6 @@ class MovementSettings(GoalSettings):
 
     # control=target. What is kept of weight x gradient: its running magnitude, or its signed sum.
     scoring: Literal["magnitude", "signed"] = "magnitude"
-    # At each cut, the units that stay take over the others' output. auto: where no teacher does.
-    refit: bool | Literal["auto"] = "auto"
 
     # control=penalty
     importance_regularization_factor: NonNegativeFloat = 0.05
@@ -82,6 +80,7 @@ class MovementSparsity(Algorithm):
     settings: MovementSettings
     trains = True
     model_types = tuple(FAMILIES)
+    _has_teacher = False
 
     def check(self, config: Config) -> None:
         settings = self.settings
@@ -114,9 +113,7 @@ class MovementSparsity(Algorithm):
             )
 
     def settle(self, config: Config, task: type[Task]) -> None:
-        if self.settings.refit == "auto":
-            refit = "distillation" not in config.algorithm
-            self.settings = self.settings.model_copy(update={"refit": refit})
+        self._has_teacher = "distillation" in config.algorithm
 
     def inspect(self, preview: Preview) -> None:
         from runner.algorithms.movement_sparsity.targets import check_targets
@@ -142,6 +139,6 @@ class MovementSparsity(Algorithm):
         from runner.algorithms.movement_sparsity.pruner import Pruner
 
         if self.settings.scores_whole_units:
-            return Pruner(self.settings)
+            return Pruner(self.settings, has_teacher=self._has_teacher)
         masker = PenaltyMasker if self.settings.control == "penalty" else TargetMasker
         return masker(self.settings)

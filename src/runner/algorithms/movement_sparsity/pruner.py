@@ -1,29 +1,38 @@
 """Scores units while the network trains, and cuts them as it goes, so that steps get cheaper."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 
+from runner.algorithms.movement_sparsity import MovementSettings
 from runner.algorithms.movement_sparsity.sparsifier import SCORE_DECAY, Sparsifier
 from runner.models.masks import masks_of
 from runner.models.surgery import Units
-from runner.pruning.curvature import measure_curvatures
 from runner.pruning.goal import Goal
 from runner.pruning.norms import fix_idle_norms
-from runner.pruning.refit import refit
 from runner.result import Metrics
 from runner.training.hooks import Step, Training
 
 # Each cut copies tensors, and the scores need some steps to settle after it.
 MAX_CUTS = 80
 MIN_STEPS_BETWEEN_CUTS = 4
-# A refit runs rows of its own forward and back, so there are few of them.
-REFITTED_CUTS, REFIT_ROWS = 4, 256
+# Labels alone are soon memorised, so epochs=auto ends once it has had this many of both.
+EPOCHS_ON_LABELS, STEPS_ON_LABELS = 4, 200
 
 
 class Pruner(Sparsifier):
+    def __init__(self, settings: MovementSettings, *, has_teacher: bool = False) -> None:
+        super().__init__(settings)
+        self._has_teacher = has_teacher
+
+    def prepare(self, training: Training) -> None:
+        super().prepare(training)
+        if not self._has_teacher:
+            steps_per_epoch = len(training.examples) / training.settings.rows_per_step
+            enough = max(EPOCHS_ON_LABELS, round(STEPS_ON_LABELS / steps_per_epoch))
+            training.max_epochs = min(training.max_epochs, enough)
+
     def start(self, training: Training) -> None:
         super().start(training)
         self._sublayers = self._targets.sublayers
@@ -33,8 +42,7 @@ class Pruner(Sparsifier):
         self._all_weights = self._weights_left()
         self._goal = Goal.of(self._settings, self._sublayers, training.latencies)
         length = self._warmup.end - self._warmup.first
-        apart = math.ceil(length / REFITTED_CUTS) if self._settings.refit else length // MAX_CUTS
-        self._interval = max(apart, MIN_STEPS_BETWEEN_CUTS)
+        self._interval = max(length // MAX_CUTS, MIN_STEPS_BETWEEN_CUTS)
 
     def after_backward(self, training: Training, step: Step) -> None:
         if step.number >= self._warmup.end:
@@ -56,11 +64,11 @@ class Pruner(Sparsifier):
         is_due = warmup.first < done < warmup.end and (done - warmup.first) % self._interval == 0
         if is_due or done == warmup.end:
             if self._settings.target_speedup:
-                self._cut(training, self._quickest(warmup.ramp(done)), done)
+                self._cut(self._quickest(warmup.ramp(done)), training.optimizer)
                 fix_idle_norms(training, self._sublayers)
             else:
                 sparsity = warmup.ramp(done) * self._settings.target_sparsity
-                self._cut(training, self._lightest(sparsity, is_last=done == warmup.end), done)
+                self._cut(self._lightest(sparsity, is_last=done == warmup.end), training.optimizer)
         if done == warmup.end:
             for units in self._sublayers:
                 masks_of(training.network).update(units.masks())
@@ -90,18 +98,11 @@ class Pruner(Sparsifier):
             for one, count in zip(scores, counts, strict=True)
         ]
 
-    def _cut(self, training: Training, survivors: Sequence[Sequence[int]], step: int) -> None:
-        pairs = zip(self._sublayers, survivors, strict=True)
-        shrinking = {units: staying for units, staying in pairs if len(staying) < len(units.kept)}
-        if self._settings.refit and shrinking:
-            batches = training.sampled_batches(REFIT_ROWS, training.seed + step)
-            curvatures = measure_curvatures(training.network, list(shrinking), batches)
-            for (units, positions), curvature in zip(shrinking.items(), curvatures, strict=True):
-                refit(units, curvature, positions)
-        for number, units in enumerate(self._sublayers):
-            if units in shrinking:
-                units.keep(shrinking[units], training.optimizer)
-                self._scores[number] = self._scores[number][list(shrinking[units])]
+    def _cut(self, survivors: Sequence[Sequence[int]], optimizer: torch.optim.Optimizer) -> None:
+        for number, (units, positions) in enumerate(zip(self._sublayers, survivors, strict=True)):
+            if len(positions) < len(units.kept):
+                units.keep(positions, optimizer)
+                self._scores[number] = self._scores[number][positions]
 
     def _weights_left(self) -> int:
         return sum(len(units.kept) * units.weights_per_unit for units in self._sublayers)

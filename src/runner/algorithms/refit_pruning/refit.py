@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from runner.algorithms.refit_pruning.curvature import Curvature
 from runner.models.surgery import Units
-from runner.pruning.curvature import Curvature
 
 DAMPING = 0.02  # of the mean variance
 # Slopes hold only for small changes, so every direction of the output counts a little.
