@@ -2,7 +2,7 @@
 
     python benchmarks/kills.py [KILLS] [JOBS_AT_ONCE]
 
-The job fine-tunes, exports and scores a tiny BERT. The signals take turns, and reach the whole group.
+The job fine-tunes, exports and scores a tiny BERT. The signals take turns.
 """
 
 import json

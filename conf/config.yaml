@@ -65,7 +65,7 @@ train:
   auto_steps: 1800
   batch_size: 32
   gradient_accumulation_steps: 1
-  learning_rate: 1.2e-4
+  learning_rate: auto
   warmup_fraction: 0.03
   weight_decay: 0.01
   max_grad_norm: 1.0

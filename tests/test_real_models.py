@@ -71,7 +71,8 @@ def test_distilbert_in_int8_on_sst2(run):
 
 def test_the_demo_makes_bert_smaller(run):
     result = run("model=bert", "algorithm=movement_sparsity")
-    assert result.metrics["size_mb"] <= 0.6 * result.metrics["baseline_size_mb"]
+    assert result.metrics["size_mb"] <= 0.5 * result.metrics["baseline_size_mb"]
+    assert result.metrics["accuracy_drop"] <= 0.02
     assert result.warnings == []
 
 

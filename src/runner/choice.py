@@ -9,6 +9,7 @@ from runner.config import parse
 from runner.errors import UserError, suggest
 
 Chosen = dict[str, dict[str, Any]]
+USUAL_LEARNING_RATE = 1.2e-4
 
 
 def algorithm_settings(section: Mapping[str, Any], overrides: Sequence[str], cwd: Path) -> Chosen:
@@ -32,6 +33,14 @@ def algorithm_settings(section: Mapping[str, Any], overrides: Sequence[str], cwd
             }
             chosen[part] = _checked(part, implied | given, cwd)
     return chosen
+
+
+def automatic_learning_rate(chosen: Chosen) -> float:
+    """The lowest that an algorithm asks for."""
+    plugins = {name: registry.load("algorithm", name) for name in chosen}
+    algorithms = (plugin(parse(plugin.Settings, chosen[name])) for name, plugin in plugins.items())
+    rates = (algorithm.learning_rate(chosen) for algorithm in algorithms)
+    return min(filter(None, rates), default=USUAL_LEARNING_RATE)
 
 
 def absolute_if_local(name: str, cwd: Path) -> str:

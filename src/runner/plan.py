@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from runner import reference, registry
-from runner.choice import absolute_if_local, algorithm_settings
+from runner.choice import absolute_if_local, algorithm_settings, automatic_learning_rate
 from runner.config import Config, parse
 from runner.errors import UserError
 from runner.plugins import Algorithm, GenerativeTask
@@ -65,6 +65,8 @@ def resolve(values: Mapping[str, Any], overrides: Sequence[str], cwd: Path) -> C
     if values["cache"].get("dir") is None:
         values["cache"] = {**values["cache"], "dir": f"{values.get('output_dir')}/cache"}
     values["algorithm"] = algorithm_settings(values.get("algorithm") or {}, overrides, cwd)
+    if isinstance(train := values.get("train"), Mapping) and train.get("learning_rate") == "auto":
+        values["train"] = {**train, "learning_rate": automatic_learning_rate(values["algorithm"])}
     config = parse(Config, values).model_dump()
 
     def absolute(path: str | Path) -> Path:

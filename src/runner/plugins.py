@@ -148,6 +148,10 @@ class Algorithm:
         """The algorithms that it stands for, with their settings. It then does nothing itself."""
         return {}
 
+    def learning_rate(self, listed: Collection[str]) -> float | None:
+        """What `train.learning_rate=auto` should be beside these algorithms, if not the usual."""
+        return None
+
     def calibration_samples(self) -> int | None:
         """How many rows it wants, if not `calibration.samples`."""
         return None

@@ -46,3 +46,14 @@ def test_one_head_always_stays_and_a_missed_target_is_said(run_job):
     assert (outcome.metrics["num_heads"], outcome.metrics["num_neurons"]) == (1, 0)
     assert outcome.metrics["num_dropped_sublayers"] == 2 * tiny.LAYERS - 1
     assert "not 99.0%" in outcome.report.warnings
+
+
+def test_pruning_on_labels_alone_is_gentler_and_shorter(configure, run_job):
+    def rate(*overrides):
+        return configure(*overrides).train.learning_rate
+
+    assert rate("algorithm=movement_sparsity") == 6e-5
+    assert rate("algorithm=[movement_sparsity,distillation]") == rate("algorithm=qat") == 1.2e-4
+    assert rate("algorithm=movement_sparsity", "train.learning_rate=0.1") == 0.1
+    job = ("algorithm=movement_sparsity", "train.epochs=auto", "train.batch_size=8")
+    assert run_job(*job, "benchmark.enabled=false").metrics["train/steps"] == 200

@@ -26,7 +26,13 @@ def read(configure, recorder, tmp_path):
 
 @pytest.mark.parametrize(
     "form",
-    ["__label__{1} {0}", "__label__{1}\t{0}", "__label__{1} , {0}", "{0} __label__{1}"],
+    [
+        "__label__{1} {0}",
+        "__label__{1}\t{0}",
+        "__label__{1} , {0}",
+        '__label__{1},"{0}"',
+        "{0} __label__{1}",
+    ],
 )
 def test_fasttext_lines_give_their_labels(read, form):
     rows = [(f"{text}, and so on", label) for text, label in ROWS]
@@ -40,6 +46,7 @@ def test_fasttext_lines_give_their_labels(read, form):
         ("{1} {0}", ("-1", "+1")),
         ("{1} {0}", ("Positive", "Negative")),
         ("{1} {0}", ("grim", "sunny")),
+        ("{1} {0}", ("grim", "grim")),
         ("{1} {0}", ("card_lost", "top_up")),
         ("{1}: {0}", ("sport", "politics")),
         ("[{1}] {0}", ("sport", "politics")),

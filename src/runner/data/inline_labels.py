@@ -1,10 +1,9 @@
 """Detects labels inside the texts of a file that seems to have none, before a model reads them."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 
-from runner.data.labels import normalise
+from runner.data.labels import FASTTEXT_MARK, normalise
 from runner.errors import UserError
 
 FEWEST_ROWS, SAMPLED_ROWS = 4, 2000
@@ -18,19 +17,20 @@ def refuse_inline_labels(rows: Sequence[tuple[object, str]], head: Sequence[str]
     """`rows` are places with their texts, and `head` the model's classes."""
     rows = rows[:: len(rows) // SAMPLED_ROWS + 1]
     known = USUAL_LABELS | {str(normalise(name)) for name in head}
-    marked = [(place, "__label__") for place, text in rows if "__label__" in text]
+    marked = [(place, FASTTEXT_MARK) for place, text in rows if FASTTEXT_MARK in text]
     first = [(place, word) for place, text in rows if (word := _first_label(text, known))]
     last = [(place, word) for place, text in rows if (word := _last_label(text, known))]
-    for found, side in ((first, "start"), (last, "end"), (marked, "hold")):
-        sizes = Counter(word.lower() for _, word in found)
-        repeat = 2 <= len(sizes) <= len(found) / 2 and len(rows) >= FEWEST_ROWS
-        if found and (found is marked or (repeat and len(found) >= USUAL_SHARE * len(rows))):
+    for found, verb in ((first, "start with"), (last, "end with"), (marked, "hold")):
+        words = {word.lower() for _, word in found}
+        are_labels = words <= known or 2 <= len(words) <= len(found) / 2
+        is_usual = len(found) >= max(USUAL_SHARE * len(rows), FEWEST_ROWS)
+        if found and (found is marked or (are_labels and is_usual)):
             place, word = found[0]
             raise UserError(
-                f"The rows have no label column, but their texts {side}"
-                f"{'' if found is marked else ' with'} what looks like a label, such as {word!r} "
-                f"({place}). The model would read it as text. Put the labels in a column of "
-                "their own, parted by a tab. If they are no labels, say data.label_column=none."
+                f"The rows have no label column, but their texts {verb} what looks like a label, "
+                f"such as {word!r} ({place}). The model would read it as text. Put the labels in "
+                "a column of their own, parted by a tab. If they are no labels, say "
+                "data.label_column=none."
             )
 
 

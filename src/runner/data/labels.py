@@ -13,6 +13,7 @@ from runner.errors import UserError
 
 WHOLE_NUMBER = re.compile(r"([+-]?\d{1,100})(?:[.,]0*)?(?:e\+?0+)?")
 NO_LABEL = "-1"  # GLUE's mark for a row whose label is withheld
+FASTTEXT_MARK = "__label__"
 SMALL_SET_CLASSES = 100
 
 
@@ -30,6 +31,7 @@ def normalise(value: Any) -> str | None:
     text = (
         "" if value is None else unicodedata.normalize("NFC", " ".join(str(value).split()).lower())
     )
+    text = text.replace(FASTTEXT_MARK, "")
     if number := WHOLE_NUMBER.fullmatch(text):
         return str(int(number[1]))
     return None if text in ("", "nan") else text

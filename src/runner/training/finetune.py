@@ -28,6 +28,7 @@ COOLDOWN_SHARE = 1 / 3  # of the whole run, over which the rate falls to zero
 HEAD_GAIN = 30
 # In standard errors of a paired difference: a gain of this size is chance one time in ten.
 CLEAR_GAIN = 1.28
+CLEAR_LOSS_FALL = 0.05
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,9 @@ class FineTune(Hooks):
         self._interval *= math.ceil(FEWEST_STEPS_BETWEEN_CHECKS / self._interval)
         self._most_steps = training.total_steps
         self._stops_early = self._settings.epochs == "auto" and bool(self._held_out)
-        if self._stops_early:
+        if not self._stops_early:  # at least two checks, to see whether it still improves
+            self._interval = min(self._interval, max(training.total_steps // 2, 1))
+        else:
             training.warmup_steps = int(self._settings.warmup_fraction * 2 * epoch)
             training.decay_step = round((1 - COOLDOWN_SHARE) * training.total_steps)
             training.reporter.note(
@@ -200,8 +203,9 @@ class FineTune(Hooks):
         training, checks = self._training, self._trained_checks()
         if training.total_steps < self._most_steps or not self._is_improving():
             return False
-        halfway = checks[(len(checks) - 1) // 2] if len(checks) > 1 else self._checks[0]
-        return checks[-1].is_clearly_better_than(halfway)
+        halfway, last = checks[(len(checks) - 1) // 2], checks[-1]
+        gained = last.is_clearly_better_than(halfway) or last.loss < halfway.loss - CLEAR_LOSS_FALL
+        return gained and last.accuracy < 1
 
     def _lose_to_probe(self, training: Training, probe: Head) -> None:
         first, last = self._checks[0], self._checks[-1]

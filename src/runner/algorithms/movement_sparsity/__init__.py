@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
@@ -68,6 +69,7 @@ class MovementSettings(GoalSettings):
         return self.control == "target" and self.enable_structured_masking
 
 
+LEARNING_RATE_ON_LABELS = 6e-5  # with no teacher to hold it, the network drifts at the usual rate
 PENALTY_KEYS = (
     "importance_regularization_factor",
     "init_importance_threshold",
@@ -114,6 +116,10 @@ class MovementSparsity(Algorithm):
 
     def settle(self, config: Config, task: type[Task]) -> None:
         self._has_teacher = "distillation" in config.algorithm
+
+    def learning_rate(self, listed: Collection[str]) -> float | None:
+        is_on_labels = self.settings.scores_whole_units and "distillation" not in listed
+        return LEARNING_RATE_ON_LABELS if is_on_labels else None
 
     def inspect(self, preview: Preview) -> None:
         from runner.algorithms.movement_sparsity.targets import check_targets

@@ -5,19 +5,19 @@ from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 
+from runner.data.labels import FASTTEXT_MARK
 from runner.data.tables.decoding import read_lines
 from runner.data.tables.table import Place, Rows, Table
 
-MARK = "__label__"
-# Some files part the label from the text with a comma, or quote the line.
-LABEL = re.compile(rf'(?<!\S)"?{MARK}([^\s,;"]+)"?\s*[,;]?')
+# Some files put a comma after the label, with spaces around it.
+LABEL = re.compile(rf"(?<!\S){FASTTEXT_MARK}([^\s,;|]+)(?: +| *$)(?:, )?")
 SAMPLED_LINES = 200
 
 
 def is_fasttext(lines: Iterable[str]) -> bool:
-    """Not a table whose first line is a header, and whose label cells have the mark."""
+    """Not a delimited table whose label cells have the mark."""
     head = list(islice(filter(str.strip, lines), SAMPLED_LINES))
-    marked = [bool(LABEL.search(line)) for line in head]
+    marked = [bool(LABEL.search(line)) and f"\t{FASTTEXT_MARK}" not in line for line in head]
     return bool(head) and marked[0] and 2 * sum(marked) > len(head)
 
 
@@ -25,6 +25,7 @@ def read(path: Path, encoding: str, notes: list[str]) -> Table:
     def rows() -> Rows:
         for number, line in enumerate(read_lines(path, encoding), 1):
             if line.strip():
+                line = line.strip()
                 labels = list(dict.fromkeys(LABEL.findall(line)))
                 label = labels if len(labels) > 1 else "".join(labels)
                 yield Place(f"{path}, line", number), {"text": LABEL.sub("", line), "label": label}

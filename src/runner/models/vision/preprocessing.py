@@ -43,5 +43,5 @@ def _use_one_channel(processor: Any) -> None:
     if getattr(processor, "do_convert_rgb", None):
         processor.do_convert_rgb = False
     for name in ("image_mean", "image_std"):
-        if np.size(values := getattr(processor, name, None)) > 1:
-            setattr(processor, name, (float(np.mean(np.asarray(values))),))
+        if (values := np.asarray(getattr(processor, name, None))).size > 1:
+            setattr(processor, name, (float(values.mean()),))

@@ -64,7 +64,7 @@ def _stand_in(name: str, objects_as_dicts: bool) -> type:
         def __call__(cls, *arguments: Any) -> Any:
             if not BUILDS_A_VALUE.fullmatch(name):
                 raise pickle.UnpicklingError(f"The file calls the function {name}.")
-            return OrderedDict() if is_dict else list.__new__(cls)  # type: ignore[type-var]
+            return OrderedDict() if is_dict else list.__new__(cls)  # type: ignore[arg-type]
 
     class StandIn(list[Any], metaclass=Called):
         __hash__ = object.__hash__  # type: ignore[assignment]
