@@ -7,9 +7,11 @@ import timm
 import tiny
 import torch
 import transformers
+from openvino import opset13
 from optimum.intel import OVModelForImageClassification, OVModelForSequenceClassification
 
 from runner import RunnerError
+from runner.algorithms.quantization import Quantization
 from runner.backends import onnx
 from runner.errors import UnsupportedError
 
@@ -99,3 +101,15 @@ def test_a_file_that_its_runtime_refuses_fails_the_job(run_job, mobilenet_job, m
     monkeypatch.setattr(onnx, "_make_activations_unsigned", lambda model: None)
     with pytest.raises(RunnerError, match="does not run with its runtime's default options"):
         run_job(*mobilenet_job, "calibration.samples=11")
+
+
+def test_a_rewrite_that_changes_the_logits_is_not_delivered(run_job, monkeypatch):
+    def negate(algorithm, ir):
+        (port,) = ir.get_result().inputs()
+        port.replace_source_output(opset13.negative(port.get_source_output()).output(0))
+        return True
+
+    monkeypatch.setattr(Quantization, "lower", negate)
+    job = run_job("algorithm=quantization", *QUICK)
+    assert "without that rewrite" in job.report.warnings
+    assert job.metrics["agreement"] > 0.9

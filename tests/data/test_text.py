@@ -17,9 +17,9 @@ def read(configure, recorder):
 
 def test_the_bundled_sample_is_balanced_and_has_no_repeats(read, recorder):
     data = read()
-    assert Counter(row.label for row in data.train) == {"negative": 400, "positive": 400}
+    assert Counter(row.label for row in data.train) == {"negative": 764, "positive": 764}
     assert Counter(row.label for row in data.evaluation) == {"negative": 100, "positive": 100}
-    assert len({row.texts for row in data.train + data.evaluation}) == 1000
+    assert len({row.texts for row in data.train + data.evaluation}) == 1728
     assert recorder.warnings == ""
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +14,7 @@ from runner.measure import parity
 from runner.measure.parity import Gap
 from runner.plugins import Stage
 from runner.result import MODEL_FOLDER, NOT_APPLIED_FILE, TORCH_FOLDER, Metrics
-from runner.stages.gate import QUANTIZED_EXPORT_TOLERANCE
+from runner.stages.gate import QUANTIZED_EXPORT_TOLERANCE, export_tolerance
 
 
 class Export(Stage):
@@ -70,12 +71,23 @@ def _check_and_lower(job: Job, source: Path, folder: Path) -> list[Gap]:
     gaps = [Gap.between(parity.load_expected(source), found, crosses_quantizers=changes_kernels)]
     lowered = [algorithm.lower(ir) for algorithm in job.plan.algorithms.values()]
     if any(lowered):
-        save_ir(ir, folder)
         del runtime  # two compiled models would double the peak memory
-        runtime = ideal_runtime(read_ir(folder))
-        after = parity.condensed(map(runtime.logits, probes))
-        gaps.append(Gap.between(found, after, crosses_quantizers=rounds))
+        with tempfile.TemporaryDirectory(prefix=".scratch-", dir=job.folder) as scratch:
+            save_ir(ir, Path(scratch))
+            after = parity.condensed(map(ideal_runtime(read_ir(Path(scratch))).logits, probes))
+            gap = Gap.between(found, after, crosses_quantizers=rounds)
+            # OpenVINO computes some valid rewrites wrongly, such as Swin v2's int8 convolutions.
+            if gap.relative > export_tolerance(job, gap):
+                job.reporter.warn(
+                    f"Rewriting the IR for speed put its logits off by {gap.relative:.2g} of the "
+                    "largest, so the model is delivered and timed without that rewrite."
+                )
+            else:
+                gaps.append(gap)
+                for file in Path(scratch).iterdir():
+                    file.replace(folder / file.name)
     if job.backend.conversion.generates:
+        runtime = ideal_runtime(read_ir(folder)) if any(lowered) else runtime
         stepwise = logits_in_steps(runtime, probes[-1], parity.LAST_POSITIONS)
         gaps.append(
             Gap.between(found[-1:], parity.condensed([stepwise]), crosses_quantizers=rounds)

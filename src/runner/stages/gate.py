@@ -5,6 +5,7 @@ from pathlib import Path
 from runner import reference
 from runner.errors import GateError
 from runner.job import Job
+from runner.measure.parity import Gap
 from runner.plugins import UNLABELLED, GenerativeTask, Stage
 from runner.result import Metrics
 
@@ -18,6 +19,11 @@ UNSTABLE = (
     " A model that int8 suits badly can also differ so much between two runtimes. If its accuracy "
     "fell too, leave some layers float with algorithm.max_drop or ignored_scopes."
 )
+
+
+def export_tolerance(job: Job, gap: Gap) -> float:
+    usual = QUANTIZED_EXPORT_TOLERANCE if gap.crosses_quantizers else EXPORT_TOLERANCE
+    return job.config.gate.export_tolerance or usual
 
 
 def check_rows(job: Job) -> None:
@@ -51,8 +57,7 @@ class Gate(Stage):
         gate, metrics = job.config.gate, job.metrics
         failures = []
         for gap in job.export_gaps:
-            usual = QUANTIZED_EXPORT_TOLERANCE if gap.crosses_quantizers else EXPORT_TOLERANCE
-            if gap.relative > (tolerance := gate.export_tolerance or usual):
+            if gap.relative > (tolerance := export_tolerance(job, gap)):
                 failures = [
                     f"The export is wrong: the IR's logits are off by {gap.relative:.2g} of the "
                     f"largest logit, and gate.export_tolerance is {tolerance}. Do not ship this "

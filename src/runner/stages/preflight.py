@@ -11,7 +11,7 @@ from runner.measure import parity
 from runner.models.checkpoint import Checkpoint
 from runner.models.families import FAMILIES
 from runner.plugins import GenerativeTask, Task
-from runner.stages.gate import EXPORT_TOLERANCE
+from runner.stages.gate import export_tolerance
 
 
 def check_models(job: Job, *, trains: bool) -> None:
@@ -62,7 +62,7 @@ def _try_export(job: Job, checkpoint: Checkpoint, task: Task, name: str, network
         except Exception as error:
             problem = " ".join(str(error).split())[:300].rstrip(".")
         else:
-            if gap.relative <= (job.config.gate.export_tolerance or EXPORT_TOLERANCE):
+            if gap.relative <= export_tolerance(job, gap):
                 return
             problem = f"the logits are then off by {gap.relative:.2g} of the largest"
     advice = "Choose another model." if name == "openvino" else "Say backend=openvino."
