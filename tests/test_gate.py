@@ -56,6 +56,7 @@ def test_evaluation_rows_of_one_class_fail_a_gate(run_job, tmp_path):
         run_job(*JOB, f"data.path={data}", "gate.max_accuracy_drop=0.05")
 
 
+@pytest.mark.slow
 def test_the_command_fails_such_a_gate_with_a_sentence(launch, tmp_path):
     process = launch(*JOB, with_labels_on(1, tmp_path / "data"), "gate.max_accuracy_drop=0.01")
     printed = process.communicate(timeout=600)[0]

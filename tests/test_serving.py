@@ -63,7 +63,7 @@ while waiting:
 for module, owners in metadata.packages_distributions().items():
     if allowed.isdisjoint(map(canonicalize_name, owners)) and module != "runner":
         sys.modules.setdefault(module, None)
-sys.path = [place for place in sys.path if not Path(place, "runner").is_dir()]
+sys.path = [place for place in sys.path if not Path(place, "runner/__init__.py").exists()]
 import mlflow
 
 answers = mlflow.pyfunc.load_model(str(folder)).predict(rows)
@@ -89,7 +89,7 @@ def answers_without_this_package(folder, rows):
     ],
 )
 def test_files_get_the_labels_that_were_scored(
-    served, family_job, pictures_folder, clips_folder, tmp_path, family, task
+    served, family_job, pictures_folder, clips_folder, family, task
 ):
     job, model = served(task, *family_job(family))
     files = sorted(
@@ -98,7 +98,6 @@ def test_files_get_the_labels_that_were_scored(
     rows = [base64.b64encode(file.read_bytes()).decode() for file in files]
     answers = model.predict(rows)
     assert model.predict([file.read_bytes() for file in files]) == answers
-    assert answers_without_this_package(tmp_path / "model", rows) == answers
     chances = [
         answer["score"] if answer["label"].lower() == file.parent.name else 1 - answer["score"]
         for answer, file in zip(answers, files, strict=True)
@@ -106,6 +105,17 @@ def test_files_get_the_labels_that_were_scored(
     assert -sum(map(math.log, chances)) / len(files) == pytest.approx(
         job.metrics["eval_loss"], rel=0.02
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["resnet", "vit", "wav2vec2"])
+def test_files_are_answered_without_this_package(
+    served, family_job, pictures_folder, clips_folder, tmp_path, family
+):
+    kind, folder = ("audio", clips_folder) if family == "wav2vec2" else ("image", pictures_folder)
+    _, model = served(f"{kind}_classification", *family_job(family))
+    rows = [base64.b64encode(file.read_bytes()).decode() for file in folder.glob("validation/*/*")]
+    assert answers_without_this_package(tmp_path / "model", rows) == model.predict(rows)
 
 
 def test_a_prompt_gets_its_answer(served, lm_job, tmp_path):

@@ -144,7 +144,7 @@ def test_every_setting_is_in_that_table():
     [
         ("data/sampling.py", ALL),
         ("training/linear_probe.py", ALL),
-        ("pruning/norms.py", FROM_PROFILE),
+        ("pruning/sublayer_ir.py", FROM_PROFILE),
         ("algorithms/movement_sparsity/tiles.py", FROM_TRAIN),
         ("algorithms/quantization/overflow.py", {"compress"}),
         ("report/plots.py", NONE),

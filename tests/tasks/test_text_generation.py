@@ -220,5 +220,5 @@ def test_other_architectures_export_or_are_refused_by_name(run_job, open_task, l
     with pytest.raises(UnsupportedError, match="cannot export gemma2"):
         run_job(*job("gemma2", intermediate_size=32, head_dim=16, num_key_value_heads=1))
     assert open_task(*job("mpt", max_seq_len=64)).eval_examples[0].length == 64
-    with pytest.raises(UserError, match="the model only 9"):
+    with pytest.raises(UserError, match="embedding of 9 rows"):
         open_task(*job("gpt2", vocab_size=9))

@@ -87,6 +87,7 @@ def test_only_dead_jobs_are_closed(tmp_path):
     assert {path.parent.name for path in folders.glob("*/.scratch-a")} == {"live", "released"}
 
 
+@pytest.mark.slow
 def test_the_next_job_closes_one_that_was_killed(launch, classifier_folder, tmp_path):
     job = (f"model.id={classifier_folder}", "algorithm=none")
     process = launch(*job, "benchmark.seconds=600")
@@ -100,7 +101,7 @@ def test_the_next_job_closes_one_that_was_killed(launch, classifier_folder, tmp_
     process = launch(*job)
     printed = process.communicate(timeout=600)[0]
     assert process.returncode == 0, printed
-    assert [job["status"] for job in results(tmp_path)] == ["killed", "finished"]
+    assert [job["status"] for job in results(tmp_path)] == ["finished"]
     assert not list(tmp_path.glob("outputs/runs/*/.*"))
-    runs = [store(tmp_path).get_run(job["mlflow_run_id"]) for job in results(tmp_path)]
+    runs = store(tmp_path).search_runs(["1"], order_by=["start_time"])
     assert [run.info.status for run in runs] == ["KILLED", "FINISHED"]

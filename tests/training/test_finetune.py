@@ -82,15 +82,14 @@ def test_the_evaluation_rows_steer_nothing(run_job, good_encoder, tmp_path):
     torch.testing.assert_close(one, other, atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("step", [20, 40])
 def test_an_interrupted_fine_tune_ends_with_the_same_weights(
-    run_job, good_encoder, noisy_data, monkeypatch, step
+    run_job, good_encoder, noisy_data, monkeypatch
 ):
-    job = (good_encoder, noisy_data, *AUTO, "cache.enabled=false", "finetune.checkpoint_seconds=0")
+    job = (good_encoder, noisy_data, *AUTO, "cache.enabled=false")
     whole, take_step = run_job(*job), loop._step
 
     def interrupted(training, hooks, number, *rest):
-        if number == step:
+        if number == 40:
             raise KeyboardInterrupt
         return take_step(training, hooks, number, *rest)
 

@@ -21,7 +21,11 @@ MARKER = 7919  # a number of classes by which the tensors that depend on it are 
 def head_labels(checkpoint: Checkpoint, auto_class: str) -> list[str] | None:
     """The names of the head's outputs, if the weights hold a head, whatever the config says."""
     names = checkpoint.config.get("architectures") or []
-    skeleton = _skeleton(checkpoint, auto_class, load_config(checkpoint))
+    config = load_config(checkpoint)
+    try:
+        skeleton = _skeleton(checkpoint, auto_class, config)
+    except UserError:  # there is no such classifier, which loading its weights will report
+        return _class_names(checkpoint, config.num_labels)
     if names and all(_has_another_head(name, skeleton) for name in names):
         return None
     shapes, outputs = tensor_shapes(checkpoint), _output_tensors(skeleton)

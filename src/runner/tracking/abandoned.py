@@ -72,8 +72,9 @@ def _close_run(store: Store, run: Any, own_folder: Path) -> None:
     elif folder != own_folder:
         if not _has_ended(folder):
             return
-        _close_folder(folder, run_id)
-        if (result := Result.load(folder)).mlflow_run_id in (None, run_id):
+        _close_folder(folder)
+        result = Result.load(folder) if (folder / RESULT_FILE).exists() else None
+        if result and result.mlflow_run_id in (None, run_id):  # it was killed as it reported
             status, error = result.status, result.error or ""
             for name, value in result.metrics.items():
                 store.client.log_metric(run_id, name, value)
@@ -83,11 +84,9 @@ def _close_run(store: Store, run: Any, own_folder: Path) -> None:
     store.client.set_terminated(run_id, RUN_STATUS.get(status, "FAILED"))
 
 
-def _close_folder(folder: Path, run_id: str | None = None) -> None:
+def _close_folder(folder: Path) -> None:
     remove_scratch(folder)
     redact_file(folder / LOG_FILE)
-    if not (folder / RESULT_FILE).exists():
-        Result(status="killed", error=KILLED, mlflow_run_id=run_id, folder=folder).save()
     (folder / MARKER_FILE).unlink(missing_ok=True)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import warnings
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -49,6 +50,7 @@ def save_served_model(
     (data / SERVING_FILE).write_text(json.dumps(settings))
     # Without a local label such as +cpu, which no index would have.
     names = sorted([*REQUIREMENTS, *TASK_REQUIREMENTS[task]])
+    warnings.filterwarnings("ignore", ".*An input example was not provided")
     mlflow.pyfunc.save_model(
         str(folder),
         loader_module="runner.serving",
