@@ -115,7 +115,7 @@ def test_a_fine_tune_that_is_worse_than_its_probe_is_reported(run_job, good_enco
 
 def test_a_fine_tune_that_was_still_improving_is_reported_also_from_the_cache(run_job, tmp_path):
     data = f"data.path={tiny.write_splits(tmp_path, tiny.reviews(1500, seed=1))}"
-    short = (*JOB, data, "finetune.epochs=2", "finetune.learning_rate=6e-4")
+    short = (*JOB, data, "finetune.epochs=2", "finetune.learning_rate=3.5e-4")
     for reused in (False, True):
         job = run_job(*short)
         assert "still improving" in job.report.warnings

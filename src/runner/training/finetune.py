@@ -200,10 +200,10 @@ class FineTune(Hooks):
 
     def _was_cut_short(self) -> bool:
         """Whether the second half of a run that the held-out rows did not end gained clearly."""
-        training, checks = self._training, self._trained_checks()
-        if training.total_steps < self._most_steps or not self._is_improving():
+        checks = self._trained_checks()
+        if self._training.total_steps < self._most_steps:
             return False
-        halfway, last = checks[(len(checks) - 1) // 2], checks[-1]
+        halfway, last = checks[max(len(checks) // 2 - 1, 0)], checks[-1]
         gained = last.is_clearly_better_than(halfway) or last.loss < halfway.loss - CLEAR_LOSS_FALL
         return gained and last.accuracy < 1
 
