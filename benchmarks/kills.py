@@ -2,7 +2,7 @@
 
     python benchmarks/kills.py [KILLS] [JOBS_AT_ONCE]
 
-The job fine-tunes, exports and scores a tiny BERT. The signals take turns.
+The job exports and scores a tiny BERT. The signals take turns.
 """
 
 import json
@@ -28,6 +28,7 @@ SIGNALS = (signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)
 def start(job: list[str], folder: Path) -> subprocess.Popen[str]:
     return subprocess.Popen(
         [sys.executable, "-m", "runner", *job, f"output_dir={folder}"],
+        env=os.environ | {"OMP_NUM_THREADS": "1"},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -71,9 +72,9 @@ def main(kills: int = 50, at_once: int = 2) -> None:
     print_hardware()
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(at_once) as pool:
         root = Path(scratch)
-        model, data = tiny.save(tiny.encoder(), root / "model"), tiny.write_splits(root / "data")
+        model, data = tiny.save(tiny.classifier(), root / "model"), tiny.write_splits(root / "data")
         job = ["model=custom", f"model.id={model}", f"data.path={data}", "algorithm=none"]
-        job += ["benchmark.seconds=0"]
+        job += ["benchmark.enabled=false", "runtime.threads=1"]
         began = time.perf_counter()
         list(pool.map(lambda n: start(job, root / f"whole{n}").communicate(), range(at_once)))
         seconds = time.perf_counter() - began

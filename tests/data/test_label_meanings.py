@@ -28,6 +28,7 @@ def read(configure, recorder, tmp_path):
     "form",
     [
         "__label__{1} {0}",
+        "__label__{1}\xa0{0}",
         "__label__{1}\t{0}",
         "__label__{1} , {0}",
         '__label__{1},"{0}"',
@@ -66,6 +67,8 @@ def test_a_fasttext_mark_in_a_text_column_stops_the_job(read):
     lines = [json.dumps({"text": f"__label__{label} {text}"}) for text, label in ROWS]
     with pytest.raises(UserError, match="looks like a label"):
         read(lines, name="rows.jsonl")
+    with pytest.raises(UserError, match="line 41"):
+        read([*(f"__label__{label} {text}" for text, label in ROWS), "*__label__negative bad"])
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pytest
 import tiny
 import torch
 import transformers
+from safetensors.torch import load_file
 from sklearn.linear_model import LogisticRegression
 
 import runner
@@ -121,3 +122,14 @@ def test_a_fine_tune_that_was_still_improving_is_reported_also_from_the_cache(ru
         assert "still improving" in job.report.warnings
         assert ("baseline" in job.report.reused) == reused
     assert "still improving" not in run_job(*JOB, data, "finetune.epochs=6").report.warnings
+
+
+def test_batch_norm_keeps_its_statistics_under_the_automatic_rate(
+    run_job, pictures_folder, tmp_path
+):
+    model = tiny.save_timm("resnet", tmp_path, labels="abc")
+    job = (f"model.id={model}", f"data.path={pictures_folder}", *JOB, "finetune.epochs=2")
+    before = load_file(model / "model.safetensors")
+    after = runner.load(run_job(*job, "finetune.learning_rate=auto").folder).state_dict()
+    assert torch.equal(after["bn1.running_mean"], before["bn1.running_mean"])
+    assert not torch.equal(after["bn1.weight"], before["bn1.weight"])

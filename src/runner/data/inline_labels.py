@@ -27,7 +27,7 @@ def refuse_inline_labels(rows: Sequence[tuple[object, str]], head: Sequence[str]
         if found and (found is marked or (are_labels and is_usual)):
             place, word = found[0]
             raise UserError(
-                f"The rows have no label column, but their texts {verb} what looks like a label, "
+                f"Some rows have no label, but their texts {verb} what looks like a label, "
                 f"such as {word!r} ({place}). The model would read it as text. Put the labels in "
                 "a column of their own, parted by a tab. If they are no labels, say "
                 "data.label_column=none."

@@ -12,7 +12,7 @@ from runner import limits
 from runner.config import DataConfig
 from runner.data.columns import Columns, choose_columns
 from runner.data.inline_labels import refuse_inline_labels
-from runner.data.labels import NO_LABEL, WHOLE_NUMBER, normalise
+from runner.data.labels import FASTTEXT_MARK, NO_LABEL, WHOLE_NUMBER, normalise
 from runner.data.other_tasks import multi_label_error
 from runner.data.sampling import hold_out
 from runner.data.sources import open_source
@@ -134,8 +134,11 @@ class _RowReader:
                 rows.append(Row(texts, label, place, identity(texts)))
             else:
                 blank.append(place)
-        if self._data.label_column is None and all(row.label is None for row in rows):
-            refuse_inline_labels([(row.place, row.texts[0]) for row in rows], self._head)
+        if self._data.label_column is None:
+            suspects = [(row.place, row.texts[0]) for row in rows if row.label is None]
+            if len(suspects) < len(rows):  # among labelled rows, only fastText's mark is plain
+                suspects = [(place, text) for place, text in suspects if FASTTEXT_MARK in text]
+            refuse_inline_labels(suspects, self._head)
         if blank:
             self._reporter.warn(
                 f"{len(blank)} rows have no text and are left out. The first: {blank[0]}."

@@ -11,10 +11,14 @@ BATCH_SIZE = 16
 Batch = dict[str, torch.Tensor]
 
 
+def batch_norms(network: Any) -> list[nn.Module]:
+    kinds = (nn.BatchNorm1d, nn.BatchNorm2d)
+    return [module for module in network.modules() if isinstance(module, kinds)]
+
+
 @torch.no_grad()
 def adapt_batch_norm(network: Any, batches: Iterable[Batch], rows: int) -> None:
-    kinds = (nn.BatchNorm1d, nn.BatchNorm2d)
-    norms = [module for module in network.modules() if isinstance(module, kinds)]
+    norms = batch_norms(network)
     if not (norms and rows):
         return
     for norm in norms:

@@ -30,6 +30,7 @@ class Baseline(Stage):
     def run(self, job: Job, output: Path) -> Metrics:
         import torch
 
+        from runner.models.batch_norm import batch_norms
         from runner.models.store import count_parameters, save_network
         from runner.training.finetune import FineTune, automatic_learning_rate
 
@@ -43,12 +44,16 @@ class Baseline(Stage):
             save_network(network, output)
             return metrics
         settings, task = job.config.finetune, job.baseline_task
+        # Where the head already suits the features, a batch's own statistics would upset them.
+        has_fitted_head = settings.linear_probe or not task.needs_new_head
+        frozen = settings.learning_rate == "auto" and has_fitted_head and bool(batch_norms(network))
         if settings.learning_rate == "auto":
-            rate = automatic_learning_rate(network)
+            rate = automatic_learning_rate(network, frozen_batch_norm=frozen)
             settings = settings.model_copy(update={"learning_rate": rate})
         if settings.epochs == "auto" and not isinstance(task, Classification):
             settings = settings.model_copy(update={"epochs": PLUGIN_EPOCHS})
         training = new_training(job, task, network, settings)
+        training.freezes_batch_norm = frozen
         training.examples = [row for row in training.examples if row.label != UNLABELLED]
         # A plugin's task may have outputs and labels that are not classes.
         hooks = [FineTune(settings, load_network)] if isinstance(task, Classification) else []

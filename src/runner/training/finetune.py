@@ -20,6 +20,7 @@ from runner.training.linear_probe import Head
 
 # BERT-base's rate and the size of its encoder. A smaller encoder takes a higher rate.
 BASE_RATE, BASE_WEIGHTS, HIGHEST_RATE = 4e-5, 85e6, 1e-3
+FROZEN_NORM_SHARE = 0.1  # of that rate, since fixed statistics no longer rescale what drifts
 FEWEST_HELD_OUT, MOST_HELD_OUT = 20, 500
 PROBE_ROWS, PROBE_ROWS_PER_CLASS, MOST_PROBE_ROWS = 2000, 150, 20_000
 FEWEST_STEPS_BETWEEN_CHECKS, LONG_EPOCH_STEPS = 15, 40
@@ -50,10 +51,11 @@ class Check:
         return gained - lost > CLEAR_GAIN * math.sqrt(gained + lost)
 
 
-def automatic_learning_rate(network: torch.nn.Module) -> float:
+def automatic_learning_rate(network: torch.nn.Module, *, frozen_batch_norm: bool = False) -> float:
     tables = (one.weight for one in network.modules() if isinstance(one, torch.nn.Embedding))
     weights = sum(one.numel() for one in network.parameters()) - sum(map(torch.numel, tables))
-    return min(BASE_RATE * math.sqrt(BASE_WEIGHTS / weights), HIGHEST_RATE)
+    rate = min(BASE_RATE * math.sqrt(BASE_WEIGHTS / weights), HIGHEST_RATE)
+    return rate * FROZEN_NORM_SHARE if frozen_batch_norm else rate
 
 
 class FineTune(Hooks):

@@ -55,6 +55,7 @@ class Training:
     checkpoint_folder: Path | None = None
     # Hooks may change these.
     needs_hidden_states: bool = False
+    freezes_batch_norm: bool = False  # its statistics stay, and its scales and shifts train
     min_epochs: int = 1  # a floor for epochs=auto, if raised in `prepare`
     max_epochs: int = 10  # its ceiling, if lowered in `prepare`. The floor wins over it
     settled_step: int = 0  # the first step at which the network is ready for quantizers

@@ -11,6 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from runner.errors import UserError
 from runner.measure.memory import release_freed_memory
+from runner.models.batch_norm import batch_norms
 from runner.models.networks import forward
 from runner.plugins import UNLABELLED
 from runner.result import Metrics
@@ -52,6 +53,8 @@ def train(training: Training, hooks: Sequence[Hooks], section: str) -> Metrics:
         for hook in hooks:
             hook.before_step(training, number)
         network.train()
+        for norm in batch_norms(network) if training.freezes_batch_norm else ():
+            norm.eval()
         monitor.log(number, _step(training, hooks, number, batches[number], section))
         done = number + 1
         ends_epoch, is_last = done % training.steps_per_epoch == 0, done == training.total_steps

@@ -10,7 +10,7 @@ from runner.data.tables.decoding import read_lines
 from runner.data.tables.table import Place, Rows, Table
 
 # Some files put a comma after the label, with spaces around it.
-LABEL = re.compile(rf"(?<!\S){FASTTEXT_MARK}([^\s,;|]+)(?: +| *$)(?:, )?")
+LABEL = re.compile(rf"(?<!\S){FASTTEXT_MARK}([^\s,;|]+)(?:[^\S\t]+|$)(?:, )?")
 SAMPLED_LINES = 200
 
 
