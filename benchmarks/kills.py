@@ -2,7 +2,7 @@
 
     python benchmarks/kills.py [KILLS] [JOBS_AT_ONCE]
 
-The job exports and scores a tiny BERT. The signals take turns.
+The job exports and scores a tiny ResNet. The signals take turns.
 """
 
 import json
@@ -72,11 +72,12 @@ def main(kills: int = 50, at_once: int = 2) -> None:
     print_hardware()
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(at_once) as pool:
         root = Path(scratch)
-        model, data = tiny.save(tiny.classifier(), root / "model"), tiny.write_splits(root / "data")
+        model = tiny.save_timm("resnet", root / "model")
+        data = tiny.write_class_folders(root / "data", tiny.write_picture)
         job = ["model=custom", f"model.id={model}", f"data.path={data}", "algorithm=none"]
         job += ["benchmark.enabled=false", "runtime.threads=1"]
         began = time.perf_counter()
-        list(pool.map(lambda n: start(job, root / f"whole{n}").communicate(), range(at_once)))
+        start(job, root / "whole").communicate()
         seconds = time.perf_counter() - began
         print(f"An unbroken job takes {seconds:.1f} s.", flush=True)
         outcomes = Counter(pool.map(partial(trial, job, root, seconds), range(kills)))
