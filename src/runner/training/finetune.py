@@ -123,6 +123,12 @@ class FineTune(Hooks):
             metrics["finetune/probe_accuracy"] = first.accuracy
         if self._probe and first.is_clearly_better_than(last):
             self._lose_to_probe(training, self._probe)
+        elif self._probe and self._gained_nothing(training):
+            self._return_to(self._probe, training)
+            training.reporter.note(
+                "The fine-tune did no better than the linear probe on the held-out rows, so the "
+                "baseline is that probe, fitted to those rows too."
+            )
         elif self._was_cut_short():
             training.reporter.warn(
                 f"The fine-tune was still improving on {rows} held-out training rows when it "
@@ -209,6 +215,16 @@ class FineTune(Hooks):
         gained = last.is_clearly_better_than(halfway) or last.loss < halfway.loss - CLEAR_LOSS_FALL
         return gained and last.accuracy < 1
 
+    def _gained_nothing(self, training: Training) -> bool:
+        """A convolutional network's frozen features often suit a small set as well as any."""
+        first, last = self._checks[0], self._checks[-1]
+        is_no_better = last.accuracy <= first.accuracy and last.loss > first.loss
+        return self._stops_early and training.freezes_batch_norm and is_no_better
+
+    def _return_to(self, probe: Head, training: Training) -> None:
+        training.network.load_state_dict(self._load_network().state_dict())
+        probe.copy_to(linear_probe.find_head(training))
+
     def _lose_to_probe(self, training: Training, probe: Head) -> None:
         first, last = self._checks[0], self._checks[-1]
         finding = (
@@ -218,7 +234,6 @@ class FineTune(Hooks):
         )
         advice = "A lower finetune.learning_rate may do better."
         if self._settings.epochs == "auto":
-            training.network.load_state_dict(self._load_network().state_dict())
-            probe.copy_to(linear_probe.find_head(training))
+            self._return_to(probe, training)
             finding += " The baseline is therefore that probe."
         training.reporter.warn(f"{finding} {advice}")
