@@ -1,5 +1,7 @@
 """The default fine-tune: its linear probe, when it stops, and what it warns of."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import tiny
@@ -10,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 
 import runner
 from runner.training import linear_probe, loop
-from runner.training.finetune import automatic_learning_rate
+from runner.training.finetune import Check, FineTune, automatic_learning_rate
 
 JOB = ("algorithm=none", "benchmark.enabled=false", "runtime.precision=f32")
 AUTO = (*JOB, "finetune.epochs=auto", "finetune.batch_size=16")
@@ -133,3 +135,13 @@ def test_batch_norm_keeps_its_statistics_under_the_automatic_rate(
     after = runner.load(run_job(*job, "finetune.learning_rate=auto").folder).state_dict()
     assert torch.equal(after["bn1.running_mean"], before["bn1.running_mean"])
     assert not torch.equal(after["bn1.weight"], before["bn1.weight"])
+
+
+@pytest.mark.parametrize(
+    ("right", "loss", "expected"), [(8, 0.6, True), (9, 0.6, False), (8, 0.4, False)]
+)
+def test_a_convolutional_fine_tune_must_gain_on_its_probe(configure, right, loss, expected):
+    hooks = FineTune(configure().finetune, load_network=None)
+    hooks._stops_early = True
+    hooks._checks = [Check(torch.arange(10) < 8, 0.5), Check(torch.arange(10) < right, loss)]
+    assert hooks._gained_nothing(SimpleNamespace(freezes_batch_norm=True)) == expected
