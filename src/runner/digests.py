@@ -10,8 +10,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from runner.plugins import Example
-
 PACKAGE = Path(__file__).parent
 LIBRARIES = (
     *("torch", "transformers", "tokenizers", "timm", "torchvision", "nncf", "openvino"),
@@ -24,7 +22,7 @@ def of_values(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
-def of_examples(examples: Iterable[Example]) -> str:
+def of_examples(examples: Iterable[Any]) -> str:
     digest, encode = hashlib.sha256(), json.JSONEncoder(sort_keys=True).encode
     for example in examples:
         digest.update(encode([example.features, example.label]).encode())
@@ -39,13 +37,14 @@ def of_files(files: Iterable[Path]) -> str:
     return of_values(contents)
 
 
-def of_code(*modules: str) -> str:
-    """Covers each module or package, and all of our code that it imports, however indirectly.
+def of_code(*things: Any) -> str:
+    """Returns a digest of the code behind these functions, classes or objects.
 
-    Comments and layout do not count.
+    It covers their modules, and every module of ours that those import, however indirectly. For a
+    plugin from another package it covers that whole package. Comments and layout do not count.
     """
     found: dict[Path, str] = {}
-    waiting = [file for name in modules for file in _files_of(name)]
+    waiting = [file for thing in things for name in _modules_of(thing) for file in _files_of(name)]
     while waiting:
         if (file := waiting.pop()) not in found:
             found[file], imported = _parse(file)
@@ -53,13 +52,14 @@ def of_code(*modules: str) -> str:
     return of_values(sorted(found.values()))
 
 
-def of_plugin(plugin: object) -> str:
-    """Our own plugin's module, or the whole package of another's, whose helpers we can't know."""
-    module = type(plugin).__module__
+def _modules_of(thing: Any) -> list[str]:
+    module = getattr(thing, "__module__", None) or thing.__name__
     package = module.partition(".")[0]
-    bases = [base.__module__ for base in type(plugin).__mro__[1:]]
-    ours = [name for name in bases if name.startswith("runner.") and name != "runner.plugins"]
-    return of_code(module if package == "runner" else package, *ours)
+    bases = (base.__module__ for base in type(thing).__mro__)
+    return [
+        module if package == "runner" else package,
+        *(b for b in bases if b.startswith("runner.")),
+    ]
 
 
 @cache

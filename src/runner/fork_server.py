@@ -67,9 +67,9 @@ def _preload(modules: Iterable[str]) -> None:
     for name in modules:
         if name.partition(".")[0] in TRUSTED_PACKAGES:
             with suppress(Exception):  # a worker that needs it will report why
-                importlib.import_module(name)
+                module = importlib.import_module(name)
                 if name.startswith("runner."):
-                    digests.of_code(name)
+                    digests.of_code(module)
     gc.freeze()
     gc.enable()
 

@@ -69,8 +69,8 @@ class Job:
         return backend
 
     def stored(self, name: str, settings: Mapping[str, Any], write: Callable[[Path], None]) -> Path:
-        """A cached folder for a part of a stage's work that other jobs can share."""
-        entry = self.cache.fetch(cache_key(name, settings), write)
+        """Returns a cached folder that `write` fills once for these settings and its own code."""
+        entry = self.cache.fetch(cache_key(name, settings, digests.of_code(write)), write)
         if entry.reused:
             self.reporter.send({"kind": "reused", "name": name})
         return entry.folder

@@ -71,7 +71,7 @@ def _key(name: str, stage: Stage, settings: Mapping[str, Any] | None, job: Job) 
     if settings is None:
         return uuid.uuid4().hex  # unique, so that no stage which reads this one is ever reused
     inputs = [job.keys[source] for source in stage.inputs if source in job.keys]
-    return cache_key(name, inputs, settings, digests.of_plugin(stage))
+    return cache_key(name, inputs, settings, digests.of_code(stage))
 
 
 def _run_stage(name: str, stage: Stage, job: Job) -> Metrics:

@@ -4,9 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from runner.config import Config, Fraction
+from runner.config import Config, Fraction, Settings
 from runner.errors import UnsupportedError
-from runner.plugins import Settings
 
 
 class GoalSettings(Settings):

@@ -51,7 +51,6 @@ def similarity(
             "decoding": [new_tokens, settings.batch_size, sorted(task.stop_tokens)],
             "runtime": job.config.runtime.model_dump(),
             "cpu": hardware.cpu_identity(),
-            "code": digests.of_code(__name__),
         }
         stored = job.stored("baseline_answers", shaped_by, ask_baseline) / STORED_FILE
         expected = [_text(task, tokens) for tokens in json.loads(stored.read_text())]

@@ -24,7 +24,7 @@ class Baseline(Stage):
             "labels": task.labels,
             "new_head": task.needs_new_head,
             "finetune": training_key(job, task, job.config.finetune) if _fine_tunes(job) else None,
-            "code": [digests.of_code("runner.models"), digests.of_plugin(task)],
+            "code": digests.of_code(task),
         }
 
     def run(self, job: Job, output: Path) -> Metrics:

@@ -31,8 +31,7 @@ def rows_wanted(job: Job, algorithms: Collection[Algorithm]) -> tuple[int, int]:
 
 def key(job: Job, algorithms: Collection[Algorithm]) -> Any:
     if any(both := _examples(job, algorithms)):
-        code = digests.of_code(__name__, "runner.stages.rows", "runner.training.batching")
-        return [*map(digests.of_examples, both), job.config.calibration.batch_size, code]
+        return [*map(digests.of_examples, both), job.config.calibration.batch_size]
     return None
 
 

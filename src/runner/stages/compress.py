@@ -23,7 +23,6 @@ class Compress(Stage):
             "probes": parity.probes_digest(job.task, real=job.plan.rounds_activations),
             "cpu": hardware.cpu_identity(),
             "device": job.config.device.partition(":")[0],
-            "code": digests.of_code("runner.scopes"),
         }
 
     def run(self, job: Job, output: Path) -> Metrics:
@@ -79,6 +78,6 @@ class Compress(Stage):
 
 def _recipe(job: Job) -> list[Any]:
     return [
-        [name, job.config.algorithm[name], digests.of_plugin(algorithm), algorithm.digest()]
+        [name, job.config.algorithm[name], digests.of_code(algorithm), algorithm.digest()]
         for name, algorithm in job.plan.post_training.items()
     ]

@@ -18,8 +18,7 @@ class Convert(Stage):
 
     def settings(self, job: Job) -> Mapping[str, Any]:
         return {
-            "backend": digests.of_plugin(self.backend(job)),
-            "code": digests.of_code("runner.backends", "runner.measure"),
+            "backend": digests.of_code(self.backend(job)),
             "probes": parity.probes_digest(self.task(job), real=self.is_quantized(job)),
             "stateful": self.backend(job).conversion.stateful,
             "cpu": hardware.cpu_identity(),

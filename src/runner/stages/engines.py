@@ -23,7 +23,7 @@ def open_baseline(job: Job, settings: RuntimeConfig) -> Engine:
     if not job.plan.training:
         return job.backend.engine(job.outputs["convert"], settings)
     backend = job.open_backend(job.config.backend.name, job.baseline_task)
-    shaped_by = {"model": job.keys["baseline_export"], "backend": digests.of_plugin(backend)}
+    shaped_by = {"model": job.keys["baseline_export"], "backend": digests.of_code(backend)}
     folder = job.stored(
         "baseline_convert", shaped_by, lambda to: backend.convert(job.load_network("baseline"), to)
     )

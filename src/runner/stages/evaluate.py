@@ -95,7 +95,6 @@ def _stored_baseline(job: Job, write: Callable[[Path], None]) -> Path:
         "batch_size": job.config.data.eval_batch_size,
         "runtime": job.config.runtime.model_dump(),
         "cpu": hardware.cpu_identity(),
-        "code": digests.of_code(__name__, "runner.stages.rows", "runner.training.batching"),
     }
     return job.stored("baseline_logits", shaped_by, write)
 

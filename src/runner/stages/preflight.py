@@ -39,7 +39,7 @@ def _check(job: Job, checkpoint: Checkpoint, task: Task, backends: set[str]) -> 
     shaped_by = [
         [checkpoint.digest, checkpoint.allows_unused_weights, task.labels, task.needs_new_head],
         [sorted(backends), job.config.gate.export_tolerance],
-        [digests.of_plugin(task), digests.of_code(__name__, "runner.backends", "runner.models")],
+        digests.of_code(check, task, job.backend),
     ]
     key = cache_key("preflight", shaped_by)
     if not job.config.dry_run:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from runner import digests, hardware
+from runner import hardware
 from runner.algorithms.quantization.settings import QuantizationSettings, Switches
 from runner.job import Job
 from runner.plugins import Inputs, Stage, Task
@@ -26,7 +26,6 @@ class Profile(Stage):
             "seconds": job.config.benchmark.seconds,
             "int8": repr(_switches(job)),
             "cpu": [hardware.cpu_identity(), hardware.usable_cores()],
-            "code": digests.of_code("runner.pruning.profiler", "runner.pruning.sublayer_ir"),
         }
 
     def run(self, job: Job, output: Path) -> Metrics:

@@ -21,12 +21,11 @@ class Train(Stage):
         return training_key(job, job.task, job.config.train) | {
             "checkpoint": job.checkpoint.digest,
             "algorithms": {
-                name: [job.config.algorithm[name], digests.of_plugin(algorithm), algorithm.digest()]
+                name: [job.config.algorithm[name], digests.of_code(algorithm), algorithm.digest()]
                 for name, algorithm in job.plan.training.items()
             },
             "calibration": calibration.key(job, job.plan.training.values()),
             "derived_rows": job.task.transfer_digest(),
-            "scopes": digests.of_code("runner.scopes"),
         }
 
     def run(self, job: Job, output: Path) -> Metrics:

@@ -100,7 +100,7 @@ class AudioClassification(Classification):
 
         recipe = digests.of_values(
             self._extractor.to_json_string(),
-            digests.of_code("runner.data.audio", __name__),
+            digests.of_code(self),
             [version(name) for name in ("soundfile", "scipy")],
         )
         limit, examples, cut = self._config.data.max_length, [], 0

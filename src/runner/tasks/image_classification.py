@@ -53,7 +53,7 @@ class ImageClassification(Classification):
         self._preprocessor = ImagePreprocessor(self._checkpoint)
         self._recipe = digests.of_values(
             self._preprocessor.processor.to_json_string(),
-            digests.of_code("runner.data.images", "runner.models.vision", __name__),
+            digests.of_code(self),
             version("pillow"),
         )
         self.eval_examples = self._examples(self._evaluation)

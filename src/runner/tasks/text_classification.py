@@ -114,8 +114,7 @@ class TextClassification(Classification):
         return list(TokenizedRows(self._tokenizer, spans, [UNLABELLED] * len(spans)))
 
     def transfer_digest(self) -> str:
-        code = digests.of_code("runner.data.spans")
-        return digests.of_values(self._train_texts, sorted(self._held_out), code)
+        return digests.of_values(self._train_texts, sorted(self._held_out))
 
     def _examples(self, rows: Sequence[Row], use: str) -> TokenizedRows:
         texts, labels = [row.texts for row in rows], list(map(self._class_of, rows))

@@ -38,7 +38,7 @@ def training_key(job: Job, task: Task, settings: TrainConfig) -> dict[str, Any]:
         "seed": job.config.seed,
         "device": job.config.device.partition(":")[0],
         "bf16": uses_bf16(job, settings),
-        "code": [digests.of_code("runner.training"), digests.of_plugin(task)],
+        "code": digests.of_code(task),
     }
 
 

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from runner import scopes
+from runner.config import Settings
 from runner.errors import UnsupportedError, UserError
-from runner.plugins import Algorithm, Compression, Measurement, Preview, Settings
+from runner.plugins import Algorithm, Compression, Measurement, Preview
 from runner.result import TORCH_FOLDER, Metrics
 from runner.scopes import Operation, Scopes
 

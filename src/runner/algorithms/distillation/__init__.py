@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from runner import digests
-from runner.config import Config
+from runner.config import Config, Settings
 from runner.errors import UserError
-from runner.plugins import Algorithm, Preview, Settings
+from runner.plugins import Algorithm, Preview
 
 if TYPE_CHECKING:
     from runner.training.hooks import Hooks, Source
@@ -64,7 +64,7 @@ class Distillation(Algorithm):
                 f"({', '.join(task.labels[:12])}). It has: {', '.join(theirs[:12]) or 'none'}. "
                 "Give a classifier that was trained on the same classes."
             )
-        key = digests.of_values(checkpoint.digest, task.labels, digests.of_plugin(task))
+        key = digests.of_values(checkpoint.digest, task.labels, digests.of_code(task))
         self._teacher = Source(key, task, task.load_network)
 
     def digest(self) -> Any:

@@ -84,7 +84,6 @@ def open_teacher(live: Observed, training: Training, max_bytes: float) -> Teache
         "examples": digests.of_examples(live.examples),
         "layers": live.layers,
         "batch_size": training.settings.batch_size,
-        "code": digests.of_code(__name__, "runner.models"),
     }
     with training.reporter.phase("teacher"):
         folder = training.stored("teacher", shaped_by, lambda to: _write(live, training, to))

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from runner import digests
-from runner.config import Config
+from runner.config import Config, Settings
 from runner.errors import UserError
 from runner.models.families import FAMILIES
-from runner.plugins import Algorithm, Preview, Settings, Task
+from runner.plugins import Algorithm, Preview, Task
 from runner.pruning.settings import GoalSettings
 from runner.scopes import Scopes
 
@@ -131,9 +131,6 @@ class MovementSparsity(Algorithm):
 
     def needs_latencies(self) -> bool:
         return self.settings.target_speedup is not None
-
-    def digest(self) -> str:
-        return digests.of_code("runner.pruning")
 
     def lower(self, ir: Any) -> bool:
         from runner.pruning.class_token import keep_only_the_class_token

@@ -7,8 +7,9 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from runner.algorithms.nncf_config.translation import Translation, translate
+from runner.config import Settings
 from runner.errors import UserError
-from runner.plugins import Algorithm, Preview, Settings
+from runner.plugins import Algorithm, Preview
 
 
 class NNCFSettings(Settings):

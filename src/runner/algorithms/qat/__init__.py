@@ -9,9 +9,9 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from runner import digests, hardware, scopes
 from runner.algorithms.quantization.settings import QuantizationSettings
-from runner.config import Config
+from runner.config import Config, Settings
 from runner.errors import UserError
-from runner.plugins import Algorithm, Preview, Settings
+from runner.plugins import Algorithm, Preview
 from runner.scopes import Scopes
 
 if TYPE_CHECKING:
@@ -85,8 +85,7 @@ class QuantizationAwareTraining(Algorithm):
             )
 
     def digest(self) -> Any:
-        code = digests.of_code("runner.algorithms.quantization")
-        return [asdict(self.settings.switches()), code]
+        return asdict(self.settings.switches())
 
     def lower(self, ir: Any) -> bool:
         from runner.algorithms.quantization.convolutions import linears_to_convolutions

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from runner import hardware
-from runner.plugins import Settings
+from runner.config import Settings
 from runner.scopes import ATTENTION, TYPE, Scopes
 
 Switch = bool | Literal["auto"]

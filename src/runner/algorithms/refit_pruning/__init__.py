@@ -49,9 +49,6 @@ class RefitPruning(Algorithm):
     def needs_latencies(self) -> bool:
         return self.settings.target_speedup is not None
 
-    def digest(self) -> str:
-        return digests.of_code("runner.pruning")
-
     def lower(self, ir: Any) -> bool:
         from runner.pruning.class_token import keep_only_the_class_token
 

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt
 
+from runner.config import Settings
 from runner.errors import UnsupportedError
-from runner.plugins import Settings
 from runner.scopes import Scopes
 
 Auto = Literal["auto"]

@@ -8,7 +8,6 @@ from typing import Any
 
 import nncf
 
-from runner import digests
 from runner.algorithms.weight_compression.phases import Phases
 from runner.algorithms.weight_compression.settings import PER_CHANNEL
 from runner.plugins import Compression
@@ -45,4 +44,4 @@ def _shared_statistics(model: Any, compression: Compression, phases: Phases) -> 
                 ),
             )
 
-    return compression.stored("statistics", {"code": digests.of_code(__name__)}, collect) / FOLDER
+    return compression.stored("statistics", {}, collect) / FOLDER

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,14 @@ from runner.models.vision.state_dict import (
 
 
 def library(source: str) -> Any:
-    return import_module(f"runner.models.vision.{source}_source")
+    """Returns the module that wraps timm or torchvision. Each is slow to import."""
+    if source == "timm":
+        from runner.models.vision import timm_source
+
+        return timm_source
+    from runner.models.vision import torchvision_source
+
+    return torchvision_source
 
 
 def build(description: Description) -> Any:
