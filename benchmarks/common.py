@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from runner import hardware
+from runner.core import hardware
 
 HERE = Path(__file__).parent
 

@@ -14,10 +14,10 @@ from matplotlib.figure import Figure
 from transformers import AutoTokenizer
 
 from runner.config import RuntimeConfig
-from runner.events import Reporter
+from runner.core.events import Reporter
 from runner.measure.graph import size_mb
 from runner.measure.latency import median_latencies_ms
-from runner.measure.runtime import EXACT, Runtime, read_ir
+from runner.runtime.openvino import EXACT, Runtime, read_ir
 
 ROUNDS, TOKENS, REAL_ROWS = 5, 128, 32
 DEPLOYED = RuntimeConfig(precision="auto", threads=None)

@@ -11,7 +11,7 @@ import numpy as np
 import openvino as ov
 from common import print_hardware
 
-from runner.measure.runtime import read_ir
+from runner.runtime.openvino import read_ir
 
 CALLS = 200
 

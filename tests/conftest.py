@@ -14,12 +14,13 @@ import tiny_lm
 import torch
 from processes import start
 
-from runner import pipeline, registry
 from runner.cache import Cache
-from runner.compose import compose_values
-from runner.events import Reporter
+from runner.core.events import Reporter
+from runner.execution import pipeline
 from runner.models.checkpoint import find_checkpoint
-from runner.plan import resolve
+from runner.planning.compose import compose_values
+from runner.planning.plan import resolve
+from runner.plugins import registry
 from runner.training.hooks import Source, Training
 
 

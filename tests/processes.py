@@ -31,9 +31,9 @@ def results(folder):
 def worker_of(process):
     """In a sweep it is a child of the fork server."""
     children = psutil.Process(process.pid).children()
-    modules = {"runner.worker", "runner.fork_server"}
+    modules = {"runner.execution.worker", "runner.execution.fork_server"}
     child = next(child for child in children if modules & set(child.cmdline()))
-    return child if "runner.worker" in child.cmdline() else child.children()[0]
+    return child if "runner.execution.worker" in child.cmdline() else child.children()[0]
 
 
 def store(folder):

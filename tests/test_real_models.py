@@ -10,8 +10,8 @@ import torchvision
 from PIL import Image
 
 import runner
-from runner.measure.runtime import read_ir
 from runner.models.vision import torchvision_source
+from runner.runtime.openvino import read_ir
 
 pytestmark = pytest.mark.slow
 

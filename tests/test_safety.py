@@ -10,12 +10,13 @@ import soundfile
 from PIL import Image
 from processes import results
 
-from runner import UserError, limits
+from runner import UserError
 from runner.algorithms.nncf_config.document import read_document
+from runner.core import limits
+from runner.core.redact import redact
 from runner.data.audio import count_samples
 from runner.data.images import check_image
 from runner.data.media import Item
-from runner.redact import redact
 
 HUB_TOKEN = "hf_" + "aB3" * 11
 

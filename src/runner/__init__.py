@@ -3,8 +3,8 @@
 import os
 
 from runner.api import load, run
-from runner.errors import JobError, RunnerError, UserError
-from runner.result import Result
+from runner.core.errors import JobError, RunnerError, UserError
+from runner.core.result import Result
 
 # Several of our libraries read these when imported. Nothing above imports one of them.
 os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from runner.errors import JobError, UserError
-from runner.locks import posix_locks
-from runner.result import MODEL_FOLDER, NOT_APPLIED_FILE, RESULT_FILE, TORCH_FOLDER, Result
+from runner.core.errors import JobError, UserError
+from runner.core.locks import posix_locks
+from runner.core.result import MODEL_FOLDER, NOT_APPLIED_FILE, RESULT_FILE, TORCH_FOLDER, Result
 
 
 def run(overrides: Sequence[str] = ()) -> Result:
@@ -17,9 +17,9 @@ def run(overrides: Sequence[str] = ()) -> Result:
 
     Raises UserError if the config is refused, and JobError if the job does not finish.
     """
-    from runner.compose import compose_values, run_folder
-    from runner.plan import make_plan, resolve
-    from runner.supervisor import dry_run, supervise
+    from runner.execution.supervisor import dry_run, supervise
+    from runner.planning.compose import compose_values, run_folder
+    from runner.planning.plan import make_plan, resolve
 
     posix_locks()
     if isinstance(overrides, str):

@@ -13,22 +13,28 @@ from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from runner.compose import conf_folder, explained, plain, typed_overrides, with_first_algorithm
-from runner.errors import JobError, UserError
-from runner.locks import posix_locks
-from runner.processes import stop_fork_server
-from runner.redact import redact
-from runner.search_path import extend_hydra, refuse_shadowed_files
+from runner.core.errors import JobError, UserError
+from runner.core.locks import posix_locks
+from runner.core.redact import redact
+from runner.core.terminal import printable
+from runner.execution.processes import stop_fork_server
+from runner.planning.compose import (
+    conf_folder,
+    explained,
+    plain,
+    typed_overrides,
+    with_first_algorithm,
+)
+from runner.planning.search_path import extend_hydra, refuse_shadowed_files
 from runner.sweep.callback import SweepCallback
-from runner.terminal import printable
 
 
 @hydra.main(config_path=str(conf_folder()), config_name="config", version_base="1.3")
 def _run_job(config: DictConfig) -> Any:
-    from runner.supervisor import dry_run, supervise
-    from runner.sweep.member import run_member
+    from runner.core.sweep_record import Sweep
+    from runner.execution.supervisor import dry_run, supervise
+    from runner.sweep.jobs import run_member
     from runner.sweep.objective import objective_values
-    from runner.sweep.record import Sweep
 
     settings, values = HydraConfig.get(), plain(config)
     overrides, in_sweep = typed_overrides(settings), settings.mode == RunMode.MULTIRUN

@@ -19,7 +19,7 @@ from pydantic import (
     field_validator,
 )
 
-from runner.errors import UserError, suggest
+from runner.core.errors import UserError, suggest
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 

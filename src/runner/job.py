@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from runner import digests, registry
 from runner.cache import Cache
 from runner.config import Config
-from runner.events import Reporter
-from runner.plan import Plan
-from runner.plugins import Backend, Conversion, GenerativeTask, Task
-from runner.result import Metrics
+from runner.core import digests
+from runner.core.events import Reporter
+from runner.core.result import Metrics
+from runner.planning.plan import Plan
+from runner.plugins import Backend, Conversion, GenerativeTask, Task, registry
 
 if TYPE_CHECKING:
     from runner.measure.parity import Gap

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
 
-from runner.errors import UserError
-from runner.events import Reporter
+from runner.core.errors import UserError
+from runner.core.events import Reporter
 
 REGEX, TYPE = "{re}", "type:"
 ATTENTION = "AttentionProduct"

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from runner.config import RuntimeConfig
-from runner.errors import UserError
+from runner.core.errors import UserError
 from runner.plugins import Inputs
 
 FORMAT = 1
@@ -22,8 +22,8 @@ Row = Sequence[Any]  # a text, a pair of texts, or a file's bytes in base64
 
 class ServedModel:
     def __init__(self, folder: Path) -> None:
-        from runner.measure.runtime import Runtime, read_ir
         from runner.models.checkpoint import Checkpoint
+        from runner.runtime.openvino import Runtime, read_ir
 
         self._settings = settings = json.loads((folder / SERVING_FILE).read_bytes())
         if settings["format"] != FORMAT:

@@ -10,9 +10,9 @@ import runner
 from runner import UserError
 from runner.algorithms.qat import QatSettings, QuantizationAwareTraining
 from runner.algorithms.qat.insertion import insert_quantizers
-from runner.measure.runtime import read_ir
 from runner.measure.saturation import can_saturate
 from runner.models import quantizers
+from runner.runtime.openvino import read_ir
 from runner.training.hooks import Hooks
 from runner.training.loop import train
 

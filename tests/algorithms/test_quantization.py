@@ -7,14 +7,14 @@ import tiny
 import torch
 
 from runner import UserError
-from runner.algorithms.quantization.convolutions import linears_to_convolutions
 from runner.algorithms.quantization.fx_repairs import repaired
 from runner.algorithms.quantization.overflow import only_the_first_layer_is_at_risk
 from runner.measure.parity import Gap, probes
-from runner.measure.runtime import EXACT, Runtime, read_ir
 from runner.models.operations import list_operations
 from runner.models.vision import torchvision_source
 from runner.models.vision.classifier import build
+from runner.quantization.convolutions import linears_to_convolutions
+from runner.runtime.openvino import EXACT, Runtime, read_ir
 
 LINEARS = 6 * tiny.LAYERS + 2  # with the pooler and the head
 EMBEDDINGS = 3

@@ -10,9 +10,9 @@ from runner.algorithms.refit_pruning import RefitSettings
 from runner.algorithms.refit_pruning.curvature import measure_curvatures
 from runner.algorithms.refit_pruning.cutter import schedule
 from runner.algorithms.refit_pruning.refit import rank_units, refit
-from runner.measure.runtime import read_ir
 from runner.models.surgery import find_units, fixed_norms
 from runner.pruning.norms import fix_idle_norms
+from runner.runtime.openvino import read_ir
 
 
 def rows(family, count):

@@ -9,10 +9,11 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 from processes import results, worker_of
 
-from runner.compose import conf_folder
-from runner.measure import graph, ports
-from runner.measure.runtime import input_shapes, read_ir
-from runner.plan import make_plan
+from runner.measure import graph
+from runner.planning.compose import conf_folder
+from runner.planning.plan import make_plan
+from runner.runtime import ports
+from runner.runtime.openvino import input_shapes, read_ir
 
 QUICK = ("similarity.enabled=false", "benchmark.enabled=false", "algorithm=int4_weights")
 SECTION = "algorithm.weight_compression"

@@ -7,11 +7,11 @@ from optimum.intel import OVModelForCausalLM
 import runner
 from runner import UserError
 from runner.backends.torch import Torch
-from runner.errors import UnsupportedError
+from runner.core.errors import UnsupportedError
 from runner.measure import graph
-from runner.measure.runtime import read_ir
-from runner.plan import make_plan
+from runner.planning.plan import make_plan
 from runner.plugins import Conversion
+from runner.runtime.openvino import read_ir
 
 QUICK = ("similarity.enabled=false", "benchmark.enabled=false")
 CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

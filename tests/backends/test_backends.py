@@ -14,7 +14,7 @@ import runner
 from runner import RunnerError
 from runner.backends import programs
 from runner.backends.layer_names import LayerFinder
-from runner.measure.runtime import EXACT, Runtime, read_ir
+from runner.runtime.openvino import EXACT, Runtime, read_ir
 
 BACKENDS = ["openvino", "torch", "onnx", "fx"]
 QUICK = ("algorithm=quantization", "calibration.samples=10", "benchmark.enabled=false")

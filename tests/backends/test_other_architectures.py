@@ -13,7 +13,7 @@ from optimum.intel import OVModelForImageClassification, OVModelForSequenceClass
 from runner import RunnerError
 from runner.algorithms.quantization import Quantization
 from runner.backends import onnx
-from runner.errors import UnsupportedError
+from runner.core.errors import UnsupportedError
 
 QUICK = ("calibration.samples=10", "benchmark.enabled=false", "runtime.precision=f32")
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}

@@ -5,12 +5,14 @@ from functools import cache
 import pytest
 import tiny
 
-from runner import digests, pipeline, registry
 from runner.cache import Cache
 from runner.config import Config, Settings
-from runner.events import Reporter
+from runner.core import digests
+from runner.core.events import Reporter
+from runner.execution import pipeline
 from runner.job import Job
-from runner.plan import make_plan
+from runner.planning.plan import make_plan
+from runner.plugins import registry
 
 JOB = (
     "algorithm=[movement_sparsity,distillation,quantization]",

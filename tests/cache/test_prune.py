@@ -3,7 +3,7 @@ from contextlib import closing
 
 from runner.cache import Cache
 from runner.cache.__main__ import main
-from runner.cache.links import BIG_BYTES, link_or_copy
+from runner.core.files import BIG_BYTES, link_or_copy
 
 
 def fetch(cache, letter):

@@ -4,7 +4,8 @@ import openpyxl
 import pandas
 import pytest
 
-from runner import UserError, limits
+from runner import UserError
+from runner.core import limits
 from runner.data.tables import read_table
 from runner.data.text import read_text_data
 

@@ -6,15 +6,15 @@ import tiny
 import torch
 
 from runner import UserError
-from runner.measure.runtime import EXACT, Runtime, read_ir
+from runner.measure.latency_table import Curve, Latencies
 from runner.models.surgery import find_units
-from runner.pruning import profiler
 from runner.pruning.allocation import Options, allocate
 from runner.pruning.class_token import keep_only_the_class_token
 from runner.pruning.goal import Goal
-from runner.pruning.latencies import Curve, Latencies
 from runner.pruning.report import cut_share
 from runner.pruning.settings import GoalSettings
+from runner.runtime.openvino import EXACT, Runtime, read_ir
+from runner.stages import profiler
 
 
 def table(sublayers):

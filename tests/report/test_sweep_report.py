@@ -3,9 +3,9 @@ import csv
 import pytest
 
 from runner import Result
+from runner.core.sweep_record import Sweep
 from runner.report.__main__ import main
 from runner.report.rows import rows_of
-from runner.sweep.record import Sweep
 
 HOSTILE = "=<script>alert(1)</script>[bold]"
 

@@ -7,9 +7,9 @@ from processes import results
 
 import runner
 from runner import Result
-from runner.plan import make_plan
-from runner.sweep import finals, ladder
-from runner.sweep.record import Sweep
+from runner.core.sweep_record import Sweep
+from runner.planning.plan import make_plan
+from runner.sweep import finals, search
 
 
 @pytest.mark.parametrize(
@@ -39,13 +39,13 @@ def test_a_rung_is_skipped_where_earlier_ones_make_it_pointless(
         )
         for name, status in earlier.items()
     ]
-    found = ladder.reason_to_skip([f"algorithm={rung}"], others, seconds)
+    found = search.reason_to_skip([f"algorithm={rung}"], others, seconds)
     assert found is None if reason is None else reason in found
 
 
 def test_the_ladder_suits_the_model(configure, family_job, lm_job):
     def rungs(*overrides):
-        return ladder.ladder_for(configure("model=custom", *overrides))
+        return search.ladder_for(configure("model=custom", *overrides))
 
     assert "prune60_int8" in rungs(*family_job("bert"))[0]
     assert rungs(*family_job("resnet"), "gate.max_accuracy_drop=0") == (

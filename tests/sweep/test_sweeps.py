@@ -15,7 +15,7 @@ import tiny
 import yaml
 from processes import results, store, worker_of
 
-from runner.measure.runtime import read_ir
+from runner.runtime.openvino import read_ir
 from runner.sweep import fingerprint as fingerprints
 from runner.sweep.fingerprint import fingerprint
 

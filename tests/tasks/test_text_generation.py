@@ -11,10 +11,10 @@ import transformers
 from optimum.intel import OVModelForCausalLM
 
 from runner import UserError
-from runner.errors import GateError, UnsupportedError
+from runner.core.errors import GateError, UnsupportedError
 from runner.measure.generation import generate
-from runner.measure.runtime import EXACT, Runtime, read_ir
-from runner.plan import make_plan
+from runner.planning.plan import make_plan
+from runner.runtime.openvino import EXACT, Runtime, read_ir
 from runner.stages import evaluate
 
 COARSE = ("algorithm=int4_weights", "algorithm.all_layers=true", "algorithm.group_size=-1")

@@ -7,7 +7,7 @@ import pytest
 from mlflow import MlflowClient
 
 from runner import Result, UserError
-from runner.redact import redact
+from runner.core.redact import redact
 from runner.tracking.job_run import Tracker
 from runner.tracking.store import Store
 

@@ -8,7 +8,7 @@ import time
 import pytest
 from conftest import Recorder
 
-from runner import pipeline
+from runner.execution import pipeline
 
 # Dropout, so that the random state matters. 4 steps an epoch.
 RUN = (

@@ -6,9 +6,9 @@ import torch
 from torch.nn.utils import get_total_norm
 
 from runner import UserError
+from runner.data.batching import shuffled_batches, unpadded_batches
 from runner.models.networks import to_device
 from runner.plugins import UNLABELLED
-from runner.training.batching import shuffled_batches, unpadded_batches
 from runner.training.hooks import Hooks
 from runner.training.loop import train
 

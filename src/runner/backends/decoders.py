@@ -9,9 +9,9 @@ import torch
 from openvino import opset13 as ops
 from torch.export import Dim, ExportedProgram
 
-from runner.measure.ports import PAST, PRESENT
 from runner.models.networks import arguments, to_device
 from runner.plugins import Inputs
+from runner.runtime.ports import PAST, PRESENT
 
 PARTS = ("key", "value")
 EXAMPLE_PAST = 5  # torch.export takes a size of 0 or 1 for a constant

@@ -28,7 +28,7 @@ class FX(Backend):
         _write(export_network(network, self.conversion), folder)
 
     def load(self, folder: Path) -> Any:
-        from runner.hardware import use_exact_cuda
+        from runner.core.hardware import use_exact_cuda
 
         use_exact_cuda()
         return _on_device(_read(folder), self.conversion.device).module(check_guards=False)
@@ -73,7 +73,7 @@ class FX(Backend):
         from runner.backends.int8_weights import store_weights_as_int8
         from runner.backends.programs import input_names
         from runner.backends.tracing import name_ports
-        from runner.measure.runtime import save_ir
+        from runner.runtime.openvino import save_ir
 
         program = _read(saved)
         model = ov.convert_model(program)

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from runner.config import RuntimeConfig
-from runner.measure import ports
 from runner.plugins import Backend, Engine, Inputs
+from runner.runtime import ports
 from runner.scopes import Node
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class ONNX(Backend):
     def logits(self, model: Any, batches: Sequence[Inputs]) -> list[np.ndarray]:
         import tempfile
 
-        from runner.measure.onnx_runtime import OnnxRuntime
+        from runner.runtime.onnx_runtime import OnnxRuntime
 
         with tempfile.TemporaryDirectory() as folder:
             self.save(model, Path(folder))
@@ -86,7 +86,7 @@ class ONNX(Backend):
             return [engine.infer(engine.adapt(inputs)) for inputs in batches]
 
     def default_logits(self, saved: Path, batches: Sequence[Inputs]) -> list[np.ndarray]:
-        from runner.measure.onnx_runtime import OnnxRuntime
+        from runner.runtime.onnx_runtime import OnnxRuntime
 
         engine = OnnxRuntime(saved / MODEL_FILE, threads=None)
         return [engine.infer(engine.adapt(inputs)) for inputs in batches]
@@ -95,7 +95,7 @@ class ONNX(Backend):
         return [found for found in map(_origin, model.graph.node) if found]
 
     def engine(self, saved: Path, settings: RuntimeConfig) -> Engine:
-        from runner.measure.onnx_runtime import OnnxRuntime
+        from runner.runtime.onnx_runtime import OnnxRuntime
 
         return OnnxRuntime(saved / MODEL_FILE, settings.threads)
 
@@ -104,7 +104,7 @@ class ONNX(Backend):
 
         from runner.backends.decoders import make_stateful
         from runner.backends.int8_weights import store_weights_as_int8
-        from runner.measure.runtime import save_ir
+        from runner.runtime.openvino import save_ir
 
         model = ov.convert_model(saved / MODEL_FILE)
         if self.conversion.stateful:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from runner.cache.links import link_or_copy
-from runner.measure import ports
+from runner.core.files import link_or_copy
 from runner.plugins import Backend, Inputs
+from runner.runtime import ports
 from runner.scopes import Node
 
 if TYPE_CHECKING:
@@ -30,12 +30,12 @@ class OpenVINO(Backend):
         trace_to_ir(network, self.conversion, folder)
 
     def load(self, folder: Path) -> Any:
-        from runner.measure.runtime import read_ir
+        from runner.runtime.openvino import read_ir
 
         return read_ir(folder)
 
     def save(self, model: Any, folder: Path) -> None:
-        from runner.measure.runtime import save_ir
+        from runner.runtime.openvino import save_ir
 
         save_ir(model, folder)
 
@@ -43,7 +43,7 @@ class OpenVINO(Backend):
         return model.clone()
 
     def adapt_inputs(self, model: Any, inputs: Inputs) -> Any:
-        from runner.measure.runtime import input_shapes
+        from runner.runtime.openvino import input_shapes
 
         return ports.feed(input_shapes(model), inputs)
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.export import Dim, ExportedProgram
 
-from runner.errors import RunnerError
+from runner.core.errors import RunnerError
 from runner.models.networks import argument_names, forward, is_plain
 from runner.plugins import Conversion
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from runner.core.result import TORCH_FOLDER
 from runner.plugins import Backend, Inputs
-from runner.result import TORCH_FOLDER
 
 if TYPE_CHECKING:
     import numpy as np
@@ -23,7 +23,7 @@ class Torch(Backend):
         self.save(network, folder)
 
     def load(self, folder: Path) -> Any:
-        from runner.hardware import use_exact_cuda
+        from runner.core.hardware import use_exact_cuda
 
         use_exact_cuda()
         # Never in fp16: that would round the weights and the rotary frequencies that are saved.

@@ -11,11 +11,11 @@ from runner.backends.decoders import use_finite_masks
 from runner.backends.int8_weights import store_weights_as_int8
 from runner.backends.layer_names import LayerFinder
 from runner.backends.openvino import NODE_NAME
-from runner.errors import UnsupportedError
-from runner.measure.runtime import read_ir, save_ir
+from runner.core.errors import UnsupportedError
 from runner.models.networks import argument_names, arguments, is_plain, to_device
 from runner.models.quantizers import is_quantized
 from runner.plugins import Conversion
+from runner.runtime.openvino import read_ir, save_ir
 
 FUNCTIONS = {"Convolution": "convolution", "GroupConvolution": "convolution", "MatMul": "linear"}
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from runner import locks
+from runner.core import locks
 
 FORMAT = 2
 MANIFEST = "entry.json"

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runner.cache.prune import Stored, contents, prune
-from runner.errors import UserError
-from runner.locks import posix_locks
+from runner.core.errors import UserError
+from runner.core.locks import posix_locks
 
 DAY = 24 * 60 * 60
 

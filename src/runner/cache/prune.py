@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner import locks
 from runner.cache import MANIFEST
+from runner.core import locks
 
 # Nothing else is touched, in case the folder is not a cache.
 ENTRY_NAME = re.compile(r"((.+)-[0-9a-f]{32})(\.partial)?")

@@ -5,9 +5,9 @@ from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 
 from runner.config import SimilarityConfig
+from runner.core.errors import UserError
+from runner.core.spreadsheet import as_written, write_csv
 from runner.data.tables import Layout, Table, read_table
-from runner.errors import UserError
-from runner.spreadsheet import as_written, write_csv
 
 OWN_PROMPTS = Path(__file__).with_name("prompts.txt")
 PROMPT_COLUMNS = ("prompt", "prompts", "question", "questions", "text")

@@ -8,9 +8,9 @@ import numpy as np
 import soundfile
 from scipy.signal import resample_poly
 
-from runner import limits
+from runner.core import limits
+from runner.core.errors import UserError
 from runner.data.media import Item, Kind
-from runner.errors import UserError
 
 CLIPS = Kind("clip", (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff"), "Audio")
 

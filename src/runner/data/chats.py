@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from runner.config import DataConfig
+from runner.core.errors import UserError
 from runner.data.columns import find_column
 from runner.data.tables import Table
 from runner.data.tables.names import CHAT_NAMES, PROMPT_NAMES, REPLY_NAMES
 from runner.data.text import check_text
-from runner.errors import UserError
 
 Messages = list[dict[str, str]]  # each with a role and its content
 

@@ -7,12 +7,12 @@ from functools import partial
 from itertools import islice
 
 from runner.config import DataConfig
+from runner.core.errors import UserError, suggest
 from runner.data.labels import normalise
 from runner.data.other_tasks import are_scores
 from runner.data.tables import Table
 from runner.data.tables.grid import NUMBER, SAMPLED_ROWS, repeated_values
 from runner.data.tables.names import ID_NAMES, LABEL_NAMES, LABELS_OF_PAIRS, PAIR_NAMES, TEXT_NAMES
-from runner.errors import UserError, suggest
 
 NO_COLUMN = "none"  # as data.label_column: the rows have no labels
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from runner.config import DataConfig
+from runner.core.errors import UserError
+from runner.core.events import Reporter
 from runner.data.chats import Messages, read_contents, text_columns
 from runner.data.sampling import hold_out
 from runner.data.sources import open_source
 from runner.data.tables import Table
-from runner.errors import UserError
-from runner.events import Reporter
 
 # Shorter lines, such as headings, repeat without the text being a copy.
 TELLING_LINE_LENGTH = 60

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from runner.config import DataConfig
-from runner.errors import UserError
-from runner.hub import cached_folder, explain_failure, is_reachable
+from runner.core.errors import UserError
+from runner.core.hub import cached_folder, explain_failure, is_reachable
 
 HAS_A_SCRIPT = "Dataset scripts are no longer supported"
 COMMIT = re.compile(r"[0-9a-f]{40}")

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from runner.errors import UserError
+from runner.core.errors import UserError
 
 WORDNET_ID = re.compile(r"(n\d{8})(?:[\W_].*)?")  # perhaps with the name after it
 NAMELESS = re.compile(r"(label_|n)?\d+", re.IGNORECASE)

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 import numpy as np
 from PIL import Image, ImageOps
 
-from runner import limits
+from runner.core import limits
+from runner.core.errors import UserError
 from runner.data.media import Item, Kind
-from runner.errors import UserError
 
 IMAGES = Kind("image", (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"), "Image")
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP")

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from runner.core.errors import UserError
 from runner.data.labels import FASTTEXT_MARK, normalise
-from runner.errors import UserError
 
 FEWEST_ROWS, SAMPLED_ROWS = 4, 2000
 USUAL_SHARE = 0.9  # of the rows that must have such a word

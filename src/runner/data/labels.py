@@ -8,8 +8,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from runner.core.errors import UserError
 from runner.data.imagenet import imagenet_indices, is_imagenet, wordnet_ids
-from runner.errors import UserError
 
 WHOLE_NUMBER = re.compile(r"([+-]?\d{1,100})(?:[.,]0*)?(?:e\+?0+)?")
 NO_LABEL = "-1"  # GLUE's mark for a row whose label is withheld

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from runner.config import DataConfig
+from runner.core.errors import UserError, suggest
+from runner.core.events import Reporter
 from runner.data.hub_sets import load_hub_set
 from runner.data.labels import NO_LABEL, normalise
 from runner.data.sampling import hold_out, sample
 from runner.data.sources import EVAL_NAMES, TRAIN_NAMES, by_split, choose_splits
 from runner.data.tables.names import LABEL_NAMES
-from runner.errors import UserError, suggest
-from runner.events import Reporter
 
 MOST_SPLITS = 4
 UNLABELLED_FOLDERS = ("unlabelled", "unlabeled")

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 
-from runner.errors import UnsupportedError
+from runner.core.errors import UnsupportedError
 
 DECIMAL = re.compile(r"[+-]?\d*[.,]?\d+(e[+-]?\d+)?")
 MOST_RATINGS = 11  # as from 0 to 5 stars in halves. More numbers with fractions are scores

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from runner.config import DataConfig
+from runner.core.errors import UserError, suggest
 from runner.data.hub_sets import load_hub_set
 from runner.data.tables import SUFFIXES, Layout, Place, Table, read_table
 from runner.data.tables.table import Rows
 from runner.data.tables.workbook import sheet_names
-from runner.errors import UserError, suggest
 
 SAMPLE, PROSE_SAMPLE = (Path(__file__).parent / name for name in ("sample", "prose"))
 TRAIN_NAMES = ("train", "training")

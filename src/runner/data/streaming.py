@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from runner import hardware
-from runner.events import Reporter
-from runner.measure.memory import release_freed_memory
+from runner.core import hardware
+from runner.core.events import Reporter
+from runner.core.memory import release_freed_memory
 
 MAX_WORKERS = 8
 ITEMS_BETWEEN_RELEASES = 8

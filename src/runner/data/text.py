@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from runner import limits
 from runner.config import DataConfig
+from runner.core import limits
+from runner.core.errors import UserError
+from runner.core.events import Reporter
 from runner.data.columns import Columns, choose_columns
 from runner.data.inline_labels import refuse_inline_labels
 from runner.data.labels import FASTTEXT_MARK, NO_LABEL, WHOLE_NUMBER, normalise
@@ -17,8 +19,6 @@ from runner.data.other_tasks import multi_label_error
 from runner.data.sampling import hold_out
 from runner.data.sources import open_source
 from runner.data.tables import Place, Table
-from runner.errors import UserError
-from runner.events import Reporter
 
 Texts = tuple[str, ...]
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import special, stats
 
+from runner.core.result import Metrics
 from runner.plugins import UNLABELLED
-from runner.result import Metrics
 
 ROWS_AT_ONCE = 256
 

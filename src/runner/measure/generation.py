@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from runner.events import Reporter
+from runner.core.events import Reporter
 from runner.measure.parity import require_finite
 from runner.plugins import Decoder, Inputs
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import openvino as ov
 
-from runner.measure.runtime import IR_FILE, read_ir
-from runner.result import Metrics
+from runner.core.result import Metrics
+from runner.runtime.openvino import IR_FILE, read_ir
 
 WEIGHT_TYPES = {"int8": ("i8", "u8"), "int4": ("i4", "u4"), "nf4": ("nf4",)}
 WEIGHTED_OPS = ("MatMul", "Convolution", "GroupConvolution", "Gather")

@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Mapping, Sequence
 
-from runner.events import Reporter
+from runner.core.events import Reporter
 from runner.plugins import Engine, Inputs
 
 # A turn of several calls lets a model run with warm caches, as it would when deployed alone.

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from runner import digests
-from runner.errors import RunnerError
+from runner.core import digests
+from runner.core.errors import RunnerError
 from runner.plugins import Example, Inputs, Task
 
 GAP_FILE = "gaps.json"

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 
+from runner.core.result import Metrics
 from runner.measure.parity import require_finite
 from runner.plugins import Inputs
-from runner.result import Metrics
 
 POSITIONS_AT_ONCE = 64  # each takes several arrays as long as the vocabulary
 LARGEST_LOSS = 700  # exp() overflows beyond it

@@ -6,10 +6,10 @@ import numpy as np
 import openvino as ov
 from openvino import opset13 as ops
 
-from runner import hardware
+from runner.core import hardware
 from runner.measure.graph import WEIGHT_TYPES, constants_of, owners
-from runner.measure.runtime import EXACT, Runtime
 from runner.plugins import Inputs
+from runner.runtime.openvino import EXACT, Runtime
 
 PRODUCTS = ("MatMul", "ScaledDotProductAttention")
 

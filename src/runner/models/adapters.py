@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.errors import UserError
+from runner.core.errors import UserError
 
 CONFIG_FILE = "adapter_config.json"
 WEIGHT_FILES = ["adapter_model.safetensors", "adapter_model.bin"]

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from runner import digests
 from runner.config import ModelConfig
-from runner.errors import UserError
-from runner.hub import explain_failure, is_reachable
+from runner.core import digests
+from runner.core.errors import UserError
+from runner.core.hub import explain_failure, is_reachable
 from runner.models import adapters
 from runner.models.vision.description import SOURCES, Description
 

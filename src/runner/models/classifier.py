@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 
-from runner.errors import UserError
+from runner.core.errors import UserError
 from runner.models.checkpoint import Checkpoint
 from runner.models.pretrained import blaming, load_config, load_weights, tensor_shapes
 from runner.models.vision.description import numbered_labels

@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 
-from runner.errors import UnsupportedError, UserError
+from runner.core.errors import UnsupportedError, UserError
 from runner.models.checkpoint import SETFIT_HEAD, Checkpoint
 
 DISCARD = "To train a classifier without it, say model.allow_unused_weights=true."

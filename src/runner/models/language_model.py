@@ -5,7 +5,7 @@ from typing import Any
 
 import transformers
 
-from runner.errors import UnsupportedError
+from runner.core.errors import UnsupportedError
 from runner.models import pretrained
 from runner.models.checkpoint import Checkpoint
 

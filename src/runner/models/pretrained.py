@@ -13,7 +13,7 @@ import torch
 import transformers
 from safetensors import SafetensorError, safe_open
 
-from runner.errors import UserError
+from runner.core.errors import UserError
 from runner.models import adapters
 from runner.models.checkpoint import Checkpoint, weight_files
 

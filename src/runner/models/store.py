@@ -11,7 +11,7 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from runner.errors import UserError
+from runner.core.errors import UserError
 from runner.models import fixed_hooks, quantizers
 from runner.models.masks import masks_of
 from runner.models.networks import is_plain

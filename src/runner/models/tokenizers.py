@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from runner.errors import UserError
+from runner.core.errors import UserError
 from runner.models.checkpoint import Checkpoint
 from runner.models.pretrained import load_config, load_preprocessor
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from runner.errors import UserError
+from runner.core.errors import UserError
+from runner.core.result import Metrics
+from runner.measure.latency_table import Latencies
 from runner.pruning.allocation import Options, allocate
-from runner.pruning.latencies import Latencies
 from runner.pruning.settings import GoalSettings
-from runner.result import Metrics
 
 if TYPE_CHECKING:
     from runner.models.surgery import Units

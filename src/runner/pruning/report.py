@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from runner.core.result import Metrics
 from runner.models.surgery import Units
-from runner.result import Metrics
 
 
 def cut_share(sublayers: Sequence[Units]) -> float:

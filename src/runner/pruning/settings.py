@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from runner.config import Config, Fraction, Settings
-from runner.errors import UnsupportedError
+from runner.core.errors import UnsupportedError
 
 
 class GoalSettings(Settings):

@@ -5,12 +5,12 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from runner.errors import UserError
+from runner.core.errors import UserError
+from runner.core.result import RESULT_FILE
+from runner.core.sweep_record import Sweep
 from runner.report.files import write_report
 from runner.report.table import print_report
-from runner.result import RESULT_FILE
-from runner.sweep.member import members
-from runner.sweep.record import Sweep
+from runner.sweep.jobs import members
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

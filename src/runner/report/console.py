@@ -14,10 +14,10 @@ from rich.progress import (
 )
 
 from runner.config import Config
-from runner.events import Event
+from runner.core.events import Event
+from runner.core.result import LOG_FILE, Result
+from runner.core.terminal import PlainConsole, printable
 from runner.report.summary import print_summary
-from runner.result import LOG_FILE, Result
-from runner.terminal import PlainConsole, printable
 
 PLAIN_LINE_SECONDS = 60
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from runner.core.spreadsheet import write_csv
+from runner.core.sweep_record import Sweep
 from runner.report.columns import cells
 from runner.report.rows import COSTS, Row, comparable, rows_of
-from runner.spreadsheet import write_csv
-from runner.sweep.record import Sweep
 
 REPORT_FILES = PAGE_FILE, CSV_FILE = "report.html", "report.csv"
 

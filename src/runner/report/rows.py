@@ -9,10 +9,10 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from runner.events import DO_NOT_SHIP
+from runner.core.events import DO_NOT_SHIP
+from runner.core.result import Metrics, Result
+from runner.core.sweep_record import Sweep
 from runner.report.speed import against_faster_baseline
-from runner.result import Metrics, Result
-from runner.sweep.record import Sweep
 
 SCORED = ("finished", "gate_failed")
 COSTS = ("latency_ms", "size_mb")

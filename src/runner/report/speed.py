@@ -6,7 +6,7 @@ that is slower than f32. A speed-up against that timing would flatter every mode
 
 import math
 
-from runner.result import Metrics
+from runner.core.result import Metrics
 
 # Two timings of one model differ by about this much.
 TIMING_NOISE = 0.05

@@ -7,8 +7,15 @@ from rich.console import Console
 from rich.table import Table
 
 from runner.config import Config
+from runner.core.result import (
+    ANSWERS_FILE,
+    MODEL_FOLDER,
+    RESULT_FILE,
+    TORCH_FOLDER,
+    Metrics,
+    Result,
+)
 from runner.report.speed import against_faster_baseline, f32_is_faster, speed_verdict
-from runner.result import ANSWERS_FILE, MODEL_FOLDER, RESULT_FILE, TORCH_FOLDER, Metrics, Result
 
 DEMO = (
     "This was a demo on the bundled sample of model-labelled sentences, so its accuracy says "

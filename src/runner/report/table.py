@@ -3,12 +3,12 @@
 from rich import box
 from rich.table import Table
 
+from runner.core.result import MODEL_FOLDER
+from runner.core.sweep_record import Sweep
+from runner.core.terminal import PlainConsole
 from runner.report.columns import cells
 from runner.report.files import REPORT_FILES
 from runner.report.rows import rows_of
-from runner.result import MODEL_FOLDER
-from runner.sweep.record import Sweep
-from runner.terminal import PlainConsole
 
 PIPE_WIDTH = 400  # a log has no width, and rich would assume 80
 

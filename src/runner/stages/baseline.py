@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from runner import digests
+from runner.core import digests
+from runner.core.result import Metrics
 from runner.job import Job
 from runner.plugins import UNLABELLED, Stage
-from runner.result import Metrics
+from runner.stages.training_run import new_training, train_and_save, training_key
 from runner.tasks.classification import Classification
-from runner.training.setup import new_training, train_and_save, training_key
 
 PLUGIN_EPOCHS = 2  # where no held-out rows can say when to stop
 

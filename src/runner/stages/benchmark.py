@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import cast
 
 from runner.config import RuntimeConfig
+from runner.core.result import Metrics
+from runner.data.batching import chunks
 from runner.job import Job
 from runner.measure.generation import median_speeds
 from runner.measure.latency import median_latencies_ms
 from runner.plugins import Decoder, Engine, GenerativeTask, Inputs, Stage, Task
-from runner.result import Metrics
 from runner.stages.engines import open_baseline, open_model
-from runner.training.batching import chunks
 
 FIXED_LENGTH_BATCHES = 8
 REAL_ROWS = 64

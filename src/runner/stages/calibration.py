@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from runner import digests
+from runner.core import digests
 from runner.data.sampling import sample
 from runner.job import Job
 from runner.plugins import UNLABELLED, Algorithm, Example, Tuning

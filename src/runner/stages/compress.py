@@ -5,11 +5,12 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from runner import digests, hardware, scopes
+from runner import scopes
+from runner.core import digests, hardware
+from runner.core.result import Metrics
 from runner.job import Job
 from runner.measure import parity
 from runner.plugins import Compression, Stage
-from runner.result import Metrics
 from runner.stages import calibration
 
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-from runner import digests, hardware
+from runner.core import digests, hardware
+from runner.core.result import Metrics
 from runner.job import Job
 from runner.measure import parity
 from runner.plugins import Backend, Stage, Task
-from runner.result import Metrics
 
 
 class Convert(Stage):

@@ -3,16 +3,16 @@
 from functools import cache, partial
 from pathlib import Path
 
-from runner import digests, hardware, registry
-from runner.errors import UnsupportedError, UserError
+from runner.core import digests, hardware
+from runner.core.errors import UnsupportedError, UserError
+from runner.core.result import Metrics
 from runner.job import Job
 from runner.models.checkpoint import Checkpoint, find_checkpoint
-from runner.plan import settle
-from runner.plugins import UNLABELLED, GenerativeTask, Preview, Stage
-from runner.result import Metrics
-from runner.stages import answers, gate, preflight
+from runner.planning.plan import settle
+from runner.planning.support import check_support
+from runner.plugins import UNLABELLED, GenerativeTask, Preview, Stage, registry
+from runner.stages import gate, preflight, similarity
 from runner.stages.calibration import rows_wanted
-from runner.support import check_support
 
 
 class Data(Stage):
@@ -46,7 +46,7 @@ class Data(Stage):
         gate.check_rows(job)
         job.reporter.environment(eval_digest=_eval_digest(job))
         if isinstance(job.task, GenerativeTask) and config.similarity.enabled:
-            answers.check(job, job.task)
+            similarity.check(job, job.task)
         job.backend = job.open_backend(config.backend.name, job.task)
         if config.device != "cpu" and not (trains or job.backend.uses_device):
             job.reporter.warn(

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from runner import digests
 from runner.config import RuntimeConfig
+from runner.core import digests
+from runner.core.result import MODEL_FOLDER
 from runner.job import Job
 from runner.plugins import Engine
-from runner.result import MODEL_FOLDER
 
 
 def open_model(job: Job) -> Engine:
@@ -31,12 +31,12 @@ def open_baseline(job: Job, settings: RuntimeConfig) -> Engine:
 
 
 def shortcuts(engine: Engine) -> dict[str, Any]:
-    from runner.measure.runtime import Runtime
+    from runner.runtime.openvino import Runtime
 
     return engine.shortcuts() if isinstance(engine, Runtime) else {}
 
 
 def _on_openvino(folder: Path, settings: RuntimeConfig) -> Engine:
-    from runner.measure.runtime import Runtime, read_ir
+    from runner.runtime.openvino import Runtime, read_ir
 
     return Runtime(read_ir(folder), settings)

@@ -8,13 +8,13 @@ from typing import cast
 
 import numpy as np
 
-from runner import digests, hardware
+from runner.core import digests, hardware
+from runner.core.result import Metrics
 from runner.data.sampling import sample
 from runner.job import Job
 from runner.measure.parity import require_finite
 from runner.plugins import Decoder, Engine, GenerativeTask, Inputs, Measurement, Stage, Task
-from runner.result import Metrics
-from runner.stages import answers, engines
+from runner.stages import engines, similarity
 from runner.stages.rows import Batches
 
 LOGITS_FILE = "logits.npy"
@@ -65,7 +65,7 @@ def _score_text(job: Job, task: GenerativeTask) -> Metrics:
         )
     if job.config.similarity.enabled:
         with job.reporter.phase("similarity"):
-            metrics |= answers.similarity(job, task, model, baseline)
+            metrics |= similarity.similarity(job, task, model, baseline)
     return metrics
 
 

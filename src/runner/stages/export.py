@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from runner.cache.links import link_or_copy
-from runner.errors import RunnerError
+from runner.core.errors import RunnerError
+from runner.core.files import link_or_copy
+from runner.core.result import MODEL_FOLDER, NOT_APPLIED_FILE, TORCH_FOLDER, Metrics
 from runner.job import Job
 from runner.measure import parity
 from runner.measure.parity import Gap
 from runner.plugins import Stage
-from runner.result import MODEL_FOLDER, NOT_APPLIED_FILE, TORCH_FOLDER, Metrics
 from runner.stages.gate import QUANTIZED_EXPORT_TOLERANCE, export_tolerance
 
 
@@ -60,8 +60,8 @@ class Export(Stage):
 
 def _check_and_lower(job: Job, source: Path, folder: Path) -> list[Gap]:
     from runner.measure.generation import logits_in_steps
-    from runner.measure.runtime import read_ir, save_ir
     from runner.measure.saturation import ideal_runtime
+    from runner.runtime.openvino import read_ir, save_ir
 
     rounds, ir = job.plan.rounds_activations, read_ir(folder)
     probes = parity.probes(job.task, real=rounds)

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from runner import reference
-from runner.errors import GateError
+from runner.core.errors import GateError
+from runner.core.result import Metrics
 from runner.job import Job
 from runner.measure.parity import Gap
+from runner.planning import reference
 from runner.plugins import UNLABELLED, GenerativeTask, Stage
-from runner.result import Metrics
 
 # A share of the largest logit.
 EXPORT_TOLERANCE = 0.001

@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from runner import digests
-from runner.errors import UnsupportedError, UserError
+from runner.core import digests
+from runner.core.errors import UnsupportedError, UserError
 from runner.job import Job, cache_key
 from runner.measure import parity
 from runner.models.checkpoint import Checkpoint

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from runner import hardware
-from runner.algorithms.quantization.settings import QuantizationSettings, Switches
+from runner.core import hardware
+from runner.core.result import Metrics
 from runner.job import Job
 from runner.plugins import Inputs, Stage, Task
-from runner.result import Metrics
+from runner.quantization.settings import QuantizationSettings, Switches
 from runner.stages.benchmark import timed_batches
 
 
@@ -29,7 +29,7 @@ class Profile(Stage):
         }
 
     def run(self, job: Job, output: Path) -> Metrics:
-        from runner.pruning.profiler import measure_latencies
+        from runner.stages.profiler import measure_latencies
 
         switches = _switches(job)
         float_attention = bool(switches and switches.float_attention)

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from runner.data.batching import unpadded_batches
 from runner.data.streaming import Stream
 from runner.plugins import Example, Task
-from runner.training.batching import unpadded_batches
 
 
 class Batches(Stream):

@@ -5,13 +5,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from runner import digests
+from runner.core import digests
+from runner.core.result import Metrics
 from runner.job import Job
+from runner.measure.latency_table import Latencies
 from runner.plugins import Stage
-from runner.pruning.latencies import Latencies
-from runner.result import Metrics
 from runner.stages import calibration
-from runner.training.setup import new_training, train_and_save, training_key
+from runner.stages.training_run import new_training, train_and_save, training_key
 
 
 class Train(Stage):

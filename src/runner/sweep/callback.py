@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
-from runner.redact import redact
-from runner.search_path import refuse_shadowed_files
-from runner.terminal import printable
+from runner.core.redact import redact
+from runner.core.terminal import printable
+from runner.planning.search_path import refuse_shadowed_files
 
 
 class SweepCallback(Callback):

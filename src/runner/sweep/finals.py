@@ -7,24 +7,23 @@ from typing import cast
 
 import yaml
 
-from runner import registry
 from runner.cache import Cache
 from runner.config import Config, RuntimeConfig, parse
-from runner.errors import UserError
-from runner.events import Reporter
+from runner.core.errors import UserError
+from runner.core.events import Reporter
+from runner.core.result import CONFIG_FILE, MODEL_FOLDER, Result
+from runner.core.sweep_record import Sweep
 from runner.job import Job
 from runner.models.checkpoint import find_checkpoint
-from runner.plan import make_plan
-from runner.plugins import UNLABELLED, Engine, GenerativeTask
+from runner.planning.plan import make_plan
+from runner.plugins import UNLABELLED, Engine, GenerativeTask, registry
 from runner.report.rows import is_flagged
 from runner.report.speed import TIMING_NOISE, against_faster_baseline, speed_verdict
-from runner.result import CONFIG_FILE, MODEL_FOLDER, Result
 from runner.stages.benchmark import exact_settings, time_together
 from runner.stages.data import infer_task
 from runner.stages.evaluate import logits_of
 from runner.stages.gate import FEWEST_ROWS
-from runner.sweep.ladder import BASELINE, rung_of
-from runner.sweep.record import Sweep
+from runner.sweep.search import BASELINE, rung_of
 
 TEST_SPLIT = "test"
 SEARCH_KEYS = ("experiment=", "search.", "hydra")
@@ -166,7 +165,7 @@ def _open(config: Config, folder: Path) -> Job:
 
 
 def _engine(result: Result, settings: RuntimeConfig) -> Engine:
-    from runner.measure.runtime import Runtime, read_ir
+    from runner.runtime.openvino import Runtime, read_ir
 
     return Runtime(read_ir(result.folder / MODEL_FOLDER), settings)
 

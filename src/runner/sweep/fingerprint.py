@@ -9,13 +9,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from runner import digests, hub, registry
-from runner.choice import absolute_if_local
 from runner.config import Config
+from runner.core import digests, hub
 from runner.models.adapters import find_adapter
 from runner.models.checkpoint import weight_files
 from runner.models.vision.description import SOURCES
-from runner.plugins import GenerativeTask
+from runner.planning.algorithms import absolute_if_local
+from runner.plugins import GenerativeTask, registry
 
 PLACES = ("output_dir", "cache", "tracking", "search")  # where things go, which shapes no result
 

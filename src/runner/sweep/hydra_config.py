@@ -10,10 +10,10 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import DictConfig, OmegaConf, flag_override
 
-from runner import digests
-from runner.compose import plain, typed_overrides
-from runner.errors import UserError
-from runner.redact import remember_secrets
+from runner.core import digests
+from runner.core.errors import UserError
+from runner.core.redact import remember_secrets
+from runner.planning.compose import plain, typed_overrides
 
 VARIABLE = re.compile(r"oc\.env:\W*(\w+)")
 

@@ -1,7 +1,7 @@
 """What a job gives back to a Hydra sweeper."""
 
-from runner.errors import JobError, suggest
-from runner.result import Result
+from runner.core.errors import JobError, suggest
+from runner.core.result import Result
 
 
 def objective_values(

@@ -10,17 +10,17 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
-from runner import digests, locks
 from runner.config import SearchConfig, parse
-from runner.errors import UserError
-from runner.plan import resolve
-from runner.processes import can_fork, start_fork_server
-from runner.redact import redact, redact_file
-from runner.result import RESULT_FILE, Result
-from runner.sweep import ladder
+from runner.core import digests, locks
+from runner.core.errors import UserError
+from runner.core.redact import redact, redact_file
+from runner.core.result import RESULT_FILE, Result
+from runner.core.sweep_record import SWEEP_FILE, Sweep
+from runner.execution.processes import can_fork, start_fork_server
+from runner.planning.plan import resolve
+from runner.sweep import search
 from runner.sweep.hydra_config import Multirun
-from runner.sweep.member import EARLIER_FOLDER, HYDRA_FILE, jobs_are_current, members, set_aside
-from runner.sweep.record import SWEEP_FILE, Sweep
+from runner.sweep.jobs import EARLIER_FOLDER, HYDRA_FILE, jobs_are_current, members, set_aside
 from runner.tracking.store import Store
 from runner.tracking.sweep_run import finish_parent, start_parent
 
@@ -191,4 +191,4 @@ def _plan_search(multirun: Multirun) -> tuple[list[str], list[str]]:
             "experiment=fastest times models on OpenVINO. Leave benchmark.enabled and "
             "runtime.engine unset."
         )
-    return ladder.ladder_for(config)
+    return search.ladder_for(config)

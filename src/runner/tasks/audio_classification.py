@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from runner import digests
+from runner.core import digests
+from runner.core.errors import UnsupportedError, UserError
 from runner.data.media import Item, MediaData, read_media, select_evaluation, select_training
-from runner.errors import UnsupportedError, UserError
 from runner.models.checkpoint import Checkpoint
 from runner.plugins import Example, Inputs
 from runner.tasks.classification import Classification

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 import numpy as np
 
 from runner.config import Config
+from runner.core.errors import UnsupportedError, UserError
+from runner.core.events import Reporter
+from runner.core.result import Metrics
 from runner.data.labels import LabelMapping, is_numbered_like, map_labels, match_head
 from runner.data.other_tasks import refuse_other_tasks
-from runner.errors import UnsupportedError, UserError
-from runner.events import Reporter
 from runner.models import heads
 from runner.models.checkpoint import Checkpoint
 from runner.plugins import UNLABELLED, Example, Task
-from runner.result import Metrics
 
 if TYPE_CHECKING:
     import torch

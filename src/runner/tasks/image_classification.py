@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from runner import digests
+from runner.core import digests
+from runner.core.errors import UserError
 from runner.data.images import IMAGES, check_image, decode_image
 from runner.data.media import Item, MediaData, read_media, select_evaluation, select_training
-from runner.errors import UserError
 from runner.models.checkpoint import Checkpoint
 from runner.models.vision.preprocessing import ImagePreprocessor
 from runner.plugins import Example, Inputs

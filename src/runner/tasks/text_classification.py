@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from runner import digests
+from runner.core import digests
+from runner.core.errors import UserError
 from runner.data.columns import UnclearColumnsError
 from runner.data.sampling import sample
 from runner.data.spans import draw_spans
 from runner.data.text import Row, TextData, read_text_data
 from runner.data.tokens import TokenizedRows
-from runner.errors import UserError
 from runner.models import heads
 from runner.models.checkpoint import Checkpoint
 from runner.plugins import UNLABELLED, Example, Inputs

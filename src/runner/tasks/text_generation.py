@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from runner.config import Config
+from runner.core.errors import UserError
+from runner.core.events import Reporter
+from runner.core.result import Metrics
+from runner.data.batching import chunks
 from runner.data.corpus import Document, read_corpus
-from runner.errors import UserError
-from runner.events import Reporter
 from runner.models.checkpoint import Checkpoint
 from runner.plugins import Example, GenerativeTask, Inputs
-from runner.result import Metrics
-from runner.training.batching import chunks
 
 if TYPE_CHECKING:
     import torch

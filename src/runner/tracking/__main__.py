@@ -8,11 +8,11 @@ from typing import Any
 
 import yaml
 
-from runner.errors import UserError
+from runner.core.errors import UserError
+from runner.core.result import CONFIG_FILE, RESULT_FILE, Result
+from runner.core.sweep_record import SWEEP_FILE, Sweep
 from runner.report.files import REPORT_FILES
-from runner.result import CONFIG_FILE, RESULT_FILE, Result
-from runner.sweep.member import Member
-from runner.sweep.record import SWEEP_FILE, Sweep
+from runner.sweep.jobs import Member
 from runner.tracking.job_run import UNSENT_FILE, Tracker
 from runner.tracking.store import Store
 from runner.tracking.sweep_run import finish_parent

@@ -11,10 +11,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from runner import locks
-from runner.errors import UserError
-from runner.redact import redact_file
-from runner.result import LOG_FILE, MEMORY_FILE, RESULT_FILE, Result
+from runner.core import locks
+from runner.core.errors import UserError
+from runner.core.redact import redact_file
+from runner.core.result import LOG_FILE, MEMORY_FILE, RESULT_FILE, Result
 from runner.tracking.job_run import RUN_STATUS
 from runner.tracking.store import MAX_VALUE_LENGTH, PARENT_TAG, Store
 

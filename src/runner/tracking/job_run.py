@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.redact import redact
-from runner.result import (
+from runner.core.redact import redact
+from runner.core.result import (
     ANSWERS_FILE,
     CONFIG_FILE,
     LOG_FILE,

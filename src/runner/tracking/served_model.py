@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from runner.cache.links import link_or_copy
+from runner.core.files import link_or_copy
 from runner.serving import FORMAT, SERVING_FILE
 
 PACKAGE = Path(__file__).parents[1]

@@ -13,8 +13,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from runner.errors import UserError
-from runner.redact import redact
+from runner.core.errors import UserError
+from runner.core.redact import redact
 from runner.tracking.database import ensure_database
 
 SQLITE = "sqlite:///"

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from runner.result import Metrics, Result
-from runner.sweep.record import Sweep
+from runner.core.result import Metrics, Result
+from runner.core.sweep_record import Sweep
 from runner.tracking.job_run import RUN_STATUS
 from runner.tracking.store import MAX_VALUE_LENGTH, Store
 

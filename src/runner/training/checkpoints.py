@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 
-from runner import digests
+from runner.core import digests
 from runner.models.store import restore_network, save_network, save_tensors
 from runner.training.hooks import Hooks, Training
 from runner.training.monitor import Monitor

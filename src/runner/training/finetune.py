@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from runner.config import FinetuneConfig
+from runner.core.result import Metrics
 from runner.data.sampling import hold_out, sample_each_label
 from runner.plugins import Example
-from runner.result import Metrics
 from runner.training import linear_probe
 from runner.training.hooks import Hooks, Step, Training
 from runner.training.linear_probe import Head

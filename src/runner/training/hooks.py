@@ -11,15 +11,15 @@ from typing import Any
 import torch
 
 from runner.config import TrainConfig
+from runner.core.events import Reporter
+from runner.core.result import Metrics
+from runner.data.batching import unpadded_batches
 from runner.data.sampling import sample
 from runner.data.streaming import Stream
-from runner.events import Reporter
+from runner.measure.latency_table import Latencies
 from runner.models import quantizers
 from runner.models.networks import to_device
 from runner.plugins import Example, Inputs, Task
-from runner.pruning.latencies import Latencies
-from runner.result import Metrics
-from runner.training.batching import unpadded_batches
 
 Stored = Callable[[str, Mapping[str, Any], Callable[[Path], None]], Path]
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from runner.data.batching import chunks
 from runner.data.streaming import Stream
 from runner.models.networks import logits
 from runner.plugins import Example
-from runner.training.batching import chunks
 from runner.training.hooks import Training
 
 # scikit-learn's C, for centred features with a mean square of 1. The first is the most cautious.

@@ -9,13 +9,13 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from runner.errors import UserError
-from runner.measure.memory import release_freed_memory
+from runner.core.errors import UserError
+from runner.core.memory import release_freed_memory
+from runner.core.result import Metrics
+from runner.data.batching import chunks, shuffled_batches
 from runner.models.batch_norm import batch_norms
 from runner.models.networks import forward
 from runner.plugins import UNLABELLED
-from runner.result import Metrics
-from runner.training.batching import chunks, shuffled_batches
 from runner.training.checkpoints import Checkpoints
 from runner.training.hooks import Hooks, Step, Training
 from runner.training.monitor import Monitor

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
-from runner import digests
+from runner.core import digests
+from runner.core.events import Event
+from runner.data.batching import unpadded_batches
 from runner.data.sampling import sample
-from runner.events import Event
 from runner.models.networks import logits
 from runner.plugins import UNLABELLED
-from runner.training.batching import unpadded_batches
 from runner.training.hooks import Training
 
 

@@ -7,9 +7,9 @@ from pydantic import Field
 
 from runner import scopes
 from runner.config import Settings
-from runner.errors import UnsupportedError, UserError
+from runner.core.errors import UnsupportedError, UserError
+from runner.core.result import TORCH_FOLDER, Metrics
 from runner.plugins import Algorithm, Compression, Measurement, Preview
-from runner.result import TORCH_FOLDER, Metrics
 from runner.scopes import Operation, Scopes
 
 MEASURED_ROWS = 128

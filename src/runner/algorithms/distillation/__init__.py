@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from runner import digests
 from runner.config import Config, Settings
-from runner.errors import UserError
+from runner.core import digests
+from runner.core.errors import UserError
 from runner.plugins import Algorithm, Preview
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from torch.nn import functional
 
 from runner.algorithms.distillation import DistillationSettings
 from runner.algorithms.distillation.teacher import Observed, open_teacher
+from runner.data.batching import chunks
 from runner.data.sampling import sample
 from runner.plugins import UNLABELLED
-from runner.training.batching import chunks
 from runner.training.hooks import Hooks, Source, Step, Training
 
 FITTED_ROWS = 256

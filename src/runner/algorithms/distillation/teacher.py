@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from runner import digests
+from runner.core import digests
+from runner.data.batching import chunks
 from runner.models.networks import forward, to_device
 from runner.plugins import Example
-from runner.training.batching import chunks
 from runner.training.hooks import Source, Training
 
 INDEX_FILE = "index.npz"

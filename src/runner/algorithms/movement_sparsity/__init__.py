@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from runner import digests
 from runner.config import Config, Settings
-from runner.errors import UserError
+from runner.core import digests as digests
+from runner.core.errors import UserError
 from runner.models.families import FAMILIES
 from runner.plugins import Algorithm, Preview, Task
 from runner.pruning.settings import GoalSettings

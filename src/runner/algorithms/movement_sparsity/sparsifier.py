@@ -3,10 +3,10 @@
 from runner.algorithms.movement_sparsity import MovementSettings
 from runner.algorithms.movement_sparsity.targets import find_targets
 from runner.algorithms.movement_sparsity.warmup import Warmup, epochs_needed
+from runner.core.result import Metrics
 from runner.models.masks import masks_of
 from runner.models.operations import list_operations
 from runner.pruning.report import unit_counts
-from runner.result import Metrics
 from runner.training.hooks import Hooks, Training
 
 SCORE_DECAY = 0.98

@@ -8,7 +8,7 @@ from omegaconf import OmegaConf
 
 from runner.algorithms.nncf_config.translation import Translation, translate
 from runner.config import Settings
-from runner.errors import UserError
+from runner.core.errors import UserError
 from runner.plugins import Algorithm, Preview
 
 

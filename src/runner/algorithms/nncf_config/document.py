@@ -7,8 +7,8 @@ from typing import Any
 
 import json5
 
-from runner import limits
-from runner.errors import UserError
+from runner.core import limits
+from runner.core.errors import UserError
 
 MAX_BYTES = 1_000_000
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.algorithms.nncf_config.document import Section, read_document
-from runner.errors import UserError
+from runner.core.errors import UserError
 
 Values = dict[str, Any]
 

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from runner import digests, hardware, scopes
-from runner.algorithms.quantization.settings import QuantizationSettings
+from runner import scopes
 from runner.config import Config, Settings
-from runner.errors import UserError
+from runner.core import digests as digests
+from runner.core import hardware
+from runner.core.errors import UserError
 from runner.plugins import Algorithm, Preview
+from runner.quantization.settings import QuantizationSettings
 from runner.scopes import Scopes
 
 if TYPE_CHECKING:
@@ -88,7 +90,7 @@ class QuantizationAwareTraining(Algorithm):
         return asdict(self.settings.switches())
 
     def lower(self, ir: Any) -> bool:
-        from runner.algorithms.quantization.convolutions import linears_to_convolutions
+        from runner.quantization.convolutions import linears_to_convolutions
 
         wanted = self.settings.switches().linear_as_convolution
         return wanted and linears_to_convolutions(ir) > 0

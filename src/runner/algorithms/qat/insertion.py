@@ -9,8 +9,8 @@ from torch import nn
 
 from runner import scopes
 from runner.algorithms.qat import QatSettings
+from runner.core.errors import UserError
 from runner.data.streaming import Stream
-from runner.errors import UserError
 from runner.models import nncf_internals, quantizers
 from runner.models.batch_norm import adapt_batch_norm
 from runner.models.families import FAMILIES

@@ -5,8 +5,8 @@ from dataclasses import asdict
 
 from runner.algorithms.qat import QatSettings
 from runner.algorithms.qat.insertion import insert_quantizers, round_weights
+from runner.core.result import Metrics
 from runner.models.quantizers import is_quantized
-from runner.result import Metrics
 from runner.training.hooks import Hooks, Training
 
 

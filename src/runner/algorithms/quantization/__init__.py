@@ -8,12 +8,12 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from runner import scopes
 from runner.algorithms.quantization.embeddings import to_four_bits, token_table
-from runner.algorithms.quantization.settings import QuantizationSettings
 from runner.config import Config, Fraction
-from runner.errors import UnsupportedError
+from runner.core.errors import UnsupportedError
+from runner.core.result import Metrics
 from runner.models.families import FAMILIES
 from runner.plugins import Algorithm, Compression, Measurement, Preview
-from runner.result import Metrics
+from runner.quantization.settings import QuantizationSettings
 from runner.scopes import Operation
 
 OverflowFix = bool | Literal["first_layer"]
@@ -72,7 +72,7 @@ class Quantization(Algorithm):
         return within_budget(model, attempt, compression, ignored, settings)
 
     def lower(self, ir: Any) -> bool:
-        from runner.algorithms.quantization.convolutions import linears_to_convolutions
+        from runner.quantization.convolutions import linears_to_convolutions
 
         return self.settings.switches().linear_as_convolution and linears_to_convolutions(ir) > 0
 

@@ -9,7 +9,7 @@ from typing import Any
 from runner import scopes
 from runner.algorithms.quantization import PostTrainingSettings
 from runner.algorithms.quantization.sensitivity import rank_modules
-from runner.errors import UserError
+from runner.core.errors import UserError
 from runner.plugins import Compression
 from runner.scopes import Operation
 

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, PositiveInt
 
-from runner import digests, scopes
+from runner import scopes
 from runner.config import Config, Fraction
+from runner.core import digests as digests
 from runner.models.families import FAMILIES
 from runner.plugins import Algorithm, Preview
 from runner.pruning.settings import GoalSettings

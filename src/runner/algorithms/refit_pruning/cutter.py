@@ -9,14 +9,14 @@ from runner import scopes
 from runner.algorithms.refit_pruning import RefitSettings
 from runner.algorithms.refit_pruning.curvature import measure_curvatures
 from runner.algorithms.refit_pruning.refit import rank_units, refit
-from runner.errors import UserError
+from runner.core.errors import UserError
+from runner.core.result import Metrics
 from runner.models.masks import masks_of
 from runner.models.operations import list_operations
 from runner.models.surgery import Units, find_units
 from runner.pruning.goal import Goal
 from runner.pruning.norms import fix_idle_norms
 from runner.pruning.report import cut_share, unit_counts
-from runner.result import Metrics
 from runner.training.hooks import Hooks, Step, Training
 
 TARGET_TOLERANCE = 0.01

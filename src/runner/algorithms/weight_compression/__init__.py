@@ -11,9 +11,9 @@ from runner.algorithms.weight_compression.settings import (
     WeightCompressionSettings,
 )
 from runner.config import Config
-from runner.errors import UserError
+from runner.core.errors import UserError
+from runner.core.result import MODEL_FOLDER, Metrics
 from runner.plugins import Algorithm, Compression, GenerativeTask, Measurement, Preview, Task
-from runner.result import MODEL_FOLDER, Metrics
 
 MUCH_IN_FLOAT = 0.2  # far more than biases and norms come to
 

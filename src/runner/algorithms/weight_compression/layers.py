@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from runner import scopes
 from runner.algorithms.weight_compression.settings import PER_CHANNEL, WeightCompressionSettings
-from runner.errors import UserError
+from runner.core.errors import UserError
 from runner.scopes import Operation
 
 USUAL_GROUP_SIZES = (128, 64, 32, 16)

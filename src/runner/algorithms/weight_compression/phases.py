@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from runner.events import Reporter
+from runner.core.events import Reporter
 from runner.models.nncf_internals import watched_steps
 
 # By a word in NNCF's description. The first that matches counts.

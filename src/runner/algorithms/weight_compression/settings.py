@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveInt
 
 from runner.config import Settings
-from runner.errors import UnsupportedError
+from runner.core.errors import UnsupportedError
 from runner.scopes import Scopes
 
 Auto = Literal["auto"]

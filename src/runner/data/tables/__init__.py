@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from runner.core.errors import UserError
 from runner.data.tables import delimited, structured, workbook
 from runner.data.tables.decoding import read_text
 from runner.data.tables.table import Layout, Place, Table, from_records
-from runner.errors import UserError
 
 __all__ = ["SUFFIXES", "Layout", "Place", "Table", "from_records", "read_table"]
 

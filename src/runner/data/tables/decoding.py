@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from runner import limits
-from runner.errors import UserError
+from runner.core import limits
+from runner.core.errors import UserError
 
 MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",  # first, since it starts as UTF-16's does

@@ -7,13 +7,13 @@ from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 
-from runner import limits
+from runner.core import limits
+from runner.core.errors import UserError
 from runner.data.labels import normalise
 from runner.data.tables import fasttext, grid
 from runner.data.tables.decoding import find_encoding, read_lines
 from runner.data.tables.grid import Record
 from runner.data.tables.table import Layout, Table
-from runner.errors import UserError
 
 NO_DELIMITER = "\0"  # decoding refuses this character, so no line has it
 SPELLED = {"tab": "\t", "\\t": "\t", "none": NO_DELIMITER}

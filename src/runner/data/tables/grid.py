@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
+from runner.core.errors import UserError
 from runner.data.labels import normalise
 from runner.data.tables.names import USUAL_NAMES
 from runner.data.tables.table import Layout, Place, Rows, Table, refuse_twins
-from runner.errors import UserError
 
 Record = tuple[int, list[str]]  # with the number of its first line
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from runner import limits
+from runner.core import limits
+from runner.core.errors import UserError
 from runner.data.tables.decoding import find_encoding, read_lines
 from runner.data.tables.names import CHAT_NAMES
 from runner.data.tables.table import Layout, Place, Rows, Table, from_records, refuse_twins
-from runner.errors import UserError
 
 PARQUET_BATCH = 4096
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from runner.errors import UserError
+from runner.core.errors import UserError
 
 
 class Place(NamedTuple):

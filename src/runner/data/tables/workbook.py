@@ -6,9 +6,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from runner.core.errors import UserError, suggest
 from runner.data.tables import grid
 from runner.data.tables.table import Layout, Table
-from runner.errors import UserError, suggest
 
 
 def read(path: Path, layout: Layout) -> Table:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from runner.errors import UserError
+from runner.core.errors import UserError
 from runner.models.vision.description import FORMAT, Description, numbered_labels
 from runner.models.vision.state_dict import (
     StateDict,

@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from runner.errors import UserError
+from runner.core.errors import UserError
 
 SOURCES = ("timm", "torchvision")
 FORMAT = 1

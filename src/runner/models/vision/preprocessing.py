@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from runner.errors import UserError
+from runner.core.errors import UserError
 from runner.models.checkpoint import Checkpoint
 
 

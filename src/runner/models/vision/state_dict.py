@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from runner.errors import UserError
+from runner.core.errors import UserError
 from runner.models.vision.torch_file import ADVICE, read_torch_file
 
 # Where training scripts put it. timm validates and deploys the averaged (EMA) weights.

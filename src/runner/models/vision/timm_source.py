@@ -9,7 +9,7 @@ import timm.data
 import torch
 from PIL import Image
 
-from runner.errors import UserError, suggest
+from runner.core.errors import UserError, suggest
 from runner.models.vision.description import Description, numbered_labels, one_channel
 from runner.models.vision.state_dict import StateDict
 

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 
-from runner.errors import UserError
+from runner.core.errors import UserError
 
 ADVICE = "Save just the tensors: torch.save(model.state_dict(), FILE)."
 # Classes, and the functions by which libraries rebuild plain values. A file that asks to call any

@@ -12,8 +12,8 @@ import torch
 from torchvision import models
 from torchvision.transforms import v2
 
-from runner.errors import UserError, suggest
-from runner.hub import TIMEOUT_SECONDS
+from runner.core.errors import UserError, suggest
+from runner.core.hub import TIMEOUT_SECONDS
 from runner.models.vision.description import Description, one_channel
 from runner.models.vision.state_dict import StateDict
 

@@ -1,0 +1,1 @@
+"""What every part of the package may use. It knows nothing of models or data."""

@@ -1,0 +1,45 @@
+"""The errors that we raise on purpose."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from runner.core.result import Result
+
+
+class RunnerError(Exception):
+    """Shown as a message, with no traceback."""
+
+
+class UserError(RunnerError):
+    """A mistake in the config or the inputs. The message names the cause and the fix."""
+
+
+class UnsupportedError(UserError):
+    """The model, algorithm and backend do not go together. A sweep skips such a job."""
+
+
+class GateError(RunnerError):
+    """The job ran to its end, and the model missed a gate."""
+
+
+class JobError(RunnerError):
+    """A job did not finish. `result` says how it ended."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        return f"{self.result.status}: {self.result.error}"
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else all of them."""
+    choices = sorted(known)
+    if near := difflib.get_close_matches(name, choices, n=1, cutoff=0.7):
+        return f"Did you mean {near[0]}?"
+    return f"Choose from: {', '.join(choices)}." if choices else "There are none to choose from."

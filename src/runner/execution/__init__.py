@@ -1,0 +1,1 @@
+"""Runs one job in a process of its own, and records how it ended."""

@@ -1,0 +1,122 @@
+"""The run function."""
+
+import tempfile
+import time
+import uuid
+from collections.abc import Mapping
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from runner.cache import Cache
+from runner.config import Config
+from runner.core import digests, hardware
+from runner.core.events import Event, Reporter
+from runner.core.locks import Turns
+from runner.core.memory import PeakMemory
+from runner.core.result import Metrics
+from runner.job import Job, cache_key
+from runner.planning.plan import make_plan
+from runner.plugins import Stage, registry
+
+# What a reused stage says again, so that a job's record does not depend on the cache.
+REPLAYED_EVENTS = ("step", "warning", "environment")
+
+
+def run(config: Config, folder: Path, reporter: Reporter, sweep: Path | None = None) -> Metrics:
+    """Runs the stages that the plan lists, in order, and leaves the model in `folder`."""
+    plan, turns = make_plan(config), Turns(sweep)
+    with turns.take(alone=False):
+        reporter.environment(**hardware.describe(), libraries=digests.library_versions())
+    wait = partial(reporter.progress, "Waiting for the sweep's other jobs", 0, None)
+    with (
+        tempfile.TemporaryDirectory(prefix=".scratch-", dir=folder) as scratch,
+        closing(
+            Cache(config.cache.dir if config.cache.enabled else Path(scratch), reporter.note)
+        ) as cache,
+    ):
+        job = Job(plan, folder, cache, reporter)
+        for name in plan.stages[:1] if config.dry_run else plan.stages:
+            stage = registry.load("stage", name)()
+            reporter.send({"kind": "stage", "name": name})
+            with turns.take(alone=stage.runs_alone, on_wait=wait), PeakMemory() as memory:
+                start = time.perf_counter()
+                metrics = _run_stage(name, stage, job)
+            metrics[f"time/{name}"] = time.perf_counter() - start
+            metrics[f"peak_rss_mb/{name}"] = memory.megabytes
+            job.metrics |= metrics
+            reporter.metrics(metrics)
+        if config.dry_run:
+            _describe_the_rest(job)
+    return job.metrics
+
+
+def _describe_the_rest(job: Job) -> None:
+    algorithms = ", ".join(job.plan.algorithms) or "none"
+    lines = [f"Plan: {job.checkpoint.name} with {algorithms}, on {job.config.backend.name}."]
+    for name in job.plan.stages[1:]:
+        stage = registry.load("stage", name)()
+        try:
+            settings = stage.settings(job)
+        except (KeyError, OSError):  # a plugin's, which reads what an earlier stage makes
+            settings = None
+        key = job.keys[name] = _key(name, stage, settings, job)
+        lines.append(f"  {name}: {'cached' if job.cache.has(key) else 'will run'}")
+    for line in [*lines, "This was a dry run, so nothing was trained, measured or recorded."]:
+        job.reporter.note(line)
+
+
+def _key(name: str, stage: Stage, settings: Mapping[str, Any] | None, job: Job) -> str:
+    if settings is None:
+        return uuid.uuid4().hex  # unique, so that no stage which reads this one is ever reused
+    inputs = [job.keys[source] for source in stage.inputs if source in job.keys]
+    return cache_key(name, inputs, settings, digests.of_code(stage))
+
+
+def _run_stage(name: str, stage: Stage, job: Job) -> Metrics:
+    settings = stage.settings(job)
+    key = job.keys[name] = _key(name, stage, settings, job)
+    if settings is None:
+        output = job.outputs[name] = job.folder / name
+        output.mkdir(exist_ok=True)
+        try:
+            return dict(stage.run(job, output))
+        finally:
+            if not any(output.iterdir()):
+                output.rmdir()
+
+    entry = job.cache.fetch(key, lambda output: _record(stage, job, output))
+    if entry.reused:
+        job.reporter.send({"kind": "reused", "name": name})
+        _replay(entry.record["events"], job)
+    job.outputs[name] = entry.folder
+    return dict(entry.record["metrics"])
+
+
+def _replay(events: list[Event], job: Job) -> None:
+    # Evaluation rows shape no training, so they may have changed since its epochs were scored.
+    tasks = {job.task, job.baseline_task} if any("scored_on" in one for one in events) else ()
+    rows = {digests.of_examples(task.eval_examples) for task in tasks}
+    for event in events:
+        if "scored_on" not in event or event["scored_on"] in rows:
+            if event["kind"] == "warning":
+                job.reporter.warn(event["text"])
+            else:
+                job.reporter.send(event)
+
+
+def _record(stage: Stage, job: Job, output: Path) -> dict[str, Any]:
+    events: list[Event] = []
+    send = job.reporter.send
+
+    def keep_and_send(event: Event) -> None:
+        if event["kind"] in REPLAYED_EVENTS:
+            events.append(event)
+        send(event)
+
+    job.reporter.send = keep_and_send
+    try:
+        return {"metrics": stage.run(job, output), "events": events}
+    finally:
+        job.reporter.send = send

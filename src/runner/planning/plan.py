@@ -1,0 +1,216 @@
+"""Config -> checked, ordered stages. Imports no torch, so that a mistake is refused at once."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runner.config import Config, parse
+from runner.core.errors import UserError
+from runner.planning import reference
+from runner.planning.algorithms import (
+    absolute_if_local,
+    algorithm_settings,
+    automatic_learning_rate,
+)
+from runner.planning.support import check_engine, check_support
+from runner.plugins import Algorithm, GenerativeTask, registry
+
+STAGE_ORDER = (
+    "data",
+    "baseline",
+    "baseline_export",
+    "profile",
+    "train",
+    "convert",
+    "compress",
+    "export",
+    "evaluate",
+    "benchmark",
+    "gate",
+)
+SERVED_TASKS = (
+    "text_classification",
+    "image_classification",
+    "audio_classification",
+    "text_generation",
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    training: dict[str, Algorithm]  # these run together
+    post_training: dict[str, Algorithm]  # these follow, in order
+    stages: list[str]
+    expanded: dict[str, Algorithm]  # these stand for some of the others
+
+    @property
+    def algorithms(self) -> dict[str, Algorithm]:
+        return self.training | self.post_training
+
+    @property
+    def takes_steps(self) -> bool:
+        return any(algorithm.takes_steps for algorithm in self.training.values())
+
+    @property
+    def rounds_activations(self) -> bool:
+        return any(algorithm.rounds_activations for algorithm in self.algorithms.values())
+
+
+def resolve(values: Mapping[str, Any], overrides: Sequence[str], cwd: Path) -> Config:
+    """Types Hydra's composed values, with absolute paths and each setting under its algorithm."""
+    values = dict(values)
+    for section in ("model", "cache"):
+        if not isinstance(values.get(section), Mapping):
+            raise UserError(f"{section} is a section. Set one of its keys, as {section}.KEY=VALUE.")
+    if not values["model"].get("id"):
+        raise UserError("model.id is not set. Give a hub id or a folder: model.id=my/checkpoint.")
+    if values["cache"].get("dir") is None:
+        values["cache"] = {**values["cache"], "dir": f"{values.get('output_dir')}/cache"}
+    values["algorithm"] = algorithm_settings(values.get("algorithm") or {}, overrides, cwd)
+    if isinstance(train := values.get("train"), Mapping) and train.get("learning_rate") == "auto":
+        values["train"] = {**train, "learning_rate": automatic_learning_rate(values["algorithm"])}
+    config = parse(Config, values).model_dump()
+
+    def absolute(path: str | Path) -> Path:
+        return (cwd / Path(path).expanduser()).resolve()
+
+    config["output_dir"] = absolute(config["output_dir"])
+    config["cache"]["dir"] = absolute(config["cache"]["dir"])
+    if config["data"]["path"] is not None:
+        config["data"]["path"] = absolute(config["data"]["path"])
+    if config["data"]["id"]:
+        config["data"]["id"] = absolute_if_local(config["data"]["id"], cwd)
+    if config["gate"]["reference"] is not None:
+        config["gate"]["reference"] = absolute(config["gate"]["reference"])
+    similarity = config["similarity"]
+    for key in ("prompts", "baseline_answers"):
+        similarity[key] = similarity[key] and absolute(similarity[key])
+    similarity["embedder"] = absolute_if_local(similarity["embedder"], cwd)
+    model = config["model"]
+    # A folder that happens to be named resnet50 is not meant.
+    if (
+        model["source"] is None
+        or "/" in model["id"]
+        or (cwd / model["id"] / "config.json").exists()
+    ):
+        model["id"] = absolute_if_local(model["id"], cwd)
+    if model["weights"] is not None:
+        model["weights"] = absolute(model["weights"])
+    if model["task"]:
+        model["task"] = model["task"].replace("-", "_")
+    return parse(Config, config)
+
+
+def make_plan(config: Config) -> Plan:
+    _check_sources(config)
+    reference.check(config.gate)
+    registry.load("backend", config.backend.name)
+    training: dict[str, Algorithm] = {}
+    post_training: dict[str, Algorithm] = {}
+    expanded: dict[str, Algorithm] = {}
+    for name, values in config.algorithm.items():
+        plugin = registry.load("algorithm", name)
+        algorithm = plugin(parse(plugin.Settings, values, f"algorithm.{name}"))
+        for other in set(plugin.excludes) & set(config.algorithm):
+            raise UserError(f"{name} and {other} cannot be combined. Take one out of the list.")
+        algorithm.check(config)
+        if name == "none":
+            if len(config.algorithm) > 1:
+                raise UserError("none cannot be listed with other algorithms. Take it out.")
+        elif algorithm.expand(config.algorithm):
+            expanded[name] = algorithm
+        elif not algorithm.trains:
+            post_training[name] = algorithm
+        elif post_training:
+            raise UserError(
+                f"{next(iter(post_training))} is listed before {name}, but runs after all "
+                f"training. List {name} first."
+            )
+        else:
+            training[name] = algorithm
+
+    wanted = {
+        "profile": any(algorithm.needs_latencies() for algorithm in training.values()),
+        "train": training,
+        # Untrained, the openvino backend's form is the baseline's IR, which exists already.
+        "convert": training or config.backend.name != "openvino",
+        "compress": post_training,
+        "benchmark": config.benchmark.enabled,
+    }
+    stages = [name for name in _with_extra_stages(config.stages) if wanted.get(name, True)]
+    plan = Plan(config, training, post_training, stages, expanded)
+    check_engine(config.runtime.engine, config.backend.name)
+    if config.model.task:
+        settle(plan, config.model.task)
+    else:
+        check_support(plan.algorithms, config.backend.name, None)
+    return plan
+
+
+def settle(plan: Plan, task: str) -> None:
+    """Refuses what does not suit the task, and has each algorithm make its choices for it."""
+    config, plugin = plan.config, registry.load("task", task)
+    check_support(plan.expanded | plan.algorithms, config.backend.name, task)
+    for algorithm in plan.algorithms.values():
+        algorithm.settle(config, plugin)
+    if config.tracking.log_model and task not in SERVED_TASKS:
+        raise UserError(f"tracking.log_model cannot serve {task}. Turn it off.")
+    if not issubclass(plugin, GenerativeTask):
+        if config.gate.min_similarity is not None:
+            raise UserError(
+                f"gate.min_similarity is for language models, not {task}. Use "
+                "gate.max_accuracy_drop."
+            )
+    elif config.gate.max_accuracy_drop is not None:
+        raise UserError("A language model has no accuracy to gate on. Use gate.min_similarity.")
+    elif config.gate.min_similarity is not None and not config.similarity.enabled:
+        raise UserError("gate.min_similarity needs similarity.enabled=true.")
+    elif config.finetune.enabled is True:
+        raise UserError("Language models are not trained here. Say finetune.enabled=auto.")
+
+
+def _check_sources(config: Config) -> None:
+    data, model = config.data, Path(config.model.id)
+    if data.path and data.id:
+        raise UserError(
+            f"Both a hub set ({data.id}) and data.path are given. Drop data.path to use the hub's "
+            "set, or drop data= and data.id to use your files."
+        )
+    if not data.id and (data.subset or data.revision):
+        raise UserError("data.subset and data.revision belong to a hub set. Set data.id too.")
+    if data.id and Path(data.id).is_absolute() and not Path(data.id).exists():
+        raise UserError(f"data.id {data.id} does not exist. Give a hub id or a folder.")
+    if data.path and not data.path.exists():
+        raise UserError(f"data.path {data.path} does not exist. Give a data file or a folder.")
+    if config.similarity.prompts and config.similarity.baseline_answers:
+        raise UserError(
+            "similarity.baseline_answers brings its own prompts. Drop similarity.prompts."
+        )
+    if config.model.weights and not config.model.weights.is_file():
+        raise UserError(f"model.weights {config.model.weights} is not a file. Give a state dict.")
+    configs = (model / name for name in ("config.json", "adapter_config.json"))
+    if model.is_absolute() and not any(map(Path.is_file, configs)):
+        raise UserError(
+            f"model.id {model} is not a folder with a config.json. Give the folder that "
+            "save_pretrained wrote, or a hub id."
+        )
+
+
+def _with_extra_stages(extras: Sequence[str]) -> list[str]:
+    order = list(STAGE_ORDER)
+    for name in extras:
+        if name in order:
+            raise UserError(f"The stage {name} is in the plan already. Take it out of `stages`.")
+        follows = registry.load("stage", name).follows
+        if follows not in order:
+            raise UserError(
+                f"The stage {name} follows {follows}, which is neither built in nor listed "
+                f"before it in `stages`. It can follow: {', '.join(order)}."
+            )
+        position = order.index(follows) + 1
+        while position < len(order) and order[position] in extras:
+            position += 1
+        order.insert(position, name)
+    return order

@@ -1,0 +1,148 @@
+"""Reference files: the metrics and counts that a job in CI is expected to give."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from runner.config import GateConfig
+from runner.core import limits
+from runner.core.errors import UserError, suggest
+from runner.core.result import Metrics
+
+FORMAT = 1
+SECTIONS = ("metrics", "counts")
+EXACT = ("parameters", "baseline_parameters", "eval_samples", "eval_tokens")
+# What a reference is written with. Timings belong to a machine, so they are left to the user.
+WRITTEN = (
+    *("accuracy", "baseline_accuracy", "agreement", "similarity", "sparsity"),
+    *("activation_sparsity", "perplexity", "baseline_perplexity", "size_mb"),
+)
+FRACTIONS = ("accuracy", "agreement", "sparsity")
+TIMINGS = ("_ms", "speedup", "_per_second", "time/", "peak_rss")
+
+
+@dataclass(frozen=True)
+class Expected:
+    value: float
+    tolerance: float
+
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """PyYAML lets the last of two equal keys win, which would drop the other's checks."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if (name := str(key.value)) in seen:
+                line = key.start_mark.line + 1
+                raise yaml.YAMLError(f"it has {name} twice, again on line {line}. Merge the two.")
+            seen.add(name)
+        return super().construct_mapping(node, deep)
+
+
+def check(gate: GateConfig) -> None:
+    if gate.write_reference and gate.reference is None:
+        raise UserError("gate.write_reference needs a place. Add gate.reference=FILE.yaml.")
+    if gate.reference and not gate.write_reference:
+        read(gate.reference)
+
+
+def read(file: Path) -> dict[str, Expected]:
+    try:
+        document = yaml.load(file.read_bytes(), _UniqueKeyLoader)
+    except OSError as error:
+        raise UserError(
+            f"Cannot read gate.reference {file}: {error.strerror}. To make it from a job, add "
+            "gate.write_reference=true."
+        ) from None
+    except RecursionError:
+        raise limits.too_deep(file) from None
+    except yaml.YAMLError as error:
+        raise UserError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from None
+    entries = dict(document) if isinstance(document, Mapping) else {}
+    if (found := str(entries.pop("format", FORMAT))) != str(FORMAT):
+        raise UserError(f"{file} has format {found}, and this release reads {FORMAT}. Upgrade it.")
+    for section in SECTIONS:
+        if isinstance(entries.get(section), Mapping):
+            inner = entries.pop(section)
+            for name in inner.keys() & entries.keys():
+                raise UserError(
+                    f"{file} has {name} twice. Keep one, so that it is clear which holds."
+                )
+            entries |= inner
+    if not entries:
+        raise UserError(f"{file} expects nothing. Write it with gate.write_reference=true.")
+    return {str(name): _expected(str(name), entry, file) for name, entry in entries.items()}
+
+
+def write(file: Path, metrics: Metrics) -> None:
+    document = {
+        "format": FORMAT,
+        "metrics": {
+            name: {"value": round(value, 6), "tolerance": round(_usual_tolerance(name, value), 6)}
+            for name, value in metrics.items()
+            if name in WRITTEN
+        },
+        "counts": {name: value for name, value in metrics.items() if _is_count(name)},
+    }
+    file.parent.mkdir(parents=True, exist_ok=True)
+    aside = file.with_name(f".{file.name}.partial")
+    aside.write_text(yaml.safe_dump(document, sort_keys=False))
+    aside.replace(file)
+
+
+def misses(file: Path, metrics: Metrics) -> list[str]:
+    lines = []
+    for name, expected in read(file).items():
+        wanted = f"{expected.value:.10g}" + (
+            f" ± {expected.tolerance:g}" * bool(expected.tolerance)
+        )
+        if name not in metrics:
+            lines.append(
+                f"{name}: expected {wanted}, found no such metric. {suggest(name, metrics)}"
+            )
+        elif round(abs(metrics[name] - expected.value), 9) > expected.tolerance:
+            lines.append(f"{name}: expected {wanted}, found {metrics[name]:.10g}.")
+    return lines
+
+
+def _expected(name: str, entry: Any, file: Path) -> Expected:
+    fields = dict(entry) if isinstance(entry, Mapping) else {"value": entry}
+    numbers = {key: _number(value) for key, value in fields.items()}
+    is_valid = "value" in numbers and set(numbers) <= {"value", "tolerance"}
+    if (
+        not is_valid
+        or not all(map(math.isfinite, numbers.values()))
+        or numbers.get("tolerance", 0) < 0
+    ):
+        raise UserError(
+            f"{name} in {file} should be a number, or such as {{value: 0.9, tolerance: 0.01}}."
+        )
+    value = numbers["value"]
+    return Expected(value, numbers.get("tolerance", _usual_tolerance(name, value)))
+
+
+def _number(value: Any) -> float:
+    """YAML 1.1 reads 1e-3 as text."""
+    try:
+        return math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError):
+        return math.nan
+
+
+def _usual_tolerance(name: str, value: float) -> float:
+    if _is_count(name):
+        return 0
+    if name == "similarity":  # one changed token changes the rest of an answer
+        return 0.05
+    if any(word in name for word in FRACTIONS):
+        return 0.01
+    return abs(value) * (0.25 if any(word in name for word in TIMINGS) else 0.01)
+
+
+def _is_count(name: str) -> bool:
+    return name.startswith("num_") or name in EXACT

@@ -1,0 +1,49 @@
+"""Where Hydra finds YAML besides ours: in installed plugins, and in the user's folders."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, get_args
+
+from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.plugins import Plugins
+from hydra.plugins.search_path_plugin import SearchPathPlugin
+from omegaconf import OmegaConf
+
+from runner.core.errors import UserError
+from runner.plugins import registry
+
+
+class PluginFolders(SearchPathPlugin):
+    """The conf/ folder in each package that registers a plugin."""
+
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        for package in sorted(registry.packages() - {"runner"}):
+            spec = find_spec(package)
+            for place in (spec and spec.submodule_search_locations) or ():
+                if (folder := Path(place) / "conf").is_dir():
+                    search_path.append(package, f"file://{folder}")
+
+
+def extend_hydra() -> None:
+    if PluginFolders not in Plugins.instance().discover(SearchPathPlugin):
+        Plugins.instance().register(PluginFolders)
+    OmegaConf.register_new_resolver("runner.plugins", _installed_plugins, replace=True)
+
+
+def refuse_shadowed_files(hydra: Any) -> None:
+    """Of two files of one name Hydra takes ours, in silence."""
+    seen: dict[Path, Path] = {}
+    for source in hydra.runtime.config_sources:
+        root = Path(source.path).resolve()
+        for file in sorted(root.glob("*/*.yaml")) if source.schema == "file" else ():
+            first = seen.setdefault(file.relative_to(root), file)
+            if first != file:
+                raise UserError(
+                    f"{file} would be ignored, since {first} has the same name. Rename it. To "
+                    f"build on that one, start yours with `defaults: [{file.stem}]`."
+                )
+
+
+def _installed_plugins() -> str:
+    kinds = get_args(registry.Kind)
+    return "\n".join(f"{kind}s: {', '.join(registry.names(kind))}" for kind in kinds)

@@ -1,0 +1,1 @@
+"""What the algorithms that quantize activations to int8 share."""

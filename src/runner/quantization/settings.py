@@ -1,0 +1,67 @@
+"""The settings that `quantization` and `qat` share, and what they are in NNCF's terms."""
+
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from runner.config import Settings
+from runner.core import hardware
+from runner.scopes import ATTENTION, TYPE, Scopes
+
+Switch = bool | Literal["auto"]
+
+
+@dataclass(frozen=True)
+class Switches:
+    overflow_fix: bool
+    linear_as_convolution: bool
+    float_attention: bool
+
+
+class QuantizationSettings(Settings):
+    # mixed: asymmetric activations. performance: symmetric. Weights are symmetric in both.
+    preset: Literal["mixed", "performance"] = "mixed"
+    range_estimator: Literal["minmax", "mean_minmax", "percentile"] = "mean_minmax"
+    min_percentile: Annotated[float, Field(ge=0, lt=50)] = 0.01
+    max_percentile: Annotated[float, Field(gt=50, le=100)] = 99.99
+    smooth_quant: bool = True  # moves a transformer's activation outliers into its weights
+    bias_correction: bool = True
+    # These three suit an x86 CPU without VNNI, and `auto` turns them on where this is one.
+    overflow_fix: Switch = "auto"  # 7-bit weights, whose sums cannot saturate
+    linear_as_convolution: Switch = "auto"  # reaches a faster int8 kernel
+    float_attention: Switch = "auto"  # keeps attention's own products in one fused float kernel
+    ignored_scopes: Scopes = []  # noqa: RUF012 (pydantic copies it)
+
+    def float_scopes(self) -> list[str]:
+        attention = [TYPE + ATTENTION] if self.switches().float_attention else []
+        return [*self.ignored_scopes, *attention]
+
+    def switches(self) -> Switches:
+        chosen = (self.overflow_fix, self.linear_as_convolution, self.float_attention)
+        # Whoever turns the fix off deploys on a CPU that needs none of the three.
+        automatic = self.overflow_fix is not False and hardware.cpu_is_x86_without_vnni()
+        return Switches(*(automatic if switch == "auto" else bool(switch) for switch in chosen))
+
+    def nncf_parameters(self, *, overflow_fix: bool | Literal["first_layer"]) -> Any:
+        import nncf
+        from nncf.quantization.range_estimator import RangeEstimatorParametersSet as Estimators
+
+        # NNCF's own default is the mean, but for a range of one channel, which a mean would clip.
+        estimator = None
+        if self.range_estimator == "minmax":
+            estimator = Estimators.MINMAX
+        elif self.range_estimator == "percentile":
+            estimator = deepcopy(Estimators.MEAN_QUANTILE)
+            estimator.min.quantile_outlier_prob = self.min_percentile / 100
+            estimator.max.quantile_outlier_prob = 1 - self.max_percentile / 100
+        fixes: dict[Any, Any] = {True: nncf.OverflowFix.ENABLE, False: nncf.OverflowFix.DISABLE}
+        parameters = nncf.AdvancedQuantizationParameters(
+            overflow_fix=fixes.get(overflow_fix, nncf.OverflowFix.FIRST_LAYER),
+            activations_range_estimator_params=estimator,
+            disable_bias_correction=not self.bias_correction,
+        )
+        if not self.smooth_quant:
+            parameters.smooth_quant_alphas = nncf.AdvancedSmoothQuantParameters(matmul=-1)
+        return parameters
