@@ -45,6 +45,7 @@ data:
 finetune:
   enabled: auto
   linear_probe: true
+  single_logit: false
   holdout_fraction: 0.1
   epochs: auto
   auto_steps: 1800
@@ -81,6 +82,9 @@ calibration:
   max_tokens: 128
   min_tokens: 32
 
+evaluation:
+  metric: null
+
 similarity:
   enabled: true
   prompts: null
@@ -104,6 +108,7 @@ benchmark:
   new_tokens: 32
 
 gate:
+  max_quality_drop: null
   max_accuracy_drop: null
   min_similarity: null
   export_tolerance: null

@@ -31,7 +31,7 @@ def results(folder):
 def worker_of(process):
     """In a sweep it is a child of the fork server."""
     children = psutil.Process(process.pid).children()
-    modules = {"runner.execution.worker", "runner.execution.fork_server"}
+    modules = {"runner.execution.worker", "runner.execution.preload"}
     child = next(child for child in children if modules & set(child.cmdline()))
     return child if "runner.execution.worker" in child.cmdline() else child.children()[0]
 

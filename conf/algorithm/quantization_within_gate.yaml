@@ -1,7 +1,7 @@
-# Returns layers to float until the tuning rows meet gate.max_accuracy_drop.
+# Returns layers to float until the tuning rows meet the gate's limit on the drop.
 defaults:
   - quantization
   - _self_
 
 quantization:
-  max_drop: ${gate.max_accuracy_drop}
+  max_drop: ${runner.lowest:${gate.max_quality_drop},${gate.max_accuracy_drop}}

@@ -17,7 +17,7 @@ def run(overrides: Sequence[str] = ()) -> Result:
 
     Raises UserError if the config is refused, and JobError if the job does not finish.
     """
-    from runner.execution.supervisor import dry_run, supervise
+    from runner.execution.supervisor import Request, run_alone
     from runner.planning.compose import compose_values, run_folder
     from runner.planning.plan import make_plan, resolve
 
@@ -25,15 +25,13 @@ def run(overrides: Sequence[str] = ()) -> Result:
     if isinstance(overrides, str):
         raise UserError(f"Give the overrides as a list: runner.run({overrides.split()!r}).")
     values, cwd = compose_values(overrides), Path.cwd()
-    if make_plan(resolve(values, overrides, cwd)).config.dry_run:
-        result = dry_run(values, overrides, cwd)
-    else:
-        folder = run_folder(overrides)
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UserError(f"Cannot create {folder}: {error.strerror}. Set output_dir.") from error
-        result = supervise(values, overrides, folder, cwd)
+    is_dry = make_plan(resolve(values, overrides, cwd)).config.dry_run
+    folder = cwd if is_dry else run_folder(overrides)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"Cannot create {folder}: {error.strerror}. Set output_dir.") from error
+    result = run_alone(Request(values, list(overrides), folder, cwd))
     if result.status == "interrupted":
         raise KeyboardInterrupt
     if result.status != "finished":

@@ -32,31 +32,26 @@ from runner.sweep.callback import SweepCallback
 @hydra.main(config_path=str(conf_folder()), config_name="config", version_base="1.3")
 def _run_job(config: DictConfig) -> Any:
     from runner.core.sweep_record import Sweep
-    from runner.execution.supervisor import dry_run, supervise
-    from runner.sweep.jobs import run_member
-    from runner.sweep.objective import objective_values
+    from runner.execution.supervisor import Request, run_alone
+    from runner.sweep.jobs import objective_values, run_sweep_job
 
     settings, values = HydraConfig.get(), plain(config)
     overrides, in_sweep = typed_overrides(settings), settings.mode == RunMode.MULTIRUN
-    folder, cwd = Path(settings.runtime.output_dir), Path(settings.runtime.cwd)
+    folder, cwd = Path(settings.runtime.output_dir).resolve(), Path(settings.runtime.cwd)
+    request, is_dry = Request(values, overrides, folder, cwd, in_sweep), values["dry_run"] is True
     if not in_sweep:
         refuse_shadowed_files(settings)
-    if values["dry_run"] is True:
-        if in_sweep:
-            print(printable(f"\nJob {settings.job.num}: {' '.join(redact(overrides))}"), flush=True)
-        result = dry_run(values, overrides, cwd, is_one_of_many=in_sweep)
-        if result.status in ("finished", "skipped"):
-            return None
-    elif in_sweep:
-        sweep = Sweep.load(Path(settings.sweep.dir))
-        result = run_member(sweep, int(settings.job.num), values, overrides, folder.resolve(), cwd)
+    elif is_dry:
+        print(printable(f"\nJob {settings.job.num}: {' '.join(redact(overrides))}"), flush=True)
+    if is_recorded := in_sweep and not is_dry:
+        result = run_sweep_job(Sweep.load(Path(settings.sweep.dir)), int(settings.job.num), request)
     else:
-        result = supervise(values, overrides, folder, cwd)
+        result = run_alone(request)
     if result.status == "interrupted":
         raise KeyboardInterrupt
-    if in_sweep and values["dry_run"] is not True:
+    if is_recorded:
         return objective_values(result, values["objective"])
-    if result.status != "finished":
+    if result.status not in ("finished", "skipped"):
         raise JobError(result)
     return None
 
@@ -79,11 +74,8 @@ def _run_and_close_the_sweep() -> bool:
         return True
     session, interrupted = SweepCallback.opened.pop(), isinstance(ending, KeyboardInterrupt)
     went_well: bool = session.close(interrupted=interrupted, crashed=ending is not None)
-    if (
-        isinstance(ending, Exception)
-        and session.sweep.jobs
-        and not isinstance(ending, HydraException)
-    ):
+    is_foreign = isinstance(ending, Exception) and not isinstance(ending, HydraException)
+    if is_foreign and session.sweep.jobs:
         raise UserError(f"The launcher or the sweeper stopped: {str(ending).strip()[:600]}")
     if ending:
         raise ending

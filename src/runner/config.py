@@ -65,7 +65,7 @@ class DataConfig(Settings):
     text_column: str | None
     text_pair_column: str | None
     label_column: str | None
-    # How a table file is written. None: it is found out.
+    # The format of a table file. None: it is detected.
     encoding: str | None = None
     delimiter: Annotated[str, Field(pattern=r'^([^"\r\n]|tab|\\t|none)$')] | None = None
     quoting: bool | None = None  # False: a double quote is just text
@@ -87,9 +87,7 @@ class DataConfig(Settings):
         try:
             "a".encode(value or "utf-8")
         except LookupError:
-            raise ValueError(
-                "it should be an encoding such as utf-8, cp1250 or shift_jis"
-            ) from None
+            raise ValueError("it should be an encoding such as utf-8 or cp1250") from None
         return value
 
     @field_validator("label_map", mode="before")
@@ -133,6 +131,7 @@ class FinetuneConfig(TrainConfig):
     enabled: bool | Literal["auto"]
     learning_rate: PositiveFloat | Literal["auto"]  # type: ignore[assignment]
     linear_probe: bool = True  # a new head is first fitted to the frozen features
+    single_logit: bool = False  # a new head for two classes has one output
     holdout_fraction: Annotated[float, Field(ge=0, le=0.5)] = 0.1  # of the training rows
 
 
@@ -169,7 +168,12 @@ class BenchmarkConfig(Settings):
     new_tokens: Annotated[int, Field(ge=2)]  # that a language model makes in each timing
 
 
+class EvaluationConfig(Settings):
+    metric: str | None = None  # None: the task's first metric is its quality
+
+
 class GateConfig(Settings):
+    max_quality_drop: NonNegativeFloat | None = None
     max_accuracy_drop: NonNegativeFloat | None
     min_similarity: Annotated[float, Field(ge=0, le=1)] | None
     export_tolerance: PositiveFloat | None  # a share of the largest logit
@@ -177,12 +181,17 @@ class GateConfig(Settings):
     write_reference: bool  # writes that file from this job, and does not compare
 
     @property
+    def drop_limits(self) -> dict[str, float]:
+        """The limits that are set, by the metric that each one bounds."""
+        limits = {"quality_drop": self.max_quality_drop, "accuracy_drop": self.max_accuracy_drop}
+        return {name: limit for name, limit in limits.items() if limit is not None}
+
+    @property
     def is_set(self) -> bool:
         """Whether the user asked for a verdict on the model's quality."""
-        limits = (self.max_accuracy_drop, self.min_similarity, self.reference)
-        return any(limit is not None for limit in limits)
+        return bool(self.drop_limits or self.reference or self.min_similarity is not None)
 
-    @field_validator("max_accuracy_drop")
+    @field_validator("max_quality_drop", "max_accuracy_drop")
     @classmethod
     def _is_a_fraction(cls, value: float | None) -> float | None:
         if value is not None and value >= 1:
@@ -215,6 +224,7 @@ class Config(Settings):
     finetune: FinetuneConfig
     train: TrainConfig
     calibration: CalibrationConfig
+    evaluation: EvaluationConfig = EvaluationConfig()
     similarity: SimilarityConfig
     runtime: RuntimeConfig
     benchmark: BenchmarkConfig

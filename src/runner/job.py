@@ -1,23 +1,18 @@
 """The one context object that stages get."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from runner.cache import Cache
 from runner.config import Config
 from runner.core import digests
 from runner.core.events import Reporter
 from runner.core.result import Metrics
+from runner.measure.parity import Gap
 from runner.planning.plan import Plan
-from runner.plugins import Backend, Conversion, GenerativeTask, Task, registry
-
-if TYPE_CHECKING:
-    from runner.measure.parity import Gap
-    from runner.models.checkpoint import Checkpoint
+from runner.plugins import Backend, Checkpoint, Conversion, Task, registry
 
 
 @dataclass
@@ -31,6 +26,7 @@ class Job:
     keys: dict[str, str] = field(default_factory=dict)
     metrics: Metrics = field(default_factory=dict)
     export_gaps: list[Gap] = field(default_factory=list)  # one for each link from torch to the IR
+    task_metrics: dict[str, bool] = field(default_factory=dict)  # whether greater is better
     # Set by the data stage.
     checkpoint: Checkpoint = field(init=False)
     task: Task = field(init=False)
@@ -43,27 +39,44 @@ class Job:
     def config(self) -> Config:
         return self.plan.config
 
+    @property
+    def fine_tunes(self) -> bool:
+        return self.baseline_task.needs_new_head or self.config.finetune.enabled is True
+
+    @property
+    def trains(self) -> bool:
+        return self.fine_tunes or bool(self.plan.training)
+
+    def stage(self, name: str) -> Any:
+        """Returns the stage of this name, or the one that the task runs in its place."""
+        overrides = self.task.stage_overrides if hasattr(self, "task") else {}
+        return registry.load("stage", overrides.get(name, name))()
+
     def latest(self, *stages: str) -> str:
-        """The last of these stages that has run."""
+        """Returns the last of these stages that has run."""
         return [name for name in stages if name in self.outputs][-1]
 
     def load_network(self, *stages: str) -> Any:
-        """The torch network of the last of these stages that has run."""
+        """Loads the torch network of the last of these stages that has run."""
         from runner.models.store import load_network
 
         trusted = self.config.model.trust_remote_code
         return load_network(self.outputs[self.latest(*stages)], trust_remote_code=trusted)
 
+    def family_digest(self) -> str:
+        """A family is data from a plugin, so no import leads to it."""
+        return repr(registry.family(self.checkpoint.model_type))
+
     def open_backend(self, name: str, task: Task) -> Backend:
-        generates = isinstance(task, GenerativeTask)
         conversion = Conversion(
             task.export_task,
             task.synthetic_inputs(2, task.probe_lengths[1], padded=True),
             has_length=task.length_unit is not None,
             device=self.config.device,
             trust_remote_code=self.config.model.trust_remote_code,
-            generates=generates,
-            stateful=generates and self.config.model.stateful,
+            generates=task.generates,
+            stateful=task.generates and self.config.model.stateful,
+            output_names=task.output_names,
         )
         backend: Backend = registry.load("backend", name)(conversion)
         return backend

@@ -14,6 +14,7 @@ from runner.core.events import Reporter
 
 REGEX, TYPE = "{re}", "type:"
 ATTENTION = "AttentionProduct"
+STAYS_FLOAT, FEATURE_ENCODER = "StaysFloat", "FeatureEncoder"  # as the model's family says
 SPELLINGS = {
     "linear": ("addmm",),
     "convolution": ("conv1d", "conv2d", "conv3d", "convolution_mode"),
@@ -135,7 +136,7 @@ def require_matches(
         )
         if lenient is None:
             raise UserError(message)
-        lenient.warn(message)
+        lenient.warn(message, "scope_unmatched")
 
 
 def _near(pattern: str, operations: Sequence[Operation]) -> list[str]:

@@ -10,7 +10,7 @@ import transformers
 import runner
 from runner import UserError
 from runner.algorithms.distillation.distiller import hidden_loss, logit_loss
-from runner.algorithms.distillation.teacher import Observed, StoredTeacher, open_teacher
+from runner.algorithms.distillation.teacher import NetworkOutputs, StoredTeacher, open_teacher
 
 PRUNED = ("algorithm=[movement_sparsity,distillation]", "train.epochs=1", "train.precision=f32")
 
@@ -43,7 +43,7 @@ def test_the_loss_is_the_stated_mix(run_job):
 
 def test_stored_and_live_teachers_give_the_baselines_outputs(new_training):
     training, rows = new_training(), [7, 300, 12]
-    live = Observed(training.baseline, training.examples, training)
+    live = NetworkOutputs(training.baseline, training.examples, training)
     live.layers = [1, 3]
     teachers = [open_teacher(live, training, max_bytes) for max_bytes in (1e9, 0)]
     assert [isinstance(teacher, StoredTeacher) for teacher in teachers] == [True, False]

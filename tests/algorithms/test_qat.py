@@ -8,8 +8,9 @@ import transformers
 
 import runner
 from runner import UserError
-from runner.algorithms.qat import QatSettings, QuantizationAwareTraining
+from runner.algorithms.qat import QuantizationAwareTraining
 from runner.algorithms.qat.insertion import insert_quantizers
+from runner.algorithms.qat.settings import QatSettings
 from runner.measure.saturation import can_saturate
 from runner.models import quantizers
 from runner.runtime.openvino import read_ir

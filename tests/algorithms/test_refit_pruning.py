@@ -6,10 +6,10 @@ import tiny
 import torch
 
 import runner
-from runner.algorithms.refit_pruning import RefitSettings
 from runner.algorithms.refit_pruning.curvature import measure_curvatures
-from runner.algorithms.refit_pruning.cutter import schedule
+from runner.algorithms.refit_pruning.pruner import schedule
 from runner.algorithms.refit_pruning.refit import rank_units, refit
+from runner.algorithms.refit_pruning.settings import RefitSettings
 from runner.models.surgery import find_units, fixed_norms
 from runner.pruning.norms import fix_idle_norms
 from runner.runtime.openvino import read_ir

@@ -5,8 +5,9 @@ import tiny
 import torch
 
 from runner import UserError
-from runner.algorithms.movement_sparsity import MovementSettings, MovementSparsity
+from runner.algorithms.movement_sparsity import MovementSparsity
 from runner.algorithms.movement_sparsity.maskers import surviving_units
+from runner.algorithms.movement_sparsity.settings import MovementSettings
 from runner.algorithms.movement_sparsity.targets import find_targets
 from runner.algorithms.movement_sparsity.tiles import ScoredLayer
 from runner.models.masks import masks_of

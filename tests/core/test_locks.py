@@ -1,10 +1,10 @@
 import threading
 
-from runner.core.locks import Turns
+from runner.core.locks import TimingLock
 
 
 def test_a_timing_waits_for_the_others_and_goes_before_their_next_stage(tmp_path):
-    turns, waiting, order = Turns(tmp_path), threading.Event(), []
+    turns, waiting, order = TimingLock(tmp_path), threading.Event(), []
 
     def take(name, **how):
         with turns.take(**how):

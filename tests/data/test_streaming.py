@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from runner.data.streaming import MAX_WORKERS, Stream
+from runner.data.batching import MAX_WORKERS, Stream
 
 
 def test_a_pass_keeps_the_order_and_makes_only_a_few_ahead(recorder):

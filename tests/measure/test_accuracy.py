@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from runner.measure.accuracy import compare, defect, paired_interval
+from runner.measure.quality import compare, defect, paired_interval
 
 
 def logits(predictions):

@@ -8,13 +8,12 @@ import torch
 from runner import UserError
 from runner.measure.latency_table import Curve, Latencies
 from runner.models.surgery import find_units
+from runner.pruning.algorithm import GoalSettings
 from runner.pruning.allocation import Options, allocate
 from runner.pruning.class_token import keep_only_the_class_token
-from runner.pruning.goal import Goal
-from runner.pruning.report import cut_share
-from runner.pruning.settings import GoalSettings
+from runner.pruning.goal import Goal, cut_share
 from runner.runtime.openvino import EXACT, Runtime, read_ir
-from runner.stages import profiler
+from runner.stages import profile
 
 
 def table(sublayers):
@@ -76,14 +75,14 @@ def test_a_speedup_out_of_reach_names_the_most():
 @pytest.fixture
 def steady_clock(monkeypatch):
     """Every stand-in runs, but a busy machine must not decide the test. Each takes 1 to 2 ms."""
-    measure = profiler.median_latencies_ms
+    measure = profile.median_latencies_ms
 
     def steady(*arguments):
-        fixed = {"baseline": 39, "skeleton": 2, "skeleton's head": profiler.DEPTH}
+        fixed = {"baseline": 39, "skeleton": 2, "skeleton's head": profile.DEPTH}
         keys = measure(*arguments)
-        return {key: fixed.get(key) or profiler.DEPTH * (1 + key[1] / key[0].count) for key in keys}
+        return {key: fixed.get(key) or profile.DEPTH * (1 + key[1] / key[0].count) for key in keys}
 
-    monkeypatch.setattr(profiler, "median_latencies_ms", steady)
+    monkeypatch.setattr(profile, "median_latencies_ms", steady)
 
 
 @pytest.mark.usefixtures("steady_clock")

@@ -2,7 +2,7 @@ import pytest
 
 from runner import Result
 from runner.report.console import JobConsole
-from runner.report.speed import against_faster_baseline, speed_verdict
+from runner.report.figures import against_faster_baseline, speed_verdict
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,15 @@
 """Compresses the graph that torch.export captures, on the job's device."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
+
+from runner.core.hardware import use_exact_cuda
 from runner.plugins import Backend, Inputs
 from runner.scopes import Node
-
-if TYPE_CHECKING:
-    import numpy as np
-    import torch
 
 PROGRAM_FILE = "model.pt2"
 ARITHMETIC = ("add", "sub", "mul", "div")
@@ -22,14 +19,12 @@ class FX(Backend):
     kept_in = "fx"
     uses_device = True
 
-    def convert(self, network: torch.nn.Module, folder: Path) -> None:
+    def convert(self, network: Any, folder: Path) -> None:
         from runner.backends.programs import export_network
 
         _write(export_network(network, self.conversion), folder)
 
     def load(self, folder: Path) -> Any:
-        from runner.core.hardware import use_exact_cuda
-
         use_exact_cuda()
         return _on_device(_read(folder), self.conversion.device).module(check_guards=False)
 
@@ -48,7 +43,9 @@ class FX(Backend):
         import torch
 
         with torch.no_grad():
-            return [model(**self.adapt_inputs(model, inputs)).cpu().numpy() for inputs in batches]
+            found = (model(**self.adapt_inputs(model, inputs)) for inputs in batches)
+            stacked = (one if torch.is_tensor(one) else torch.stack(one, -1) for one in found)
+            return [outputs.cpu().numpy() for outputs in stacked]
 
     def default_logits(self, saved: Path, batches: Sequence[Inputs]) -> list[np.ndarray]:
         on_cpu = FX(replace(self.conversion, device="cpu"))
@@ -77,7 +74,7 @@ class FX(Backend):
 
         program = _read(saved)
         model = ov.convert_model(program)
-        name_ports(model, input_names(program))
+        name_ports(model, [*input_names(program), *self.conversion.output_names])
         save_ir(store_weights_as_int8(model), folder)
 
 

@@ -1,9 +1,13 @@
 """Finds the torch layer behind a node that lost its name when a norm or a scale was folded in."""
 
+import re
 from collections import defaultdict
 
 import numpy as np
 import torch
+
+# As OpenVINO's torch frontend names a node: __module.encoder.layer.0/aten::linear/MatMul
+NODE_NAME = re.compile(r"(?:__module\.([^/]*)/)?\w+::(\w+)/")
 
 
 class LayerFinder:

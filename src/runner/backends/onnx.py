@@ -1,20 +1,17 @@
 """Compresses an ONNX graph, which ONNX Runtime can also score and time."""
 
-from __future__ import annotations
-
 import ast
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from runner.config import RuntimeConfig
 from runner.plugins import Backend, Engine, Inputs
 from runner.runtime import ports
 from runner.scopes import Node
-
-if TYPE_CHECKING:
-    import numpy as np
-    import torch
 
 MODEL_FILE = "model.onnx"
 OPSET = 21  # the first with int4
@@ -29,7 +26,7 @@ class ONNX(Backend):
     engines = ("onnxruntime",)
     takes_generative = True
 
-    def convert(self, network: torch.nn.Module, folder: Path) -> None:
+    def convert(self, network: Any, folder: Path) -> None:
         import torch
 
         from runner.backends import decoders, programs
@@ -38,7 +35,7 @@ class ONNX(Backend):
             program, inputs, outputs = decoders.export_decoder(network, self.conversion.example)
         else:
             program = programs.export_network(network, self.conversion)
-            inputs, outputs = programs.input_names(program), ["logits"]
+            inputs, outputs = programs.input_names(program), list(self.conversion.output_names)
         exported: Any = torch.onnx.export(
             program, input_names=inputs, output_names=outputs, opset_version=OPSET, verbose=False
         )
@@ -76,8 +73,6 @@ class ONNX(Backend):
         return ports.feed(shapes, inputs)
 
     def logits(self, model: Any, batches: Sequence[Inputs]) -> list[np.ndarray]:
-        import tempfile
-
         from runner.runtime.onnx_runtime import OnnxRuntime
 
         with tempfile.TemporaryDirectory() as folder:
@@ -142,7 +137,7 @@ def _origin(node: Any) -> Node | None:
     return Node(node.name, module_path(paths[-2]), classes[-1].split(".")[1])
 
 
-def _restore_layer_names(model: Any, network: torch.nn.Module) -> None:
+def _restore_layer_names(model: Any, network: Any) -> None:
     """A convolution takes the place of the batch norm that is folded into it."""
     import onnx
 

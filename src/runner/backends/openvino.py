@@ -1,30 +1,21 @@
 """Compresses the OpenVINO IR itself."""
 
-from __future__ import annotations
-
-import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from runner.core.files import link_or_copy
 from runner.plugins import Backend, Inputs
 from runner.runtime import ports
 from runner.scopes import Node
 
-if TYPE_CHECKING:
-    import numpy as np
-    import torch
-
-
-# As OpenVINO's torch frontend names a node: __module.encoder.layer.0/aten::linear/MatMul
-NODE_NAME = re.compile(r"(?:__module\.([^/]*)/)?\w+::(\w+)/")
-
 
 class OpenVINO(Backend):
     takes_generative = True
 
-    def convert(self, network: torch.nn.Module, folder: Path) -> None:
+    def convert(self, network: Any, folder: Path) -> None:
         from runner.backends.tracing import trace_to_ir
 
         trace_to_ir(network, self.conversion, folder)
@@ -53,6 +44,8 @@ class OpenVINO(Backend):
         return ideal_logits(model, batches)
 
     def nodes(self, model: Any) -> list[Node]:
+        from runner.backends.layer_names import NODE_NAME
+
         names = (op.get_friendly_name() for op in model.get_ops() if op.get_input_size())
         found = (NODE_NAME.match(name) for name in names)
         return [Node(match.string, match[1] or "", match[2]) for match in found if match]

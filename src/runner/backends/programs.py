@@ -13,13 +13,15 @@ from runner.models.networks import argument_names, forward, is_plain
 from runner.plugins import Conversion
 
 
-class _LogitsOnly(torch.nn.Module):
-    def __init__(self, network: torch.nn.Module) -> None:
+class _TaskOutputs(torch.nn.Module):
+    def __init__(self, network: torch.nn.Module, names: tuple[str, ...]) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.names = network, names
 
     def forward(self, **inputs: torch.Tensor) -> Any:
-        return forward(self.network, inputs).logits
+        outputs = forward(self.network, inputs)
+        found = tuple(getattr(outputs, name) for name in self.names)
+        return found if len(found) > 1 else found[0]
 
 
 def module_path(traced: str) -> str:
@@ -30,7 +32,7 @@ def module_path(traced: str) -> str:
 def export_network(network: Any, conversion: Conversion) -> ExportedProgram:
     taken = conversion.example if is_plain(network) else argument_names(network)
     names = [name for name in conversion.example if name in taken]
-    return export(_LogitsOnly(network).eval(), names, conversion)
+    return export(_TaskOutputs(network, conversion.output_names).eval(), names, conversion)
 
 
 def export(

@@ -1,17 +1,14 @@
 """Compresses the torch network itself, on the job's device."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
+
+from runner.core.hardware import use_exact_cuda
 from runner.core.result import TORCH_FOLDER
 from runner.plugins import Backend, Inputs
-
-if TYPE_CHECKING:
-    import numpy as np
-    import torch
 
 
 class Torch(Backend):
@@ -19,12 +16,10 @@ class Torch(Backend):
     uses_device = True
     takes_generative = True
 
-    def convert(self, network: torch.nn.Module, folder: Path) -> None:
+    def convert(self, network: Any, folder: Path) -> None:
         self.save(network, folder)
 
     def load(self, folder: Path) -> Any:
-        from runner.core.hardware import use_exact_cuda
-
         use_exact_cuda()
         # Never in fp16: that would round the weights and the rotary frequencies that are saved.
         return self._on_cpu(folder).to(self.conversion.device)
@@ -43,7 +38,7 @@ class Torch(Backend):
         from runner.models.networks import logits
 
         model = _in_f32(model)
-        return [logits(model, inputs) for inputs in batches]
+        return [logits(model, inputs, self.conversion.output_names) for inputs in batches]
 
     def nodes(self, model: Any) -> None:
         return None

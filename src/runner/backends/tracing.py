@@ -9,8 +9,7 @@ import torch
 
 from runner.backends.decoders import use_finite_masks
 from runner.backends.int8_weights import store_weights_as_int8
-from runner.backends.layer_names import LayerFinder
-from runner.backends.openvino import NODE_NAME
+from runner.backends.layer_names import NODE_NAME, LayerFinder
 from runner.core.errors import UnsupportedError
 from runner.models.networks import argument_names, arguments, is_plain, to_device
 from runner.models.quantizers import is_quantized
@@ -93,7 +92,7 @@ def _trace(network: Any, conversion: Conversion) -> ov.Model:
             f"{network.config.model_type} model: {' '.join(str(error).split())[:300]} Choose "
             "another model."
         ) from error
-    name_ports(model, names)
+    name_ports(model, [*names, *conversion.output_names])
     return model
 
 
@@ -106,9 +105,9 @@ def _traceable_masks(network: Any) -> AbstractContextManager[Any]:
     return patch
 
 
-def name_ports(model: ov.Model, inputs: list[str]) -> None:
-    """As optimum-intel expects them."""
-    for port, name in zip([*model.inputs, model.output(0)], [*inputs, "logits"], strict=True):
+def name_ports(model: ov.Model, names: list[str]) -> None:
+    """Names the inputs and then the outputs, as optimum-intel expects them."""
+    for port, name in zip([*model.inputs, *model.outputs], names, strict=False):
         port.get_tensor().set_names({name})
 
 

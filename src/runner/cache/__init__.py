@@ -1,7 +1,6 @@
 """Folders stored under content keys. Each is written aside and renamed, under a lock."""
 
 import json
-import shutil
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from runner.core import locks
+from runner.core.files import stamps, written_aside
 
 FORMAT = 2
 MANIFEST = "entry.json"
@@ -23,16 +23,14 @@ class Entry:
     reused: bool
 
 
-class Cache:
+class Cache(ExitStack):
+    """Until it is closed, pruning leaves the entries that it fetched alone."""
+
     def __init__(self, root: Path, on_wait: Callable[[str], None] = lambda text: None) -> None:
+        super().__init__()
         self.root = root
         self._on_wait = on_wait
         self._made_here: set[str] = set()
-        self._in_use = ExitStack()
-
-    def close(self) -> None:
-        """Until then, pruning leaves the entries that were fetched alone."""
-        self._in_use.close()
 
     def has(self, key: str) -> bool:
         return _read_manifest(self.root / key) is not None
@@ -41,7 +39,7 @@ class Cache:
         """The entry for `key`. If it is absent or damaged, `produce` fills an empty folder."""
         self.root.mkdir(parents=True, exist_ok=True)
         place = self.root / key
-        self._in_use.enter_context(locks.held(self.root / f"{key}.use", alone=False))
+        self.enter_context(locks.held(self.root / f"{key}.use", alone=False))
         lock = FileLock(self.root / f"{key}.lock")
         try:
             lock.acquire(timeout=1)
@@ -61,17 +59,11 @@ class Cache:
 
 
 def _write(place: Path, produce: Callable[[Path], Any]) -> dict[str, Any]:
-    aside = place.with_suffix(".partial")
-    shutil.rmtree(aside, ignore_errors=True)  # a killed writer's
-    (aside / "files").mkdir(parents=True)
-    try:
+    with written_aside(place, is_folder=True) as aside:
+        (aside / "files").mkdir()
         record = produce(aside / "files")
         manifest = {"format": FORMAT, "files": stamps(aside / "files"), "record": record}
         (aside / MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
-        shutil.rmtree(place, ignore_errors=True)
-        aside.rename(place)
-    finally:
-        shutil.rmtree(aside, ignore_errors=True)
     return manifest
 
 
@@ -82,12 +74,3 @@ def _read_manifest(place: Path) -> dict[str, Any] | None:
     except (OSError, ValueError, KeyError, TypeError):
         return None
     return manifest if whole else None
-
-
-def stamps(folder: Path) -> dict[str, list[int]]:
-    """With the time, since a job's folder may hold a link through which a file was edited."""
-    stats = {file: file.stat() for file in folder.rglob("*") if file.is_file()}
-    return {
-        file.relative_to(folder).as_posix(): [stat.st_size, stat.st_mtime_ns]
-        for file, stat in stats.items()
-    }

@@ -1,13 +1,8 @@
 """The errors that we raise on purpose."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from runner.core.result import Result
+from typing import Any
 
 
 class RunnerError(Exception):
@@ -26,10 +21,18 @@ class GateError(RunnerError):
     """The job ran to its end, and the model missed a gate."""
 
 
-class JobError(RunnerError):
-    """A job did not finish. `result` says how it ended."""
+class OtherTaskError(UnsupportedError):
+    """The data or the head is for another task, which a job takes if `model.task` is unset."""
 
-    def __init__(self, result: Result) -> None:
+    def __init__(self, task: str, evidence: str, advice: str = "") -> None:
+        super().__init__(f"{evidence} Say model.task={task}. {advice}".strip())
+        self.task, self.evidence, self.advice = task, evidence, advice
+
+
+class JobError(RunnerError):
+    """A job did not finish. `result` is the `runner.Result` that says how it ended."""
+
+    def __init__(self, result: Any) -> None:
         super().__init__(result)
         self.result = result
 
@@ -38,7 +41,7 @@ class JobError(RunnerError):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or else all of them."""
+    """Returns a sentence that offers the nearest known name, or else all of them."""
     choices = sorted(known)
     if near := difflib.get_close_matches(name, choices, n=1, cutoff=0.7):
         return f"Did you mean {near[0]}?"

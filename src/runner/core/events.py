@@ -1,5 +1,6 @@
 """How a running job tells its supervisor what is happening."""
 
+import re
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -7,11 +8,12 @@ from typing import Any, TypeVar
 
 Event = dict[str, Any]
 T = TypeVar("T")
-DO_NOT_SHIP = "Do not ship"  # in a warning, these words fail any gate and rule out a winner
+# A warning with the first code fails any gate that is set, and rules out a search's winner.
+USELESS_MODEL, USELESS_BASELINE = "useless_model", "useless_baseline"
 
 
 class Reporter:
-    """Turns calls into JSON events, so that stages know neither the console nor MLflow."""
+    """TimingLock calls into JSON events, so that stages know neither the console nor MLflow."""
 
     def __init__(self, send: Callable[[Event], None]) -> None:
         self.send = send
@@ -20,11 +22,11 @@ class Reporter:
     def note(self, text: str) -> None:
         self.send({"kind": "note", "text": text})
 
-    def warn(self, text: str) -> None:
-        """Shown at once and in the summary, and kept in result.json."""
-        if DO_NOT_SHIP in text:
+    def warn(self, text: str, code: str | None = None) -> None:
+        """Shows a warning at once and in the summary, and keeps it in result.json with its code."""
+        if (code := code or code_of_text(text)) == USELESS_MODEL:
             self.reasons_not_to_ship.append(text)
-        self.send({"kind": "warning", "text": text})
+        self.send({"kind": "warning", "text": text, "code": code})
 
     def metrics(self, values: Mapping[str, int | float]) -> None:
         self.send({"kind": "metrics", "values": dict(values)})
@@ -50,3 +52,13 @@ class Reporter:
         start = time.perf_counter()
         yield
         self.metrics({f"time/{name}": time.perf_counter() - start})
+
+
+def code_of_text(text: str) -> str:
+    """Returns the code for a warning that has none: one from a plugin or an older result.json."""
+    signs = {
+        "Do not ship": USELESS_MODEL,
+        "^The baseline .*(chance|one class)": USELESS_BASELINE,
+        "^MLflow may have missed": "tracking_incomplete",
+    }
+    return next((code for sign, code in signs.items() if re.search(sign, text)), "other")

@@ -3,7 +3,7 @@
 import socket
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,23 +55,18 @@ def give_up() -> None:
 
 
 @dataclass(frozen=True)
-class Turns:
-    """The jobs of a sweep on one machine compute together, and each is timed alone."""
+class TimingLock:
+    """Lets a sweep's jobs on one machine compute together, but time their models alone."""
 
     sweep: Path | None  # None: the job has the machine to itself
 
-    def take(
-        self, *, alone: bool, on_wait: Callable[[], None] = lambda: None
-    ) -> AbstractContextManager[None]:
-        return self._take(self.sweep, alone, on_wait) if self.sweep else nullcontext()
-
     @contextmanager
-    def _take(self, folder: Path, alone: bool, on_wait: Callable[[], None]) -> Iterator[None]:
-        queue, cores = (
-            folder / f".{name}-{socket.gethostname()}.lock" for name in ("queue", "cores")
-        )
-        with ExitStack() as turn:
-            # Whoever waits to be alone holds the queue, so that the others cannot keep it waiting.
-            with held(queue, alone=True):
-                turn.enter_context(held(cores, alone=alone, on_wait=on_wait))
+    def take(self, *, alone: bool, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+        with ExitStack() as stack:
+            if self.sweep:
+                host = socket.gethostname()
+                queue, cores = (self.sweep / f".{name}-{host}.lock" for name in ("queue", "cores"))
+                # A job that waits to run alone holds the queue, so the others cannot starve it.
+                with held(queue, alone=True):
+                    stack.enter_context(held(cores, alone=alone, on_wait=on_wait))
             yield

@@ -1,14 +1,19 @@
-"""`result.json`: how a job ended, and what it measured."""
+"""`result.json`, which says how a job ended and what it measured, and the names of its files."""
 
-from typing import Any, Literal
+import json
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import BaseModel, Field, model_validator
 
-from runner.core.records import Record
+from runner.core.errors import UserError
+from runner.core.events import code_of_text
+from runner.core.files import written_aside
 
 Status = Literal["finished", "gate_failed", "failed", "skipped", "killed", "interrupted"]
 Metrics = dict[str, int | float]
 
+SCORED = ("finished", "gate_failed")  # the statuses of a job that ran to its end
 RESULT_FILE = "result.json"
 CONFIG_FILE = "config.yaml"
 LOG_FILE = "job.log"
@@ -17,17 +22,76 @@ ANSWERS_FILE = "answers.csv"
 MODEL_FOLDER = "model"
 TORCH_FOLDER = "torch"
 NOT_APPLIED_FILE = "not_applied.json"  # in TORCH_FOLDER: the algorithms that only another form had
+SERVING_FILE, SERVING_FORMAT = "serving.json", 1  # in a logged MLflow model
+
+
+class Record(BaseModel):
+    """A JSON file that describes its folder."""
+
+    file_name: ClassVar[str]
+    advice: ClassVar[str] = ""  # shown when the file cannot be read
+
+    folder: Path = Field(exclude=True)  # not stored, so that the folder can be moved
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        file = folder / cls.file_name
+        try:
+            return cls.model_validate(json.loads(file.read_bytes()) | {"folder": folder})
+        except (OSError, ValueError, TypeError) as error:
+            reason = getattr(error, "strerror", None) or "it is damaged, or from a later release"
+            raise UserError(f"Cannot read {file}: {reason}. {cls.advice}".strip()) from error
+
+    def save(self) -> None:
+        with written_aside(self.folder / self.file_name) as aside:
+            aside.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
 
 
 class Result(Record):
+    """How a job ended, and what it measured.
+
+    Example:
+        result = runner.run(["model=distilbert", "algorithm=quantization"])
+        print(result.quality_metric["name"], result.metrics["quality_drop"], result.folder)
+    """
+
     file_name = RESULT_FILE
 
     format: Literal[1] = 1
     status: Status
     error: str | None = None
-    overrides: list[str] = Field(default_factory=list)
+    overrides: list[str] = []
     mlflow_run_id: str | None = None
-    reused: list[str] = Field(default_factory=list)
-    environment: dict[str, Any] = Field(default_factory=dict)
-    metrics: Metrics = Field(default_factory=dict)
-    warnings: list[str] = Field(default_factory=list)
+    reused: list[str] = []
+    environment: dict[str, Any] = {}
+    quality_metric: dict[str, Any] | None = None  # its name, and greater_is_better
+    metrics: Metrics = {}
+    warnings: list[str] = []
+    warning_codes: list[str] = []  # one for each warning
+
+    @model_validator(mode="after")
+    def _complete_an_older_file(self) -> Self:
+        if len(self.warning_codes) != len(self.warnings):
+            self.warning_codes = list(map(code_of_text, self.warnings))
+        if self.quality_metric is None:
+            self.quality_metric, quality = implied_quality(self.metrics)
+            self.metrics = quality | self.metrics
+        return self
+
+    def warn(self, text: str, code: str) -> None:
+        self.warnings.append(text)
+        self.warning_codes.append(code)
+
+
+def implied_quality(scores: Metrics) -> tuple[dict[str, Any] | None, Metrics]:
+    """Returns the quality metric and its values for a result or a task that declares none."""
+    names = [name for name in ("accuracy", "perplexity") if f"baseline_{name}" in scores]
+    if not (name := next((name for name in [*names, "agreement"] if name in scores), None)):
+        return None, {}
+    value, baseline, higher = scores[name], scores.get(f"baseline_{name}", 1), name != "perplexity"
+    drop = baseline - value if higher else value / baseline - 1
+    quality = {"quality": value, "baseline_quality": baseline, "quality_drop": drop}
+    for suffix in ("_drop", "_drop_low", "_drop_high"):
+        if name + suffix in scores:
+            quality[f"quality{suffix}"] = scores[name + suffix]
+    return {"name": name, "greater_is_better": higher}, quality

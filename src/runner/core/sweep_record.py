@@ -1,15 +1,15 @@
-"""`sweep.json`: a sweep's jobs, how it ended, and its winner."""
+"""`sweep.json`, which lists a sweep's jobs and its winner, and each job's `job.json`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field
-
 from runner.core.errors import UserError
-from runner.core.records import Record
-from runner.core.result import Result
+from runner.core.result import Record, Result
 
-SWEEP_FILE = "sweep.json"
+SWEEP_FILE, JOB_FILE = "sweep.json", "job.json"
+REPORT_FILES = PAGE_FILE, CSV_FILE = "report.html", "report.csv"
+EARLIER_FOLDER = "earlier"  # holds results that no longer belong to the sweep
 
 
 class Sweep(Record):
@@ -18,12 +18,12 @@ class Sweep(Record):
 
     format: Literal[1] = 1
     status: Literal["running", "finished", "failed", "interrupted"] = "running"
-    jobs: list[str] = Field(default_factory=list)  # folders, relative to the sweep's
+    jobs: list[str] = []  # folders, relative to the sweep's
     winner: str | None = None
-    verdict: list[str] = Field(default_factory=list)  # what the search found, in sentences
-    finals: dict[str, dict[str, float]] = Field(default_factory=dict)  # latency and test scores
-    overrides: list[str] = Field(default_factory=list)
-    swept: list[str] = Field(default_factory=list)  # the overrides with several values
+    verdict: list[str] = []  # what the search found, in sentences
+    finals: dict[str, dict[str, float]] = {}  # latency and test scores
+    overrides: list[str] = []
+    swept: list[str] = []  # the overrides with several values
     command: str = ""  # a digest, by which the same command finds it again
     inputs: str = ""  # a digest of its YAML files and its store, as they were when it last ran
     deadline: float | None = None  # of a search's jobs, in seconds since 1970
@@ -37,3 +37,35 @@ class Sweep(Record):
             return Result.load(folder)
         except UserError as error:
             return Result(status="failed", error=str(error), folder=folder)
+
+
+class SweepJob(Record):
+    """Written as a job starts, so that the sweep knows of one that dies without a result."""
+
+    file_name = JOB_FILE
+
+    format: Literal[1] = 1
+    number: int
+    overrides: list[str]
+    fingerprint: str | None
+    files: dict[str, list[int]] = {}  # the size and modification time of each delivered file
+
+    def name_in(self, sweep: Sweep) -> str:
+        """Returns the overrides that set this job apart from the sweep's others."""
+        # Compared by key, since Hydra respells values.
+        fixed = set(map(_key, sweep.overrides)) - set(map(_key, sweep.swept))
+        return " ".join(one for one in self.overrides if _key(one) not in fixed)
+
+
+def jobs_in(sweep: Path) -> list[SweepJob]:
+    """Returns the jobs that have started, in order."""
+    found = []
+    for file in sweep.rglob(JOB_FILE):
+        if file.relative_to(sweep).parts[0] != EARLIER_FOLDER:
+            with suppress(UserError):
+                found.append(SweepJob.load(file.parent))
+    return sorted(found, key=lambda job: job.number)
+
+
+def _key(override: str) -> str:
+    return override.partition("=")[0]

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
+import scipy
 import soundfile
-from scipy.signal import resample_poly
 
 from runner.core import limits
 from runner.core.errors import UserError
@@ -24,11 +24,12 @@ def count_samples(item: Item, rate: int) -> int:
 
 
 def decode_clip(item: Item, rate: int) -> np.ndarray:
+
     with _opened(item) as clip:
         mono = clip.read(dtype="float32", always_2d=True).mean(axis=1)
         if not (len(mono) and np.isfinite(mono).all()):
             raise _unreadable(item, "its samples are missing or are not numbers")
-        return np.asarray(resample_poly(mono, rate, clip.samplerate), dtype=np.float32)
+        return np.asarray(scipy.signal.resample_poly(mono, rate, clip.samplerate), np.float32)
 
 
 @contextmanager

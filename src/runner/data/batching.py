@@ -1,14 +1,103 @@
-"""Batches of rows of like length, so that little work is spent on padding."""
+"""Batches of rows of like length, made on other threads just before they are needed."""
 
 import itertools
 import random
-from collections.abc import Sequence
-from typing import TypeVar
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+
+from runner.core import hardware
+from runner.core.events import Reporter
+from runner.core.memory import release_freed_memory
+from runner.plugins import Example, Task
 
 T = TypeVar("T")
 
 # Rows are sorted within pools of this many batches. Larger pools pad less and shuffle less.
 BATCHES_IN_A_POOL = 50
+PADDING_LOGIT = -1e4
+MAX_WORKERS = 8
+ITEMS_BETWEEN_RELEASES = 8
+
+
+class Stream(Sequence[Any]):
+    """Gives `make(item)` for each item, and holds only the results that are about to be used."""
+
+    def __init__(
+        self,
+        make: Callable[[Any], Any],
+        items: Sequence[Any],
+        progress: tuple[Reporter, str] | None = None,
+    ) -> None:
+        self._make, self._items, self._progress = make, items, progress
+
+    def then(self, change: Callable[[Any], Any]) -> "Stream":
+        return Stream(lambda item: change(self._make(item)), self._items, self._progress)
+
+    def tracked(self, reporter: Reporter, label: str) -> "Stream":
+        """Returns the same stream, with a progress bar for each pass."""
+        return Stream(self._make, self._items, (reporter, label))
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return Stream(self._make, self._items[index], self._progress)
+        return self._make(self._items[index])
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._progress is None:
+            return self._ahead()
+        reporter, label = self._progress
+        steps = reporter.track(label, self._items)
+        return (result for _, result in zip(steps, self._ahead(), strict=True))
+
+    def _ahead(self) -> Iterator[Any]:
+        # Threads will do: decoders, torch and the runtimes all release the GIL.
+        workers = min(hardware.usable_cores(), MAX_WORKERS)
+        with ThreadPoolExecutor(workers) as pool:
+            pending: deque[Future[Any]] = deque()
+            for number, item in enumerate(self._items, 1):
+                # Small long-lived arrays fragment the heap, so return freed memory now and then.
+                if number % ITEMS_BETWEEN_RELEASES == 0:
+                    release_freed_memory()
+                pending.append(pool.submit(self._make, item))
+                if len(pending) > workers:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+
+
+class Batches(Stream):
+    """A task's rows in batches of one length each, so that a row gives what it would alone."""
+
+    def __init__(self, task: Task, examples: Sequence[Example], batch_size: int) -> None:
+        self._task, self._examples = task, examples
+        lengths = [example.length for example in examples]
+        by_length = sorted(range(len(lengths)), key=lengths.__getitem__)
+        groups = (list(rows) for _, rows in itertools.groupby(by_length, lengths.__getitem__))
+        self._rows = [batch for group in groups for batch in chunks(group, batch_size)]
+        super().__init__(lambda rows: task.collate([examples[row] for row in rows]), self._rows)
+
+    def by_row(self) -> "Batches":
+        return Batches(self._task, self._examples, 1)
+
+    def in_order(self, outputs: Iterable[np.ndarray]) -> np.ndarray:
+        return join_batches(self._rows, outputs)
+
+
+def join_batches(rows: Sequence[Sequence[int]], outputs: Iterable[np.ndarray]) -> np.ndarray:
+    """Joins batches' outputs in the rows' order. Outputs for each token are padded at the end."""
+    batches = list(outputs)
+    shape = max(batch.shape[1:] for batch in batches)
+    joined = np.full((sum(map(len, rows)), *shape), PADDING_LOGIT, batches[0].dtype)
+    for places, batch in zip(rows, batches, strict=True):
+        joined[(places, *map(slice, batch.shape[1:]))] = batch
+    return joined
 
 
 def shuffled_batches(
@@ -20,13 +109,6 @@ def shuffled_batches(
         batches += chunks(sorted(pool, key=lengths.__getitem__), batch_size)
     generator.shuffle(batches)
     return batches
-
-
-def unpadded_batches(lengths: Sequence[int], batch_size: int) -> list[list[int]]:
-    """Only rows of one length share a batch, so that each gives what it would give alone."""
-    rows = sorted(range(len(lengths)), key=lengths.__getitem__)
-    groups = itertools.groupby(rows, key=lengths.__getitem__)
-    return [batch for _, group in groups for batch in chunks(list(group), batch_size)]
 
 
 def chunks(items: Sequence[T], size: int) -> list[list[T]]:

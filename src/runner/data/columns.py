@@ -4,14 +4,11 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 
 from runner.config import DataConfig
 from runner.core.errors import UserError, suggest
-from runner.data.labels import normalise
-from runner.data.other_tasks import are_scores
 from runner.data.tables import Table
-from runner.data.tables.grid import NUMBER, SAMPLED_ROWS, repeated_values
+from runner.data.tables.grid import NUMBER, repeated_values
 from runner.data.tables.names import ID_NAMES, LABEL_NAMES, LABELS_OF_PAIRS, PAIR_NAMES, TEXT_NAMES
 
 NO_COLUMN = "none"  # as data.label_column: the rows have no labels
@@ -24,12 +21,12 @@ class UnclearColumnsError(UserError):
 @dataclass(frozen=True)
 class Columns:
     texts: tuple[str, ...]  # one, or a pair
-    label: str | None
+    labels: tuple[str, ...]  # none, one, or a 0/1 column for each label
     unused: tuple[str, ...]
 
 
 def find_column(table: Table, data: DataConfig, setting: str) -> str | None:
-    """The column that `data.SETTING` names, in any case."""
+    """Returns the column that `data.SETTING` names, ignoring case."""
     wanted: str | None = getattr(data, setting)
     if wanted is None or wanted in table.columns:
         return wanted
@@ -44,14 +41,15 @@ def find_column(table: Table, data: DataConfig, setting: str) -> str | None:
     return by_name[key]
 
 
-def choose_columns(table: Table, data: DataConfig) -> Columns:
+def choose_columns(table: Table, data: DataConfig, usual: Sequence[str] = LABEL_NAMES) -> Columns:
+    """`usual` has the names that a label column usually has."""
     by_name, named = _by_name(table), partial(find_column, table, data)
 
     def only(candidates: Sequence[str], setting: str) -> str:
         if len(candidates) != 1:
             more = ", and data.text_pair_column if each row has two texts"
             if setting == "label":
-                more = f", to {NO_COLUMN} if there is none{_other_task(table)}"
+                more = f", to {NO_COLUMN} if there is none"
             raise UnclearColumnsError(
                 f"Cannot tell which column of {table.source} is the {setting}. It has "
                 f"{', '.join(f'{name[:40]!r}' for name in table.columns)}. Set "
@@ -71,8 +69,8 @@ def choose_columns(table: Table, data: DataConfig) -> Columns:
         text = text or only(sentences or list(free), "text")
         if seeks_label and (labels := [name for name in labels if name != text]):
             label = free.pop(only(labels, "label"))
-    elif seeks_label and (usual := _label_names(free)):
-        label = free["label"] if "label" in free else only([free[key] for key in usual], "label")
+    elif seeks_label and (keys := _label_names(free, usual)):
+        label = free["label"] if "label" in free else only([free[key] for key in keys], "label")
         del free[label.strip().casefold()]
     if text is None:
         pairs = [keys for keys in PAIR_NAMES if set(keys) <= set(free)]
@@ -89,47 +87,30 @@ def choose_columns(table: Table, data: DataConfig) -> Columns:
     unused = tuple(name for name in free.values() if name not in texts)
     if seeks_label and label is None and unused:
         only([], "label")
-    return Columns(texts, label, unused)
+    return Columns(texts, (label,) if label else (), unused)
 
 
 def _by_name(table: Table) -> dict[str, str]:
     return {name.strip().casefold(): name for name in table.columns}
 
 
-def _label_names(keys: Collection[str]) -> list[str]:
-    exact = [key for key in keys if key in LABEL_NAMES]
+def _label_names(keys: Collection[str], usual: Sequence[str]) -> list[str]:
+    exact = [key for key in keys if key in usual]
     exact = exact or [key for text, key in LABELS_OF_PAIRS.items() if {text, key} <= set(keys)]
     return exact or [
         key for key in keys if re.fullmatch(r"(gold|true|sentiment|class)[ _]label", key)
     ]
 
 
-def _other_task(table: Table) -> str:
-    """A sentence for a table whose labels look like those of a task that is not supported."""
-    rows = [cells for _, cells in islice(table.rows(), SAMPLED_ROWS)]
-    values = [{str(normalise(row.get(name))) for row in rows} for name in table.columns]
-    if sum(found <= {"0", "1", "true", "false"} for found in values) > 1:
-        return ". A 0/1 column for each label is multi-label classification, which is not supported"
-    if any(map(are_scores, values)):
-        return ". Predicting a score is regression, which is not supported"
-    return ""
-
-
 def _holds_text(table: Table, name: str) -> bool:
     """A column named review may hold its number, and one named comment a remark now and then."""
-    values = [str(cells.get(name) or "").strip() for _, cells in islice(table.rows(), SAMPLED_ROWS)]
+    values = table.sample(name)
     return 2 * sum(bool(value) and not NUMBER.fullmatch(value) for value in values) >= len(values)
 
 
 def _by_content(table: Table, names: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The columns whose values repeat as labels do, and those that hold running text."""
-    rows = [cells for _, cells in islice(table.rows(), SAMPLED_ROWS)]
-    labels, texts = [], []
-    for name in names:
-        values = [cells[name].strip() for cells in rows]
-        if repeated_values(values):
-            labels.append(name)
-        elif not all(map(NUMBER.fullmatch, values)):
-            texts.append(name)
-    spaced = [name for name in texts if any(" " in cells[name].strip() for cells in rows)]
-    return labels, spaced or texts
+    """Returns the columns whose values repeat as labels do, and those that hold running text."""
+    columns = {name: table.sample(name) for name in names}
+    labels = [name for name in names if repeated_values(columns[name])]
+    texts = [n for n in names if n not in labels and not all(map(NUMBER.fullmatch, columns[n]))]
+    return labels, [name for name in texts if " " in "".join(columns[name])] or texts

@@ -73,7 +73,8 @@ def read_corpus(data: DataConfig, passage_length: int, seed: int, reporter: Repo
     if copies:
         reporter.warn(
             f"{len(copies)} training rows have text that is also evaluation text. They are left "
-            f"out of calibration. The first: {copies[0].place}."
+            f"out of calibration. The first: {copies[0].place}.",
+            "train_eval_overlap",
         )
     reporter.environment(data=source.name)
     return Corpus(source.name, unseen, evaluation)

@@ -13,9 +13,8 @@ from runner.data.media import Item, Kind
 
 IMAGES = Kind("image", (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"), "Image")
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP")
-Image.MAX_IMAGE_PIXELS = (
-    None  # Pillow's limit is below a 200-megapixel phone's, so ours replaces it
-)
+# Pillow's limit is below a 200-megapixel phone's, so ours replaces it.
+Image.MAX_IMAGE_PIXELS = None
 
 
 def check_image(item: Item) -> None:

@@ -13,8 +13,11 @@ from runner.data.imagenet import imagenet_indices, is_imagenet, wordnet_ids
 
 WHOLE_NUMBER = re.compile(r"([+-]?\d{1,100})(?:[.,]0*)?(?:e\+?0+)?")
 NO_LABEL = "-1"  # GLUE's mark for a row whose label is withheld
+MISSING_MARKS = {"na", "n/a", "#n/a", "null", "\\n"}  # as R, spreadsheets and databases write them
 FASTTEXT_MARK = "__label__"
 SMALL_SET_CLASSES = 100
+OPPOSITES = (("0", "1"), ("false", "true"), ("no", "yes"), ("negative", "positive"), ("neg", "pos"))
+NEGATIONS = ("not ", "not_", "not-", "non ", "non_", "non-", "no ", "no_")
 
 
 @dataclass(frozen=True)
@@ -28,10 +31,8 @@ class LabelMapping:
 def normalise(value: Any) -> str | None:
     """One spelling for `1`, `1.0` and ` 1`, and for `Positive` and `positive`."""
     # NFC, since macOS spells the accents in a folder's name apart from their letters.
-    text = (
-        "" if value is None else unicodedata.normalize("NFC", " ".join(str(value).split()).lower())
-    )
-    text = text.replace(FASTTEXT_MARK, "")
+    text = " ".join(str("" if value is None else value).split()).lower()
+    text = unicodedata.normalize("NFC", text).replace(FASTTEXT_MARK, "")
     if number := WHOLE_NUMBER.fullmatch(text):
         return str(int(number[1]))
     return None if text in ("", "nan") else text
@@ -148,3 +149,21 @@ def _apply(
 
 def _rank(label: str) -> tuple[float, str]:
     return (int(label) if WHOLE_NUMBER.fullmatch(label) else math.inf, label)
+
+
+def one_logit_classes(
+    found: Collection[str],
+    name: str | None,
+    label_map: Mapping[str, str] | None,
+    names: Sequence[str],
+) -> list[str] | None:
+    """Returns the negative and the positive class for a head whose one output has this name.
+
+    `names` are the data set's own. The result is None unless it is clear which class is which.
+    """
+    targets = _apply(label_map, found, names).values() if label_map is not None else names or found
+    classes = {str(normalise(target)) for target in targets}
+    if (own := str(normalise(name))) in classes and len(classes) <= 2 and not own.isdigit():
+        return [min(classes - {own}, default=f"not {own}"), own]
+    pairs = [*OPPOSITES, *((f"{no}{one}", one) for one in classes for no in NEGATIONS)]
+    return next((list(pair) for pair in pairs if classes <= set(pair)), None)

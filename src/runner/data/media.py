@@ -1,5 +1,6 @@
 """Images and clips with their labels, from class folders or a hub set. Files are read on demand."""
 
+import base64
 import hashlib
 import os
 import re
@@ -87,8 +88,9 @@ def read_media(kind: Kind, data: DataConfig, seed: int, reporter: Reporter) -> M
         raise UserError(f"{name} has too few {kind.noun}s to evaluate on. Add more.")
     if any(item.label for item in train) and not any(item.label for item in evaluation):
         reporter.warn(
-            f"The evaluation {kind.noun}s have no labels, so there is agreement but no accuracy. "
-            "Put them in a folder for each class."
+            f"The evaluation {kind.noun}s have no labels, so only the agreement is measured. "
+            "Put them in a folder for each class.",
+            "unlabelled_rows",
         )
     reporter.note(
         f"Read {name}: {len(train)} {kind.noun}s for training, {len(evaluation)} for evaluation "
@@ -115,7 +117,8 @@ def select_training(
     if copies:
         reporter.warn(
             f"{len(copies)} training files are copies of evaluation files. They are left out of "
-            f"training and calibration. The first: {copies[0].place}."
+            f"training and calibration. The first: {copies[0].place}.",
+            "train_eval_overlap",
         )
     return train
 
@@ -176,7 +179,8 @@ def _folder_items(kind: Kind, folder: Path, reporter: Reporter) -> list[Item]:
     if others:
         reporter.warn(
             f"{len(others)} files are left out, since they do not end in "
-            f"{', '.join(kind.suffixes)}. The first: {others[0]}."
+            f"{', '.join(kind.suffixes)}. The first: {others[0]}.",
+            "files_skipped",
         )
     _mention_unlabelled(items, reporter)
     return items
@@ -279,3 +283,13 @@ def _hub_items(kind: Kind, data: DataConfig, split: str, rows: Any) -> list[Item
         )
         for number, label in enumerate(map(normalise, labels))
     ]
+
+
+def request_item(row: Sequence[Any]) -> Item:
+    """Returns the file in one row of a request to a served model."""
+    try:
+        (cell,) = row
+        content = cell if isinstance(cell, bytes) else base64.b64decode(cell)
+    except (ValueError, TypeError):
+        raise UserError("Each row should be one file's bytes, in base64.") from None
+    return Item("in the request", None, lambda: content)

@@ -17,15 +17,8 @@ from runner.data.tables.workbook import sheet_names
 
 SAMPLE, PROSE_SAMPLE = (Path(__file__).parent / name for name in ("sample", "prose"))
 TRAIN_NAMES = ("train", "training")
-EVAL_NAMES = (
-    "validation",
-    "valid",
-    "val",
-    "dev",
-    "eval",
-    "test",
-    "testing",
-)  # in order of preference
+# In order of preference.
+EVAL_NAMES = ("validation", "valid", "val", "dev", "eval", "test", "testing")
 # What lies beside a data set's files.
 COMPANIONS = re.compile(r"[.~].*|(readme|licen[cs]e|notes?|dataset_infos?)\b.*", re.IGNORECASE)
 SHARD_NUMBER = re.compile(r"-\d+-of-\d+(-[0-9a-f]+)?$|^\d+$")
@@ -121,17 +114,13 @@ def _local_splits(path: Path, layout: Layout, prose: bool) -> Splits:
     files: dict[str, list[Path]] = {}
     # The hub's layouts keep their files in data/, or in a folder for each split.
     for file in sorted(path.glob("*")) + sorted(path.glob("*/*")):
-        if (
-            file.is_file()
-            and file.suffix.lower() in SUFFIXES
-            and not COMPANIONS.fullmatch(file.name)
-        ):
-            if file.parent == path or file.parent.name == "data":
-                files.setdefault(SHARD_NUMBER.sub("", file.stem).lower() or file.stem, []).append(
-                    file
-                )
-            elif file.parent.name.lower() in TRAIN_NAMES + EVAL_NAMES:
-                files.setdefault(file.parent.name.lower(), []).append(file)
+        if file.suffix.lower() not in SUFFIXES or COMPANIONS.fullmatch(file.name) or file.is_dir():
+            continue
+        if file.parent == path or file.parent.name == "data":
+            split = SHARD_NUMBER.sub("", file.stem).lower() or file.stem
+            files.setdefault(split, []).append(file)
+        elif file.parent.name.lower() in TRAIN_NAMES + EVAL_NAMES:
+            files.setdefault(file.parent.name.lower(), []).append(file)
     if not files:
         raise UserError(
             f"{path} has no data files. It needs train and validation files that end in one of: "
@@ -156,13 +145,11 @@ def _read_files(files: list[Path], layout: Layout, prose: bool) -> list[Table]:
 
 
 def _hub_splits(data: DataConfig) -> Splits:
-    import datasets
 
     def read(split: str, rows: Any) -> list[Table]:
+        kinds = {name: getattr(kind, "feature", kind) for name, kind in rows.features.items()}
         class_names = {
-            column: list(feature.names)
-            for column, feature in rows.features.items()
-            if isinstance(feature, datasets.ClassLabel)
+            name: list(one.names) for name, one in kinds.items() if hasattr(one, "names")
         }
         source = f"{data.id} ({split})"
 

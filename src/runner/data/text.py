@@ -12,24 +12,23 @@ from runner.config import DataConfig
 from runner.core import limits
 from runner.core.errors import UserError
 from runner.core.events import Reporter
-from runner.data.columns import Columns, choose_columns
+from runner.data import other_tasks
+from runner.data.columns import Columns, UnclearColumnsError, choose_columns
 from runner.data.inline_labels import refuse_inline_labels
-from runner.data.labels import FASTTEXT_MARK, NO_LABEL, WHOLE_NUMBER, normalise
-from runner.data.other_tasks import multi_label_error
+from runner.data.labels import FASTTEXT_MARK, MISSING_MARKS, NO_LABEL, WHOLE_NUMBER, normalise
 from runner.data.sampling import hold_out
 from runner.data.sources import open_source
 from runner.data.tables import Place, Table
 
 Texts = tuple[str, ...]
 
-MISSING_MARKS = {"na", "n/a", "#n/a", "null", "\\n"}  # as R, spreadsheets and databases write them
 HALF_A_CHARACTER = re.compile(r"[\ud800-\udfff]")  # JSON allows it, and no tokenizer does
 
 
 @dataclass(frozen=True, slots=True)
 class Row:
     texts: Texts
-    label: str | None
+    label: Any  # a class, a tuple of labels or a score. None: the row is unlabelled
     place: Place
     identity: int
 
@@ -41,19 +40,17 @@ class TextData:
     class_names: list[str]
 
 
-def read_text_data(
-    data: DataConfig, seed: int, reporter: Reporter, head: Sequence[str] = ()
-) -> TextData:
-    """All the rows, before `data.max_train` and `data.max_eval` sample them.
-
-    `head` has the model's classes, by which a label at the start of a text is detected.
-    """
-    source, reader = open_source(data), _RowReader(data, reporter, head)
+def read_text_data(reader: "RowReader", seed: int) -> TextData:
+    """Returns all the rows, before `data.max_train` and `data.max_eval` sample them."""
+    data, reporter, source = reader.data, reader.reporter, open_source(reader.data)
     train = [row for table in source.train for row in reader.read(table)]
     evaluation = [row for table in source.evaluation for row in reader.read(table)]
     reader.check(source.name)
+
     if source.eval_split is None:
-        chosen = hold_out({row.identity: row.label for row in train}, data.eval_fraction, seed)
+        # Only classes are stratified: scores and sets of labels repeat too seldom.
+        strata = {r.identity: r.label if type(r.label) is str else r.label is None for r in train}
+        chosen = hold_out(strata, data.eval_fraction, seed)
         evaluation = [row for row in train if row.identity in chosen]
         train = [row for row in train if row.identity not in chosen]
     held_out = {row.identity for row in evaluation}
@@ -61,7 +58,8 @@ def read_text_data(
         train = [row for row in train if row.identity not in held_out]
         reporter.warn(
             f"{len(copies)} training rows are also evaluation rows. They are left out of "
-            f"training and calibration. The first: {copies[0].place}."
+            f"training and calibration. The first: {copies[0].place}.",
+            "train_eval_overlap",
         )
     if not evaluation:
         raise UserError(
@@ -78,7 +76,7 @@ def read_text_data(
         reporter.note(note)
     for columns in dict.fromkeys(reader.columns):
         reporter.note(
-            f"Text: {' + '.join(columns.texts)}. Label: {columns.label or 'none'}."
+            f"Text: {' + '.join(columns.texts)}. Label: {', '.join(columns.labels) or 'none'}."
             + (f" Not used: {', '.join(columns.unused)}." if columns.unused else "")
         )
     reporter.environment(data=source.name)
@@ -86,7 +84,7 @@ def read_text_data(
 
 
 def identity(texts: Texts) -> int:
-    """Equal for texts that differ only in case and spacing. A number is cheaper to hold."""
+    """Returns a hash that is equal for texts that differ only in case and spacing."""
     plain = "\n".join(" ".join(text.casefold().split()) for text in texts)
     return int.from_bytes(hashlib.blake2b(plain.encode(), digest_size=11).digest())
 
@@ -100,66 +98,86 @@ def check_text(text: str, place: Place) -> None:
         )
 
 
-class _RowReader:
-    def __init__(self, data: DataConfig, reporter: Reporter, head: Sequence[str]) -> None:
-        self._data, self._reporter, self._head = data, reporter, head
+class RowReader:
+    """Reads tables whose rows have one class each. Subclasses read other kinds of label.
+
+    `head` has the names of the model's classes, if it has any.
+    """
+
+    def __init__(self, data: DataConfig, reporter: Reporter, head: Sequence[str] = ()) -> None:
+        self.data, self.reporter, self._head = data, reporter, head
         unlabelled = {NO_LABEL, *map(normalise, data.non_labels)}
         self._unlabelled = unlabelled - set(map(normalise, data.class_map or ()))
         self._normalise = cache(normalise)
-        self._labels: dict[str | None, Place] = {}  # each with its first row
+        self._labels: dict[str, Place] = {}  # each with its first row
+        self._blank_rows, self._unlabelled_rows = list[Place](), list[Place]()
         self.columns: list[Columns] = []
         self.class_names: list[str] = []
 
     def read(self, table: Table) -> list[Row]:
-        columns = choose_columns(table, self._data)
-        self.columns.append(columns)
-        names = table.class_names.get(columns.label or "", [])
+        self.columns.append(columns := self._choose_columns(table))
+        names = table.class_names.get("".join(columns.labels), [])
         if names and self.class_names and names != self.class_names:
             raise UserError(
                 f"{table.source} numbers its classes {', '.join(names[:12])}, and another split "
                 f"{', '.join(self.class_names[:12])}. Save all splits with the same features."
             )
         self.class_names = self.class_names or names
-        rows, blank = [], []
+        rows = []
         for place, cells in table.rows():
-            texts = tuple(_text(cells.get(column), place) for column in columns.texts)
-            cell = cells.get(columns.label) if columns.label else ""
-            if isinstance(cell, list):
-                raise multi_label_error(place, cell)
-            label = self._normalise(_text(cell, place))
-            self._labels.setdefault(label, place)
-            if label in self._unlabelled:
-                label = None
-            if any(texts):
-                rows.append(Row(texts, label, place, identity(texts)))
-            else:
-                blank.append(place)
-        if self._data.label_column is None:
+            texts = tuple(cell_text(cells.get(column), place) for column in columns.texts)
+            if not any(texts):
+                self._blank_rows.append(place)
+                continue
+            values = [cells.get(column) for column in columns.labels]
+            label = self._read_label(values, place) if values else None
+            rows.append(Row(texts, label, place, identity(texts)))
+            self._unlabelled_rows += [place] * (bool(values) and label is None)
+        if self.data.label_column is None:
             suspects = [(row.place, row.texts[0]) for row in rows if row.label is None]
             if len(suspects) < len(rows):  # among labelled rows, only fastText's mark is plain
                 suspects = [(place, text) for place, text in suspects if FASTTEXT_MARK in text]
             refuse_inline_labels(suspects, self._head)
-        if blank:
-            self._reporter.warn(
-                f"{len(blank)} rows have no text and are left out. The first: {blank[0]}."
-            )
-        if columns.label and (unlabelled := [row for row in rows if row.label is None]):
-            advice = " If -1 is a class, list it in data.label_map." * (NO_LABEL in self._labels)
-            self._reporter.warn(
-                f"{len(unlabelled)} rows count as unlabelled, since their label is empty or "
-                f"stands for none. The first: {unlabelled[0].place}.{advice}"
-            )
         return rows
 
-    def check(self, name: str) -> None:
+    def check(self, source: str) -> None:
+        """Called once every table is read."""
         if len({len(columns.texts) for columns in self.columns}) > 1:
             raise UserError(
-                f"One split of {name} has pairs of texts and another does not. Set "
+                f"One split of {source} has pairs of texts and another does not. Set "
                 "data.text_column and data.text_pair_column."
             )
-        if self._data.label_map is not None:
-            return
-        labels = {label for label in self._labels if label}
+        if self.data.label_map is None:
+            self._check_labels()
+        if blank := self._blank_rows:
+            text = f"{len(blank)} rows have no text and are left out. The first: {blank[0]}."
+            self.reporter.warn(text, "blank_rows")
+        if unlabelled := self._unlabelled_rows:
+            advice = " If -1 is a class, list it in data.label_map." * (NO_LABEL in self._labels)
+            self.reporter.warn(
+                f"{len(unlabelled)} rows count as unlabelled, since their label is empty or "
+                f"stands for none. The first: {unlabelled[0]}.{advice}",
+                "unlabelled_rows",
+            )
+
+    def _choose_columns(self, table: Table) -> Columns:
+        try:
+            return choose_columns(table, self.data)
+        except UnclearColumnsError as error:
+            other_tasks.detect_from_columns(table, str(error))
+            raise
+
+    def _read_label(self, cells: Sequence[Any], place: Place) -> Any:
+        if isinstance(cells[0], list):
+            raise other_tasks.multi_label_error(place, cells[0])
+        if label := self._normalise(cell_text(cells[0], place)):
+            self._labels.setdefault(label, place)
+        return None if label in self._unlabelled else label
+
+    def _check_labels(self) -> None:
+        labels = set(self._labels)
+        if not self.class_names and not labels <= {NO_LABEL, *map(normalise, self._head)}:
+            other_tasks.detect_from_labels(self._labels)
         for mark in sorted(labels & MISSING_MARKS):
             setting = f", or say 'data.label_map={{{mark}:null}}'" if mark.isalpha() else ""
             message = (
@@ -168,7 +186,7 @@ class _RowReader:
             )
             if all(map(WHOLE_NUMBER.fullmatch, labels - MISSING_MARKS)):
                 raise UserError(message)
-            self._reporter.warn(f"{message} It counts as a class.")
+            self.reporter.warn(f"{message} It counts as a class.", "doubtful_label")
         if labels == {NO_LABEL, "1"}:
             raise UserError(
                 f"{self._labels[NO_LABEL]} has the label -1, which usually means unlabelled, but "
@@ -177,12 +195,10 @@ class _RowReader:
             )
 
 
-def _text(value: Any, place: Place) -> str:
+def cell_text(value: Any, place: Place) -> str:
     if not isinstance(value, str):
         if isinstance(value, list | dict | bytes):
-            raise UserError(
-                f"{place} has a list, an object or bytes where a text or a label belongs."
-            )
+            raise UserError(f"{place} has a list, an object or bytes in place of a text or label.")
         is_missing = value is None or (isinstance(value, float) and math.isnan(value))
         return "" if is_missing else str(value)
     check_text(value, place)

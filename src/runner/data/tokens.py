@@ -1,5 +1,6 @@
 """Tokenized rows in flat arrays. As lists of numbers, a million rows would take gigabytes."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
@@ -13,17 +14,15 @@ CHUNK_CHARACTERS = 200_000  # a tokenizer holds about 100 bytes for each
 
 
 class TokenizedRows(Sequence[Example]):
-    def __init__(self, tokenizer: Any, rows: Sequence[Texts], labels: Sequence[int]) -> None:
+    def __init__(self, tokenizer: Any, rows: Sequence[Texts], labels: Sequence[Any]) -> None:
         self._labels, self.cut = labels, 0  # `cut` rows were longer than the tokenizer allows
         limit, lengths = tokenizer.model_max_length, list[int]()
-        parts: dict[str, list[np.ndarray]] = {}
+        parts = defaultdict[str, list[np.ndarray]](list)
         for chunk in _chunks(rows):
             encoded = tokenizer(*map(list, zip(*chunk, strict=True)), truncation=True)
             for name, values in encoded.items():
                 flat = np.fromiter(chain.from_iterable(values), np.int32)
-                parts.setdefault(name, []).append(
-                    flat.astype(np.min_scalar_type(flat.max(initial=0)))
-                )
+                parts[name].append(flat.astype(np.min_scalar_type(flat.max(initial=0))))
             for texts, ids in zip(chunk, encoded["input_ids"], strict=True):
                 lengths.append(len(ids))
                 if len(ids) == limit:

@@ -1,10 +1,8 @@
 """The run function."""
 
-import tempfile
 import time
 import uuid
 from collections.abc import Mapping
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,12 +11,13 @@ from runner.cache import Cache
 from runner.config import Config
 from runner.core import digests, hardware
 from runner.core.events import Event, Reporter
-from runner.core.locks import Turns
+from runner.core.files import scratch_folder
+from runner.core.locks import TimingLock
 from runner.core.memory import PeakMemory
 from runner.core.result import Metrics
 from runner.job import Job, cache_key
 from runner.planning.plan import make_plan
-from runner.plugins import Stage, registry
+from runner.plugins import Stage
 
 # What a reused stage says again, so that a job's record does not depend on the cache.
 REPLAYED_EVENTS = ("step", "warning", "environment")
@@ -26,21 +25,19 @@ REPLAYED_EVENTS = ("step", "warning", "environment")
 
 def run(config: Config, folder: Path, reporter: Reporter, sweep: Path | None = None) -> Metrics:
     """Runs the stages that the plan lists, in order, and leaves the model in `folder`."""
-    plan, turns = make_plan(config), Turns(sweep)
-    with turns.take(alone=False):
+    plan, timing_lock = make_plan(config), TimingLock(sweep)
+    with timing_lock.take(alone=False):
         reporter.environment(**hardware.describe(), libraries=digests.library_versions())
     wait = partial(reporter.progress, "Waiting for the sweep's other jobs", 0, None)
     with (
-        tempfile.TemporaryDirectory(prefix=".scratch-", dir=folder) as scratch,
-        closing(
-            Cache(config.cache.dir if config.cache.enabled else Path(scratch), reporter.note)
-        ) as cache,
+        scratch_folder(folder) as scratch,
+        Cache(config.cache.dir if config.cache.enabled else scratch, reporter.note) as cache,
     ):
         job = Job(plan, folder, cache, reporter)
         for name in plan.stages[:1] if config.dry_run else plan.stages:
-            stage = registry.load("stage", name)()
+            stage = job.stage(name)
             reporter.send({"kind": "stage", "name": name})
-            with turns.take(alone=stage.runs_alone, on_wait=wait), PeakMemory() as memory:
+            with timing_lock.take(alone=stage.runs_alone, on_wait=wait), PeakMemory() as memory:
                 start = time.perf_counter()
                 metrics = _run_stage(name, stage, job)
             metrics[f"time/{name}"] = time.perf_counter() - start
@@ -56,7 +53,7 @@ def _describe_the_rest(job: Job) -> None:
     algorithms = ", ".join(job.plan.algorithms) or "none"
     lines = [f"Plan: {job.checkpoint.name} with {algorithms}, on {job.config.backend.name}."]
     for name in job.plan.stages[1:]:
-        stage = registry.load("stage", name)()
+        stage = job.stage(name)
         try:
             settings = stage.settings(job)
         except (KeyError, OSError):  # a plugin's, which reads what an earlier stage makes
@@ -101,7 +98,7 @@ def _replay(events: list[Event], job: Job) -> None:
     for event in events:
         if "scored_on" not in event or event["scored_on"] in rows:
             if event["kind"] == "warning":
-                job.reporter.warn(event["text"])
+                job.reporter.warn(event["text"], event["code"])
             else:
                 job.reporter.send(event)
 

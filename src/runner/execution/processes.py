@@ -1,58 +1,74 @@
 """Starts a job's process: a new interpreter or, in a sweep, a fork of one that is ready."""
 
+import json
+import multiprocessing
 import os
-import signal
-import socket
-import struct
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, suppress
+from multiprocessing import forkserver
+from multiprocessing.connection import Connection
+from multiprocessing.context import ForkServerProcess
 from pathlib import Path
-from typing import IO, Protocol
+from typing import Any
+
+import psutil
+
+from runner.execution import worker
 
 ENVIRONMENT = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
     "PYTHONFAULTHANDLER": "1",
+    "PYTHONSAFEPATH": "1",  # a user's own datasets.py or runner.py must not shadow ours
     "PYTHONUNBUFFERED": "1",
 }
-NUMBER = struct.Struct("i")  # the fork server's answers: a worker's id, and then its exit status
+_server_environment: dict[str, str] = {}
 
 
-class Process(Protocol):
-    pid: int
+class Fork(ForkServerProcess):
+    def __init__(self, connection: Connection) -> None:
+        super().__init__()
+        self._connection = connection
 
-    def kill(self) -> None: ...
-    def wait(self) -> int: ...
+    def run(self) -> None:
+        from runner.execution.preload import record_imports
+
+        worker.main(self._connection, record_imports)
+
+    def wait(self) -> int:
+        self.join()
+        return int(self.exitcode or 0)
 
 
 @contextmanager
 def start_worker(
-    request: str, log: Path, cwd: Path, *, forked: bool
-) -> Iterator[tuple[Process, IO[str]]]:
-    """Gives the process and its events, and ends it on the way out."""
-    (its_input, requests), (events, its_output) = os.pipe(), os.pipe()
-    with (
-        os.fdopen(requests, "w", encoding="utf-8") as sent,
-        os.fdopen(events, encoding="utf-8") as received,
-    ):
-        with (
-            os.fdopen(its_input) as stdin,
-            os.fdopen(its_output, "w") as stdout,
-            log.open("w") as stderr,
-        ):
-            streams = [stream.fileno() for stream in (stdin, stdout, stderr)]
-            worker = (
-                _fork(streams, cwd) if forked else _python("runner.execution.worker", streams, cwd)
-            )
-        try:
-            # The pipe stays open: the worker exits when it closes, so it never outlives us.
-            print(request, file=sent, flush=True)
-            yield worker, received
-        finally:
-            worker.kill()
-            worker.wait()
+    request: dict[str, Any], cwd: Path, *, forked: bool
+) -> Iterator[tuple[Any, Connection]]:
+    """Yields the process and the connection that carries its events, and ends it afterwards."""
+    ours, theirs = multiprocessing.Pipe()
+    process: Any = None
+    with theirs:
+        if forked:
+            with suppress(OSError, EOFError):  # the server has died
+                start_fork_server(cwd)
+                with _as_for_a_worker(cwd):
+                    (fork := Fork(theirs)).start()
+                process = fork
+        if process is None:
+            command = [sys.executable, "-m", worker.__name__, str(theirs.fileno())]
+            with _as_for_a_worker(cwd):
+                process = subprocess.Popen(
+                    command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()]
+                )
+    try:
+        with ours:  # the worker exits when this closes, so it never outlives us
+            ours.send_bytes(json.dumps(request).encode())
+            yield process, ours
+    finally:
+        process.kill()
+        process.wait()
 
 
 def can_fork(device: str) -> bool:
@@ -61,91 +77,39 @@ def can_fork(device: str) -> bool:
 
 
 def start_fork_server(cwd: Path) -> None:
-    """Early, so that its imports run beside the caller's."""
-    _server_for(cwd)
-
-
-class _ForkServer:
-    def __init__(self, cwd: Path) -> None:
-        self.channel, theirs = socket.socketpair()
-        self.surroundings = (cwd, _environment())
-        with theirs:
-            streams = [theirs.fileno(), subprocess.DEVNULL, subprocess.DEVNULL]
-            self.process = _python("runner.execution.fork_server", streams, cwd)
-
-    def answer(self) -> int | None:
-        """None if it has died."""
-        with suppress(OSError, struct.error):
-            return int(NUMBER.unpack(self.channel.recv(NUMBER.size, socket.MSG_WAITALL))[0])
-        return None
-
-    def stop(self) -> None:
-        self.channel.close()
-        self.process.kill()
-        self.process.wait()
-
-
-class _Fork:
-    def __init__(self, server: _ForkServer, pid: int) -> None:
-        self._server, self.pid = server, pid
-        self._status: int | None = None
-
-    def kill(self) -> None:
-        if self._status is None:
-            with suppress(ProcessLookupError):
-                os.kill(self.pid, signal.SIGKILL)
-
-    def wait(self) -> int:
-        if self._status is None:
-            answer = self._server.answer()
-            self._status = -signal.SIGKILL if answer is None else answer
-        return self._status
-
-
-_servers: list[_ForkServer] = []  # at most one
+    """Returns at once, so that the server's imports run beside the caller's."""
+    with _as_for_a_worker(cwd):
+        # Libraries read the environment as they are imported, and hydra.job.env_set may change it.
+        if _server_environment != os.environ:
+            stop_fork_server()
+            _server_environment.update(os.environ)
+        forkserver.set_forkserver_preload([f"{__package__}.preload"])
+        forkserver.ensure_running()
 
 
 def stop_fork_server() -> None:
-    while _servers:
-        _servers.pop().stop()
+    """multiprocessing has no call for this, but it replaces a server that it finds dead."""
+    for child in psutil.Process().children() if _server_environment else ():
+        with suppress(psutil.Error):
+            if f"{__package__}.preload" in " ".join(child.cmdline()):
+                child.kill()
+                os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+    _server_environment.clear()
 
 
-def _server_for(cwd: Path) -> _ForkServer:
-    # Libraries read the environment as they are imported, and hydra.job.env_set may change it.
-    if not any(
-        one.surroundings == (cwd, _environment()) and one.process.poll() is None for one in _servers
-    ):
-        stop_fork_server()
-        _servers.append(_ForkServer(cwd))
-    return _servers[0]
-
-
-def _fork(streams: list[int], cwd: Path) -> Process:
-    server, pid = _server_for(cwd), None
+@contextmanager
+def _as_for_a_worker(cwd: Path) -> Iterator[None]:
+    """multiprocessing takes no environment, folder or import path but those of this process."""
+    environment, path = dict(os.environ), list(sys.path)
+    os.environ.update(ENVIRONMENT | environment)
+    for name in [name for name in environment if name.startswith(("MLFLOW_", "_MLFLOW_"))]:
+        del os.environ[name]  # they may hold a password, and a worker never talks to the store
+    if not sys.flags.safe_path and Path(path[0]).resolve() == cwd.resolve():
+        del sys.path[0]
     try:
-        with suppress(OSError):
-            socket.send_fds(server.channel, [b"\n"], streams)
-            pid = server.answer()
+        with chdir(cwd):
+            yield
     finally:
-        if pid is None:
-            stop_fork_server()
-    return _python("runner.execution.worker", streams, cwd) if pid is None else _Fork(server, pid)
-
-
-def _python(module: str, streams: list[int], cwd: Path) -> subprocess.Popen[bytes]:
-    stdin, stdout, stderr = streams
-    # -P: a user's own datasets.py or runner.py must not shadow ours.
-    command = [sys.executable, "-P", "-m", module]
-    return subprocess.Popen(
-        command, stdin=stdin, stdout=stdout, stderr=stderr, cwd=cwd, env=_environment()
-    )
-
-
-def _environment() -> dict[str, str]:
-    """Without MLflow's variables, which hold its password: a worker never talks to the store."""
-    ours = {
-        name: text
-        for name, text in os.environ.items()
-        if not name.startswith(("MLFLOW_", "_MLFLOW_"))
-    }
-    return ENVIRONMENT | ours
+        os.environ.clear()
+        os.environ.update(environment)
+        sys.path[:] = path

@@ -7,109 +7,106 @@ import signal
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import yaml
 
-from runner.config import Config
 from runner.core.errors import UnsupportedError, UserError
 from runner.core.events import Event
-from runner.core.locks import Turns
+from runner.core.files import remove_scratch
+from runner.core.locks import TimingLock
 from runner.core.memory import memory_log
 from runner.core.redact import redact, redact_file, remember_secrets
 from runner.core.result import ANSWERS_FILE, CONFIG_FILE, LOG_FILE, MEMORY_FILE, RESULT_FILE, Result
-from runner.execution.processes import Process, can_fork, start_worker
+from runner.core.sweep_record import Sweep, SweepJob
+from runner.execution.processes import can_fork, start_worker
 from runner.planning.plan import make_plan, resolve
 from runner.report.console import JobConsole
-from runner.tracking.abandoned import close_abandoned_jobs, marked_as_running, remove_scratch
-from runner.tracking.job_run import UNSENT_FILE, Child, Tracker
+from runner.tracking.abandoned import close_abandoned_jobs, marked_as_running
+from runner.tracking.job_run import UNSENT_FILE, Tracker
 from runner.tracking.store import Store
 
 
 @dataclass(frozen=True)
+class Request:
+    values: Mapping[str, Any]  # as Hydra composed them
+    overrides: list[str]
+    folder: Path
+    cwd: Path
+    is_one_of_many: bool = False
+
+
+@dataclass(frozen=True)
 class InSweep:
-    folder: Path  # the sweep's
-    child: Child
+    sweep: Sweep
+    job: SweepJob
     deadline: float | None = None  # by time.time()
     skip: str | None = None  # why the job is not worth running
 
 
-def supervise(
-    values: Mapping[str, Any],
-    overrides: Sequence[str],
-    folder: Path,
-    cwd: Path,
-    sweep: InSweep | None = None,
-    *,
-    is_one_of_many: bool = False,
-) -> Result:
-    """Checks the config, runs the job and writes its result.json, however it ends.
-
-    A dry run writes none, and no MLflow run: it measures nothing.
-    """
-    is_single = sweep is None and values.get("dry_run") is not True
-    with marked_as_running(folder) if is_single else nullcontext():
-        return _supervise(values, overrides, folder, cwd, sweep, is_one_of_many)
+def run_alone(request: Request) -> Result:
+    """Runs a job that belongs to no sweep's record: a single job, or a dry run."""
+    if request.values.get("dry_run") is not True:
+        with marked_as_running(request.folder):
+            return supervise(request)
+    # A dry run gets a folder of its own, since the job's may hold the result of a real run.
+    folder = Path(tempfile.mkdtemp(prefix="runner-dry-run-"))
+    result = supervise(replace(request, folder=folder))
+    if result.status != "failed" or not (folder / LOG_FILE).exists():
+        shutil.rmtree(folder)
+    return result
 
 
-def _supervise(
-    values: Mapping[str, Any],
-    overrides: Sequence[str],
-    folder: Path,
-    cwd: Path,
-    sweep: InSweep | None,
-    is_one_of_many: bool,
-) -> Result:
+def supervise(request: Request, place: InSweep | None = None) -> Result:
+    """Checks the config, runs the job and, unless it is a dry run, records how it ended."""
+    values, folder, cwd = request.values, request.folder, request.cwd
     remember_secrets(values)
-    is_dry, in_sweep = values.get("dry_run") is True, is_one_of_many or sweep is not None
-    result = Result(status="failed", overrides=redact(list(overrides)), folder=folder)
-    for earlier in (RESULT_FILE, ANSWERS_FILE, UNSENT_FILE):
+    is_dry, deadline = values.get("dry_run") is True, place and place.deadline
+    result = Result(status="failed", overrides=redact(request.overrides), folder=folder)
+    for earlier in (RESULT_FILE, ANSWERS_FILE, UNSENT_FILE, LOG_FILE):
         (folder / earlier).unlink(missing_ok=True)
     console, store = JobConsole(), Store.named_by(values, cwd)
-    turns, child = Turns(sweep.folder if sweep else None), sweep.child if sweep else None
+    sweep, child = (place.sweep.folder, (place.sweep, place.job)) if place else (None, None)
     config = tracker = None
     try:
-        config = resolve(values, overrides, cwd)
+        config = resolve(values, request.overrides, cwd)
         values = config.model_dump(mode="json")
         make_plan(config)
-        if sweep and sweep.skip:
-            raise UnsupportedError(sweep.skip)
+        if place and place.skip:
+            raise UnsupportedError(place.skip)
         _save_config(values, folder)
-        forked = in_sweep and can_fork(config.device)
+        order = {"config": values, "folder": str(folder), "sweep": sweep and str(sweep)}
+        forked = request.is_one_of_many and can_fork(config.device)
         with (
             console,
-            start_worker(
-                _request(config, folder, turns), folder / LOG_FILE, cwd, forked=forked
-            ) as (worker, events),
+            start_worker(order, cwd, forked=forked) as (worker, events),
             memory_log(worker.pid, folder / MEMORY_FILE, lambda: console.stage),
-            _killed_at(sweep.deadline if sweep else None, worker),
+            _killed_at(deadline, worker),
         ):
-            # Opened once the worker is on its way: both spend seconds on imports.
+            # Opened once the worker is on its way, since both spend seconds on imports.
             if not is_dry:
-                with turns.take(alone=False):
+                with TimingLock(sweep).take(alone=False):
                     tracker = Tracker(store, values, result, child).start()
-                    if not (child and child.number):
+                    if not (place and place.job.number):
                         close_abandoned_jobs(store, result, config.output_dir)
             _follow(worker, events, result, tracker, console)
-        if result.status == "killed" and sweep and time.time() >= (sweep.deadline or math.inf):
+        if result.status == "killed" and time.time() >= (deadline or math.inf):
             raise UnsupportedError(f"Time ran out during {console.stage}. Raise search.minutes.")
     except UserError as error:
         result.status = "skipped" if isinstance(error, UnsupportedError) else "failed"
         result.error = str(error)
     except KeyboardInterrupt:
         result.status = "interrupted"
-        result.error = (
-            "Interrupted. The same command goes on from the cache and the last checkpoint."
-        )
-
-    if result.status == "skipped" and not in_sweep:
+        result.error = "Interrupted. The same command resumes from the cache and last checkpoint."
+    if result.status == "skipped" and not request.is_one_of_many:
         result.status = "failed"
     result.error = redact(result.error)
-    if sweep and tracker is None:  # a sweep lists the jobs that never started, too
+    if place and tracker is None:  # a sweep lists the jobs that never started, too
         with suppress(OSError):
             _save_config(values, folder)
         tracker = Tracker(store, values, result, child).start()
@@ -120,19 +117,8 @@ def _supervise(
     return result
 
 
-def dry_run(
-    values: Mapping[str, Any], overrides: Sequence[str], cwd: Path, *, is_one_of_many: bool = False
-) -> Result:
-    """In a folder of its own, since the job's may hold the result of a real run."""
-    folder = Path(tempfile.mkdtemp(prefix="runner-dry-run-"))
-    result = supervise(values, overrides, folder, cwd, is_one_of_many=is_one_of_many)
-    if result.status != "failed" or not (folder / LOG_FILE).exists():
-        shutil.rmtree(folder)
-    return result
-
-
 def _save_config(values: Mapping[str, Any], folder: Path) -> None:
-    """Not with OmegaConf, which would parse a `${` in the user's text."""
+    """Saves it without OmegaConf, which would parse a `${` in the user's text."""
     text = yaml.safe_dump(redact(dict(values)), sort_keys=False, allow_unicode=True)
     (folder / CONFIG_FILE).write_text(text, encoding="utf-8")
 
@@ -143,16 +129,15 @@ def _record(result: Result, tracker: Tracker | None) -> None:
         result.save()
     except OSError as error:
         result.status = "failed"
-        result.error = (
-            f"Cannot write {result.folder / RESULT_FILE}: {error.strerror}. Free some space."
-        )
+        file = result.folder / RESULT_FILE
+        result.error = f"Cannot write {file}: {error.strerror}. Free some space."
     if tracker and not tracker.finish():
         with suppress(OSError):
             result.save()  # now with the warning that MLflow's copy is incomplete
 
 
 @contextmanager
-def _killed_at(deadline: float | None, worker: Process) -> Iterator[None]:
+def _killed_at(deadline: float | None, worker: Any) -> Iterator[None]:
     timer = threading.Timer(0 if deadline is None else deadline - time.time() + 0.1, worker.kill)
     if deadline is not None:
         timer.start()
@@ -162,18 +147,16 @@ def _killed_at(deadline: float | None, worker: Process) -> Iterator[None]:
         timer.cancel()
 
 
-def _request(config: Config, folder: Path, turns: Turns) -> str:
-    values = config.model_dump(mode="json")
-    return json.dumps({"config": values, "folder": str(folder), "sweep": str(turns.sweep or "")})
+def _events(connection: Connection) -> Iterator[Event]:
+    with suppress(EOFError, OSError):  # the worker has died
+        while True:
+            yield json.loads(connection.recv_bytes())
 
 
 def _follow(
-    worker: Process, events: IO[str], result: Result, tracker: Tracker | None, console: JobConsole
+    worker: Any, events: Connection, result: Result, tracker: Tracker | None, console: JobConsole
 ) -> None:
-    for line in events:
-        if not line.endswith("\n"):
-            break  # it died in mid-line
-        event: Event = json.loads(line)
+    for event in _events(events):
         if event["kind"] not in ("step", "progress"):
             event = redact(event)
         match event["kind"]:
@@ -181,10 +164,12 @@ def _follow(
                 result.metrics |= event["values"]
             case "environment":
                 result.environment |= event["values"]
+                quality = result.environment.pop("quality_metric", None)
+                result.quality_metric = quality or result.quality_metric
             case "reused":
                 result.reused.append(event["name"])
             case "warning":
-                result.warnings.append(event["text"])
+                result.warn(event["text"], event["code"])
             case "step" if tracker:
                 tracker.log_step(event["step"], event["values"])
             case "end":

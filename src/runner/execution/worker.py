@@ -1,4 +1,4 @@
-"""A job's own process. It reads a request on stdin, and writes events on stdout."""
+"""A job's own process. It gets a request over a connection, and sends events back."""
 
 import errno
 import gc
@@ -10,27 +10,28 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 from runner.config import Config
 from runner.core.errors import GateError, RunnerError, UnsupportedError
 from runner.core.events import Event, Reporter
-from runner.execution import pipeline
+from runner.core.result import LOG_FILE
 
 YOUNG_OBJECTS = 20_000
 
 
-def main(before_the_end: Callable[[], None] = lambda: None) -> None:
+def main(connection: Connection, before_the_end: Callable[[], None] = lambda: None) -> None:
     # Ctrl-C reaches the whole process group. The supervisor decides what it means.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # The libraries' imports make a million objects, which the collector would walk many times.
     gc.set_threshold(YOUNG_OBJECTS)
-    request = json.loads(sys.stdin.readline())
-    threading.Thread(target=_exit_with_supervisor, daemon=True).start()
-
-    # Events keep the real stdout. All that the libraries print goes to stderr, which is the log.
-    channel = os.fdopen(os.dup(1), "w", encoding="utf-8")
-    os.dup2(2, 1)
+    request = json.loads(connection.recv_bytes())
+    threading.Thread(target=_exit_with_supervisor, args=[connection], daemon=True).start()
+    folder, sweep = Path(request["folder"]), request["sweep"] and Path(request["sweep"])
+    with (folder / LOG_FILE).open("a") as file:
+        for stream in (1, 2):
+            os.dup2(file.fileno(), stream)
     logging.basicConfig(format="%(asctime)s %(name)s %(levelname)s %(message)s")
     log = logging.getLogger("runner")
     log.setLevel(logging.INFO)
@@ -38,11 +39,11 @@ def main(before_the_end: Callable[[], None] = lambda: None) -> None:
     def send(event: Event) -> None:
         if event["kind"] != "progress":
             log.info("%s", " ".join(map(str, event.values())))
-        print(json.dumps(event), file=channel, flush=True)
+        connection.send_bytes(json.dumps(event).encode())
 
-    folder = Path(request["folder"])
     try:
-        sweep = Path(request["sweep"]) if request.get("sweep") else None
+        from runner.execution import pipeline
+
         pipeline.run(Config.model_validate(request["config"]), folder, Reporter(send), sweep)
         status, message = "finished", None
     except GateError as error:
@@ -70,11 +71,10 @@ def _explain(error: Exception) -> str:
     return f"{type(error).__name__}: {str(error).strip()[:600]}\nThe log has the traceback."
 
 
-def _exit_with_supervisor() -> None:
-    while os.read(0, 1024):
-        pass
+def _exit_with_supervisor(connection: Connection) -> None:
+    connection.poll(None)  # nothing more is sent, so this returns only when the other end closes
     os._exit(1)
 
 
 if __name__ == "__main__":
-    main()
+    main(Connection(int(sys.argv[1])))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from runner.core.events import Reporter
+from runner.measure.latency import repeat_for
 from runner.measure.parity import require_finite
 from runner.plugins import Decoder, Inputs
 
@@ -78,19 +79,12 @@ def median_speeds(
     def one_pass() -> dict[str, np.ndarray]:
         durations = {}
         for name, decoder in decoders.items():
-            steps, start = (
-                itertools.islice(greedy(decoder, prompts), new_tokens),
-                time.perf_counter(),
-            )
+            steps = itertools.islice(greedy(decoder, prompts), new_tokens)
+            start = time.perf_counter()
             durations[name] = np.diff([start, *(time.perf_counter() for _ in steps)]) * 1000
         return durations
 
-    one_pass()  # the first call at each shape builds its kernels
-    passes: list[dict[str, np.ndarray]] = []
-    start = time.perf_counter()
-    while (elapsed := time.perf_counter() - start) < seconds or len(passes) < MIN_PASSES:
-        reporter.progress("Timing", min(elapsed, seconds), seconds)
-        passes.append(one_pass())
+    passes = repeat_for(one_pass, seconds, MIN_PASSES, reporter)
     return {
         name: Speed(
             statistics.median(float(turn[name][0]) for turn in passes),

@@ -2,7 +2,8 @@
 
 import statistics
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from runner.core.events import Reporter
 from runner.plugins import Engine, Inputs
@@ -21,19 +22,27 @@ def median_latencies_ms(
     """Every model sees each of its batches equally often, for at least `seconds` in all."""
     adapted = {name: list(map(runtime.adapt, batches[name])) for name, runtime in runtimes.items()}
 
-    def one_pass(timings: dict[str, list[float]]) -> None:
+    def one_pass() -> dict[str, list[float]]:
+        timings: dict[str, list[float]] = {name: [] for name in runtimes}
         for first in range(0, max(map(len, batches.values())), CALLS_IN_A_TURN):
             for name, runtime in runtimes.items():
                 for inputs in adapted[name][first : first + CALLS_IN_A_TURN]:
                     before = time.perf_counter()
                     runtime.infer(inputs)
-                    timings.setdefault(name, []).append(time.perf_counter() - before)
+                    timings[name].append(1000 * (time.perf_counter() - before))
+        return timings
 
-    one_pass({})  # the first call at each shape builds its kernels
-    timings: dict[str, list[float]] = {}
-    start, passes = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - start) < seconds or passes < MIN_PASSES:
+    passes = repeat_for(one_pass, seconds, MIN_PASSES, reporter)
+    return {name: statistics.median(ms for one in passes for ms in one[name]) for name in runtimes}
+
+
+def repeat_for(
+    one_pass: Callable[[], Any], seconds: float, fewest: int, reporter: Reporter
+) -> list[Any]:
+    """Returns each pass's result, after a warm-up in which each shape's kernels are built."""
+    one_pass()
+    passes, start = list[Any](), time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < seconds or len(passes) < fewest:
         reporter.progress("Timing", min(elapsed, seconds), seconds)
-        one_pass(timings)
-        passes += 1
-    return {name: statistics.median(values) * 1000 for name, values in timings.items()}
+        passes.append(one_pass())
+    return passes

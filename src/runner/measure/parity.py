@@ -1,4 +1,4 @@
-"""Does a saved model compute what the model that it came from did?"""
+"""Checks that a converted model computes what the model that it came from did."""
 
 import hashlib
 import json
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from runner.config import GateConfig
 from runner.core import digests
 from runner.core.errors import RunnerError
 from runner.plugins import Example, Inputs, Task
@@ -15,6 +16,12 @@ from runner.plugins import Example, Inputs, Task
 GAP_FILE = "gaps.json"
 EXPECTED_FILE = "probe_logits.npz"
 LAST_POSITIONS = 4  # no probe has a shorter row, so these are never padding
+# A share of the largest logit.
+EXPORT_TOLERANCE = 0.001
+# From one runtime's quantizers to another's. A value on the edge of an int8 step may round
+# either way, and later layers spread that. docs/results.md has the measurements.
+QUANTIZED_EXPORT_TOLERANCE = 0.15
+Logits = Sequence[np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -24,20 +31,16 @@ class Gap:
     crosses_quantizers: bool = False  # the two sides round activations with different kernels
 
     @classmethod
-    def between(
-        cls,
-        expected: Sequence[np.ndarray],
-        found: Sequence[np.ndarray],
-        *,
-        crosses_quantizers: bool = False,
-    ) -> "Gap":
-        reference, other = np.concatenate(expected), np.concatenate(found)
+    def between(cls, expected: Logits, found: Logits, crosses_quantizers: bool = False) -> "Gap":
+        reference, other = (np.concatenate(one, axis=None) for one in (expected, found))
         require_finite(reference)
         require_finite(other)
-        absolute = float(np.abs(reference - other).max())
-        return cls(
-            absolute, absolute / max(float(np.abs(reference).max()), 1e-12), crosses_quantizers
-        )
+        absolute, largest = float(np.abs(reference - other).max()), float(np.abs(reference).max())
+        return cls(absolute, absolute / max(largest, 1e-12), crosses_quantizers)
+
+    def tolerance(self, gate: GateConfig) -> float:
+        usual = QUANTIZED_EXPORT_TOLERANCE if self.crosses_quantizers else EXPORT_TOLERANCE
+        return gate.export_tolerance or usual
 
 
 def save_gaps(gaps: Sequence[Gap], folder: Path) -> None:
@@ -49,7 +52,7 @@ def load_gaps(folder: Path) -> list[Gap]:
 
 
 def probes(task: Task, *, real: bool = False) -> list[Inputs]:
-    """At batch 1 and 4, and at several lengths. `real`: training rows, not synthetic ones.
+    """Returns batches of 1 and 4 rows at several lengths. `real` takes them from training rows.
 
     A quantized model's ranges do not suit synthetic inputs, on which one value that rounds the
     other way can move the logits as far as a wrong export would.
@@ -65,12 +68,9 @@ def probes(task: Task, *, real: bool = False) -> list[Inputs]:
     ]
 
 
-def condensed(logits: Iterable[np.ndarray]) -> list[np.ndarray]:
-    """A language model's logits are huge, and its last positions depend on all the others."""
-    return [
-        batch[:, -LAST_POSITIONS:].reshape(-1, batch.shape[-1]).copy() if batch.ndim == 3 else batch
-        for batch in logits
-    ]
+def condensed(task: Task, logits: Iterable[np.ndarray]) -> list[np.ndarray]:
+    """Keeps a language model's last positions, which depend on all the others. All are too big."""
+    return [batch[:, -LAST_POSITIONS:].copy() if task.generates else batch for batch in logits]
 
 
 def probes_digest(task: Task, *, real: bool) -> str:
@@ -80,7 +80,7 @@ def probes_digest(task: Task, *, real: bool) -> str:
 
 
 def _real_rows(task: Task) -> list[Example]:
-    """From the shortest to the longest."""
+    """Returns 16 training rows, from the shortest to the longest."""
     examples = task.train_examples
     by_length = np.argsort([example.length for example in examples], kind="stable")
     return [examples[int(by_length[int(place)])] for place in np.linspace(0, len(examples) - 1, 16)]

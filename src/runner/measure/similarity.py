@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from runner.models import pretrained, tokenizers
-from runner.models.checkpoint import Checkpoint
+from runner.plugins import Checkpoint
 
 
 def cosines(embedder: Checkpoint, first: Sequence[str], second: Sequence[str]) -> list[float]:
@@ -13,7 +13,9 @@ def cosines(embedder: Checkpoint, first: Sequence[str], second: Sequence[str]) -
     if list(first) == list(second):
         return [1.0] * len(first)
     config, tokenizer = pretrained.load_config(embedder), tokenizers.load_tokenizer(embedder)
-    network = pretrained.load_weights(embedder, "AutoModel", config, may_lack=_is_unused)
+    network = pretrained.load_weights(
+        embedder, "AutoModel", config, lambda _, name: "pooler." in name
+    )
     limit = tokenizers.token_limit(config, tokenizer)
 
     @torch.no_grad()
@@ -25,7 +27,3 @@ def cosines(embedder: Checkpoint, first: Sequence[str], second: Sequence[str]) -
         1.0 if one == other else float(torch.cosine_similarity(embed(one), embed(other), dim=0))
         for one, other in zip(first, second, strict=True)
     ]
-
-
-def _is_unused(network: torch.nn.Module, weight: str) -> bool:
-    return weight.startswith("pooler.")

@@ -1,11 +1,11 @@
 """PEFT adapters: what one says of its model, and merging it into the base's weights."""
 
 import json
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from runner.core.errors import UserError
+from runner.plugins.checkpoint import Adapter
 
 CONFIG_FILE = "adapter_config.json"
 WEIGHT_FILES = ["adapter_model.safetensors", "adapter_model.bin"]
@@ -21,18 +21,6 @@ HOW_TO_MERGE = (
     "Merge it yourself with PeftModel.from_pretrained(base, FOLDER).merge_and_unload(), save that "
     "with save_pretrained, and give its folder."
 )
-
-
-@dataclass(frozen=True)
-class Adapter:
-    weights: Path
-    base: str | None  # a hub id or a folder
-    base_revision: str | None
-    architecture: str | None
-
-    @property
-    def folder(self) -> Path:
-        return self.weights.parent
 
 
 def find_adapter(folder: Path) -> Adapter | None:

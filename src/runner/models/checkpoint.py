@@ -1,7 +1,7 @@
 """Finds a checkpoint's files, in a folder or on a hub, and what identifies them."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from runner.core.errors import UserError
 from runner.core.hub import explain_failure, is_reachable
 from runner.models import adapters
 from runner.models.vision.description import SOURCES, Description
+from runner.plugins import Checkpoint
 
 SETFIT_HEAD = "model_head.pkl"  # never opened: that it exists is all that counts
 VOCABULARY_FILES = ["*.txt", "*.model", "*.spm", "*.bpe", "*.codes", "*.tokenizer", "*.tiktoken"]
@@ -18,46 +19,6 @@ SMALL_FILES = ["*.json", "*.jinja", SETFIT_HEAD, *VOCABULARY_FILES]
 PREPROCESSOR_FILES = ["tokenizer.json", "*vocab*", "*.model", "*processor_config.json"]
 # In order of preference. transformers reads the second with torch's weights-only loader.
 WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    name: str  # as the user gave it
-    folder: Path  # has the tokenizer or preprocessor
-    digest: str  # the hub's commit, or a digest of a folder's files
-    config: dict[str, Any]
-    trust_remote_code: bool
-    state_dict: Path | None = None  # of a timm or torchvision model
-    adapter: adapters.Adapter | None = None
-    base_folder: Path | None = None  # has the weights, where an adapter came without them
-    allows_unused_weights: bool = False
-    notes: tuple[str, ...] = ()  # what was assumed in reading it
-
-    @property
-    def weights_folder(self) -> Path:
-        return self.base_folder or self.folder
-
-    @property
-    def config_folder(self) -> Path:
-        if self.adapter and (self.adapter.folder / "config.json").exists():
-            return self.adapter.folder
-        return self.weights_folder
-
-    @property
-    def description(self) -> Description | None:
-        """None for a transformers model."""
-        return Description.from_json(self.config) if self.state_dict else None
-
-    @property
-    def model_type(self) -> str:
-        return str(self.config["model_type"])
-
-    @property
-    def takes_waveforms(self) -> bool:
-        return "conv_stride" in self.config and "num_conv_pos_embeddings" in self.config
-
-    def has_architecture(self, suffix: str) -> bool:
-        return any(name.endswith(suffix) for name in self.config.get("architectures") or ())
 
 
 def find_checkpoint(model: ModelConfig, setting: str = "model.id") -> Checkpoint:

@@ -8,9 +8,9 @@ import torch
 import transformers
 
 from runner.core.errors import UserError
-from runner.models.checkpoint import Checkpoint
 from runner.models.pretrained import blaming, load_config, load_weights, tensor_shapes
 from runner.models.vision.description import numbered_labels
+from runner.plugins import Checkpoint
 
 # Architectures that config.json names when a script saved a classifier under its encoder's name.
 HEADLESS = ("Model", "ForMaskedLM", "ForPreTraining", "ForCausalLM", "ForCTC")
@@ -46,7 +46,7 @@ def load_classifier(
     new_head: bool,
     head_order: Sequence[int] | None = None,
 ) -> Any:
-    """Class n becomes what was class `head_order[n]`."""
+    """Returns it with an output for each label. Output n was output `head_order[n]`."""
     config = load_config(checkpoint)
     config.update(config_changes)
     skeleton = _skeleton(checkpoint, auto_class, config)
@@ -54,7 +54,7 @@ def load_classifier(
     # An adapter can be merged only into a head of its own size, also one that is then replaced.
     own_size = next((shapes[name][0] for name in outputs if name in shapes), len(labels))
     config.id2label = dict(enumerate(numbered_labels(own_size)))
-    config.problem_type = None
+    problem_type, config.problem_type = config.problem_type, None
     may_lack = _is_in_the_head if new_head else None
     network = load_weights(checkpoint, _loader(checkpoint, auto_class), config, may_lack)
     for name in outputs:
@@ -68,7 +68,7 @@ def load_classifier(
     network.num_labels = len(labels)
     network.config.id2label = dict(enumerate(labels))
     network.config.label2id = {label: index for index, label in enumerate(labels)}
-    network.config.problem_type = "single_label_classification"
+    network.config.problem_type = problem_type
     return network
 
 

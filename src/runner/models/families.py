@@ -1,33 +1,8 @@
-"""Where each model family keeps the parts that can be pruned, and what must stay float."""
+"""The built-in model families. pyproject.toml registers each under its model types."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-
-@dataclass(frozen=True)
-class Sublayer:
-    """Attention or feed-forward. Paths are relative to the block."""
-
-    inputs: tuple[str, ...]  # linear layers whose rows belong to the units
-    output: str  # the linear layer whose columns do
-    body: str  # the module that is replaced when no unit is left
-    norm: str | None = None  # the layer norm that follows its sum, where one does
-    # The rest is for attention only.
-    head_count: str | None = None  # the body's attributes
-    total_width: str | None = None
-    head_table: str | None = None  # the body's parameter that has a column for each head
-    results: int = 2  # how many values the body returns
-    is_reshaped: bool = False  # the block reshapes its output, where others only add it
-
-
-@dataclass(frozen=True)
-class Family:
-    blocks: str  # * stands for an index
-    sublayers: tuple[Sublayer, ...]
-    # Today's class -> its names in transformers 4, which NNCF 2.x configs use.
-    old_class_names: Mapping[str, tuple[str, ...]]
-    stays_float: tuple[str, ...] = ()
-    feature_encoder: tuple[str, ...] = ()
+from runner.plugins import Family, Sublayer
 
 
 def _attention(body: str) -> Sublayer:
@@ -43,23 +18,18 @@ def _attention(body: str) -> Sublayer:
 FEED_FORWARD = Sublayer(inputs=("intermediate.dense",), output="output.dense", body="intermediate")
 
 BERT = Family(
-    blocks="bert.encoder.layer.*",
+    blocks="encoder.layer.*",
     sublayers=(
         replace(_attention("attention.self"), norm="attention.output.LayerNorm"),
         replace(FEED_FORWARD, norm="output.LayerNorm"),
     ),
-    old_class_names={"BertSelfAttention": ("BertSdpaSelfAttention",)},
-)
-ROBERTA = replace(
-    BERT,
-    blocks="roberta.encoder.layer.*",
     old_class_names={
-        "RobertaSelfAttention": ("RobertaSdpaSelfAttention",),
-        "XLMRobertaSelfAttention": ("XLMRobertaSdpaSelfAttention",),
+        f"{name}SelfAttention": (f"{name}SdpaSelfAttention",)
+        for name in ("Bert", "Roberta", "XLMRoberta")
     },
 )
 DISTILBERT = Family(
-    blocks="distilbert.transformer.layer.*",
+    blocks="transformer.layer.*",
     sublayers=(
         Sublayer(
             inputs=("attention.q_lin", "attention.k_lin", "attention.v_lin"),
@@ -75,7 +45,7 @@ DISTILBERT = Family(
     },
 )
 VIT = Family(
-    blocks="vit.encoder.layer.*",
+    blocks="encoder.layer.*",
     sublayers=(_attention("attention.attention"), FEED_FORWARD),
     old_class_names={
         "ViTAttention": ("ViTSdpaAttention",),
@@ -83,7 +53,7 @@ VIT = Family(
     },
 )
 SWIN = Family(
-    blocks="swin.encoder.layers.*.blocks.*",
+    blocks="encoder.layers.*.blocks.*",
     sublayers=(
         replace(
             _attention("attention.self"),
@@ -92,10 +62,9 @@ SWIN = Family(
         ),
         FEED_FORWARD,
     ),
-    old_class_names={},
 )
 WAV2VEC2 = Family(
-    blocks="wav2vec2.encoder.layers.*",
+    blocks="encoder.layers.*",
     sublayers=(
         Sublayer(
             inputs=("attention.q_proj", "attention.k_proj", "attention.v_proj"),
@@ -115,16 +84,6 @@ WAV2VEC2 = Family(
         "Wav2Vec2FeatureEncoder": ("Wav2Vec2FeatureExtractor",),
     },
     # An int8 classifier gives wrong logits in the IR, and NNCF skips a weight-normed convolution.
-    stays_float=("classifier", "wav2vec2.encoder.pos_conv_embed"),
-    feature_encoder=("wav2vec2.feature_extractor",),
+    stays_float=("classifier", "encoder.pos_conv_embed"),
+    feature_encoder=("feature_extractor",),
 )
-
-FAMILIES = {
-    "bert": BERT,
-    "distilbert": DISTILBERT,
-    "roberta": ROBERTA,
-    "xlm-roberta": ROBERTA,
-    "vit": VIT,
-    "swin": SWIN,
-    "wav2vec2": WAV2VEC2,
-}

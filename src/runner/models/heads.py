@@ -1,33 +1,15 @@
-"""Heads that no task here can score, and trained parts of a folder that a classifier leaves out."""
+"""Detects trained parts of a checkpoint's folder that a classifier would leave out."""
 
 import json
 from contextlib import suppress
 
 from runner.core.errors import UnsupportedError, UserError
-from runner.models.checkpoint import SETFIT_HEAD, Checkpoint
+from runner.models.checkpoint import SETFIT_HEAD
+from runner.plugins import Checkpoint
 
-DISCARD = "To train a classifier without it, say model.allow_unused_weights=true."
+DISCARD = "To train a new head without it, say model.allow_unused_weights=true."
 # The modules of a sentence-transformers folder that hold no weights besides the encoder's.
 WEIGHTLESS_MODULES = ("Transformer", "Pooling", "Normalize")
-
-
-def unsupported_kind(checkpoint: Checkpoint, outputs: int) -> str | None:
-    """What the head is, if it does not pick one of several classes."""
-    problem_type = checkpoint.config.get("problem_type")
-    if problem_type == "multi_label_classification":
-        return "a multi-label classification head"
-    if problem_type == "regression":
-        return "a regression head"
-    if outputs == 1:
-        return "a head with one output, as for regression, reranking or a single binary logit"
-    return None
-
-
-def refuse_head(checkpoint: Checkpoint, kind: str) -> UnsupportedError:
-    return UnsupportedError(
-        f"{checkpoint.name} has {kind}. That task is not supported: a classifier here picks one "
-        f"of two or more classes. {DISCARD}"
-    )
 
 
 def is_embedder(checkpoint: Checkpoint) -> bool:

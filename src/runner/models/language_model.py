@@ -7,7 +7,7 @@ import transformers
 
 from runner.core.errors import UnsupportedError
 from runner.models import pretrained
-from runner.models.checkpoint import Checkpoint
+from runner.plugins import Checkpoint
 
 
 def load_config(checkpoint: Checkpoint) -> Any:

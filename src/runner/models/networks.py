@@ -1,14 +1,15 @@
 """One way to call a network, whether it comes from transformers, timm or torchvision."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 
 from runner.models.vision.description import Description
-from runner.plugins import Inputs
+from runner.plugins import Family, Inputs, Task, registry
 
 
 def is_plain(network: Any) -> bool:
@@ -29,7 +30,7 @@ def argument_names(network: torch.nn.Module) -> list[str]:
 
 
 def arguments(network: Any, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """A task's batch, under the names that the network has for it."""
+    """Returns a task's batch under the names that the network has for it."""
     if is_plain(network):
         return {argument_names(network)[0]: inputs["pixel_values"]}
     # Some language models work their positions out from the mask.
@@ -42,12 +43,41 @@ def arguments(network: Any, inputs: Mapping[str, torch.Tensor]) -> dict[str, tor
 def forward(
     network: Any, inputs: Mapping[str, torch.Tensor], *, hidden_states: bool = False
 ) -> Any:
-    """Has `logits` and, if they were asked for and the network shows them, `hidden_states`."""
+    """Returns the named outputs, with `hidden_states` if asked for and the network has them."""
     if is_plain(network):
         return SimpleNamespace(logits=network(inputs["pixel_values"]), hidden_states=())
     return network(**arguments(network, inputs), output_hidden_states=hidden_states)
 
 
+def select_outputs(outputs: Any, names: Sequence[str]) -> torch.Tensor:
+    """Returns a task's named outputs in f32. Several are stacked along a new last axis."""
+    found = [getattr(outputs, name).float() for name in names]
+    return torch.as_tensor(found[0] if len(found) == 1 else torch.stack(found, -1))
+
+
 @torch.no_grad()
-def logits(network: Any, inputs: Inputs) -> Any:
-    return forward(network, to_device(inputs, device_of(network))).logits.float().cpu().numpy()
+def run_network(network: Any, inputs: Inputs) -> Any:
+    return forward(network, to_device(inputs, device_of(network)))
+
+
+def logits(network: Any, inputs: Inputs, names: Sequence[str] = ("logits",)) -> np.ndarray:
+    return select_outputs(run_network(network, inputs), names).cpu().numpy()
+
+
+def encoder_prefix(network: Any) -> str:
+    """Returns what the paths of the encoder's modules start with, such as `bert.`."""
+    encoder = getattr(network, "base_model", network)
+    return next((f"{name}." for name, one in network.named_children() if one is encoder), "")
+
+
+def family_of(network: Any) -> Family | None:
+    family: Family | None = registry.family(network.config.model_type)
+    return family
+
+
+def sensitivity_probe(task: Task, outputs: Any, generator: torch.Generator) -> torch.Tensor:
+    """Returns a scalar whose squared change estimates how far the predictions have moved."""
+    terms = task.sensitivity_terms(select_outputs(outputs, task.output_names))
+    if terms[0].numel() > 1:  # random signs keep a row's terms from cancelling or adding up
+        terms = terms * torch.randn(terms.shape, generator=generator).sign().to(terms)
+    return torch.as_tensor(terms.sum())

@@ -3,17 +3,18 @@
 import itertools
 import re
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from runner.models.families import FAMILIES
-from runner.models.networks import arguments, device_of, to_device
-from runner.plugins import Task
-from runner.scopes import ATTENTION, Operation
+from runner.models.networks import arguments, device_of, encoder_prefix, family_of, to_device
+from runner.plugins import Family, Task
+from runner.scopes import ATTENTION, FEATURE_ENCODER, STAYS_FLOAT, Operation
 
 FUSED = "scaled_dot_product_attention"
+FUSED_PARTS = ["matmul_0", "matmul_1", "bmm_0", "bmm_1"]  # as NNCF 2.x saw it
 PRODUCTS = ("matmul", "__matmul__", "bmm", FUSED)
 # By torch's function: OpenVINO's names for it, and the usual ones.
 TYPES = {
@@ -48,7 +49,7 @@ SOMETIMES_PREFIXED = ("Conv1d", "Conv2d", "LayerNorm", "GroupNorm", "BatchNorm2d
 
 
 def list_operations(network: Any, task: Task) -> list[Operation]:
-    """Without its quantizers. Leaves the network in evaluation mode."""
+    """Traces the network without its quantizers, and leaves it in evaluation mode."""
     from runner.models.nncf_internals import trace_calls
 
     batch = task.synthetic_inputs(1, task.probe_lengths[0], padded=False)
@@ -56,7 +57,7 @@ def list_operations(network: Any, task: Task) -> list[Operation]:
     paths = {module: path for path, module in network.named_modules()}
     weights = {parameter: name for name, parameter in network.named_parameters()}
     counts = Counter[tuple[str, str]]()
-    operations = []
+    operations, prefix, family = [], encoder_prefix(network), family_of(network) or Family("", ())
     with torch.random.fork_rng(devices=[]):
         calls = trace_calls(network.eval(), inputs)
     for module, function, node in calls:
@@ -70,12 +71,14 @@ def list_operations(network: Any, task: Task) -> list[Operation]:
         names = [f"{LEGACY_FUNCTIONS.get(function, function)}_{index}"]
         if function == FUSED or (function in PRODUCTS and _is_attention(module)):
             types.add(ATTENTION)
-            names += (
-                ["matmul_0", "matmul_1", "bmm_0", "bmm_1"] if function == FUSED else ["matmul_0"]
-            )
-        legacy = (f"{scope}/{name}" for scope in _legacy_scopes(network, path) for name in names)
-        call = f"{function}_{index}"
-        operation = Operation(path, call, frozenset(types), tuple(legacy), node)
+            names += FUSED_PARTS if function == FUSED else ["matmul_0"]
+        owners = _legacy_scopes(network, path, family.old_class_names)
+        legacy = tuple(f"{owner}/{name}" for owner in owners for name in names)
+        # As types, so that quantization can name them in a scope.
+        within = f"{path.removeprefix(prefix)}.".startswith
+        parts = {STAYS_FLOAT: family.stays_float, FEATURE_ENCODER: family.feature_encoder}
+        types |= {kind for kind, paths in parts.items() if any(within(f"{p}.") for p in paths)}
+        operation = Operation(path, f"{function}_{index}", frozenset(types), legacy, node)
         weight: Any = getattr(module, "weight", None)
         if axis is not None and getattr(weight, "ndim", None) == 2:
             operation = replace(operation, weight=weights.get(weight), width=weight.shape[axis])
@@ -87,9 +90,7 @@ def _is_attention(module: torch.nn.Module) -> bool:
     return re.search("Attention|Attn", type(module).__name__) is not None
 
 
-def _legacy_scopes(network: Any, path: str) -> list[str]:
-    family = FAMILIES.get(network.config.model_type)
-    old_names = family.old_class_names if family else {}
+def _legacy_scopes(network: Any, path: str, old_names: Mapping[str, Sequence[str]]) -> list[str]:
     module, levels = network, [[type(network).__name__]]
     for attribute in filter(None, path.split(".")):
         module = getattr(module, attribute)

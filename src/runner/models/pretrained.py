@@ -15,7 +15,8 @@ from safetensors import SafetensorError, safe_open
 
 from runner.core.errors import UserError
 from runner.models import adapters
-from runner.models.checkpoint import Checkpoint, weight_files
+from runner.models.checkpoint import weight_files
+from runner.plugins import Checkpoint
 
 Shapes = dict[str, tuple[int, ...]]
 

@@ -7,21 +7,28 @@ from typing import Any, cast
 import torch
 from torch import nn
 
-from runner.models.families import FAMILIES, Sublayer
+from runner.core.errors import UnsupportedError, UserError
 from runner.models.masks import Masks
+from runner.models.networks import encoder_prefix
+from runner.plugins import Sublayer, registry
 
 # On a sublayer's block: the original indices of the units that are left, by the body's path.
 KEPT_UNITS = "_runner_kept_units"
 
 
 class Dropped(nn.Module):
-    """Stands in for a module with no units left: gives the output bias, or else its input."""
+    """Replaces a module with no units left. It gives what `output` gave for no input at all.
 
-    def __init__(self, bias: nn.Parameter | None, results: int = 1, expands: bool = False) -> None:
+    With no `output` it passes its input on, to a later module that ignores it.
+    """
+
+    def __init__(self, output: nn.Linear | None, results: int = 1, expands: bool = False) -> None:
         super().__init__()
-        self.bias = bias
-        self.results = results
-        self.expands = expands
+        self.results, self.expands = results, expands
+        if output is not None and output.bias is None:
+            self.register_buffer("bias", output.weight.new_zeros(output.out_features), False)
+        else:
+            self.bias = None if output is None else output.bias
 
     def forward(self, hidden_states: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         output = hidden_states if self.bias is None else self.bias
@@ -35,10 +42,11 @@ class FixedNorm(nn.Module):
 
     def __init__(self, norm: Any) -> None:
         super().__init__()
-        self.weight, self.bias = norm.weight, norm.bias
+        self.weight, self.bias = norm.weight, getattr(norm, "bias", None)
 
     def forward(self, hidden_states: torch.Tensor) -> torch.Tensor:
-        return hidden_states * self.weight + self.bias
+        scaled: torch.Tensor = hidden_states * self.weight
+        return scaled if self.bias is None else scaled + self.bias
 
 
 class Units:
@@ -48,15 +56,22 @@ class Units:
         self.name = f"{block_path}.{layout.body}"
         self.input_paths = [f"{block_path}.{path}" for path in layout.inputs]
         self.output_path = f"{block_path}.{layout.output}"
+        self.paths = [*self.input_paths, self.output_path]
         self.norm_path = layout.norm and f"{block_path}.{layout.norm}"
-        self.is_attention = layout.head_count is not None
+        self.is_attention = bool(layout.head_count or layout.head_size)
         self._block, self._layout = block, layout
         self._body = block.get_submodule(layout.body)
         self.output = cast(nn.Linear, block.get_submodule(layout.output))
         self._inputs = [cast(nn.Linear, block.get_submodule(path)) for path in layout.inputs]
         width = self.output.in_features
-        self.count = getattr(self._body, layout.head_count or "", width)  # before any cut
-        self.unit_width = width // self.count
+        heads = getattr(self._body, layout.head_count) if layout.head_count else width
+        self.unit_width = getattr(self._body, layout.head_size or "", width // heads)
+        self.count = width // self.unit_width  # before any cut
+        if any(linear.out_features != width for linear in self._inputs):
+            raise UnsupportedError(
+                f"{self.name} cannot be pruned, since its layers differ in width, as they do with "
+                "grouped or fused projections. Try algorithm=quantization."
+            )
         fan = self.output.out_features + sum(linear.in_features for linear in self._inputs)
         self.weights_per_unit = self.unit_width * fan
 
@@ -72,8 +87,7 @@ class Units:
         kept = [present[position] for position in positions]
         vars(self._block).setdefault(KEPT_UNITS, {})[layout.body] = kept
         units = torch.tensor(positions, dtype=torch.long, device=self.output.weight.device)
-        offsets = torch.arange(self.unit_width, device=units.device)
-        index = (units[:, None] * self.unit_width + offsets).flatten()
+        index = unit_columns(units, self.unit_width)
         for linear in self._inputs:
             linear.weight = _select(linear.weight, 0, index, optimizer)
             if linear.bias is not None:
@@ -92,7 +106,7 @@ class Units:
             self._drop()
 
     def masks(self) -> Masks:
-        """What is left, at the original shapes."""
+        """Returns a mask of what is left for each parameter, at its original shape."""
         stays = torch.zeros(self.count, dtype=torch.bool)
         stays[self.kept] = True
         stays = stays.repeat_interleave(self.unit_width)
@@ -102,28 +116,28 @@ class Units:
             if linear.bias is not None:
                 masks[f"{path}.bias"] = stays.clone()
         masks[f"{self.output_path}.weight"] = stays.repeat(self.output.out_features, 1)
-        masks[f"{self.output_path}.bias"] = torch.ones(self.output.out_features, dtype=torch.bool)
+        if self.output.bias is not None:
+            masks[f"{self.output_path}.bias"] = stays.new_ones(self.output.out_features)
         return masks
 
     def _drop(self) -> None:
-        layout, bias = self._layout, self.output.bias
+        layout, output = self._layout, self.output
         holds_output = layout.output.startswith(f"{layout.body}.")
-        body = Dropped(bias if holds_output else None, layout.results if self.is_attention else 1)
+        body = Dropped(output if holds_output else None, layout.results if self.is_attention else 1)
         self._block.set_submodule(layout.body, body)
         if not holds_output:
-            self._block.set_submodule(layout.output, Dropped(bias, expands=layout.is_reshaped))
+            self._block.set_submodule(layout.output, Dropped(output, expands=layout.is_reshaped))
 
 
 def find_units(network: Any) -> list[Units]:
-    """Of a network that has not been cut yet."""
-    family = FAMILIES[network.config.model_type]
-    is_block = re.compile(re.escape(family.blocks).replace(r"\*", r"\d+")).fullmatch
-    return [
-        Units(path, block, layout)
-        for path, block in network.named_modules()
-        if is_block(path)
-        for layout in family.sublayers
-    ]
+    """Returns each sublayer of a network that has not been cut yet."""
+    family = registry.load("family", network.config.model_type)
+    blocks = encoder_prefix(network) + family.blocks
+    is_block = re.compile(re.escape(blocks).replace(r"\*", r"\d+")).fullmatch
+    found = [(path, block) for path, block in network.named_modules() if is_block(path)]
+    if not found:
+        raise UserError(f"The model has no module named {blocks}. Correct its family's `blocks`.")
+    return [Units(path, block, layout) for path, block in found for layout in family.sublayers]
 
 
 def kept_units(network: nn.Module) -> dict[str, list[int]]:
@@ -156,3 +170,7 @@ def _select(
                 for name, value in state.items()
             }
     return new
+
+
+def unit_columns(positions: torch.Tensor, width: int) -> torch.Tensor:
+    return (positions[:, None] * width + torch.arange(width, device=positions.device)).flatten()

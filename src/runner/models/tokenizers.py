@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from runner.core.errors import UserError
-from runner.models.checkpoint import Checkpoint
 from runner.models.pretrained import load_config, load_preprocessor
+from runner.plugins import Checkpoint
 
 # Positions in these families start after the padding index.
 OFFSET_POSITIONS = ("roberta", "xlm-roberta", "camembert", "mpnet")

@@ -1,1 +1,1 @@
-"""Turns Hydra's config into a checked list of stages. It imports no torch."""
+"""TimingLock Hydra's config into a checked list of stages. It imports no torch."""

@@ -1,4 +1,4 @@
-"""Config -> checked, ordered stages. Imports no torch, so that a mistake is refused at once."""
+"""Checks a config and lists its stages, quickly enough that a mistake is refused at once."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from runner.planning.algorithms import (
     automatic_learning_rate,
 )
 from runner.planning.support import check_engine, check_support
-from runner.plugins import Algorithm, GenerativeTask, registry
+from runner.plugins import Algorithm, registry
 
 STAGE_ORDER = (
     "data",
@@ -29,11 +29,11 @@ STAGE_ORDER = (
     "benchmark",
     "gate",
 )
-SERVED_TASKS = (
-    "text_classification",
-    "image_classification",
-    "audio_classification",
-    "text_generation",
+
+
+PATHS = (
+    *("cache.dir", "data.path", "gate.reference", "model.weights"),
+    *("similarity.prompts", "similarity.baseline_answers"),
 )
 
 
@@ -43,7 +43,7 @@ class Plan:
     training: dict[str, Algorithm]  # these run together
     post_training: dict[str, Algorithm]  # these follow, in order
     stages: list[str]
-    expanded: dict[str, Algorithm]  # these stand for some of the others
+    expanded: dict[str, Algorithm]  # these run as some of the others
 
     @property
     def algorithms(self) -> dict[str, Algorithm]:
@@ -73,31 +73,17 @@ def resolve(values: Mapping[str, Any], overrides: Sequence[str], cwd: Path) -> C
         values["train"] = {**train, "learning_rate": automatic_learning_rate(values["algorithm"])}
     config = parse(Config, values).model_dump()
 
-    def absolute(path: str | Path) -> Path:
-        return (cwd / Path(path).expanduser()).resolve()
-
-    config["output_dir"] = absolute(config["output_dir"])
-    config["cache"]["dir"] = absolute(config["cache"]["dir"])
-    if config["data"]["path"] is not None:
-        config["data"]["path"] = absolute(config["data"]["path"])
-    if config["data"]["id"]:
-        config["data"]["id"] = absolute_if_local(config["data"]["id"], cwd)
-    if config["gate"]["reference"] is not None:
-        config["gate"]["reference"] = absolute(config["gate"]["reference"])
-    similarity = config["similarity"]
-    for key in ("prompts", "baseline_answers"):
-        similarity[key] = similarity[key] and absolute(similarity[key])
-    similarity["embedder"] = absolute_if_local(similarity["embedder"], cwd)
+    config["output_dir"] = (cwd / config["output_dir"].expanduser()).resolve()
+    for section, key in (name.split(".") for name in PATHS):
+        if path := config[section][key]:
+            config[section][key] = (cwd / path.expanduser()).resolve()
+    for section, key in (("data", "id"), ("similarity", "embedder")):
+        if name := config[section][key]:
+            config[section][key] = absolute_if_local(name, cwd)
     model = config["model"]
     # A folder that happens to be named resnet50 is not meant.
-    if (
-        model["source"] is None
-        or "/" in model["id"]
-        or (cwd / model["id"] / "config.json").exists()
-    ):
+    if not model["source"] or "/" in model["id"] or (cwd / model["id"] / "config.json").exists():
         model["id"] = absolute_if_local(model["id"], cwd)
-    if model["weights"] is not None:
-        model["weights"] = absolute(model["weights"])
     if model["task"]:
         model["task"] = model["task"].replace("-", "_")
     return parse(Config, config)
@@ -143,32 +129,18 @@ def make_plan(config: Config) -> Plan:
     plan = Plan(config, training, post_training, stages, expanded)
     check_engine(config.runtime.engine, config.backend.name)
     if config.model.task:
-        settle(plan, config.model.task)
+        configure_for_task(plan, config.model.task)
+        registry.load("task", config.model.task).check_config(config)
     else:
         check_support(plan.algorithms, config.backend.name, None)
     return plan
 
 
-def settle(plan: Plan, task: str) -> None:
-    """Refuses what does not suit the task, and has each algorithm make its choices for it."""
-    config, plugin = plan.config, registry.load("task", task)
-    check_support(plan.expanded | plan.algorithms, config.backend.name, task)
+def configure_for_task(plan: Plan, task: str) -> None:
+    """Refuses algorithms that do not take the task, and lets the others make their choices."""
+    check_support(plan.expanded | plan.algorithms, plan.config.backend.name, task)
     for algorithm in plan.algorithms.values():
-        algorithm.settle(config, plugin)
-    if config.tracking.log_model and task not in SERVED_TASKS:
-        raise UserError(f"tracking.log_model cannot serve {task}. Turn it off.")
-    if not issubclass(plugin, GenerativeTask):
-        if config.gate.min_similarity is not None:
-            raise UserError(
-                f"gate.min_similarity is for language models, not {task}. Use "
-                "gate.max_accuracy_drop."
-            )
-    elif config.gate.max_accuracy_drop is not None:
-        raise UserError("A language model has no accuracy to gate on. Use gate.min_similarity.")
-    elif config.gate.min_similarity is not None and not config.similarity.enabled:
-        raise UserError("gate.min_similarity needs similarity.enabled=true.")
-    elif config.finetune.enabled is True:
-        raise UserError("Language models are not trained here. Say finetune.enabled=auto.")
+        algorithm.configure_for_task(plan.config, registry.load("task", task))
 
 
 def _check_sources(config: Config) -> None:

@@ -1,34 +1,31 @@
 """Reference files: the metrics and counts that a job in CI is expected to give."""
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic import NonNegativeFloat
 
-from runner.config import GateConfig
+from runner.config import GateConfig, Settings
 from runner.core import limits
 from runner.core.errors import UserError, suggest
+from runner.core.files import written_aside
 from runner.core.result import Metrics
 
 FORMAT = 1
 SECTIONS = ("metrics", "counts")
 EXACT = ("parameters", "baseline_parameters", "eval_samples", "eval_tokens")
-# What a reference is written with. Timings belong to a machine, so they are left to the user.
-WRITTEN = (
-    *("accuracy", "baseline_accuracy", "agreement", "similarity", "sparsity"),
-    *("activation_sparsity", "perplexity", "baseline_perplexity", "size_mb"),
-)
-FRACTIONS = ("accuracy", "agreement", "sparsity")
+# A reference is written with these and the task's metrics. Timings belong to one machine.
+WRITTEN = ("agreement", "similarity", "sparsity", "activation_sparsity", "size_mb")
+FRACTIONS = re.compile("accuracy|agreement|sparsity|f1|spearman|pearson|_drop")
 TIMINGS = ("_ms", "speedup", "_per_second", "time/", "peak_rss")
 
 
-@dataclass(frozen=True)
-class Expected:
+class Expected(Settings):
     value: float
-    tolerance: float
+    tolerance: NonNegativeFloat | None = None  # None: the usual one for the metric
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):
@@ -70,68 +67,47 @@ def read(file: Path) -> dict[str, Expected]:
         if isinstance(entries.get(section), Mapping):
             inner = entries.pop(section)
             for name in inner.keys() & entries.keys():
-                raise UserError(
-                    f"{file} has {name} twice. Keep one, so that it is clear which holds."
-                )
+                raise UserError(f"{file} has {name} twice. Keep one.")
             entries |= inner
     if not entries:
         raise UserError(f"{file} expects nothing. Write it with gate.write_reference=true.")
     return {str(name): _expected(str(name), entry, file) for name, entry in entries.items()}
 
 
-def write(file: Path, metrics: Metrics) -> None:
-    document = {
-        "format": FORMAT,
-        "metrics": {
-            name: {"value": round(value, 6), "tolerance": round(_usual_tolerance(name, value), 6)}
-            for name, value in metrics.items()
-            if name in WRITTEN
-        },
-        "counts": {name: value for name, value in metrics.items() if _is_count(name)},
+def write(file: Path, metrics: Metrics, task_metrics: Collection[str] = ()) -> None:
+    names = {*WRITTEN, *task_metrics, *(f"baseline_{name}" for name in task_metrics)}
+    expected = {
+        name: {"value": round(value, 6), "tolerance": round(_usual_tolerance(name, value), 6)}
+        for name, value in metrics.items()
+        if name in names
     }
+    counts = {name: value for name, value in metrics.items() if _is_count(name)}
     file.parent.mkdir(parents=True, exist_ok=True)
-    aside = file.with_name(f".{file.name}.partial")
-    aside.write_text(yaml.safe_dump(document, sort_keys=False))
-    aside.replace(file)
+    with written_aside(file) as aside:
+        document = {"format": FORMAT, "metrics": expected, "counts": counts}
+        aside.write_text(yaml.safe_dump(document, sort_keys=False))
 
 
 def misses(file: Path, metrics: Metrics) -> list[str]:
     lines = []
     for name, expected in read(file).items():
-        wanted = f"{expected.value:.10g}" + (
-            f" ± {expected.tolerance:g}" * bool(expected.tolerance)
-        )
+        value, tolerance = expected.value, expected.tolerance
+        tolerance = _usual_tolerance(name, value) if tolerance is None else tolerance
+        wanted = f"{name}: expected {value:.10g}" + f" ± {tolerance:g}" * bool(tolerance)
         if name not in metrics:
-            lines.append(
-                f"{name}: expected {wanted}, found no such metric. {suggest(name, metrics)}"
-            )
-        elif round(abs(metrics[name] - expected.value), 9) > expected.tolerance:
-            lines.append(f"{name}: expected {wanted}, found {metrics[name]:.10g}.")
+            lines.append(f"{wanted}, found no such metric. {suggest(name, metrics)}")
+        elif round(abs(metrics[name] - value), 9) > tolerance:
+            lines.append(f"{wanted}, found {metrics[name]:.10g}.")
     return lines
 
 
 def _expected(name: str, entry: Any, file: Path) -> Expected:
-    fields = dict(entry) if isinstance(entry, Mapping) else {"value": entry}
-    numbers = {key: _number(value) for key, value in fields.items()}
-    is_valid = "value" in numbers and set(numbers) <= {"value", "tolerance"}
-    if (
-        not is_valid
-        or not all(map(math.isfinite, numbers.values()))
-        or numbers.get("tolerance", 0) < 0
-    ):
+    try:
+        return Expected.model_validate(entry if isinstance(entry, Mapping) else {"value": entry})
+    except ValueError:
         raise UserError(
             f"{name} in {file} should be a number, or such as {{value: 0.9, tolerance: 0.01}}."
-        )
-    value = numbers["value"]
-    return Expected(value, numbers.get("tolerance", _usual_tolerance(name, value)))
-
-
-def _number(value: Any) -> float:
-    """YAML 1.1 reads 1e-3 as text."""
-    try:
-        return math.nan if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError):
-        return math.nan
+        ) from None
 
 
 def _usual_tolerance(name: str, value: float) -> float:
@@ -139,7 +115,7 @@ def _usual_tolerance(name: str, value: float) -> float:
         return 0
     if name == "similarity":  # one changed token changes the rest of an answer
         return 0.05
-    if any(word in name for word in FRACTIONS):
+    if FRACTIONS.search(name):
         return 0.01
     return abs(value) * (0.25 if any(word in name for word in TIMINGS) else 0.01)
 

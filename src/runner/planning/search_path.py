@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.plugins import Plugins
@@ -28,6 +28,7 @@ def extend_hydra() -> None:
     if PluginFolders not in Plugins.instance().discover(SearchPathPlugin):
         Plugins.instance().register(PluginFolders)
     OmegaConf.register_new_resolver("runner.plugins", _installed_plugins, replace=True)
+    OmegaConf.register_new_resolver("runner.lowest", _lowest, replace=True)
 
 
 def refuse_shadowed_files(hydra: Any) -> None:
@@ -45,5 +46,9 @@ def refuse_shadowed_files(hydra: Any) -> None:
 
 
 def _installed_plugins() -> str:
-    kinds = get_args(registry.Kind)
-    return "\n".join(f"{kind}s: {', '.join(registry.names(kind))}" for kind in kinds)
+    kinds = registry.GROUPS.items()
+    return "\n".join(f"{group}: {', '.join(registry.names(kind))}" for kind, group in kinds)
+
+
+def _lowest(*limits: float | None) -> float | None:
+    return min((limit for limit in limits if limit is not None), default=None)

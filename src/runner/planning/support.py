@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from runner.core.errors import UnsupportedError, UserError, suggest
-from runner.plugins import GenerativeTask, registry
+from runner.plugins import registry
 
 
 def check_support(
@@ -12,21 +12,20 @@ def check_support(
 ) -> None:
     """The task and the model type are checked once they are known."""
     for name, algorithm in algorithms.items():
-        if task and not _takes(algorithm, task):
+        if task and not takes(algorithm, task):
             others = [
                 other
                 for other in registry.names("algorithm")
-                if _takes(registry.load("algorithm", other), task)
+                if takes(registry.load("algorithm", other), task)
             ]
-            tasks = [other for other in registry.names("task") if _takes(algorithm, other)]
+            tasks = [other for other in registry.names("task") if takes(algorithm, other)]
             raise UnsupportedError(
                 f"{name} does not work with {task}. Its tasks are: {', '.join(tasks)}. For "
                 f"{task}, set algorithm to one of: {', '.join(others)}."
             )
-        if not _allows(algorithm.model_types, model_type):
+        if not _allows(types := _model_types(algorithm), model_type):
             raise UnsupportedError(
-                f"{name} does not work with {model_type}. "
-                f"Its model types are: {', '.join(algorithm.model_types)}."
+                f"{name} does not work with {model_type}. Its model types are: {', '.join(types)}."
             )
     if problem := _obstacle(algorithms, backend, task, model_type):
         working = working_backends(algorithms, task, model_type)
@@ -63,9 +62,9 @@ def table() -> str:
     for name in registry.names("algorithm"):
         algorithm, cells = registry.load("algorithm", name), []
         for task in tasks:
-            working = working_backends({name: algorithm}, task) if _takes(algorithm, task) else []
+            working = working_backends({name: algorithm}, task) if takes(algorithm, task) else []
             cells.append("all" if working == backends else ", ".join(working) or "none")
-        rows.append([f"`{name}`", *cells, ", ".join(algorithm.model_types or ["any"])])
+        rows.append([f"`{name}`", *cells, ", ".join(_model_types(algorithm) or ["any"])])
     lines = [f"| {' | '.join(row)} |" for row in rows]
     faults = [
         f"- `{name}` does not take {model_type} models: {fault}."
@@ -82,19 +81,21 @@ def _obstacle(
         if not _allows(algorithm.backends, backend):
             return f"{name} does not work with the {backend} backend."
     plugin = registry.load("backend", backend)
-    if task and not _takes(plugin, task):
+    if task and not takes(plugin, task):
         return f"The {backend} backend does not take {task}."
     if model_type in plugin.blocked:
         return f"The {backend} backend does not take {model_type}: {plugin.blocked[model_type]}."
     return None
 
 
-def _takes(plugin: Any, task: str) -> bool:
-    """Of an algorithm or a backend."""
+def takes(plugin: Any, task: str) -> bool:
+    """Whether an algorithm or a backend takes this task."""
     generative = plugin.takes_generative and not getattr(plugin, "trains", False)
-    return _allows(plugin.tasks, task) and (
-        generative or not issubclass(registry.load("task", task), GenerativeTask)
-    )
+    return _allows(plugin.tasks, task) and (generative or not registry.load("task", task).generates)
+
+
+def _model_types(algorithm: Any) -> Any:
+    return registry.names("family") if algorithm.needs_family else algorithm.model_types
 
 
 def _allows(declared: tuple[str, ...] | None, chosen: str | None) -> bool:

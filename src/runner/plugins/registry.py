@@ -1,4 +1,4 @@
-"""Name -> plugin. The built-in plugins are entry points too, imported only when used."""
+"""Finds plugins by name. The built-in ones are entry points too, imported only when used."""
 
 from functools import cache
 from importlib.metadata import EntryPoints, entry_points
@@ -6,21 +6,31 @@ from typing import Any, Literal, get_args
 
 from runner.core.errors import UserError, suggest
 
-Kind = Literal["stage", "task", "algorithm", "backend"]
+Kind = Literal["stage", "task", "algorithm", "backend", "family"]
+GROUPS: dict[Kind, str] = {kind: f"{kind}s".replace("ys", "ies") for kind in get_args(Kind)}
 
 
 @cache
 def _installed(kind: Kind) -> EntryPoints:
-    return entry_points(group=f"runner.{kind}s")
+    return entry_points(group=f"runner.{GROUPS[kind]}")
 
 
 def names(kind: Kind) -> list[str]:
     return sorted(_installed(kind).names)
 
 
+def family(model_type: str) -> Any:
+    """Returns the `Family` that describes this model type, or None."""
+    return load("family", model_type) if model_type in names("family") else None
+
+
+def is_built_in(kind: Kind, name: str) -> bool:
+    return any(point.module.startswith("runner.") for point in _installed(kind).select(name=name))
+
+
 def packages() -> set[str]:
-    """Those that register a plugin."""
-    points = (point for kind in get_args(Kind) for point in _installed(kind))
+    """Returns the packages that register a plugin."""
+    points = (point for kind in GROUPS for point in _installed(kind))
     return {point.module.partition(".")[0] for point in points}
 
 

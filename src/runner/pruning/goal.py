@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from runner.core.errors import UserError
+from runner.core.events import Reporter
 from runner.core.result import Metrics
 from runner.measure.latency_table import Latencies
+from runner.models.surgery import Units
+from runner.pruning.algorithm import GoalSettings
 from runner.pruning.allocation import Options, allocate
-from runner.pruning.settings import GoalSettings
-
-if TYPE_CHECKING:
-    from runner.models.surgery import Units
 
 KERNEL_WIDTH = 32  # neurons: a width in between costs as much as the next multiple
 BISECTIONS = 10
+TARGET_TOLERANCE = 0.01
+WHOLE_UNITS = "whole units cannot come closer while one attention head stays"
 
 
 def count_step(neurons: int) -> int:
@@ -26,7 +26,7 @@ def count_step(neurons: int) -> int:
 
 @dataclass(frozen=True)
 class Goal:
-    sublayers: Sequence["Units"]
+    sublayers: Sequence[Units]
     costs: list[np.ndarray]  # of each sublayer, by the number of units that it keeps
     budget: float  # for them all
     latencies: Latencies | None
@@ -34,7 +34,7 @@ class Goal:
 
     @classmethod
     def of(
-        cls, settings: GoalSettings, sublayers: Sequence["Units"], latencies: Latencies | None
+        cls, settings: GoalSettings, sublayers: Sequence[Units], latencies: Latencies | None
     ) -> "Goal":
         if settings.target_speedup is None or latencies is None:
             costs = [np.arange(units.count + 1.0) * units.weights_per_unit for units in sublayers]
@@ -46,9 +46,7 @@ class Goal:
         against = settings.speedup_against
         baseline_ms = latencies.fastest_baseline_ms or latencies.baseline_ms
         reference = baseline_ms if against == "baseline" else latencies.unpruned_ms
-        heads = (
-            cost[1] for cost, units in zip(costs, sublayers, strict=True) if units.is_attention
-        )
+        heads = (cost[1] for cost, one in zip(costs, sublayers, strict=True) if one.is_attention)
         if settings.target_speedup > (most := reference / (fixed + min(heads, default=0))):
             raise UserError(
                 f"target_speedup={settings.target_speedup:g} is out of reach on this machine: cut "
@@ -59,7 +57,7 @@ class Goal:
         return cls(sublayers, costs, budget, latencies, settings.min_sparsity)
 
     def counts(self, losses: Sequence[np.ndarray], progress: float) -> list[int]:
-        """How many units each keeps at this share of the way, given its loss at each count."""
+        """Returns how many units each sublayer keeps at this `progress`, given its losses."""
         options = []
         for units, cost, loss in zip(self.sublayers, self.costs, losses, strict=True):
             step = 1 if units.is_attention else count_step(units.count)
@@ -84,11 +82,29 @@ class Goal:
         return float(1 - sizes @ counts / (sizes @ [units.count for units in self.sublayers]))
 
     def prediction(self) -> Metrics:
-        """For the sublayers as they are now."""
+        """Returns the speed-up that the latency table predicts for the sublayers as they are."""
         if self.latencies is None:
             return {}
         pairs = zip(self.sublayers, self.costs, strict=True)
         saved = sum(cost[-1] - cost[len(units.kept)] for units, cost in pairs)
-        return {
-            "predicted_speedup": self.latencies.baseline_ms / (self.latencies.unpruned_ms - saved)
-        }
+        left_ms = self.latencies.unpruned_ms - saved
+        return {"predicted_speedup": self.latencies.baseline_ms / left_ms}
+
+
+def cut_share(sublayers: Sequence[Units]) -> float:
+    left = sum(len(units.kept) * units.weights_per_unit for units in sublayers)
+    return 1 - left / sum(units.count * units.weights_per_unit for units in sublayers)
+
+
+def unit_counts(sublayers: Sequence[Units]) -> Metrics:
+    return {
+        "num_heads": sum(len(units.kept) for units in sublayers if units.is_attention),
+        "num_neurons": sum(len(units.kept) for units in sublayers if not units.is_attention),
+        "num_dropped_sublayers": sum(not units.kept for units in sublayers),
+    }
+
+
+def warn_if_missed(settings: GoalSettings, sparsity: float, reporter: Reporter, why: str) -> None:
+    target = settings.target_sparsity
+    if not settings.target_speedup and abs(sparsity - target) > TARGET_TOLERANCE:
+        reporter.warn(f"Sparsity is {sparsity:.1%}, not {target:.1%}: {why}.", "sparsity_missed")

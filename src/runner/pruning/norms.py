@@ -16,7 +16,7 @@ FITTED_ROWS = 64
 
 @torch.no_grad()
 def fix_idle_norms(training: Training, sublayers: Sequence[Units]) -> None:
-    """Each becomes a scale and a shift for each feature, fitted by least squares."""
+    """Replaces each such norm with a scale and a shift per feature, fitted by least squares."""
     network = training.network
     idle = {units.norm_path for units in sublayers if units.norm_path and not units.kept}
     norms = {network.get_submodule(path): path for path in sorted(idle - set(fixed_norms(network)))}
@@ -35,7 +35,9 @@ def fix_idle_norms(training: Training, sublayers: Sequence[Units]) -> None:
             forward(network.eval(), batch)
     for norm, path in norms.items():
         _, x, y, xx, xy = sums[norm] / sums[norm][0]
-        scale = (xy - x * y) / (xx - x * x).clamp(min=1e-12)
-        norm.weight.copy_(scale)
-        norm.bias.copy_(y - scale * x)
+        if getattr(norm, "bias", None) is None:
+            norm.weight.copy_(xy / xx.clamp(min=1e-12))
+        else:
+            norm.weight.copy_((xy - x * y) / (xx - x * x).clamp(min=1e-12))
+            norm.bias.copy_(y - norm.weight * x)
         fix_norm(network, path)

@@ -1,4 +1,4 @@
-"""Stand-ins for a sublayer as OpenVINO IR, built directly: tracing each size would take minutes.
+"""Synthetic sublayers as OpenVINO IR, built directly, since tracing each size would take minutes.
 
 They have the operations and the quantizers of an exported sublayer, and random weights.
 """
@@ -10,7 +10,7 @@ from openvino import opset13 as ops
 RANGE = 4.0  # of every quantized activation
 
 
-class StandIn:
+class SyntheticSublayer:
     def __init__(self, shape: tuple[int, int, int], *, int8: bool, float_attention: bool) -> None:
         """`shape` is the input's: rows, tokens and features."""
         self._shape, self._int8, self._float_attention = shape, int8, float_attention

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from runner.core.errors import UserError
 from runner.core.result import RESULT_FILE
-from runner.core.sweep_record import Sweep
+from runner.core.sweep_record import Sweep, jobs_in
 from runner.report.files import write_report
 from runner.report.table import print_report
-from runner.sweep.jobs import members
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -20,7 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         sweep = Sweep.load(folder)
         if sweep.status == "running":  # or it was killed, and never listed its jobs
-            ended = (job for job in members(folder) if (job / RESULT_FILE).exists())
+            ended = (job.folder for job in jobs_in(folder) if (job.folder / RESULT_FILE).exists())
             sweep.jobs = [job.relative_to(folder).as_posix() for job in ended]
         if not sweep.jobs:
             raise UserError(f"No job of the sweep in {folder} has ended yet.")

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runner.core.spreadsheet import write_csv
-from runner.core.sweep_record import Sweep
-from runner.report.columns import cells
+from runner.core.sweep_record import CSV_FILE, PAGE_FILE, REPORT_FILES, Sweep
 from runner.report.rows import COSTS, Row, comparable, rows_of
-
-REPORT_FILES = PAGE_FILE, CSV_FILE = "report.html", "report.csv"
+from runner.report.table import cells
 
 
 def write_report(sweep: Sweep) -> list[Path]:
@@ -19,9 +17,7 @@ def write_report(sweep: Sweep) -> list[Path]:
 
 
 def _write_csv(sweep: Sweep, rows: Sequence[Row]) -> None:
-    names = sorted(
-        {name for row in rows for name in row.metrics}, key=lambda name: ("/" in name, name)
-    )
+    names = sorted({name for row in rows for name in row.metrics}, key=lambda n: ("/" in n, n))
     fronts = [f"pareto_{cost}" for cost in COSTS]
     header = ["job", "status", *rows[0].settings, "winner", *fronts, *names, "error", "warnings"]
     lines = (
@@ -29,7 +25,7 @@ def _write_csv(sweep: Sweep, rows: Sequence[Row]) -> None:
             *(row.job, row.status, *row.settings.values(), int(row.job == sweep.winner)),
             *(int(cost in row.fronts) for cost in COSTS),
             *(row.metrics.get(name, "") for name in names),
-            *(row.error, "\n".join(row.warnings)),
+            *(row.error, "\n".join(text for _, text in row.warnings)),
         ]
         for row in rows
     )
@@ -42,15 +38,8 @@ def _write_page(sweep: Sweep, rows: Sequence[Row]) -> None:
     from runner.report.plots import plot
 
     groups = [
-        (
-            scored_on,
-            [
-                plot(group, quality, cost, sweep.winner)
-                for cost in COSTS
-                if any(cost in row.metrics for row in group)
-            ],
-        )
-        for (quality, (scored_on, _)), group in comparable(rows).items()
+        (scored_on, [plot(group, cost, sweep.winner) for cost in COSTS])
+        for (_, (scored_on, _)), group in comparable(rows).items()
     ]
     headings, lines = cells(rows, sweep.winner)
     source = Path(__file__).with_name("page.html.jinja").read_text(encoding="utf-8")

@@ -7,28 +7,25 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from runner.report.figures import metric_title
 from runner.report.rows import Row, pareto_front
 
-TITLES = {
-    "accuracy": "Accuracy",
-    "agreement": "Agreement with the baseline",
-    "perplexity": "Perplexity (lower is better)",
-    "latency_ms": "Latency (ms)",
-    "size_mb": "Size (MB)",
-}
+TITLES = {"latency_ms": "Latency (ms)", "size_mb": "Size (MB)"}
 BLUE, GREY, RED, GOLD = "#1f63b5", "#8a919c", "#c4382d", "#e0a000"
 MAX_LABELLED = 24
 
 
-def plot(rows: Sequence[Row], quality: str, cost: str, winner: str | None) -> str:
-    rows = [row for row in rows if cost in row.metrics]
+def plot(rows: Sequence[Row], cost: str, winner: str | None) -> str:
+    if not (rows := [row for row in rows if cost in row.metrics]):
+        return ""
+    title, is_fraction = metric_title(str(rows[0].quality)), rows[0].greater_is_better
     front = pareto_front([row for row in rows if row.can_ship], cost)
     jobs = [row for row in rows if row.job != "baseline"]
     figure = Figure((5.6, 3.7), layout="constrained")
     axes = figure.subplots()
 
     def points(some: Sequence[Row]) -> tuple[list[float], list[float]]:
-        return [row.metrics[cost] for row in some], [row.metrics[quality] for row in some]
+        return [row.metrics[cost] for row in some], [row.metrics["quality"] for row in some]
 
     axes.plot(*points(front), color=BLUE, drawstyle="steps-post", linewidth=1, zorder=1)
     kinds = [
@@ -43,24 +40,23 @@ def plot(rows: Sequence[Row], quality: str, cost: str, winner: str | None) -> st
             axes.scatter(*points(some), size, colour, marker=marker, label=label, zorder=2)
     labelled = jobs if len(jobs) <= MAX_LABELLED else front[:MAX_LABELLED]
     for row in labelled:
-        place = row.metrics[cost], row.metrics[quality]
-        if "accuracy_drop" in row.metrics:
-            middle = row.metrics["accuracy"] + row.metrics["accuracy_drop"]
-            drops = (row.metrics[f"accuracy_drop_{end}"] for end in ("high", "low"))
-            ends = (min(max(middle - drop, 0), 1) for drop in drops)
+        place = row.metrics[cost], row.metrics["quality"]
+        if "quality_drop_low" in row.metrics:
+            start = row.metrics["baseline_quality"]
+            drops = (row.metrics[f"quality_drop_{end}"] for end in ("high", "low"))
+            ends = (min(start - drop, 1) if is_fraction else start * (1 + drop) for drop in drops)
             axes.vlines(place[0], next(ends), next(ends), color=GREY, linewidth=0.7, zorder=0)
         if row.job.isascii() and row.job.isdigit():
             axes.annotate(row.job, place, (7, 5), textcoords="offset points", fontsize=9)
-    axes.set(xlabel=TITLES[cost], ylabel=TITLES[quality])
+    axes.set(xlabel=TITLES[cost], ylabel=title + " (lower is better)" * (not is_fraction))
     axes.set_xlim(0, 1.08 * max(row.metrics[cost] for row in rows))
-    if quality != "perplexity":
+    if is_fraction:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.2)
     figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=9)
     stream = io.StringIO()
     with rc_context({"svg.fonttype": "none"}):
-        figure.savefig(
-            stream, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
-        )
+        metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        figure.savefig(stream, format="svg", metadata=metadata)
     return stream.getvalue()[stream.getvalue().index("<svg") :]

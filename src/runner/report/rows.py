@@ -2,21 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from runner.core.events import DO_NOT_SHIP
-from runner.core.result import Metrics, Result
+from runner.core.events import USELESS_BASELINE, USELESS_MODEL
+from runner.core.result import SCORED, Metrics, Result
 from runner.core.sweep_record import Sweep
-from runner.report.speed import against_faster_baseline
+from runner.report.figures import against_faster_baseline
 
-SCORED = ("finished", "gate_failed")
 COSTS = ("latency_ms", "size_mb")
-QUALITIES = {"accuracy": 1, "perplexity": -1, "agreement": 1}  # by preference; 1: more is better
 
 
 @dataclass
@@ -26,41 +25,34 @@ class Row:
     settings: dict[str, str]
     metrics: Metrics
     error: str = ""
-    warnings: Sequence[str] = ()
+    warnings: Sequence[tuple[str, str]] = ()  # each with its code first
+    quality: str | None = None  # the metric's name
+    greater_is_better: bool = True
     scored_on: tuple[str, str] = ("", "")  # in words, and a digest; rows that share it compare
     can_ship: bool = False
     fronts: set[str] = field(default_factory=set)  # the costs against which nothing beats it
 
-    @property
-    def quality(self) -> str | None:
-        return next((name for name in QUALITIES if name in self.metrics), None)
 
-
-def is_flagged(result: Result) -> bool:
-    return any(DO_NOT_SHIP in warning for warning in result.warnings)
+def can_ship(result: Result) -> bool:
+    return result.status == "finished" and USELESS_MODEL not in result.warning_codes
 
 
 def rows_of(sweep: Sweep) -> list[Row]:
-    """The baselines first. Each row has only the settings that differ between jobs."""
+    """Returns the baselines' rows, then the jobs', with only the settings that differ."""
     results = sweep.results()
-    settings = [
-        dict(pair for one in result.overrides for pair in _settings(one)) for result in results
-    ]
+    settings = [dict(p for one in result.overrides for p in _settings(one)) for result in results]
     keys = dict.fromkeys(key for own in settings for key in own)
     differing = [key for key in keys if len({own.get(key) for own in settings}) > 1]
-    rows = [
-        Row(
-            job,
-            result.status,
-            {key: own.get(key, "") for key in differing},
-            result.metrics if result.status in SCORED else {},
-            result.error or "",
-            result.warnings,
-            _scored_on(result),
-            can_ship=result.status == "finished" and not is_flagged(result),
-        )
-        for job, result, own in zip(sweep.jobs, results, settings, strict=True)
-    ]
+    rows = []
+    for job, result, own in zip(sweep.jobs, results, settings, strict=True):
+        row = Row(job, result.status, {key: own.get(key, "") for key in differing}, {})
+        row.error, row.can_ship = result.error or "", can_ship(result)
+        row.warnings = list(zip(result.warning_codes, result.warnings, strict=True))
+        if result.status in SCORED:
+            row.metrics, row.scored_on = result.metrics, _scored_on(result)
+            if metric := result.quality_metric:
+                row.quality, row.greater_is_better = metric["name"], metric["greater_is_better"]
+        rows.append(row)
     rows = [*_baselines(rows), *rows]
     for group in comparable(rows).values():
         for cost in COSTS:
@@ -75,7 +67,7 @@ def _scored_on(result: Result) -> tuple[str, str]:
 
 
 def comparable(rows: Sequence[Row]) -> dict[tuple[str, tuple[str, str]], list[Row]]:
-    """By the measure of quality, and what it was measured on."""
+    """Groups the rows by their quality metric and the data that it was measured on."""
     groups = defaultdict(list)
     for row in rows:
         if row.quality:
@@ -84,10 +76,10 @@ def comparable(rows: Sequence[Row]) -> dict[tuple[str, tuple[str, str]], list[Ro
 
 
 def pareto_front(rows: Sequence[Row], cost: str) -> list[Row]:
-    """From the cheapest. No other row is as good in both quality and cost, and better in one."""
+    """Returns the rows that no other beats in both quality and cost, cheapest first."""
 
     def place(row: Row) -> tuple[float, float]:
-        return row.metrics[cost], -QUALITIES[str(row.quality)] * row.metrics[str(row.quality)]
+        return row.metrics[cost], row.metrics["quality"] * (-1 if row.greater_is_better else 1)
 
     front: list[Row] = []
     for row in sorted((row for row in rows if cost in row.metrics), key=place):
@@ -100,8 +92,8 @@ def _baselines(rows: Sequence[Row]) -> Iterator[Row]:
     groups = defaultdict(list)
     for row in rows:
         if row.quality:
-            own = (row.metrics.get(f"baseline_{name}") for name in (row.quality, "size_mb"))
-            groups[(row.scored_on, *own)].append(row)
+            own = (row.metrics.get(f"baseline_{name}") for name in ("quality", "size_mb"))
+            groups[(row.quality, row.scored_on, *own)].append(row)
     for group in groups.values():
         # Each job timed it afresh. One job's timings stand for all, so that they fit together.
         shown = {row.job: against_faster_baseline(row.metrics) for row in group}
@@ -113,32 +105,23 @@ def _baselines(rows: Sequence[Row]) -> Iterator[Row]:
             for name, value in shown[first.job].items()
             if name.startswith("baseline_")
         }
-        if first.quality == "agreement":
-            metrics["agreement"] = 1
+        metrics[str(first.quality)] = metrics["quality"]
         # Where there are several baselines, the settings that their jobs share tell them apart.
-        shared = {
-            key: value
-            if len(groups) > 1
-            and not key.startswith("algorithm")
-            and all(row.settings[key] == value for row in group)
-            else ""
-            for key, value in first.settings.items()
-        }
-        is_sound = not any(
-            text.startswith("The baseline") and ("chance" in text or "one class" in text)
-            for text in first.warnings
-        )
-        yield Row("baseline", "", shared, metrics, scored_on=first.scored_on, can_ship=is_sound)
+        shared = dict.fromkeys(first.settings, "")
+        for key, value in first.settings.items() if len(groups) > 1 else ():
+            if not key.startswith("algorithm") and all(row.settings[key] == value for row in group):
+                shared[key] = value
+        is_sound = USELESS_BASELINE not in dict(first.warnings)
+        baseline = replace(first, job="baseline", status="", settings=shared, metrics=metrics)
+        yield replace(baseline, error="", warnings=(), can_ship=is_sound, fronts=set())
 
 
 def _settings(override: str) -> Iterator[tuple[str, str]]:
     key, _, text = override.partition("=")
     value: Any = text
     if text.startswith("{"):
-        try:
+        with suppress(HydraException):
             value = OverridesParser.create().parse_overrides([override])[0].value()
-        except HydraException:
-            value = text
     if isinstance(value, Mapping):
         yield from ((f"{key.lstrip('+')}.{name}", str(item)) for name, item in value.items())
     else:

@@ -15,10 +15,17 @@ from runner.core.result import (
     Metrics,
     Result,
 )
-from runner.report.speed import against_faster_baseline, f32_is_faster, speed_verdict
+from runner.report.figures import (
+    against_faster_baseline,
+    f32_is_faster,
+    metric_change,
+    metric_title,
+    metric_value,
+    speed_verdict,
+)
 
 DEMO = (
-    "This was a demo on the bundled sample of model-labelled sentences, so its accuracy says "
+    "This was a demo on the bundled sample of model-labelled sentences, so its quality says "
     "nothing about your task. For real data add data.path=FOLDER or data=sst2."
 )
 PROSE_DEMO = (
@@ -28,17 +35,17 @@ PROSE_DEMO = (
 
 
 def print_summary(console: Console, result: Result, config: Config, ui_command: str | None) -> None:
-    console.print(_table(against_faster_baseline(result.metrics)), soft_wrap=False)
+    console.print(_table(result), soft_wrap=False)
     for line in (
-        *_quality_notes(result.metrics),
+        *_quality_notes(result),
         *_compression_notes(result.metrics, result.environment),
         *_runtime_notes(result, config),
     ):
         console.print(line)
-    for warning in result.warnings:
-        console.print(f"Warning: {warning}", style="yellow")
+    for code, warning in zip(result.warning_codes, result.warnings, strict=True):
+        console.print(f"Warning: {warning} [{code}]", style="yellow")
     if not (config.data.path or config.data.id):
-        console.print(PROSE_DEMO if "perplexity" in result.metrics else DEMO, style="yellow")
+        console.print(PROSE_DEMO if "eval_tokens" in result.metrics else DEMO, style="yellow")
     console.print(f"\nModel:   {result.folder / MODEL_FOLDER}")
     if (result.folder / TORCH_FOLDER).is_dir():
         console.print(f"Torch:   runner.load({str(result.folder)!r})")
@@ -50,21 +57,20 @@ def print_summary(console: Console, result: Result, config: Config, ui_command: 
     console.print(f"MLflow:  {ui_command}")
 
 
-def _table(metrics: Metrics) -> Table:
+def _table(result: Result) -> Table:
+    metrics, own = against_faster_baseline(result.metrics), result.environment["task_metrics"]
     table = Table("", "Baseline", "Compressed", "Change", box=box.SIMPLE_HEAD)
 
     def add(title: str, name: str, form: str, change: str) -> None:
         values = (metrics[key] for key in (f"baseline_{name}", name))
         table.add_row(title, *(format(value, form) for value in values), change)
 
-    if "accuracy" in metrics:
-        add("Accuracy", "accuracy", ".2%", f"{_points(metrics['accuracy_drop'])} points")
-    if "accuracy_top5" in metrics:
-        drop = metrics["baseline_accuracy_top5"] - metrics["accuracy_top5"]
-        add("Top-5", "accuracy_top5", ".2%", f"{_points(drop)} points")
-    if "perplexity" in metrics:
-        rise = metrics["perplexity"] / metrics["baseline_perplexity"] - 1
-        add("Perplexity", "perplexity", ".3f", f"{rise:+.1%}")
+    for name in (name for name in metrics if name.startswith(tuple(own))):
+        if (before := metrics.get(f"baseline_{name}")) is not None:
+            after, higher = metrics[name], own.get(name, True)
+            drop = before - after if higher else after / max(before, 1e-12) - 1
+            values = (metric_value(value, higher) for value in (before, after))
+            table.add_row(metric_title(name), *values, metric_change(drop, higher))
     add("Size (MB)", "size_mb", ".1f", f"{1 / metrics['compression_ratio']:.0%} of the bytes")
     kept = metrics["parameters"] / metrics["baseline_parameters"]
     add("Parameters", "parameters", ",", f"{kept:.0%} kept")
@@ -77,21 +83,24 @@ def _table(metrics: Metrics) -> Table:
     return table
 
 
-def _quality_notes(metrics: Metrics) -> list[str]:
-    scored = (
-        f"{metrics['eval_tokens']:,} tokens"
-        if "eval_tokens" in metrics
-        else f"{metrics['eval_samples']} rows"
-    )
-    notes = [
-        f"The models agree on {metrics['agreement']:.1%} of the predictions, "
-        f"and {scored} were scored."
-    ]
-    if "accuracy" in metrics:
-        notes.append(
-            f"With 95% confidence, accuracy changed by {_points(metrics['accuracy_drop_high'])} "
-            f"to {_points(metrics['accuracy_drop_low'])} points."
-        )
+def _quality_notes(result: Result) -> list[str]:
+    metrics, notes = result.metrics, []
+    if "eval_samples" in metrics:
+        tokens = metrics.get("eval_tokens")
+        scored = f"{tokens:,} tokens" if tokens else f"{metrics['eval_samples']} rows"
+        notes.append(f"{scored} were scored.")
+    if "agreement" in metrics:
+        notes.append(f"The models agree on {metrics['agreement']:.1%} of the predictions.")
+    if (metric := result.quality_metric) and "quality_drop_low" in metrics:
+        name, higher = metric["name"], metric["greater_is_better"]
+        ends = [metric_change(metrics[f"quality_drop_{end}"], higher) for end in ("high", "low")]
+        if f"baseline_{name}" not in metrics:
+            notes.append(
+                f"The rows have no labels, so the quality is the {name} with the baseline's "
+                f"predictions: {metric_value(metrics['quality'], higher)}."
+            )
+        first, last = ends if higher else reversed(ends)
+        notes.append(f"With 95% confidence, {name} changed by {first.split()[0]} to {last}.")
     if "kl_divergence" in metrics:
         notes.append(f"The KL divergence from the baseline is {metrics['kl_divergence']:.4f}.")
     if "similarity" in metrics:
@@ -161,7 +170,3 @@ def _runtime_notes(result: Result, config: Config) -> list[str]:
             timing += f"{precision}."
         notes.append(timing)
     return notes
-
-
-def _points(drop: float) -> str:
-    return f"{0 - drop * 100:+.2f}"

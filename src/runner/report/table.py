@@ -1,16 +1,65 @@
-"""A sweep's report in the console."""
+"""A sweep's table: its cells, which the page shows too, and printing it in the console."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 from rich import box
 from rich.table import Table
 
 from runner.core.result import MODEL_FOLDER
-from runner.core.sweep_record import Sweep
+from runner.core.sweep_record import REPORT_FILES, Sweep
 from runner.core.terminal import PlainConsole
-from runner.report.columns import cells
-from runner.report.files import REPORT_FILES
-from runner.report.rows import rows_of
+from runner.report.figures import TIMING_NOISE, against_faster_baseline, metric_title, metric_value
+from runner.report.rows import Row, rows_of
 
+FORMS = {
+    "kl_divergence": ("KL", ".4f"),
+    "similarity": ("Similarity", ".3f"),
+    "size_mb": ("MB", ",.1f"),
+    "latency_ms": ("ms", ",.2f"),
+    "tokens_per_second": ("Tokens/s", ".1f"),
+}
 PIPE_WIDTH = 400  # a log has no width, and rich would assume 80
+FRONTS = {"latency_ms": "speed", "size_mb": "size"}
+
+
+def cells(rows: Sequence[Row], winner: str | None) -> tuple[list[str], list[list[str]]]:
+    """Returns the headings and each row's cells. A column that is empty throughout is left out."""
+    keys = list(rows[0].settings)
+    ends = [key.rpartition(".")[2] for key in keys]
+    short = [
+        end if ends.count(end) == 1 and key.startswith("algorithm") else key
+        for key, end in zip(keys, ends, strict=True)
+    ]
+    qualities = {row.quality: row.greater_is_better for row in rows if row.quality}
+    figures = partial(_figures, qualities=qualities, winner=winner)
+    table = [
+        [("Job", row.job), *zip(short, row.settings.values(), strict=True), *figures(row)]
+        for row in rows
+    ]
+    used = [place for place in range(len(table[0])) if any(line[place][1] for line in table)]
+    return [table[0][n][0] for n in used], [[line[n][1] for n in used] for line in table]
+
+
+def _figures(row: Row, qualities: dict[str, bool], winner: str | None) -> Iterator[tuple[str, str]]:
+    metrics = against_faster_baseline(row.metrics)
+    status = "do not ship" if row.status == "finished" and not row.can_ship else row.status
+    yield "Status", "winner" if row.job == winner else status.replace("_", " ")
+    for name, is_fraction in qualities.items():
+        value = metric_value(metrics[name], is_fraction) if name in metrics else ""
+        yield metric_title(name), value
+    for is_fraction, heading in ((True, "Drop, points (95%)"), (False, "Rise, % (95%)")):
+        drops = (100 * metrics[f"quality_drop{end}"] + 0 for end in ("", "_low", "_high"))
+        is_known = row.greater_is_better == is_fraction and "quality_drop_low" in metrics
+        yield heading, "{:.2f} ({:.2f} to {:.2f})".format(*drops) if is_known else ""
+    for name, (title, form) in FORMS.items():
+        yield title, format(metrics[name], form) if name in metrics else ""
+    speed = ""
+    if (speedup := metrics.get("speedup")) is not None:
+        verdict = " slower" if speedup <= 1 - TIMING_NOISE else " no faster"
+        speed = f"{speedup:.2f}x{verdict if speedup < 1 + TIMING_NOISE else ''}"
+    yield "Speed-up", speed
+    yield "Pareto", ", ".join(word for cost, word in FRONTS.items() if cost in row.fronts)
 
 
 def print_report(sweep: Sweep) -> None:
@@ -36,6 +85,5 @@ def print_report(sweep: Sweep) -> None:
     if sweep.winner:
         console.print(f"Winner:  {sweep.folder / sweep.winner / MODEL_FOLDER}", soft_wrap=True)
     console.print(f"Sweep:   {sweep.folder}", soft_wrap=True)
-    console.print(
-        f"Report:  {', '.join(str(sweep.folder / name) for name in REPORT_FILES)}", soft_wrap=True
-    )
+    files = ", ".join(str(sweep.folder / name) for name in REPORT_FILES)
+    console.print(f"Report:  {files}", soft_wrap=True)

@@ -37,7 +37,7 @@ class OnnxRuntime:
     def infer(self, adapted: Inputs) -> np.ndarray:
         outputs = self._session.run(None, adapted)
         self._past = ports.past_from(self._output_names, outputs)
-        return np.asarray(outputs[0])
+        return ports.task_outputs(self._output_names, outputs)
 
     def extend(self, inputs: Inputs) -> np.ndarray:
         return self.infer(self.adapt(inputs) | self._past)

@@ -1,6 +1,5 @@
 """An IR compiled for the CPU. Scoring, timing and parity all run through this."""
 
-import tempfile
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import openvino as ov
 
 from runner.config import RuntimeConfig
+from runner.core.files import written_aside
 from runner.plugins import Inputs
 from runner.runtime import ports
 
@@ -26,11 +26,10 @@ def read_ir(folder: Path) -> ov.Model:
 
 
 def save_ir(model: ov.Model, folder: Path) -> None:
-    """True f32. Aside first, since the model may be reading from the files that it replaces."""
-    with tempfile.TemporaryDirectory(dir=folder) as aside:
-        ov.save_model(model, Path(aside) / IR_FILE, compress_to_fp16=False)
-        for file in Path(aside).iterdir():
-            file.replace(folder / file.name)
+    """Saves in f32. It writes aside, since the model may be reading the files that it replaces."""
+    file = folder / IR_FILE
+    with written_aside(file) as aside, written_aside(file.with_suffix(".bin")):
+        ov.save_model(model, aside, compress_to_fp16=False)
 
 
 def input_shapes(model: ov.Model | ov.CompiledModel) -> ports.Shapes:
@@ -58,12 +57,14 @@ class Runtime:
         self.precision = self._compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
         self.threads = self._compiled.get_property("INFERENCE_NUM_THREADS")
         self._shapes = input_shapes(self._compiled)
-        self._output_names = [min(port.get_names(), default="") for port in self._compiled.outputs]
+        self._output_names = [ports.output_name(one.get_names()) for one in self._compiled.outputs]
         self._is_stateful = bool(model.get_sinks())
         self._past: Inputs = {}
 
     def shortcuts(self) -> dict[str, Any]:
-        """What the runtime approximates in a language model, besides its `precision`."""
+        """Returns what the runtime approximates in a model with a KV cache, besides precision."""
+        if not self._is_stateful and not any(name.startswith(ports.PAST) for name in self._shapes):
+            return {}
         setting = self._compiled.get_property
         cache = setting("KV_CACHE_PRECISION").get_type_name()
         return {
@@ -85,7 +86,7 @@ class Runtime:
     def _run(self, feed: Inputs) -> np.ndarray:
         outputs = self._request.infer(feed).to_tuple()
         self._past = ports.past_from(self._output_names, outputs)
-        return np.asarray(outputs[0])
+        return ports.task_outputs(self._output_names, outputs)
 
     def logits(self, inputs: Inputs) -> np.ndarray:
         return self.infer(self.adapt(inputs))

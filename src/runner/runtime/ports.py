@@ -1,6 +1,6 @@
 """Fits a task's batch to the inputs that a saved model has."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -35,3 +35,14 @@ def past_from(names: Sequence[str], outputs: Sequence[np.ndarray]) -> Inputs:
         for name, output in zip(names, outputs, strict=True)
         if name.startswith(PRESENT)
     }
+
+
+def task_outputs(names: Sequence[str], outputs: Sequence[np.ndarray]) -> np.ndarray:
+    """Returns the outputs besides the KV cache. Several are stacked along a new last axis."""
+    found = [one for name, one in zip(names, outputs, strict=True) if not name.startswith(PRESENT)]
+    return np.asarray(found[0]) if len(found) == 1 else np.stack(found, -1)
+
+
+def output_name(names: Iterable[str]) -> str:
+    """Picks one of an IR output's names, so that the KV cache is always recognised."""
+    return min(names, key=lambda name: (not name.startswith(PRESENT), name), default="")

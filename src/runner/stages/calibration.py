@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from runner.core import digests
+from runner.data.batching import Batches
 from runner.data.sampling import sample
 from runner.job import Job
-from runner.plugins import UNLABELLED, Algorithm, Example, Tuning
-from runner.stages.rows import Batches
+from runner.measure.quality import Paired, chosen_metric
+from runner.plugins import Algorithm, Example, Metric, Tuning
 
 FEW_ROWS = 10
 TUNING_BATCH_SIZE = 8
 
 
 def rows_wanted(job: Job, algorithms: Collection[Algorithm]) -> tuple[int, int]:
-    """For calibration, and for tuning."""
+    """Returns how many rows are wanted for calibration, and how many for tuning."""
     samples = job.config.calibration.samples
     usual = job.task.calibration_samples if samples == "auto" else samples
     calibration = (
@@ -31,7 +32,8 @@ def rows_wanted(job: Job, algorithms: Collection[Algorithm]) -> tuple[int, int]:
 
 def key(job: Job, algorithms: Collection[Algorithm]) -> Any:
     if any(both := _examples(job, algorithms)):
-        return [*map(digests.of_examples, both), job.config.calibration.batch_size]
+        metric = job.config.evaluation.metric if both[1] else None
+        return [*map(digests.of_examples, both), job.config.calibration.batch_size, metric]
     return None
 
 
@@ -40,26 +42,26 @@ def batches(job: Job, algorithms: Collection[Algorithm]) -> Batches:
     if 0 < len(examples) < FEW_ROWS:
         job.reporter.warn(
             f"Calibration has only {len(examples)} row(s), so its ranges may not hold on "
-            "others. Give more training rows, or raise calibration.samples."
+            "others. Give more training rows, or raise calibration.samples.",
+            "few_rows",
         )
     return Batches(job.task, examples, job.config.calibration.batch_size)
 
 
 def tuning(job: Job, algorithms: Collection[Algorithm]) -> Tuning:
     _, examples = _examples(job, algorithms)
-    labelled = [example for example in examples if example.label != UNLABELLED]
-    examples = labelled or examples
-    rows = Batches(job.task, examples, TUNING_BATCH_SIZE)
+    task, name = job.task, job.config.evaluation.metric
+    examples = [example for example in examples if example.is_labelled] or examples
+    rows = Batches(task, examples, TUNING_BATCH_SIZE)
+    # A task that declares no metric is taken for a classifier.
+    usual = Metric("accuracy") if task.has_labels(examples) else task.likeness_metric
+    metric = chosen_metric(task, name, examples) or usual
 
     def logits(model: Any) -> np.ndarray:
         return rows.in_order(job.backend.logits(model, rows.tracked(job.reporter, "Tuning")))
 
     def drop(found: np.ndarray, reference: np.ndarray) -> float:
-        predicted, expected = found.argmax(-1), reference.argmax(-1)
-        if not labelled:
-            return float(np.mean(predicted != expected))
-        labels = np.array([example.label for example in examples])
-        return int(np.sum(expected == labels) - np.sum(predicted == labels)) / len(labels)
+        return Paired.of(task, metric, (found, reference), examples).drop()
 
     return Tuning(len(examples), rows, logits, drop)
 
@@ -73,7 +75,6 @@ def _examples(job: Job, algorithms: Collection[Algorithm]) -> tuple[list[Example
     # Rows that calibration has not seen come first.
     others = sorted(set(range(len(examples))) - set(calibration))
     random.Random(seed).shuffle(others)
-    chosen = sorted(
-        [*others, *sample(calibration, max(for_tuning - len(others), 0), seed)][:for_tuning]
-    )
+    others += sample(calibration, max(for_tuning - len(others), 0), seed)
+    chosen = sorted(others[:for_tuning])
     return [examples[row] for row in calibration], [examples[row] for row in chosen]

@@ -10,6 +10,7 @@ from runner.core import digests, hardware
 from runner.core.result import Metrics
 from runner.job import Job
 from runner.measure import parity
+from runner.models.operations import list_operations
 from runner.plugins import Compression, Stage
 from runner.stages import calibration
 
@@ -19,7 +20,7 @@ class Compress(Stage):
 
     def settings(self, job: Job) -> Mapping[str, Any]:
         return {
-            "algorithms": _recipe(job),
+            "algorithms": [_recipe(job), job.family_digest(), digests.of_code(job.task)],
             "calibration": calibration.key(job, job.plan.post_training.values()),
             "probes": parity.probes_digest(job.task, real=job.plan.rounds_activations),
             "cpu": hardware.cpu_identity(),
@@ -27,8 +28,6 @@ class Compress(Stage):
         }
 
     def run(self, job: Job, output: Path) -> Metrics:
-        from runner.models.operations import list_operations
-
         backend, algorithms = job.backend, job.plan.post_training.values()
         network = partial(job.load_network, "baseline", "train")
         operations = cache(lambda: list_operations(network(), job.task))
@@ -54,12 +53,11 @@ class Compress(Stage):
         model = backend.load(job.outputs[job.latest(*self.inputs)])
         for place, (name, algorithm) in enumerate(job.plan.post_training.items()):
             inputs = batches.by_row() if algorithm.calibrates_by_row else batches
+            adapted = inputs.then(partial(backend.adapt_inputs, model))
             compression = Compression(
                 job.config.backend.name,
                 job.checkpoint.model_type,
-                inputs.then(partial(backend.adapt_inputs, model)).tracked(
-                    job.reporter, "Calibrating"
-                ),
+                adapted.tracked(job.reporter, "Calibrating"),
                 backend.conversion.example,
                 job.reporter,
                 network,
@@ -68,11 +66,12 @@ class Compress(Stage):
                 partial(calibration.tuning, job, algorithms),
                 backend.copy,
                 partial(stored, place),
+                job.task,
             )
             with job.reporter.phase(name):
                 model = algorithm.apply(model, compression)
         probes = parity.probes(job.task, real=job.plan.rounds_activations)
-        parity.save_expected(parity.condensed(backend.logits(model, probes)), output)
+        parity.save_expected(parity.condensed(job.task, backend.logits(model, probes)), output)
         backend.save(model, output)
         return {}
 

@@ -8,7 +8,10 @@ from runner.core import digests, hardware
 from runner.core.result import Metrics
 from runner.job import Job
 from runner.measure import parity
+from runner.models.networks import logits
+from runner.models.store import count_parameters
 from runner.plugins import Backend, Stage, Task
+from runner.stages.preflight import check_model
 
 
 class Convert(Stage):
@@ -34,22 +37,19 @@ class Convert(Stage):
         return any(algorithm.rounds_activations for algorithm in job.plan.training.values())
 
     def run(self, job: Job, output: Path) -> Metrics:
-        from runner.models.networks import logits
-        from runner.models.store import count_parameters
-
         network, backend = job.load_network(*self.inputs), self.backend(job)
-        quantized = self.is_quantized(job)
-        probes = parity.probes(self.task(job), real=quantized)
-        expected = parity.condensed(logits(network, inputs) for inputs in probes)
+        task, quantized = self.task(job), self.is_quantized(job)
+        probes = parity.probes(task, real=quantized)
+        expected = parity.condensed(
+            task, (logits(network, one, task.output_names) for one in probes)
+        )
         # Replaced by the trained network's count, if there is one.
         metrics: Metrics = {"parameters": count_parameters(network)}
         backend.convert(network, output)
         del network
 
-        found = parity.condensed(backend.logits(backend.load(output), probes))
-        parity.save_gaps(
-            [parity.Gap.between(expected, found, crosses_quantizers=quantized)], output
-        )
+        found = parity.condensed(task, backend.logits(backend.load(output), probes))
+        parity.save_gaps([parity.Gap.between(expected, found, quantized)], output)
         parity.save_expected(found, output)
         return metrics
 
@@ -58,6 +58,13 @@ class BaselineExport(Convert):
     """The baseline as f32 IR, whatever the backend."""
 
     inputs = ("baseline",)
+
+    def preflight(self, job: Job) -> None:
+        """A job that does not train loads and exports its model first anyway."""
+        if job.trains or job.config.dry_run:
+            if job.task is not job.baseline_task:
+                check_model(job, job.baseline_checkpoint, job.baseline_task, {"openvino"})
+            check_model(job, job.checkpoint, job.task, {"openvino", job.config.backend.name})
 
     def task(self, job: Job) -> Task:
         return job.baseline_task

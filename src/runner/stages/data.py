@@ -3,103 +3,119 @@
 from functools import cache, partial
 from pathlib import Path
 
+from runner.config import ModelConfig
 from runner.core import digests, hardware
-from runner.core.errors import UnsupportedError, UserError
+from runner.core.errors import OtherTaskError, UnsupportedError, UserError
+from runner.core.events import Reporter
 from runner.core.result import Metrics
 from runner.job import Job
-from runner.models.checkpoint import Checkpoint, find_checkpoint
-from runner.planning.plan import settle
+from runner.models.checkpoint import find_checkpoint
+from runner.models.operations import list_operations
+from runner.planning.plan import configure_for_task
 from runner.planning.support import check_support
-from runner.plugins import UNLABELLED, GenerativeTask, Preview, Stage, registry
-from runner.stages import gate, preflight, similarity
+from runner.plugins import Checkpoint, Preview, Stage, Task, registry
 from runner.stages.calibration import rows_wanted
 
 
 class Data(Stage):
     def run(self, job: Job, output: Path) -> Metrics:
-        from runner.models.operations import list_operations
-
         config = job.config
         hardware.check_device(config.device)
-        job.reporter.progress(f"Fetching {config.model.id}", 0, None)
-        job.checkpoint = job.baseline_checkpoint = find_checkpoint(config.model)
-        for note in job.checkpoint.notes:
-            job.reporter.note(note)
-        task = config.model.task or infer_task(job.checkpoint)
-        settle(job.plan, task)
-        job.reporter.environment(task=task, model_digest=job.checkpoint.digest)
-        open_checkpoint = partial(_open_checkpoint, job, task)
+        job.checkpoint = job.baseline_checkpoint = _fetch(job, config.model, "model.id")
         for algorithm in job.plan.training.values():
             if student := algorithm.student():
-                job.checkpoint = open_checkpoint("algorithm.student", *student)
-        check_support(job.plan.algorithms, config.backend.name, task, job.checkpoint.model_type)
-
+                job.checkpoint = _fetch_other(job, "algorithm.student", *student)
         job.reporter.progress("Reading the data", 0, None)
-        job.task = registry.load("task", task)(config, job.baseline_checkpoint, job.reporter)
-        job.baseline_task = job.task
+        job.reporter.environment(task=open_task(job), model_digest=job.baseline_checkpoint.digest)
         if job.checkpoint is not job.baseline_checkpoint:
             job.task = job.baseline_task.for_checkpoint(job.checkpoint)
-        trains = job.plan.training or job.task.needs_new_head or config.finetune.enabled is True
-        if not trains:
+        if not job.trains:
             job.task.expect_training_rows(sum(rows_wanted(job, job.plan.algorithms.values())))
         _check_rows(job)
-        gate.check_rows(job)
         job.reporter.environment(eval_digest=_eval_digest(job))
-        if isinstance(job.task, GenerativeTask) and config.similarity.enabled:
-            similarity.check(job, job.task)
         job.backend = job.open_backend(config.backend.name, job.task)
-        if config.device != "cpu" and not (trains or job.backend.uses_device):
+        if config.device != "cpu" and not (job.trains or job.backend.uses_device):
             job.reporter.warn(
                 f"Nothing in this job runs on {config.device}: the {config.backend.name} backend "
-                "works on the CPU. To calibrate on the GPU, say backend=torch or backend=fx."
+                "works on the CPU. To calibrate on the GPU, say backend=torch or backend=fx.",
+                "setting_unused",
             )
-
         network = cache(job.task.load_network)
         operations = cache(lambda: list_operations(network(), job.task))
-        preview = Preview(config, job.task, job.reporter, network, operations, open_checkpoint)
+        fetch = partial(_fetch_other, job)
+        preview = Preview(config, job.task, job.reporter, network, operations, fetch)
         for algorithm in (job.plan.expanded | job.plan.algorithms).values():
             algorithm.inspect(preview)
-        preflight.check_models(job, trains=bool(trains))
+        for name in reversed(job.plan.stages):  # the later stages' checks are the quicker ones
+            job.stage(name).preflight(job)
         return {}
 
 
-def _open_checkpoint(
-    job: Job, task: str, setting: str, model_id: str, revision: str | None
-) -> Checkpoint:
-    job.reporter.progress(f"Fetching {model_id}", 0, None)
-    model = job.config.model.model_copy(
-        update={"id": model_id, "revision": revision, "weights": None}
-    )
+def open_task(job: Job, name: str | None = None) -> str:
+    """Reads the data into `job.task`, and returns the task's name."""
+    config, checkpoint, is_first_try = job.config, job.baseline_checkpoint, name is None
+    name = name or config.model.task or infer_task(checkpoint, job.reporter)
+    configure_for_task(job.plan, name)
+    check_support(job.plan.algorithms, config.backend.name, name, job.checkpoint.model_type)
+    plugin = registry.load("task", name)
+    if job.checkpoint is not checkpoint:
+        _require_fit(plugin, job.checkpoint, "algorithm.student")
+    try:
+        job.task = job.baseline_task = plugin(config, checkpoint, job.reporter)
+    except OtherTaskError as error:
+        if config.model.task or not is_first_try:
+            raise
+        choice = f"So the task is {error.task}, unless model.task names another."
+        job.reporter.note(f"{error.evidence} {choice} {error.advice}".strip())
+        return open_task(job, error.task)
+    plugin.check_config(config)
+    return name
+
+
+def infer_task(checkpoint: Checkpoint, reporter: Reporter | None = None) -> str:
+    tasks = registry.names("task")
+    found = [name for name in tasks if registry.load("task", name).recognises(checkpoint)]
+    if not found:
+        kind = ", ".join(checkpoint.config.get("architectures") or [checkpoint.model_type])
+        raise UnsupportedError(
+            f"No installed task recognises this checkpoint, a {kind}. If it can do one of these, "
+            f"set model.task: {', '.join(tasks)}."
+        )
+    if reporter and found[1:]:
+        reporter.note(f"The task is {found[0]}. For {' or '.join(found[1:])}, set model.task.")
+    return found[0]
+
+
+def _fetch(job: Job, model: ModelConfig, setting: str) -> Checkpoint:
+    job.reporter.progress(f"Fetching {model.id}", 0, None)
     checkpoint = find_checkpoint(model, setting)
     for note in checkpoint.notes:
         job.reporter.note(note)
-    if not registry.load("task", task).recognises(checkpoint):
-        raise UserError(
-            f"{setting} is {model_id}, a {checkpoint.model_type} model that is not one for "
-            f"{task}. Give one that is."
-        )
     return checkpoint
 
 
-def infer_task(checkpoint: Checkpoint) -> str:
-    tasks = registry.names("task")
-    for name in tasks:
-        if registry.load("task", name).recognises(checkpoint):
-            return name
-    kind = ", ".join(checkpoint.config.get("architectures") or [checkpoint.model_type])
-    raise UnsupportedError(
-        f"No installed task recognises this checkpoint, a {kind}. If it can do one of these, "
-        f"set model.task: {', '.join(tasks)}."
-    )
+def _fetch_other(job: Job, setting: str, model_id: str, revision: str | None) -> Checkpoint:
+    changes = {"id": model_id, "revision": revision, "weights": None}
+    checkpoint = _fetch(job, job.config.model.model_copy(update=changes), setting)
+    if hasattr(job, "task"):  # `open_task` checks a student, which is fetched before that
+        _require_fit(type(job.task), checkpoint, setting)
+    return checkpoint
+
+
+def _require_fit(task: type[Task], checkpoint: Checkpoint, setting: str) -> None:
+    if not task.takes_checkpoint(checkpoint):
+        raise UserError(
+            f"{setting} is {checkpoint.name}, a {checkpoint.model_type} model that is not one for "
+            f"{task.export_task}. Give one that is."
+        )
 
 
 def _eval_digest(job: Job) -> str:
-    """Equal for jobs whose scores compare. Accuracies do, whatever the tokenizer."""
+    """Returns a digest that is equal for jobs whose scores compare, whatever their tokenizers."""
     examples = job.baseline_task.eval_examples
-    labels = [example.label for example in examples]
-    return (
-        digests.of_examples(examples) if set(labels) == {UNLABELLED} else digests.of_values(labels)
-    )[:16]
+    if any(example.is_labelled for example in examples):
+        return digests.of_values([example.label for example in examples])[:16]
+    return digests.of_examples(examples)[:16]
 
 
 def _check_rows(job: Job) -> None:
@@ -118,12 +134,8 @@ def _check_rows(job: Job) -> None:
             )
     has_teacher = any(algorithm.uses_unlabelled_rows for algorithm in algorithms.values())
     needs_labels = config.finetune.enabled is True or (job.plan.takes_steps and not has_teacher)
-    if needs_labels and all(example.label == UNLABELLED for example in task.train_examples):
+    if needs_labels and not task.has_labels(task.train_examples):
         raise UserError(
             "Training needs labelled rows, and the training data has none. Add a label column, "
             "or learn from the baseline alone: list distillation, with finetune.enabled=auto."
         )
-    if config.gate.max_accuracy_drop is not None and all(
-        example.label == UNLABELLED for example in task.eval_examples
-    ):
-        raise UserError("gate.max_accuracy_drop needs labelled evaluation rows. Add labels.")

@@ -1,25 +1,23 @@
 """The saved model and the baseline, each opened on the runtime that scores and times it."""
 
-from pathlib import Path
-from typing import Any
-
 from runner.config import RuntimeConfig
 from runner.core import digests
 from runner.core.result import MODEL_FOLDER
 from runner.job import Job
 from runner.plugins import Engine
+from runner.runtime.openvino import Runtime, read_ir
 
 
 def open_model(job: Job) -> Engine:
     settings = job.config.runtime
     if settings.engine == "openvino":
-        return _on_openvino(job.folder / MODEL_FOLDER, settings)
+        return Runtime(read_ir(job.folder / MODEL_FOLDER), settings)
     return job.backend.engine(job.folder / str(job.backend.kept_in), settings)
 
 
 def open_baseline(job: Job, settings: RuntimeConfig) -> Engine:
     if settings.engine == "openvino":
-        return _on_openvino(job.outputs["baseline_export"], settings)
+        return Runtime(read_ir(job.outputs["baseline_export"]), settings)
     if not job.plan.training:
         return job.backend.engine(job.outputs["convert"], settings)
     backend = job.open_backend(job.config.backend.name, job.baseline_task)
@@ -30,13 +28,11 @@ def open_baseline(job: Job, settings: RuntimeConfig) -> Engine:
     return backend.engine(folder, settings)
 
 
-def shortcuts(engine: Engine) -> dict[str, Any]:
-    from runner.runtime.openvino import Runtime
-
-    return engine.shortcuts() if isinstance(engine, Runtime) else {}
-
-
-def _on_openvino(folder: Path, settings: RuntimeConfig) -> Engine:
-    from runner.runtime.openvino import Runtime, read_ir
-
-    return Runtime(read_ir(folder), settings)
+def exact_settings(job: Job, baseline: Engine) -> RuntimeConfig | None:
+    """Returns the settings for a second timing of the baseline in f32, unless this is one."""
+    settings = job.config.runtime
+    # A KV cache is reduced even where the arithmetic is f32.
+    reduces_cache = isinstance(baseline, Runtime) and baseline.shortcuts()
+    if baseline.precision == "f32" and (settings.precision == "f32" or not reduces_cache):
+        return None
+    return settings.model_copy(update={"precision": "f32"})

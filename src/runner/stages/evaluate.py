@@ -1,94 +1,86 @@
 """Scores the saved model and the baseline, loaded from disk, on the same rows."""
 
-import math
-from collections.abc import Callable, Iterator
-from functools import cache
+import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import Any
 
 import numpy as np
 
 from runner.core import digests, hardware
-from runner.core.result import Metrics
+from runner.core.errors import UserError
+from runner.core.events import USELESS_BASELINE, USELESS_MODEL
+from runner.core.result import Metrics, implied_quality
+from runner.data.batching import Batches
 from runner.data.sampling import sample
 from runner.job import Job
 from runner.measure.parity import require_finite
-from runner.plugins import Decoder, Engine, GenerativeTask, Inputs, Measurement, Stage, Task
-from runner.stages import engines, similarity
-from runner.stages.rows import Batches
+from runner.measure.quality import Paired, chosen_metric, compare, defect
+from runner.plugins import Engine, Measurement, Stage, Task
+from runner.stages import engines
 
 LOGITS_FILE = "logits.npy"
-MEASURED_WINDOWS = 8  # a language model's rows are long
-MOST_STORED_LOGITS = 2**28  # of a language model's baseline: 1 GiB
+OpenEngine = Callable[[], Any]
 
 
 class Evaluate(Stage):
     inputs = ("baseline_export", "export")
+    most_measured_rows = sys.maxsize  # that an algorithm's own measurement may ask for
+
+    def preflight(self, job: Job) -> None:
+        if (name := job.config.evaluation.metric) and not job.task.has_labels(
+            job.task.eval_examples
+        ):
+            raise UserError(f"evaluation.metric={name} needs labelled evaluation rows. Add labels.")
 
     def run(self, job: Job, output: Path) -> Metrics:
-        task = job.task
+        task, config = job.task, job.config
+
+        def open_model() -> Engine:
+            engine, name = engines.open_model(job), config.runtime.engine
+            job.reporter.environment(
+                engine=name, precision=engine.precision, threads=engine.threads
+            )
+            return engine
 
         def some_batches(limit: int) -> Batches:
-            limit = min(limit, MEASURED_WINDOWS) if isinstance(task, GenerativeTask) else limit
-            return Batches(task, sample(task.eval_examples, limit, job.config.seed), 1)
+            count = min(limit, self.most_measured_rows)
+            return Batches(task, sample(task.eval_examples, count, config.seed), 1)
 
-        metrics = _score_text(job, task) if isinstance(task, GenerativeTask) else _score_rows(job)
+        metrics = self.score(job, open_model, partial(engines.open_baseline, job, config.runtime))
+        quality, implied = implied_quality(metrics)
+        if metric := chosen_metric(task, config.evaluation.metric, task.eval_examples):
+            quality = {"name": metric.name, "greater_is_better": metric.greater_is_better}
+        else:
+            metrics |= implied
+        job.task_metrics = {one.name: one.greater_is_better for one in task.quality_metrics}
+        job.task_metrics |= {quality["name"]: quality["greater_is_better"]} if quality else {}
+        job.reporter.environment(quality_metric=quality, task_metrics=job.task_metrics)
         for algorithm in job.plan.algorithms.values():
+            known = job.metrics | metrics
             metrics |= algorithm.measure(
-                Measurement(
-                    job.folder, job.config, job.metrics | metrics, job.reporter, some_batches
-                )
+                Measurement(job.folder, config, known, job.reporter, some_batches)
             )
         return metrics
 
+    def score(self, job: Job, model: OpenEngine, baseline: OpenEngine) -> Metrics:
+        """Each engine is opened only while it is needed."""
 
-def _score_rows(job: Job) -> Metrics:
-    def score_baseline(folder: Path) -> None:
-        engine = engines.open_baseline(job, job.config.runtime)
-        logits = logits_of(job, job.baseline_task, engine, "Scoring the baseline")
-        np.save(folder / LOGITS_FILE, logits)
+        def score_baseline(folder: Path) -> None:
+            logits = _logits(job, job.baseline_task, baseline(), "Scoring the baseline")
+            np.save(folder / LOGITS_FILE, logits)
 
-    baseline = np.load(_stored_baseline(job, score_baseline) / LOGITS_FILE)
-    return job.task.score(logits_of(job, job.task, _open_model(job), "Scoring"), baseline)
-
-
-def _score_text(job: Job, task: GenerativeTask) -> Metrics:
-    model = cast(Decoder, _open_model(job))
-    baseline = cache(lambda: cast(Decoder, engines.open_baseline(job, job.config.runtime)))
-    job.reporter.environment(**engines.shortcuts(model))
-    with job.reporter.phase("perplexity"):
-        expected = _baseline_text_logits(job, baseline)
-        batches = _batches(job, task).tracked(job.reporter, "Scoring")
-        metrics = task.score_stream(
-            (inputs, model.infer(model.adapt(inputs)), logits)
-            for inputs, logits in zip(batches, expected, strict=True)
-        )
-    if job.config.similarity.enabled:
-        with job.reporter.phase("similarity"):
-            metrics |= similarity.similarity(job, task, model, baseline)
-    return metrics
+        task, expected = job.task, np.load(stored_baseline(job, score_baseline) / LOGITS_FILE)
+        found = _logits(job, task, model(), "Scoring")
+        metric = chosen_metric(task, job.config.evaluation.metric, task.eval_examples)
+        if metric is None:
+            return task.score(found, expected)
+        _warn_of_defects(job, found, expected)
+        return compare(task, metric, (found, expected)) | task.score(found, expected)
 
 
-def _baseline_text_logits(job: Job, baseline: Callable[[], Decoder]) -> Iterator[np.ndarray]:
-    """By batch. Those of a short text are stored for other jobs; a long one's would not fit."""
-
-    def infer(inputs: Inputs) -> np.ndarray:
-        return baseline().infer(baseline().adapt(inputs))
-
-    batches = _batches(job, job.task)
-    tokens = sum(example.length for example in job.task.eval_examples)
-    if tokens * job.checkpoint.config.get("vocab_size", math.inf) > MOST_STORED_LOGITS:
-        return map(infer, batches)
-
-    def store(folder: Path) -> None:
-        for number, inputs in enumerate(batches.tracked(job.reporter, "Scoring the baseline")):
-            np.save(folder / f"{number}.npy", infer(inputs))
-
-    folder = _stored_baseline(job, store)
-    return (np.load(folder / f"{number}.npy") for number in range(len(batches)))
-
-
-def _stored_baseline(job: Job, write: Callable[[Path], None]) -> Path:
+def stored_baseline(job: Job, write: Callable[[Path], None]) -> Path:
     shaped_by = {
         "model": job.keys["baseline_export"],
         "examples": digests.of_examples(job.baseline_task.eval_examples),
@@ -99,20 +91,29 @@ def _stored_baseline(job: Job, write: Callable[[Path], None]) -> Path:
     return job.stored("baseline_logits", shaped_by, write)
 
 
-def _open_model(job: Job) -> Engine:
-    engine, name = engines.open_model(job), job.config.runtime.engine
-    job.reporter.environment(engine=name, precision=engine.precision, threads=engine.threads)
-    return engine
-
-
-def _batches(job: Job, task: Task) -> Batches:
+def evaluation_batches(job: Job, task: Task) -> Batches:
     size = job.config.data.eval_batch_size
     return Batches(task, task.eval_examples, task.eval_batch_size if size == "auto" else size)
 
 
-def logits_of(job: Job, task: Task, engine: Engine, label: str) -> np.ndarray:
-    batches = _batches(job, task)
+def _logits(job: Job, task: Task, engine: Engine, label: str) -> np.ndarray:
+    batches = evaluation_batches(job, task)
     adapted = batches.then(engine.adapt).tracked(job.reporter, label)
     logits = batches.in_order(map(engine.infer, adapted))
     require_finite(logits)
     return logits
+
+
+def _warn_of_defects(job: Job, *logits: np.ndarray) -> None:
+    task = job.task
+    is_labelled = task.has_labels(task.eval_examples)
+    metric = task.quality_metrics[0] if is_labelled else task.likeness_metric
+    paired = Paired.of(task, metric, logits, task.eval_examples)
+    labels = paired.labels if is_labelled else None
+    if problem := defect(metric, paired.baseline, labels):
+        advice = "the label mapping, or train on your data with finetune.enabled=true"
+        if job.fine_tunes:
+            advice = "the labels, finetune.epochs and finetune.learning_rate"
+        job.reporter.warn(f"The baseline {problem}. Check {advice}.", USELESS_BASELINE)
+    if problem := defect(metric, paired.predictions, labels):
+        job.reporter.warn(f"The compressed model {problem}. Do not ship it.", USELESS_MODEL)

@@ -2,38 +2,35 @@
 
 import json
 import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from runner.core.errors import RunnerError
-from runner.core.files import link_or_copy
+from runner.core.files import link_or_copy, scratch_folder, written_aside
 from runner.core.result import MODEL_FOLDER, NOT_APPLIED_FILE, TORCH_FOLDER, Metrics
 from runner.job import Job
-from runner.measure import parity
+from runner.measure import graph, parity
+from runner.measure.generation import logits_in_steps
 from runner.measure.parity import Gap
+from runner.measure.saturation import ideal_runtime
+from runner.models.store import count_masks
 from runner.plugins import Stage
-from runner.stages.gate import QUANTIZED_EXPORT_TOLERANCE, export_tolerance
+from runner.runtime.openvino import read_ir, save_ir
 
 
 class Export(Stage):
     inputs = ("baseline_export", "convert", "compress")
 
     def run(self, job: Job, output: Path) -> Metrics:
-        from runner.measure import graph
-        from runner.models.store import count_masks
-
         source, baseline = job.outputs[job.latest(*self.inputs)], job.outputs["baseline_export"]
         converted = job.outputs[job.latest("baseline_export", "convert")]
         network, model = job.outputs[job.latest("baseline", "train")], job.folder / MODEL_FOLDER
-        with _written_aside(model) as aside:
+        with written_aside(model, is_folder=True) as aside:
             job.backend.export(source, aside)
             # Every link from torch to the delivered file, and the baseline's own.
             gaps = job.export_gaps = [
                 *parity.load_gaps(baseline),
                 *parity.load_gaps(converted),
-                *_check_and_lower(job, source, aside),
+                *_check_and_optimize(job, source, aside),
             ]
             job.task.save_preprocessor(aside)
             shutil.copyfile(network / "config.json", aside / "config.json")
@@ -58,40 +55,35 @@ class Export(Stage):
         }
 
 
-def _check_and_lower(job: Job, source: Path, folder: Path) -> list[Gap]:
-    from runner.measure.generation import logits_in_steps
-    from runner.measure.saturation import ideal_runtime
-    from runner.runtime.openvino import read_ir, save_ir
-
+def _check_and_optimize(job: Job, source: Path, folder: Path) -> list[Gap]:
     rounds, ir = job.plan.rounds_activations, read_ir(folder)
     probes = parity.probes(job.task, real=rounds)
     runtime = ideal_runtime(ir)
-    found = parity.condensed(map(runtime.logits, probes))
+    found = parity.condensed(job.task, map(runtime.logits, probes))
     changes_kernels = rounds and job.backend.kept_in is not None
     gaps = [Gap.between(parity.load_expected(source), found, crosses_quantizers=changes_kernels)]
-    lowered = [algorithm.lower(ir) for algorithm in job.plan.algorithms.values()]
-    if any(lowered):
+    rewritten = [algorithm.optimize_ir(ir) for algorithm in job.plan.algorithms.values()]
+    if any(rewritten):
         del runtime  # two compiled models would double the peak memory
-        with tempfile.TemporaryDirectory(prefix=".scratch-", dir=job.folder) as scratch:
-            save_ir(ir, Path(scratch))
-            after = parity.condensed(map(ideal_runtime(read_ir(Path(scratch))).logits, probes))
+        with scratch_folder(job.folder) as scratch:
+            save_ir(ir, scratch)
+            after = parity.condensed(job.task, map(ideal_runtime(read_ir(scratch)).logits, probes))
             gap = Gap.between(found, after, crosses_quantizers=rounds)
             # OpenVINO computes some valid rewrites wrongly, such as Swin v2's int8 convolutions.
-            if gap.relative > export_tolerance(job, gap):
+            if gap.relative > gap.tolerance(job.config.gate):
                 job.reporter.warn(
                     f"Rewriting the IR for speed put its logits off by {gap.relative:.2g} of the "
-                    "largest, so the model is delivered and timed without that rewrite."
+                    "largest, so the model is delivered and timed without that rewrite.",
+                    "ir_rewrite_skipped",
                 )
             else:
                 gaps.append(gap)
-                for file in Path(scratch).iterdir():
+                for file in scratch.iterdir():
                     file.replace(folder / file.name)
     if job.backend.conversion.generates:
-        runtime = ideal_runtime(read_ir(folder)) if any(lowered) else runtime
+        runtime = ideal_runtime(read_ir(folder)) if any(rewritten) else runtime
         stepwise = logits_in_steps(runtime, probes[-1], parity.LAST_POSITIONS)
-        gaps.append(
-            Gap.between(found[-1:], parity.condensed([stepwise]), crosses_quantizers=rounds)
-        )
+        gaps.append(Gap.between(found[-1:], [stepwise], rounds))
     return gaps
 
 
@@ -106,27 +98,19 @@ def _check_with_default_options(job: Job, source: Path, delivered: Path) -> None
             f"{' '.join(str(error).split())[:400]} Say backend=openvino."
         ) from error
     if found is not None:
-        gap = Gap.between(parity.load_expected(source), parity.condensed(found))
-        if gap.relative > QUANTIZED_EXPORT_TOLERANCE:
+        gap = Gap.between(parity.load_expected(source), parity.condensed(job.task, found))
+        if gap.relative > parity.QUANTIZED_EXPORT_TOLERANCE:
             job.reporter.warn(
                 f"On its own runtime with default options, the model in {delivered.name}/ gives "
                 f"logits that are off by {gap.relative:.2g} of the largest. Score it on that "
-                "runtime (runtime.engine) before you deploy it there."
+                "runtime (runtime.engine) before you deploy it there.",
+                "runtime_differs",
             )
 
 
 def _keep(job: Job, source: Path, name: str) -> None:
-    with _written_aside(job.folder / name) as aside:
+    with written_aside(job.folder / name, is_folder=True) as aside:
         ours = shutil.ignore_patterns(parity.GAP_FILE, parity.EXPECTED_FILE)
         shutil.copytree(source, aside, ignore=ours, copy_function=link_or_copy, dirs_exist_ok=True)
         job.task.save_preprocessor(aside)
         shutil.copyfile(job.folder / MODEL_FOLDER / "config.json", aside / "config.json")
-
-
-@contextmanager
-def _written_aside(folder: Path) -> Iterator[Path]:
-    aside = folder.with_name(f".scratch-{folder.name}")
-    aside.mkdir(exist_ok=True)
-    yield aside
-    shutil.rmtree(folder, ignore_errors=True)
-    aside.rename(folder)

@@ -1,37 +1,24 @@
 """Finds weights that do not load and models that do not export, before any training."""
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
+from runner.backends.tracing import require_optimum_exporter
 from runner.core import digests
 from runner.core.errors import UnsupportedError, UserError
+from runner.core.files import scratch_folder
 from runner.job import Job, cache_key
 from runner.measure import parity
-from runner.models.checkpoint import Checkpoint
-from runner.models.families import FAMILIES
-from runner.plugins import GenerativeTask, Task
-from runner.stages.gate import export_tolerance
+from runner.models.networks import logits
+from runner.plugins import Checkpoint, Task, registry
 
 
-def check_models(job: Job, *, trains: bool) -> None:
-    """A job that does not train loads and exports its model first anyway."""
-    if not (trains or job.config.dry_run):
-        return
-    backend = job.config.backend.name
-    if job.task is not job.baseline_task:
-        _check(job, job.baseline_checkpoint, job.baseline_task, {"openvino"})
-    _check(job, job.checkpoint, job.task, {"openvino", backend})
-
-
-def _check(job: Job, checkpoint: Checkpoint, task: Task, backends: set[str]) -> None:
+def check_model(job: Job, checkpoint: Checkpoint, task: Task, backends: set[str]) -> None:
     def check(_: Path) -> None:
         network: Any = task.load_network()
-        if isinstance(task, GenerativeTask):  # exporting one takes minutes
-            from runner.backends.tracing import require_optimum_exporter
-
+        if job.backend.conversion.generates:  # exporting a language model takes minutes
             require_optimum_exporter(network.config, task.export_task)
-        elif checkpoint.model_type not in FAMILIES:  # the tests export these on every backend
+        elif not registry.is_built_in("family", checkpoint.model_type):  # our tests export those
             job.reporter.progress("Trying the export", 0, None)
             for backend in sorted(backends):
                 _try_export(job, checkpoint, task, backend, network)
@@ -49,20 +36,18 @@ def _check(job: Job, checkpoint: Checkpoint, task: Task, backends: set[str]) -> 
 
 
 def _try_export(job: Job, checkpoint: Checkpoint, task: Task, name: str, network: Any) -> None:
-    from runner.models.networks import logits
-
     backend, probes = job.open_backend(name, task), parity.probes(task)
-    expected = [logits(network, inputs) for inputs in probes]
-    with tempfile.TemporaryDirectory(prefix=".scratch-", dir=job.folder) as scratch:
+    expected = [logits(network, inputs, task.output_names) for inputs in probes]
+    with scratch_folder(job.folder) as scratch:
         try:
-            backend.convert(network, Path(scratch))
-            gap = parity.Gap.between(expected, backend.logits(backend.load(Path(scratch)), probes))
+            backend.convert(network, scratch)
+            gap = parity.Gap.between(expected, backend.logits(backend.load(scratch), probes))
         except (UserError, OSError):
             raise
         except Exception as error:
             problem = " ".join(str(error).split())[:300].rstrip(".")
         else:
-            if gap.relative <= export_tolerance(job, gap):
+            if gap.relative <= gap.tolerance(job.config.gate):
                 return
             problem = f"the logits are then off by {gap.relative:.2g} of the largest"
     advice = "Choose another model." if name == "openvino" else "Say backend=openvino."

@@ -1,15 +1,46 @@
-"""Measures the latency table by which target_speedup prunes."""
+"""Measures the latency table by which target_speedup prunes, from sublayers of several sizes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
+
 from runner.core import hardware
+from runner.core.files import scratch_folder
 from runner.core.result import Metrics
 from runner.job import Job
-from runner.plugins import Inputs, Stage, Task
-from runner.quantization.settings import QuantizationSettings, Switches
+from runner.measure.latency import CALLS_IN_A_TURN, median_latencies_ms
+from runner.measure.latency_table import Curve, Latencies
+from runner.models.networks import run_network
+from runner.models.surgery import Units, find_units, fix_norm
+from runner.plugins import Engine, Inputs, Stage, Task
+from runner.pruning.goal import count_step
+from runner.pruning.sublayer_ir import SyntheticSublayer
+from runner.quantization.algorithm import QuantizationSettings, Switches
+from runner.runtime.openvino import Runtime, read_ir
 from runner.stages.benchmark import timed_batches
+from runner.stages.engines import exact_settings
+
+DEPTH = 4  # sublayers in one timed model, over which the cost of a call is spread
+SHARES = (1 / 12, 1 / 4, 1 / 2, 1)  # of a sublayer's units
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Sublayers of one kind cost the same."""
+
+    shape: tuple[int, int, int]
+    head_size: int | None
+    count: int
+
+    @property
+    def counts(self) -> list[int]:
+        step = 1 if self.head_size else count_step(self.count)
+        return sorted({step, *(max(round(self.count * share), step) for share in SHARES)})
 
 
 class Profile(Stage):
@@ -20,7 +51,7 @@ class Profile(Stage):
 
     def settings(self, job: Job) -> Mapping[str, Any]:
         return {
-            "checkpoint": job.checkpoint.digest,
+            "checkpoint": [job.checkpoint.digest, job.family_digest()],
             "shapes": [max(array.shape for array in batch.values()) for batch in _typical(job)],
             "runtime": job.config.runtime.model_dump(),
             "seconds": job.config.benchmark.seconds,
@@ -29,19 +60,12 @@ class Profile(Stage):
         }
 
     def run(self, job: Job, output: Path) -> Metrics:
-        from runner.stages.profiler import measure_latencies
-
-        switches = _switches(job)
-        float_attention = bool(switches and switches.float_attention)
-        latencies = measure_latencies(
-            job, _typical(job), int8=switches is not None, float_attention=float_attention
-        )
-        latencies.save(output)
+        measure_latencies(job, _typical(job), _switches(job)).save(output)
         return {}
 
 
 def _switches(job: Job) -> Switches | None:
-    """None if the delivered model's activations are float."""
+    """Returns how the delivered model is quantized, or None if its activations are float."""
     chosen = (algorithm.settings for algorithm in job.plan.algorithms.values())
     return next((one.switches() for one in chosen if isinstance(one, QuantizationSettings)), None)
 
@@ -52,3 +76,71 @@ def _typical(job: Job) -> tuple[Inputs, Inputs]:
         return batches[len(batches) // 2]
 
     return median(job.baseline_task), median(job.task)
+
+
+def measure_latencies(job: Job, batches: tuple[Inputs, Inputs], int8: Switches | None) -> Latencies:
+    """`batches` are a typical one for the baseline and for the network that will be pruned."""
+    network, settings = job.task.load_network(), job.config.runtime
+    sublayers = find_units(network)
+    kinds = _kinds(network, sublayers, batches[1])
+    runtimes: dict[Any, Engine] = {
+        "baseline": Runtime(read_ir(job.outputs["baseline_export"]), settings)
+    }
+    inputs: dict[Any, Inputs] = {"baseline": batches[0], "skeleton": batches[1]}
+    if exact := exact_settings(job, runtimes["baseline"]):
+        runtimes["f32"] = Runtime(read_ir(job.outputs["baseline_export"]), exact)
+        inputs["f32"] = batches[0]
+
+    def add(key: Any, kind: Kind, count: int, *, int8: Switches | None) -> None:
+        float_attention = bool(int8 and int8.float_attention)
+        synthetic = SyntheticSublayer(kind.shape, int8=bool(int8), float_attention=float_attention)
+        model = synthetic.stack(DEPTH, count * (kind.head_size or 1), kind.head_size)
+        for algorithm in job.plan.algorithms.values() if int8 else ():
+            algorithm.optimize_ir(model)
+        runtimes[key], inputs[key] = Runtime(model, settings), synthetic.inputs()
+
+    for kind in dict.fromkeys(kinds):
+        for count in kind.counts:
+            add((kind, count), kind, count, int8=int8)
+    add("skeleton's head", kinds[0], 1, int8=None)
+    with scratch_folder(job.folder) as folder:
+        _cut_to_one_head(network, sublayers)
+        job.open_backend("openvino", job.task).convert(network, folder)
+        runtimes["skeleton"] = Runtime(read_ir(folder), settings)
+        turns = {key: [batch] * CALLS_IN_A_TURN for key, batch in inputs.items()}
+        timed = median_latencies_ms(runtimes, turns, job.config.benchmark.seconds, job.reporter)
+
+    def curve(kind: Kind) -> Curve:
+        # Noise must not make a bigger sublayer look cheaper.
+        rising = np.maximum.accumulate([timed[kind, count] / DEPTH for count in kind.counts])  # type: ignore[index]
+        return Curve(counts=[0, *kind.counts], milliseconds=[0, *rising])
+
+    return Latencies(
+        baseline_ms=timed["baseline"],
+        fastest_baseline_ms=min(timed["baseline"], timed.get("f32", timed["baseline"])),
+        rest_ms=max(timed["skeleton"] - timed["skeleton's head"] / DEPTH, 0),
+        sublayers={units.name: curve(kind) for units, kind in zip(sublayers, kinds, strict=True)},
+    )
+
+
+def _kinds(network: Any, sublayers: Sequence[Units], batch: Inputs) -> list[Kind]:
+    shapes: dict[torch.nn.Module, Any] = {}
+
+    def keep(module: torch.nn.Module, inputs: Any, output: torch.Tensor) -> None:
+        shapes[module] = tuple(output.shape)
+
+    with ExitStack() as hooks:
+        for units in sublayers:
+            hooks.enter_context(units.output.register_forward_hook(keep))
+        run_network(network, batch)
+    return [
+        Kind(shapes[units.output], units.unit_width if units.is_attention else None, units.count)
+        for units in sublayers
+    ]
+
+
+def _cut_to_one_head(network: Any, sublayers: Sequence[Units]) -> None:
+    for number, units in enumerate(sublayers):
+        units.keep([] if number else [0], optimizer=None)
+        if number and units.norm_path:
+            fix_norm(network, units.norm_path)

@@ -12,8 +12,9 @@ from runner.data.answers import Comparison, read_prompts, write_answers
 from runner.data.batching import chunks
 from runner.job import Job
 from runner.measure.generation import generate
-from runner.models.checkpoint import Checkpoint, find_checkpoint
-from runner.plugins import Decoder, Example, GenerativeTask
+from runner.measure.similarity import cosines
+from runner.models.checkpoint import find_checkpoint
+from runner.plugins import Checkpoint, Decoder, Example, GenerativeTask
 
 STORED_FILE = "answers.json"
 
@@ -24,7 +25,8 @@ def check(job: Job, task: GenerativeTask) -> None:
     if (new_tokens := _new_tokens(job, task, prompts)) < job.config.similarity.new_tokens:
         job.reporter.warn(
             f"Answers stop at {new_tokens} tokens, since the model takes {task.token_limit} with "
-            "the prompt."
+            "the prompt.",
+            "answers_truncated",
         )
     if file := job.config.similarity.baseline_answers:
         job.reporter.note(f"Similarity is to the answers in {file}, whichever model made them.")
@@ -34,8 +36,6 @@ def check(job: Job, task: GenerativeTask) -> None:
 def similarity(
     job: Job, task: GenerativeTask, model: Decoder, baseline: Callable[[], Decoder]
 ) -> Metrics:
-    from runner.measure.similarity import cosines
-
     settings = job.config.similarity
     prompts, expected = read_prompts(settings)
     examples, new_tokens = list(map(task.prompt, prompts)), _new_tokens(job, task, prompts)
@@ -59,7 +59,8 @@ def similarity(
     if empty := expected.count(""):
         job.reporter.warn(
             f"The baseline's answer to {empty} of {len(prompts)} prompts is empty, so similarity "
-            "says less than it seems to. Give similarity.prompts that suit the model."
+            "says less than it seems to. Give similarity.prompts that suit the model.",
+            "empty_answers",
         )
     scores = cosines(_embedder(job), expected, found)
     rows = zip(prompts, expected, found, scores, strict=True)
@@ -79,9 +80,7 @@ def _generate(
     label: str,
 ) -> list[list[int]]:
     # In an order of their own, since under `auto` a row's batch can tip a close choice of token.
-    order = sorted(
-        range(len(prompts)), key=lambda row: (prompts[row].length, prompts[row].features)
-    )
+    order = sorted(range(len(prompts)), key=lambda n: (prompts[n].length, prompts[n].features))
     answers: dict[int, list[int]] = {}
     for rows in job.reporter.track(label, chunks(order, job.config.similarity.batch_size)):
         inputs = task.collate([prompts[row] for row in rows])
@@ -90,7 +89,7 @@ def _generate(
 
 
 def _text(task: GenerativeTask, tokens: Sequence[int]) -> str:
-    """As it reads back from a CSV."""
+    """Returns an answer as it would read back from a CSV."""
     return task.answer(tokens).replace("\0", "\ufffd").strip()
 
 

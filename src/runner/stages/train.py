@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from runner.core import digests
 from runner.core.result import Metrics
 from runner.job import Job
@@ -12,6 +14,7 @@ from runner.measure.latency_table import Latencies
 from runner.plugins import Stage
 from runner.stages import calibration
 from runner.stages.training_run import new_training, train_and_save, training_key
+from runner.training.hooks import Source
 
 
 class Train(Stage):
@@ -19,7 +22,7 @@ class Train(Stage):
 
     def settings(self, job: Job) -> Mapping[str, Any]:
         return training_key(job, job.task, job.config.train) | {
-            "checkpoint": job.checkpoint.digest,
+            "checkpoint": [job.checkpoint.digest, job.family_digest()],
             "algorithms": {
                 name: [job.config.algorithm[name], digests.of_code(algorithm), algorithm.digest()]
                 for name, algorithm in job.plan.training.items()
@@ -29,10 +32,6 @@ class Train(Stage):
         }
 
     def run(self, job: Job, output: Path) -> Metrics:
-        import torch
-
-        from runner.training.hooks import Source
-
         load_baseline = partial(job.load_network, "baseline")
         torch.manual_seed(job.config.seed)
         network = load_baseline() if job.task is job.baseline_task else job.task.load_network()

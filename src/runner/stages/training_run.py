@@ -1,22 +1,21 @@
 """What the two stages that train have in common."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import torch
 from filelock import FileLock
 
 from runner.config import TrainConfig
 from runner.core import digests, hardware
 from runner.core.result import Metrics
 from runner.job import Job
+from runner.models.store import save_network
 from runner.plugins import Task
-
-if TYPE_CHECKING:
-    from runner.training.hooks import Hooks, Training
+from runner.training.hooks import Hooks, Training
+from runner.training.loop import train
 
 CHECKPOINTS_FOLDER = "checkpoints"
 
@@ -43,10 +42,6 @@ def training_key(job: Job, task: Task, settings: TrainConfig) -> dict[str, Any]:
 
 
 def new_training(job: Job, task: Task, network: Any, settings: TrainConfig) -> Training:
-    import torch
-
-    from runner.training.hooks import Training
-
     device, bf16 = torch.device(job.config.device), uses_bf16(job, settings)
 
     def stored(name: str, shaped_by: Mapping[str, Any], write: Callable[[Path], None]) -> Path:
@@ -63,9 +58,6 @@ def train_and_save(
     job: Job, stage: str, training: Training, hooks: Sequence[Hooks], output: Path
 ) -> Metrics:
     """Resumes where a job with the same key for this stage was interrupted."""
-    from runner.models.store import save_network
-    from runner.training.loop import train
-
     section = "finetune" if stage == "baseline" else stage
     job.reporter.environment(**{f"{section}_precision": "bf16" if training.bf16 else "f32"})
     # Not in the cache, so that a job which has it turned off resumes too.

@@ -2,8 +2,8 @@
 
 import math
 import shlex
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import cast
 
 import yaml
 
@@ -11,39 +11,30 @@ from runner.cache import Cache
 from runner.config import Config, RuntimeConfig, parse
 from runner.core.errors import UserError
 from runner.core.events import Reporter
-from runner.core.result import CONFIG_FILE, MODEL_FOLDER, Result
+from runner.core.files import scratch_folder
+from runner.core.result import CONFIG_FILE, MODEL_FOLDER, Metrics, Result, implied_quality
 from runner.core.sweep_record import Sweep
 from runner.job import Job
 from runner.models.checkpoint import find_checkpoint
 from runner.planning.plan import make_plan
-from runner.plugins import UNLABELLED, Engine, GenerativeTask, registry
-from runner.report.rows import is_flagged
-from runner.report.speed import TIMING_NOISE, against_faster_baseline, speed_verdict
-from runner.stages.benchmark import exact_settings, time_together
-from runner.stages.data import infer_task
-from runner.stages.evaluate import logits_of
-from runner.stages.gate import FEWEST_ROWS
-from runner.sweep.search import BASELINE, rung_of
+from runner.plugins import Engine
+from runner.report.figures import TIMING_NOISE, against_faster_baseline, speed_verdict
+from runner.report.rows import can_ship
+from runner.runtime.openvino import Runtime, read_ir
+from runner.stages.data import open_task
+from runner.stages.engines import exact_settings
+from runner.sweep.search import BASELINE, recipe_of
 
 TEST_SPLIT = "test"
 SEARCH_KEYS = ("experiment=", "search.", "hydra")
-TEST_METRICS = (
-    "accuracy",
-    "accuracy_drop",
-    "accuracy_drop_low",
-    "accuracy_drop_high",
-    "eval_samples",
-)
 EXACT_BASELINE = "f32"
-IN_F32 = (
-    "The baseline is timed in f32, which is faster on this CPU than OpenVINO's default settings."
-)
+IN_F32 = "The baseline is timed in f32, which is faster on this CPU than OpenVINO's defaults."
 
 
 def choose_winner(sweep: Sweep) -> None:
     """Sets the sweep's `winner`, `finals` and `verdict`."""
-    passed = [one for one in sweep.results() if one.status == "finished" and not is_flagged(one)]
-    baseline = next((one for one in passed if rung_of(one.overrides) == BASELINE), None)
+    passed = [result for result in sweep.results() if can_ship(result)]
+    baseline = next((one for one in passed if recipe_of(one.overrides) == BASELINE), None)
     if baseline is None:
         sweep.verdict = ["There is no winner: the baseline failed, or is no better than chance."]
         return
@@ -58,7 +49,7 @@ def choose_winner(sweep: Sweep) -> None:
     engines = {name: _engine(one, config.runtime) for name, one in finalists.items()}
     if exact := exact_settings(job, engines[base]):
         engines[EXACT_BASELINE] = _engine(baseline, exact)
-    latency, _ = time_together(job, engines)
+    latency, _ = job.stage("benchmark").time(job, engines)
     in_f32 = latency.pop(EXACT_BASELINE, math.inf)
     notes = [IN_F32] if in_f32 < latency[base] else []
     latency[base] = min(latency[base], in_f32)
@@ -69,24 +60,22 @@ def choose_winner(sweep: Sweep) -> None:
     winner, reason = min(latency, key=latency.__getitem__), "no job that passed the gate is faster"
     if latency[base] / latency[winner] < 1 + TIMING_NOISE:
         winner = base
-    elif not isinstance(job.task, GenerativeTask):
+    elif config.gate.drop_limits:
         holds, sentence = _confirm(job, engines[winner], engines[base], sweep.finals[winner])
         if not holds:
             reason = f"the fastest job, {winner}, does not hold on the test rows"
             winner = base
         notes.append(sentence)
     result, sweep.winner = finalists[winner], winner
-    timed = ", ".join(
-        f"{rung_of(finalists[name].overrides)} {ms:.2f} ms" for name, ms in latency.items()
-    )
+    timed = ", ".join(f"{recipe_of(finalists[n].overrides)} {latency[n]:.2f} ms" for n in latency)
     command = [one for one in result.overrides if not one.startswith(SEARCH_KEYS)]
     sweep.verdict = [
         f"The baseline wins (job {base}): {reason}."
         if winner == base
-        else f"The winner is {rung_of(result.overrides)} (job {winner}): "
+        else f"The winner is {recipe_of(result.overrides)} (job {winner}): "
         f"{speed_verdict(sweep.finals[winner]['speedup'])} as the baseline.",
         f"Timed again together: {timed}.",
-        *([] if winner == base else _doubts(result, config)),
+        *([] if winner == base else _doubts(result.metrics, config.gate.drop_limits)),
         *notes,
         f"To make it again: python -m runner {shlex.join(command)}",
     ]
@@ -102,15 +91,14 @@ def _confirm(
     test = _test_job(job)
     if isinstance(test, str):
         return True, f"It is not confirmed on rows that the search never saw: {test}"
-    logits = (logits_of(test, test.task, engine, "Testing") for engine in (model, baseline))
-    scores = test.task.score(*logits)
-    figures |= {f"test_{name}": scores[name] for name in TEST_METRICS}
-    found = (
-        f"a drop of {scores['accuracy_drop']:.4f} on {scores['eval_samples']} test rows (95% "
-        f"interval {scores['accuracy_drop_low']:.4f} to {scores['accuracy_drop_high']:.4f})."
-    )
-    defects = test.reporter.reasons_not_to_ship
-    if scores["accuracy_drop"] <= cast(float, job.config.gate.max_accuracy_drop) and not defects:
+    with scratch_folder(job.folder) as scratch, Cache(scratch) as test.cache:
+        test.keys["baseline_export"] = "finals"
+        scores = test.stage("evaluate").score(test, lambda: model, lambda: baseline)
+    scores = implied_quality(scores)[1] | scores
+    figures |= {f"test_{name}": value for name, value in scores.items()}
+    limits, defects = job.config.gate.drop_limits, test.reporter.reasons_not_to_ship
+    found = f"{_drops(scores, limits)} on {scores['eval_samples']} test rows."
+    if all(scores[name] <= limit for name, limit in limits.items()) and not defects:
         return True, f"It is confirmed by {found}"
     advice = "The other finalists passed the gate, but only new rows could now confirm one."
     return False, " ".join([f"It is ruled out by {found}", *defects, advice])
@@ -120,53 +108,58 @@ def _test_job(job: Job) -> Job | str:
     """Returns the job that scores the test split, or the reason why it cannot run."""
     config = job.config
     data = config.data.model_copy(update={"eval_split": TEST_SPLIT})
+    similarity = config.similarity.model_copy(update={"enabled": False})
+    gate = config.gate.model_copy(update={"min_similarity": None})
+    changes = {"data": data, "similarity": similarity, "gate": gate}
     try:
-        test = _open(config.model_copy(update={"data": data}), job.folder)
+        test = _open(config.model_copy(update=changes), job.folder)
     except UserError as error:
         return "the data has no test split." if "no split" in str(error) else str(error)
     if list(test.task.eval_examples) == list(job.task.eval_examples):
         return "the search itself was scored on the test split."
-    if all(example.label == UNLABELLED for example in test.task.eval_examples):
-        return "the test split has no labels."
+    is_labelled = any(row.is_labelled for row in job.task.eval_examples)
+    if any(row.is_labelled for row in test.task.eval_examples) != is_labelled:
+        return "the test split has no labels." if is_labelled else "only the test split has labels."
     if test.task.labels != job.task.labels:
         return "the test split has other classes."
     seen = {str(row.features) for row in [*job.task.train_examples, *job.task.eval_examples]}
     unseen = [row for row in test.task.eval_examples if str(row.features) not in seen]
-    if (count := sum(row.label != UNLABELLED for row in unseen)) < FEWEST_ROWS:
-        return f"only {count} labelled test row(s) are not also training or evaluation rows."
+    if (count := sum(row.is_labelled == is_labelled for row in unseen)) < job.task.fewest_gate_rows:
+        return f"only {count} test row(s) can be scored that the search has not seen."
     test.task.eval_examples = unseen
     return test
 
 
-def _doubts(result: Result, config: Config) -> list[str]:
-    metrics, budget = result.metrics, config.gate.max_accuracy_drop
-    if budget is None:
-        return [
+def _drops(metrics: Metrics, limits: Mapping[str, float]) -> str:
+    return " and ".join(
+        f"a drop of {metrics[name]:.4f} in {name.removesuffix('_drop')} (95% interval "
+        f"{metrics.get(name + '_low', -1):.4f} to {metrics.get(name + '_high', 1):.4f})"
+        for name in limits
+    )
+
+
+def _doubts(metrics: Metrics, limits: Mapping[str, float]) -> Iterator[str]:
+    if "similarity" in metrics:
+        yield (
             f"Its similarity is {metrics['similarity']:.3f}, on only "
             f"{metrics['similarity_prompts']} prompts. Read its answers.csv before you ship it."
-        ]
-    drop = (
-        f"Its accuracy drop is {metrics['accuracy_drop']:.4f}, with a 95% interval of "
-        f"{metrics['accuracy_drop_low']:.4f} to {metrics['accuracy_drop_high']:.4f}."
-    )
-    if metrics["accuracy_drop_high"] <= budget:
-        return [drop]
-    return [f"{drop} That is too wide to be sure that it is within {budget}. Score more rows."]
+        )
+    if limits:
+        yield f"It passed the gate with {_drops(metrics, limits)}."
+    for name, limit in limits.items():
+        if metrics.get(f"{name}_high", math.inf) > limit:
+            yield f"That is too wide to be sure that it is within {limit}. Score more rows."
 
 
 def _open(config: Config, folder: Path) -> Job:
     """Builds a job with its data loaded and its console output silenced."""
-    silent = Reporter(lambda event: None)
-    job = Job(make_plan(config), folder, Cache(config.cache.dir), silent)
+    job = Job(make_plan(config), folder, Cache(config.cache.dir), Reporter(lambda event: None))
     job.checkpoint = job.baseline_checkpoint = find_checkpoint(config.model)
-    task = registry.load("task", config.model.task or infer_task(job.checkpoint))
-    job.task = job.baseline_task = task(config, job.checkpoint, silent)
+    open_task(job)
     return job
 
 
 def _engine(result: Result, settings: RuntimeConfig) -> Engine:
-    from runner.runtime.openvino import Runtime, read_ir
-
     return Runtime(read_ir(result.folder / MODEL_FOLDER), settings)
 
 

@@ -15,7 +15,7 @@ from runner.models.adapters import find_adapter
 from runner.models.checkpoint import weight_files
 from runner.models.vision.description import SOURCES
 from runner.planning.algorithms import absolute_if_local
-from runner.plugins import GenerativeTask, registry
+from runner.plugins import registry
 
 PLACES = ("output_dir", "cache", "tracking", "search")  # where things go, which shapes no result
 
@@ -43,9 +43,8 @@ def _models(config: Config) -> list[tuple[str, str | None]]:
     models = [(f"{model.source}/{model.id}" if is_bare else model.id, model.revision)]
     for name, settings in config.algorithm.items():
         paths = registry.load("algorithm", name).paths
-        models += [
-            (settings[key], settings.get(f"{key}_revision")) for key in paths if settings[key]
-        ]
+        named = [key for key in paths if settings[key]]
+        models += [(settings[key], settings.get(f"{key}_revision")) for key in named]
     for name, revision in list(models):
         folder = Path(name) if Path(name).is_absolute() else hub.cached_folder(name, revision)
         adapter = find_adapter(folder) if folder and folder.is_dir() else None
@@ -58,7 +57,7 @@ def _models(config: Config) -> list[tuple[str, str | None]]:
 
 def _may_generate(config: Config) -> bool:
     if config.model.task:
-        return issubclass(registry.load("task", config.model.task), GenerativeTask)
+        return bool(registry.load("task", config.model.task).generates)
     with suppress(OSError, ValueError, AttributeError):
         saved = json.loads(Path(config.model.id, "config.json").read_bytes())
         return "LM" in str(saved.get("architectures")).replace("MaskedLM", "")

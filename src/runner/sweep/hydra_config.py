@@ -46,12 +46,8 @@ class Multirun:
         """Of the command, and of the YAML files and the variables that it may draw on."""
         sources = self._hydra.runtime.config_sources
         roots = [Path(source.path) for source in sources if source.schema == "file"]
-        files = (
-            file
-            for root in roots
-            for depth in ("*/*", "*/*/*")
-            for file in sorted(root.glob(f"{depth}.yaml"))
-        )
+        patterns = ("*/*.yaml", "*/*/*.yaml")
+        files = (file for root in roots for one in patterns for file in sorted(root.glob(one)))
         texts = [*self.overrides, *(file.read_text("utf-8", "replace") for file in files)]
         variables = [os.environ.get(name) for name in VARIABLE.findall("\n".join(texts))]
         unresolved = {key: value for key, value in self._unresolved.items() if key != "hydra"}

@@ -5,58 +5,57 @@ from dataclasses import dataclass
 
 from runner.config import Config
 from runner.core.result import Result
-from runner.plugins import GenerativeTask, registry
+from runner.planning.support import takes
+from runner.plugins import registry
 
 BASELINE = "none"
-USUAL_ACCURACY_DROP, USUAL_SIMILARITY = 0.01, 0.85
 
 
 @dataclass(frozen=True)
-class Rung:
+class Recipe:
     algorithm: str  # an option of the group
-    if_passed: str | None = None  # pointless once this milder rung has missed the gate
-    if_missed: str | None = None  # pointless once this faster or cheaper rung has passed
+    if_passed: str | None = None  # pointless once this milder recipe has missed the gate
+    if_missed: str | None = None  # pointless once this faster or cheaper recipe has passed
     prunes: bool = False
 
 
-FOR_CLASSIFIERS = (
-    Rung(BASELINE),
-    Rung("quantization"),
-    Rung("quantization_within_gate", if_missed="quantization"),
-    Rung("refit_int8", if_passed="quantization", prunes=True),
+INT8_RECIPES = (
+    Recipe(BASELINE),
+    Recipe("quantization"),
+    Recipe("quantization_within_gate", if_missed="quantization"),
+    Recipe("refit_int8", if_passed="quantization", prunes=True),
     # A bisection, since each of these trains.
-    Rung("prune60_int8", prunes=True),
-    Rung("refit_distil_int8", if_passed="prune60_int8", prunes=True),
-    Rung("prune75_int8", if_passed="prune60_int8", if_missed="refit_distil_int8", prunes=True),
-    Rung("prune45_int8", if_missed="prune60_int8", prunes=True),
+    Recipe("prune60_int8", prunes=True),
+    Recipe("refit_distil_int8", if_passed="prune60_int8", prunes=True),
+    Recipe("prune75_int8", if_passed="prune60_int8", if_missed="refit_distil_int8", prunes=True),
+    Recipe("prune45_int8", if_missed="prune60_int8", prunes=True),
 )
-FOR_LANGUAGE_MODELS = (
-    Rung(BASELINE),
-    Rung("int8_weights"),
-    Rung("int4_weights"),
-    Rung("int4_awq", if_missed="int4_weights"),
-    Rung("int4_mixed", if_missed="int4_awq"),
+WEIGHT_RECIPES = (
+    Recipe(BASELINE),
+    Recipe("int8_weights"),
+    Recipe("int4_weights"),
+    Recipe("int4_awq", if_missed="int4_weights"),
+    Recipe("int4_mixed", if_missed="int4_awq"),
 )
-RUNGS = {rung.algorithm: rung for rung in FOR_CLASSIFIERS + FOR_LANGUAGE_MODELS}
+RECIPES = {recipe.algorithm: recipe for recipe in INT8_RECIPES + WEIGHT_RECIPES}
 
 
-def ladder_for(config: Config) -> tuple[list[str], list[str]]:
-    """The algorithms to try, and the gate's override if the user gave none."""
+def recipes_for(config: Config) -> tuple[list[str], list[str]]:
+    """Returns the algorithms to try, and the gate's override if the user set no limit."""
     from runner.models.checkpoint import find_checkpoint
     from runner.stages.data import infer_task
 
     checkpoint, gate = find_checkpoint(config.model), config.gate
-    if issubclass(
-        registry.load("task", config.model.task or infer_task(checkpoint)), GenerativeTask
-    ):
-        floor = [f"gate.min_similarity={USUAL_SIMILARITY}"] * (gate.min_similarity is None)
-        return [rung.algorithm for rung in FOR_LANGUAGE_MODELS], floor
-    can_prune = checkpoint.model_type in registry.load("algorithm", "movement_sparsity").model_types
-    budget = [f"gate.max_accuracy_drop={USUAL_ACCURACY_DROP}"] * (gate.max_accuracy_drop is None)
-    return [rung.algorithm for rung in FOR_CLASSIFIERS if can_prune or not rung.prunes], budget
+    task = config.model.task or infer_task(checkpoint)
+    takes_int8 = takes(registry.load("algorithm", "quantization"), task)
+    recipes = INT8_RECIPES if takes_int8 else WEIGHT_RECIPES
+    can_prune = checkpoint.model_type in registry.names("family")
+    has_limit = gate.drop_limits or gate.min_similarity is not None
+    limits = [] if has_limit else [registry.load("task", task).default_gate]
+    return [recipe.algorithm for recipe in recipes if can_prune or not recipe.prunes], limits
 
 
-def rung_of(overrides: Sequence[str]) -> str | None:
+def recipe_of(overrides: Sequence[str]) -> str | None:
     chosen = (one.removeprefix("algorithm=") for one in overrides if one.startswith("algorithm="))
     return next(chosen, None)
 
@@ -64,23 +63,22 @@ def rung_of(overrides: Sequence[str]) -> str | None:
 def reason_to_skip(
     overrides: Sequence[str], others: Sequence[Result], seconds_left: float
 ) -> str | None:
-    rung = RUNGS[str(rung_of(overrides))]
-    by_rung = {rung_of(result.overrides): result for result in others}
-    if rung.algorithm == BASELINE:
+    recipe = RECIPES[str(recipe_of(overrides))]
+    by_recipe = {recipe_of(result.overrides): result for result in others}
+    if recipe.algorithm == BASELINE:
         return None
-    if (baseline := by_rung.get(BASELINE)) and baseline.status == "failed":
+    if (baseline := by_recipe.get(BASELINE)) and baseline.status == "failed":
         return "The baseline failed, so there is nothing to compare with."
-    if (milder := by_rung.get(rung.if_passed or "")) and milder.status == "gate_failed":
-        return f"Not tried, since {rung.if_passed} is milder and missed the gate."
-    better = RUNGS.get(rung.if_missed or "")
+    if (milder := by_recipe.get(recipe.if_passed or "")) and milder.status == "gate_failed":
+        return f"Not tried, since {recipe.if_passed} is milder and missed the gate."
+    better = RECIPES.get(recipe.if_missed or "")
     while better:
-        if better.algorithm in by_rung and by_rung[better.algorithm].status == "finished":
+        if better.algorithm in by_recipe and by_recipe[better.algorithm].status == "finished":
             return f"Not needed, since {better.algorithm} passed the gate."
-        better = RUNGS.get(better.if_missed or "")
+        better = RECIPES.get(better.if_missed or "")
     trainings = [
-        result.metrics.get("time/train", 0) - result.metrics.get("time/teacher", 0)
-        for result in others
+        one.metrics.get("time/train", 0) - one.metrics.get("time/teacher", 0) for one in others
     ]
-    if seconds_left <= (max(trainings, default=0) if rung.prunes else 0):
+    if seconds_left <= (max(trainings, default=0) if recipe.prunes else 0):
         return "There is too little time left for it. Raise search.minutes."
     return None

@@ -15,12 +15,14 @@ from runner.core import digests, locks
 from runner.core.errors import UserError
 from runner.core.redact import redact, redact_file
 from runner.core.result import RESULT_FILE, Result
-from runner.core.sweep_record import SWEEP_FILE, Sweep
+from runner.core.sweep_record import REPORT_FILES, SWEEP_FILE, Sweep, jobs_in
 from runner.execution.processes import can_fork, start_fork_server
 from runner.planning.plan import resolve
-from runner.sweep import search
+from runner.report.files import write_report
+from runner.report.table import print_report
 from runner.sweep.hydra_config import Multirun
-from runner.sweep.jobs import EARLIER_FOLDER, HYDRA_FILE, jobs_are_current, members, set_aside
+from runner.sweep.jobs import HYDRA_FILE, jobs_are_current, set_aside
+from runner.sweep.search import recipes_for
 from runner.tracking.store import Store
 from runner.tracking.sweep_run import finish_parent, start_parent
 
@@ -43,10 +45,8 @@ class Session:
         inputs = digests.of_values(multirun.digest(), redact(self.store.uri))
         self._is_current = partial(_is_current, inputs if values["cache"]["enabled"] else None)
         self.sweep = sweep = self._claim(multirun.folder, command, multirun.names_its_folder)
-        is_whole = sweep.status == "finished" and {one.status for one in sweep.results()} == {
-            "finished"
-        }
-        if is_whole and self._is_current(sweep):
+        statuses = {one.status for one in [sweep, *sweep.results()]}
+        if statuses == {"finished"} and self._is_current(sweep):
             self._show_again()
         if multirun.runs_jobs_here and can_fork(values["device"]):
             start_fork_server(cwd)
@@ -60,20 +60,18 @@ class Session:
 
     def close(self, *, interrupted: bool, crashed: bool) -> bool:
         """Returns whether the sweep succeeded."""
-        from runner.report.files import write_report
-        from runner.report.table import print_report
 
         sweep = self.sweep
         redact_file(sweep.folder / HYDRA_FILE)
-        jobs = members(sweep.folder)
-        sweep.jobs = [folder.relative_to(sweep.folder).as_posix() for folder in jobs]
-        for folder, member in jobs.items():
-            if not (folder / RESULT_FILE).exists():
+        jobs = jobs_in(sweep.folder)
+        sweep.jobs = [job.folder.relative_to(sweep.folder).as_posix() for job in jobs]
+        for job in jobs:
+            if not (job.folder / RESULT_FILE).exists():
                 Result(
                     status="interrupted" if interrupted else "killed",
                     error="Interrupted." if interrupted else VANISHED,
-                    overrides=member.overrides,
-                    folder=folder,
+                    overrides=job.overrides,
+                    folder=job.folder,
                 ).save()
         results = sweep.results()
         sweep.status = "interrupted"
@@ -81,9 +79,8 @@ class Session:
         if self.is_search and not interrupted and results:
             self._hold_finals()
         statuses = {result.status for result in results}
-        went_well = (
-            sweep.winner if self.is_search else statuses <= {"finished", "skipped"} and not crashed
-        )
+        is_clean = statuses <= {"finished", "skipped"} and not crashed
+        went_well = sweep.winner if self.is_search else is_clean
         if not interrupted and not (crashed and "killed" in statuses):
             sweep.status = "finished" if went_well else "failed"
         sweep.save()
@@ -102,8 +99,7 @@ class Session:
         return sweep.status == "finished"
 
     def _show_again(self) -> NoReturn:
-        """Before Hydra composes each job twice, which takes longer than all the rest."""
-        from runner.report.table import print_report
+        """Shows the report and exits before Hydra composes each job, which is the slow part."""
 
         print(
             "Every job is done, and nothing that they depend on has changed. To time them again, "
@@ -123,7 +119,7 @@ class Session:
             self.sweep.verdict = [f"There is no winner, since the finals failed: {error}"]
 
     def _claim(self, folder: Path, command: str, is_named: bool) -> Sweep:
-        """This command's last sweep if it can go on, and else a new one in `folder`."""
+        """Returns this command's last sweep if it can resume, or else a new one in `folder`."""
         folders = [folder] if is_named else sorted(folder.parent.glob("*"), reverse=True)
         for earlier in (one for one in _sweeps(folders) if one.command == command):
             has_ended = earlier.status in ("finished", "failed")
@@ -137,15 +133,9 @@ class Session:
         if not self._lock(folder):
             raise UserError(f"Another sweep is running in {folder}. Set another hydra.sweep.dir.")
         if (folder / SWEEP_FILE).exists():
-            others = [
-                path for path in folder.iterdir() if path.name not in (EARLIER_FOLDER, LOCK_FILE)
-            ]
-            jobs = {folder / job.relative_to(folder).parts[0] for job in members(folder)}
-            set_aside(
-                folder,
-                [one for one in others if one in jobs or one.stem in ("sweep", "report")],
-                "sweep",
-            )
+            jobs = {job.folder.relative_to(folder).parts[0] for job in jobs_in(folder)}
+            ours = (*jobs, SWEEP_FILE, *REPORT_FILES)
+            set_aside(folder, [path for path in folder.iterdir() if path.name in ours], "sweep")
         return Sweep(command=command, folder=folder)
 
     def _lock(self, folder: Path) -> bool:
@@ -191,4 +181,4 @@ def _plan_search(multirun: Multirun) -> tuple[list[str], list[str]]:
             "experiment=fastest times models on OpenVINO. Leave benchmark.enabled and "
             "runtime.engine unset."
         )
-    return search.ladder_for(config)
+    return recipes_for(config)

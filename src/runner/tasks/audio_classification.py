@@ -1,6 +1,6 @@
 """One class for a clip, by a model that takes the waveform."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -9,10 +9,17 @@ import numpy as np
 
 from runner.core import digests
 from runner.core.errors import UnsupportedError, UserError
-from runner.data.media import Item, MediaData, read_media, select_evaluation, select_training
-from runner.models.checkpoint import Checkpoint
-from runner.plugins import Example, Inputs
-from runner.tasks.classification import Classification
+from runner.data.audio import CLIPS, count_samples, decode_clip
+from runner.data.media import (
+    Item,
+    MediaData,
+    read_media,
+    request_item,
+    select_evaluation,
+    select_training,
+)
+from runner.plugins import Checkpoint, Example, Inputs, Serving
+from runner.tasks.classification import ANSWER, Classification
 
 
 class AudioClassification(Classification):
@@ -20,21 +27,21 @@ class AudioClassification(Classification):
     auto_class = "AutoModelForAudioClassification"
     probe_lengths = (4000, 12345, 16000)
     length_unit = "samples"
+    serving = Serving("binary", ANSWER, ("soundfile",))
 
     @classmethod
     def recognises(cls, checkpoint: Checkpoint) -> bool:
         return checkpoint.takes_waveforms
 
-    def _open(self, checkpoint: Checkpoint) -> list[str] | None:
-        if not checkpoint.takes_waveforms:
+    def _find_head(self) -> list[str] | None:
+        if not (checkpoint := self._checkpoint).takes_waveforms:
             raise UnsupportedError(
                 f"{checkpoint.name} does not take waveforms. Audio classification needs a model "
                 "that does, such as Wav2Vec2."
             )
-        return super()._open(checkpoint)
+        return super()._find_head()
 
     def _read(self) -> MediaData:
-        from runner.data.audio import CLIPS
 
         config = self._config
         media = read_media(CLIPS, config.data, config.seed, self._reporter)
@@ -45,35 +52,41 @@ class AudioClassification(Classification):
         self._items = {item.digest: item for item in self._training + self._evaluation}
         return media
 
-    def _prepare(self) -> None:
-        from runner.models.pretrained import load_preprocessor
+    def _load_preprocessor(self, lengths: Mapping[str, int]) -> None:
+        from runner.models.pretrained import load_config, load_preprocessor
 
         self._extractor = load_preprocessor(self._checkpoint, "AutoFeatureExtractor")
-        model = self._model_config
+        model = load_config(self._checkpoint)
         self._convolutions = list(zip(model.conv_kernel, model.conv_stride, strict=True))
         # Two frames: normalising over time needs more than one.
         self._shortest = 2
         for kernel, stride in reversed(self._convolutions):
             self._shortest = (self._shortest - 1) * stride + kernel
-        for key, length in self._config.lengths.items():
+        for key, length in lengths.items():
             if length < self._shortest:
                 raise UserError(
                     f"{key} is {length}, but for audio it counts samples, and the model needs "
                     f"at least {self._shortest}. One second is {self._extractor.sampling_rate}."
                 )
+
+    def _make_examples(self) -> None:
         self.train_examples = self._examples(self._training, "training")
         self.eval_examples = self._examples(self._evaluation, "evaluation")
 
     def _config_changes(self) -> dict[str, Any]:
         # A skipped layer would hand its quantizers to the next one. SpecAugment's masks are
         # longer than a short clip, and they would hide from the student what its teacher saw.
-        return {"layerdrop": 0.0, "mask_time_prob": 0.0, "mask_feature_prob": 0.0}
+        off = dict.fromkeys(["layerdrop", "mask_time_prob", "mask_feature_prob"], 0.0)
+        return super()._config_changes() | off
+
+    def _request_inputs(self, row: Sequence[Any]) -> Inputs:
+        clip = decode_clip(request_item(row), self._extractor.sampling_rate)
+        return self._inputs([_to_length(clip, max(len(clip), self._shortest))])
 
     def save_preprocessor(self, folder: Path) -> None:
         self._extractor.save_pretrained(folder)
 
     def collate(self, examples: Sequence[Example]) -> Inputs:
-        from runner.data.audio import decode_clip
 
         clips = []
         for example in examples:
@@ -96,7 +109,6 @@ class AudioClassification(Classification):
         return self._inputs(list((tones + generator.normal(0, 0.02, tones.shape)).astype("f4")))
 
     def _examples(self, items: Sequence[Item], use: str) -> list[Example]:
-        from runner.data.audio import count_samples
 
         recipe = digests.of_values(
             self._extractor.to_json_string(),
@@ -108,7 +120,7 @@ class AudioClassification(Classification):
             whole = count_samples(item, self._extractor.sampling_rate)
             length = max(min(whole, limit or whole), self._shortest)
             cut += length < whole
-            examples.append(Example([item.digest, recipe, length], length, self._class_of(item)))
+            examples.append(Example([item.digest, recipe, length], length, self._label_of(item)))
         if cut:
             self._reporter.note(f"{cut} {use} clips are cut to {limit} samples.")
         return examples

@@ -1,21 +1,28 @@
 """One class for an image."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from PIL import Image
 
 from runner.core import digests
 from runner.core.errors import UserError
 from runner.data.images import IMAGES, check_image, decode_image
-from runner.data.media import Item, MediaData, read_media, select_evaluation, select_training
-from runner.models.checkpoint import Checkpoint
-from runner.models.vision.preprocessing import ImagePreprocessor
-from runner.plugins import Example, Inputs
-from runner.tasks.classification import Classification
+from runner.data.media import (
+    Item,
+    MediaData,
+    read_media,
+    request_item,
+    select_evaluation,
+    select_training,
+)
+from runner.models.vision.description import SOURCES, Description
+from runner.plugins import Checkpoint, Example, Inputs, Serving
+from runner.tasks.classification import ANSWER, Classification
 
 SYNTHETIC_SIDE = 256
 
@@ -25,6 +32,7 @@ class ImageClassification(Classification):
     auto_class = "AutoModelForImageClassification"
     probe_lengths = (1, 2, 3)  # an image has no length, so these only vary the probes
     length_unit = None
+    serving = Serving("binary", ANSWER, ("pillow", "timm", "torchvision"))
 
     @classmethod
     def recognises(cls, checkpoint: Checkpoint) -> bool:
@@ -49,13 +57,27 @@ class ImageClassification(Classification):
         )
         return self._media
 
-    def _prepare(self) -> None:
-        self._preprocessor = ImagePreprocessor(self._checkpoint)
-        self._recipe = digests.of_values(
-            self._preprocessor.processor.to_json_string(),
-            digests.of_code(self),
-            version("pillow"),
-        )
+    def _load_preprocessor(self, lengths: Mapping[str, int]) -> None:
+        from runner.models.pretrained import load_preprocessor
+        from runner.models.vision.classifier import Preprocessor
+
+        checkpoint, self._mode = self._checkpoint, "RGB"
+        if checkpoint.model_type in SOURCES:
+            self._processor: Any = Preprocessor(Description.from_json(checkpoint.config))
+            return
+        self._processor = load_preprocessor(checkpoint, "AutoImageProcessor")
+        if (channels := checkpoint.config.get("num_channels", 3)) == 1:
+            self._mode = "L"
+            _use_one_channel(self._processor)
+        elif channels != 3:
+            raise UserError(
+                f"{checkpoint.name} takes images of {channels} channels. Only models for "
+                "greyscale or RGB images are supported."
+            )
+
+    def _make_examples(self) -> None:
+        steps = self._processor.to_json_string()
+        self._recipe = digests.of_values(steps, digests.of_code(self), version("pillow"))
         self.eval_examples = self._examples(self._evaluation)
         vars(self).pop("train_examples", None)
 
@@ -68,7 +90,7 @@ class ImageClassification(Classification):
 
     @cached_property
     def train_examples(self) -> Sequence[Example]:  # type: ignore[override]
-        """Late, so that calibration reads 300 of ImageNet's files and not a million."""
+        """Made on first use, so that calibration reads 300 of ImageNet's files, not a million."""
         return self._examples(self._training)
 
     @cached_property
@@ -85,16 +107,15 @@ class ImageClassification(Classification):
         return items
 
     def _examples(self, items: Sequence[Item]) -> list[Example]:
-        return [Example([item.digest, self._recipe], 1, self._class_of(item)) for item in items]
+        return [Example([item.digest, self._recipe], 1, self._label_of(item)) for item in items]
 
     def save_preprocessor(self, folder: Path) -> None:
-        self._preprocessor.processor.save_pretrained(folder)
+        self._processor.save_pretrained(folder)
 
     def collate(self, examples: Sequence[Example]) -> Inputs:
         return self._pixels(decode_image(self._items[row.features[0]]) for row in examples)
 
     def synthetic_inputs(self, batch_size: int, length: int, *, padded: bool) -> Inputs:
-        from PIL import Image
 
         # Smooth blobs of colour: nearer to a photograph than noise is.
         coarse = np.random.default_rng([batch_size, length]).integers(
@@ -103,6 +124,20 @@ class ImageClassification(Classification):
         size = (SYNTHETIC_SIDE, SYNTHETIC_SIDE)
         return self._pixels([Image.fromarray(pixels).resize(size) for pixels in coarse])
 
+    def _request_inputs(self, row: Sequence[Any]) -> Inputs:
+        return self._pixels([decode_image(request_item(row))])
+
     def _pixels(self, images: Iterable[Any]) -> Inputs:
         # One at a time, since a batch of decoded photographs can take gigabytes.
-        return {"pixel_values": np.concatenate(list(map(self._preprocessor.pixels, images)))}
+        found = (self._processor([one.convert(self._mode)], return_tensors="pt") for one in images)
+        pixels = np.concatenate([one["pixel_values"].float().numpy() for one in found])
+        return {"pixel_values": np.ascontiguousarray(pixels)}
+
+
+def _use_one_channel(processor: Any) -> None:
+    """Corrects a processor that was saved with its RGB defaults."""
+    if getattr(processor, "do_convert_rgb", None):
+        processor.do_convert_rgb = False
+    for name in ("image_mean", "image_std"):
+        if (values := np.asarray(getattr(processor, name, None))).size > 1:
+            setattr(processor, name, (float(values.mean()),))

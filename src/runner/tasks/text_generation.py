@@ -1,28 +1,25 @@
 """Causal language models: perplexity on windows of a text, and answers to prompts."""
 
-from __future__ import annotations
-
 import itertools
 import random
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 
 from runner.config import Config
 from runner.core.errors import UserError
-from runner.core.events import Reporter
+from runner.core.events import USELESS_BASELINE, USELESS_MODEL, Reporter
 from runner.core.result import Metrics
 from runner.data.batching import chunks
 from runner.data.corpus import Document, read_corpus
-from runner.models.checkpoint import Checkpoint
-from runner.plugins import Example, GenerativeTask, Inputs
-
-if TYPE_CHECKING:
-    import torch
+from runner.measure import perplexity
+from runner.measure.generation import generate
+from runner.plugins import Checkpoint, Example, GenerativeTask, Inputs, Serving
+from runner.tasks.text import REQUIREMENTS, request_texts
 
 USUAL_WINDOW, USUAL_WINDOWS = 512, 32
 # More than any usual tokenizer needs, so that a passage of a text file fills a calibration row.
@@ -38,21 +35,28 @@ class TextGeneration(GenerativeTask):
     probe_lengths = (7, 16, 89)
     calibration_samples = 128
     eval_batch_size = 1
+    quality_metrics = (perplexity.PERPLEXITY,)
+    serving = Serving("string", {"answer": "text"}, REQUIREMENTS)
 
     @classmethod
     def recognises(cls, checkpoint: Checkpoint) -> bool:
         return any(map(checkpoint.has_architecture, ("ForCausalLM", "LMHeadModel")))
 
-    def __init__(self, config: Config, checkpoint: Checkpoint, reporter: Reporter) -> None:
+    def _load_tokenizer(self, checkpoint: Checkpoint, answering: Mapping[str, Any]) -> None:
+        """`answering` has the settings `chat_template` and `new_tokens`."""
         from runner.models import language_model, tokenizers
 
-        self._config, self._checkpoint, self._reporter = config, checkpoint, reporter
-        self.labels, self.needs_new_head = [], False
+        self._checkpoint, self._answering = checkpoint, answering
         self._model_config = language_model.load_config(checkpoint)
         self._tokenizer = tokenizers.load_fitting_tokenizer(checkpoint, padding_side="left")
         self._generation = language_model.generation_config(checkpoint, self._model_config)
         self.stop_tokens = language_model.stop_tokens(self._generation, self._tokenizer)
         self.token_limit = language_model.token_limit(self._model_config)
+
+    def __init__(self, config: Config, checkpoint: Checkpoint, reporter: Reporter) -> None:
+        self._config, self._reporter = config, reporter
+        self.labels, self.needs_new_head = [], False
+        self._load_tokenizer(checkpoint, config.similarity.model_dump())
         if config.data.max_length:
             raise UserError(
                 "data.max_length is for classifiers. Set data.window for the evaluation text, or "
@@ -65,7 +69,10 @@ class TextGeneration(GenerativeTask):
         self._corpus = read_corpus(config.data, passage_length, config.seed, reporter)
         documents = self._corpus.train + self._corpus.evaluation
         if not self._tokenizer.chat_template and any(map(_is_chat, documents)):
-            reporter.warn("The tokenizer has no chat template, so chats become 'role: text' lines.")
+            reporter.warn(
+                "The tokenizer has no chat template, so chats become 'role: text' lines.",
+                "no_chat_template",
+            )
         self._rows_wanted = config.data.max_train
         self.eval_examples = self._windows()
 
@@ -92,13 +99,10 @@ class TextGeneration(GenerativeTask):
             )
         return examples
 
-    def load_network(self) -> torch.nn.Module:
+    def load_network(self) -> Any:
         from runner.models.pretrained import load_weights
 
-        network: torch.nn.Module = load_weights(
-            self._checkpoint, "AutoModelForCausalLM", self._model_config
-        )
-        return network
+        return load_weights(self._checkpoint, "AutoModelForCausalLM", self._model_config)
 
     def save_preprocessor(self, folder: Path) -> None:
         from runner.models.tokenizers import save_tokenizer
@@ -125,28 +129,29 @@ class TextGeneration(GenerativeTask):
         return self.collate([Example(row.tolist(), len(row)) for row in rows])
 
     def score_stream(self, batches: Iterable[tuple[Inputs, np.ndarray, np.ndarray]]) -> Metrics:
-        from runner.measure.perplexity import compare
-
-        metrics = compare(batches)
+        metrics = perplexity.compare(batches)
         if metrics["eval_tokens"] < FEW_TOKENS:
             self._reporter.warn(
                 f"Only {metrics['eval_tokens']} tokens were scored, too few to trust perplexity or "
-                "the KL divergence. Give more evaluation text."
+                "the KL divergence. Give more evaluation text.",
+                "few_rows",
             )
         if metrics["baseline_perplexity"] > len(self._tokenizer) / 2:
             self._reporter.warn(
                 "The baseline predicts this text about as well as chance. Check that the "
-                "checkpoint is trained, and that the tokenizer is its own."
+                "checkpoint is trained, and that the tokenizer is its own.",
+                USELESS_BASELINE,
             )
         if (rise := metrics["perplexity"] / metrics["baseline_perplexity"]) > RUINED:
             self._reporter.warn(
                 f"The compressed model's perplexity is {rise:.3g} times the baseline's. Do not "
-                "ship it."
+                "ship it.",
+                USELESS_MODEL,
             )
         return metrics
 
     def prompt(self, text: str) -> Example:
-        if self._config.similarity.chat_template and self._tokenizer.chat_template:
+        if self._answering["chat_template"] and self._tokenizer.chat_template:
             chat = Document([{"role": "user", "content": text}], "a prompt")
             tokens = self._encode(self._text(chat, add_generation_prompt=True), special=False)
         else:
@@ -155,6 +160,20 @@ class TextGeneration(GenerativeTask):
 
     def answer(self, tokens: Sequence[int]) -> str:
         return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
+
+    @classmethod
+    def for_serving(cls, checkpoint: Checkpoint, settings: Mapping[str, Any]) -> Self:
+        task = cls.__new__(cls)
+        task._load_tokenizer(checkpoint, settings)
+        return task
+
+    def serve(self, engine: Any, row: Sequence[Any]) -> dict[str, Any]:
+        prompt = self.prompt(*request_texts(row, 1))
+        if not 0 < prompt.length < self.token_limit:
+            raise UserError(f"The prompt has {prompt.length} tokens, which the model cannot take.")
+        count = min(self.token_limit - prompt.length, self._answering["new_tokens"])
+        (tokens,) = generate(engine, self.collate([prompt]), count, self.stop_tokens)
+        return {"answer": self.answer(tokens).strip()}
 
     def _windows(self) -> list[Example]:
         data, documents = self._config.data, self._corpus.evaluation

@@ -10,9 +10,7 @@ import yaml
 
 from runner.core.errors import UserError
 from runner.core.result import CONFIG_FILE, RESULT_FILE, Result
-from runner.core.sweep_record import SWEEP_FILE, Sweep
-from runner.report.files import REPORT_FILES
-from runner.sweep.jobs import Member
+from runner.core.sweep_record import REPORT_FILES, SWEEP_FILE, Sweep, SweepJob
 from runner.tracking.job_run import UNSENT_FILE, Tracker
 from runner.tracking.store import Store
 from runner.tracking.sweep_run import finish_parent
@@ -28,8 +26,7 @@ def send(folder: Path, uri: str | None) -> int:
     jobs = [folder / job for job in sweep.jobs] if sweep else [folder]
     unsent = [job for job in jobs if (job / UNSENT_FILE).exists()]
     for job in unsent:
-        values, member = _values(job, uri), Member.load(job)
-        child = member.child(Sweep.load(job.parent)) if member and sweep else None
+        values, child = _values(job, uri), (sweep, SweepJob.load(job)) if sweep else None
         Tracker(Store.named_by(values, Path.cwd()), values, Result.load(job), child).send_again()
     if sweep and jobs:
         store = Store.named_by(_values(jobs[0], uri), Path.cwd())

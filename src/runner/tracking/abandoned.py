@@ -3,7 +3,6 @@
 A job holds a lock on a marker file in its folder for as long as it runs, and a kill frees the lock.
 """
 
-import shutil
 import socket
 import time
 from collections.abc import Iterator
@@ -13,10 +12,10 @@ from typing import Any
 
 from runner.core import locks
 from runner.core.errors import UserError
+from runner.core.files import remove_scratch
 from runner.core.redact import redact_file
 from runner.core.result import LOG_FILE, MEMORY_FILE, RESULT_FILE, Result
-from runner.tracking.job_run import RUN_STATUS
-from runner.tracking.store import MAX_VALUE_LENGTH, PARENT_TAG, Store
+from runner.tracking.store import PARENT_TAG, Store
 
 MARKER_FILE = ".running"
 KILLED = "The command was killed. The same command goes on from the cache and the last checkpoint."
@@ -41,11 +40,6 @@ def marked_as_running(folder: Path) -> Iterator[None]:
         remove_scratch(folder)
         yield
         marker.unlink(missing_ok=True)
-
-
-def remove_scratch(folder: Path) -> None:
-    for scratch in folder.glob(".scratch-*"):
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def close_abandoned_jobs(store: Store, own: Result, output_dir: Path) -> None:
@@ -78,10 +72,7 @@ def _close_run(store: Store, run: Any, own_folder: Path) -> None:
             status, error = result.status, result.error or ""
             for name, value in result.metrics.items():
                 store.client.log_metric(run_id, name, value)
-    store.client.set_tag(run_id, "status", status)
-    if error:
-        store.client.set_tag(run_id, "error", error[:MAX_VALUE_LENGTH])
-    store.client.set_terminated(run_id, RUN_STATUS.get(status, "FAILED"))
+    store.end_run(run_id, status, error)
 
 
 def _close_folder(folder: Path) -> None:

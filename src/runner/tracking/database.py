@@ -6,6 +6,8 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from runner.core.files import written_aside
+
 # MLflow's migrations write these before the store is complete.
 BOOKKEEPING_TABLES = ("alembic_version", "workspaces")
 
@@ -16,17 +18,11 @@ def ensure_database(file: Path) -> None:
 
     if file.exists() and not _was_never_finished(file):
         return
-    prefix = f".{file.name}.new-"
-    for leftover in file.parent.iterdir():
-        if leftover.name.startswith(prefix):
-            shutil.rmtree(leftover, ignore_errors=True)
-    with tempfile.TemporaryDirectory(prefix=prefix, dir=file.parent) as aside:
-        built, whole = Path(aside, "built.db"), Path(aside, file.name)
-        MlflowClient(f"sqlite:///{built}").get_experiment_by_name("Default")
-        shutil.copyfile(built, whole)  # MLflow keeps its connections to the first one open
+    with tempfile.TemporaryDirectory() as folder, written_aside(file) as aside:
+        MlflowClient(f"sqlite:///{folder}/new.db").get_experiment_by_name("Default")
+        shutil.copyfile(f"{folder}/new.db", aside)  # MLflow keeps the first one open
         for suffix in ("-journal", "-wal", "-shm"):
             Path(f"{file}{suffix}").unlink(missing_ok=True)
-        whole.replace(file)
 
 
 def _was_never_finished(file: Path) -> bool:

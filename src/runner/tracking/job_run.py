@@ -3,47 +3,25 @@
 import json
 import re
 import socket
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from runner.core.redact import redact
-from runner.core.result import (
-    ANSWERS_FILE,
-    CONFIG_FILE,
-    LOG_FILE,
-    MEMORY_FILE,
-    MODEL_FOLDER,
-    RESULT_FILE,
-    Result,
-)
+from runner.core.result import ANSWERS_FILE, CONFIG_FILE, LOG_FILE, MEMORY_FILE, RESULT_FILE, Result
+from runner.core.sweep_record import Sweep, SweepJob
+from runner.tracking.served_model import log_served_model
 from runner.tracking.store import MAX_VALUE_LENGTH, PARENT_TAG, Store
 
 FLUSH_SECONDS = 5
-RUN_STATUS = {
-    "finished": "FINISHED",
-    "skipped": "FINISHED",
-    "killed": "KILLED",
-    "interrupted": "KILLED",
-}
 UNSENT_FILE = "unsent.json"  # the points of curves that the store missed
 UNSENT_FORMAT = 1
-MISSED = "MLflow may have missed a part of this run"
+INCOMPLETE = "tracking_incomplete"  # the code of the warning about that
 
+Child = tuple[Sweep, SweepJob]  # a job's place in a sweep
 Point = tuple[str, float, int, int]  # a metric's name, value, time in milliseconds and step
-
-
-@dataclass(frozen=True)
-class Child:
-    """A job's place in a sweep."""
-
-    parent: str  # the sweep's run
-    number: int
-    name: str  # what sets it apart from the others
 
 
 class Tracker:
@@ -91,7 +69,9 @@ class Tracker:
         """Completes a run from the job's folder."""
         result, file = self._result, self._result.folder / UNSENT_FILE
         self._pending = [tuple(point) for point in json.loads(file.read_bytes())["points"]]
-        result.warnings = [text for text in result.warnings if not text.startswith(MISSED)]
+        if INCOMPLETE in result.warning_codes:
+            place = result.warning_codes.index(INCOMPLETE)
+            del result.warnings[place], result.warning_codes[place]
         try:
             self._send()
         except Exception as error:
@@ -108,11 +88,12 @@ class Tracker:
         if isinstance(model := self._values.get("model"), Mapping):
             tags["model"] = str(model.get("name"))[:MAX_VALUE_LENGTH]
         if child:
-            for earlier in store.children(child.parent, child.number):
+            sweep, job = child
+            for earlier in store.children(str(sweep.mlflow_run_id), job.number):
                 store.client.set_terminated(earlier.info.run_id, "KILLED")
                 store.client.delete_run(earlier.info.run_id)  # a resumed job is listed once
-            tags |= {PARENT_TAG: child.parent, "job_number": str(child.number)}
-            name = child.name or name
+            tags |= {PARENT_TAG: str(sweep.mlflow_run_id), "job_number": str(job.number)}
+            name = job.name_in(sweep) or name
         run = store.client.create_run(store.experiment_id, tags=tags, run_name=name[:250])
         self._result.mlflow_run_id = run.info.run_id
         self._attempt(self._log_params)
@@ -145,26 +126,13 @@ class Tracker:
         client, run = self.store.client, result.mlflow_run_id
         try:
             self._flush()
-            client.set_tag(run, "status", result.status)
-            if result.error:
-                client.set_tag(run, "error", result.error[:MAX_VALUE_LENGTH])
             for name in (CONFIG_FILE, LOG_FILE, RESULT_FILE, MEMORY_FILE, ANSWERS_FILE):
                 if (result.folder / name).exists():
                     client.log_artifact(run, str(result.folder / name))
             if result.status == "finished" and self._values["tracking"].get("log_model"):
-                self._log_model()
+                log_served_model(client, result, self._values)
         finally:
-            client.set_terminated(run, RUN_STATUS.get(result.status, "FAILED"))
-
-    def _log_model(self) -> None:
-        from runner.tracking.served_model import save_served_model
-
-        result = self._result
-        with tempfile.TemporaryDirectory(prefix=".scratch-", dir=result.folder) as scratch:
-            folder = Path(scratch) / MODEL_FOLDER
-            task, texts = result.environment["task"], result.environment.get("texts_per_row", 1)
-            save_served_model(result.folder / MODEL_FOLDER, task, self._values, folder, texts)
-            self.store.client.log_artifacts(result.mlflow_run_id, str(folder), MODEL_FOLDER)
+            self.store.end_run(str(run), result.status, result.error)
 
     def _attempt(self, write: Callable[[], object]) -> None:
         try:
@@ -174,9 +142,10 @@ class Tracker:
 
     def _note(self, error: Exception) -> None:
         if not self._broken:
-            self._result.warnings.append(
-                f"{MISSED} ({redact(str(error))[:200]}). {RESULT_FILE} is complete. Send it later "
-                "with python -m runner.tracking FOLDER."
+            self._result.warn(
+                f"MLflow may have missed a part of this run ({redact(str(error))[:200]}). "
+                f"{RESULT_FILE} is complete. Send it later with python -m runner.tracking FOLDER.",
+                INCOMPLETE,
             )
         self._broken = True
 

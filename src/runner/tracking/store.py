@@ -20,6 +20,13 @@ from runner.tracking.database import ensure_database
 SQLITE = "sqlite:///"
 PARENT_TAG = "mlflow.parentRunId"
 MAX_VALUE_LENGTH = 6000
+# MLflow's status for each of ours. Any other is FAILED.
+RUN_STATUS = {
+    "finished": "FINISHED",
+    "skipped": "FINISHED",
+    "killed": "KILLED",
+    "interrupted": "KILLED",
+}
 # Without it, the UI opens on traces of language-model applications, and not on the runs.
 TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}
 
@@ -64,6 +71,12 @@ class Store:
             redact(f"Cannot use the MLflow store at {self.uri}: {str(error)[:300]}\n")
             + "Check tracking.uri, tracking.experiment and MLFLOW_TRACKING_URI."
         )
+
+    def end_run(self, run: str, status: str, error: str | None = None) -> None:
+        self.client.set_tag(run, "status", status)
+        if error:
+            self.client.set_tag(run, "error", error[:MAX_VALUE_LENGTH])
+        self.client.set_terminated(run, RUN_STATUS.get(status, "FAILED"))
 
     def children(self, parent: str, number: int | None = None) -> list[Any]:
         # Both go into a query, and the first comes from a file.

@@ -1,14 +1,12 @@
 """A sweep's parent run."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from runner.core.result import Metrics, Result
+from runner.core.result import Result
 from runner.core.sweep_record import Sweep
-from runner.tracking.job_run import RUN_STATUS
 from runner.tracking.store import MAX_VALUE_LENGTH, Store
-
-SWEEP_STATUS = {"finished": "FINISHED", "interrupted": "KILLED"}
 
 
 def start_parent(store: Store, sweep: Sweep) -> str:
@@ -20,9 +18,8 @@ def start_parent(store: Store, sweep: Sweep) -> str:
         command = " ".join(sweep.overrides)
         tags = {"sweep_folder": str(sweep.folder), "command": command[:MAX_VALUE_LENGTH]}
         name = f"sweep: {' '.join(sweep.swept) or command}"[:250]
-        return str(
-            store.client.create_run(store.experiment_id, tags=tags, run_name=name).info.run_id
-        )
+        run = store.client.create_run(store.experiment_id, tags=tags, run_name=name)
+        return str(run.info.run_id)
     except Exception as error:
         raise store.refusal(error) from error
 
@@ -37,22 +34,15 @@ def finish_parent(
         if child.info.status == "RUNNING":  # its supervisor was killed
             run = child.info.run_id
             result = by_run.get(run) or by_folder.get(child.data.tags.get("job_folder"))
-            status = result.status if result else "killed"
-            client.set_tag(run, "status", status)
-            if result and result.error:
-                client.set_tag(run, "error", result.error[:MAX_VALUE_LENGTH])
-            client.set_terminated(run, RUN_STATUS.get(status, "FAILED"))
-    counts: Metrics = {"jobs": len(results)}
-    for result in results:
-        counts[f"jobs_{result.status}"] = counts.get(f"jobs_{result.status}", 0) + 1
+            store.end_run(run, *((result.status, result.error) if result else ("killed", None)))
+    counts = {"jobs": len(results)} | Counter(f"jobs_{result.status}" for result in results)
     for name, count in counts.items():
         client.log_metric(parent, name, count)
-    client.set_tag(parent, "status", sweep.status)
     if sweep.winner:
         client.set_tag(parent, "winner", str(sweep.folder / sweep.winner))
     for file in files:
         client.log_artifact(parent, str(file))
-    client.set_terminated(parent, SWEEP_STATUS.get(sweep.status, "FAILED"))
+    store.end_run(parent, sweep.status)
 
 
 def _is_active(store: Store, run: str) -> bool:

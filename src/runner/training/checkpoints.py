@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import load_file
 
 from runner.core import digests
+from runner.core.files import written_aside
 from runner.models.store import restore_network, save_network, save_tensors
 from runner.training.hooks import Hooks, Training
 from runner.training.monitor import Monitor
@@ -42,21 +43,13 @@ class Checkpoints:
             return
         if not ends_epoch and time.monotonic() - self._saved_at < seconds:
             return
-        aside, place = root / "partial", root / f"step-{steps_done}"
-        for folder in (aside, place):
-            shutil.rmtree(folder, ignore_errors=True)
-        aside.mkdir(parents=True)
-        save_network(self._training.network, aside)
-        save_tensors(self._state(), aside / STATE_FILE)
-        progress = {
-            "format": FORMAT,
-            "step": steps_done,
-            "digest": _digest(aside),
-            "history": self._monitor.history,
-        }
-        (aside / PROGRESS_FILE).write_text(json.dumps(progress))
-        aside.rename(place)
-        for older in set(root.glob("step-*")) - {place}:
+        place = root / f"step-{steps_done}"
+        with written_aside(place, is_folder=True) as aside:
+            save_network(self._training.network, aside)
+            save_tensors(self._state(), aside / STATE_FILE)
+            progress = {"format": FORMAT, "step": steps_done, "history": self._monitor.history}
+            (aside / PROGRESS_FILE).write_text(json.dumps(progress | {"digest": _digest(aside)}))
+        for older in set(root.iterdir()) - {place}:
             shutil.rmtree(older)
         self._saved_at = time.monotonic()
 
@@ -81,13 +74,10 @@ class Checkpoints:
 
     def _state(self) -> dict[str, torch.Tensor]:
         training = self._training
-        groups: dict[str, Tensors] = {"extras": training.extras}
+        groups: dict[str, Any] = {"extras": training.extras}
         groups["random"] = {"cpu": torch.get_rng_state()}
         if training.device.type == "cuda":
-            groups["random"] = {
-                **groups["random"],
-                "cuda": torch.cuda.get_rng_state(training.device),
-            }
+            groups["random"]["cuda"] = torch.cuda.get_rng_state(training.device)
         for name, parameter in training.parameters().items():
             groups[f"optimizer/{name}"] = training.optimizer.state.get(parameter, {})
         for number, hook in enumerate(self._hooks):

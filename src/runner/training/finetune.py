@@ -12,11 +12,13 @@ import torch
 
 from runner.config import FinetuneConfig
 from runner.core.result import Metrics
+from runner.data.batching import Batches
 from runner.data.sampling import hold_out, sample_each_label
+from runner.measure.quality import Paired
 from runner.plugins import Example
 from runner.training import linear_probe
 from runner.training.hooks import Hooks, Step, Training
-from runner.training.linear_probe import Head
+from runner.training.linear_probe import USUAL_INVERSE_PENALTY, Head
 
 # BERT-base's rate and the size of its encoder. A smaller encoder takes a higher rate.
 BASE_RATE, BASE_WEIGHTS, HIGHEST_RATE = 4e-5, 85e6, 1e-3
@@ -27,8 +29,8 @@ FEWEST_STEPS_BETWEEN_CHECKS, LONG_EPOCH_STEPS = 15, 40
 COOLDOWN_SHARE = 1 / 3  # of the whole run, over which the rate falls to zero
 # The most that a class's weights times a row's features may reach, in norm, as training starts.
 HEAD_GAIN = 30
-# In standard errors of a paired difference: a gain of this size is chance one time in ten.
-CLEAR_GAIN = 1.28
+# A gain is clear if its interval at this level is above zero: chance does that one time in ten.
+CLEAR_GAIN_CONFIDENCE = 0.8
 CLEAR_LOSS_FALL = 0.05
 
 
@@ -36,19 +38,8 @@ CLEAR_LOSS_FALL = 0.05
 class Check:
     """How a model does on the held-out rows."""
 
-    right: torch.Tensor  # for each row
+    predictions: np.ndarray
     loss: float
-
-    @property
-    def accuracy(self) -> float:
-        return float(self.right.double().mean())
-
-    def is_clearly_better_than(self, other: "Check") -> bool:
-        gained, lost = (
-            int((self.right & ~other.right).sum()),
-            int((other.right & ~self.right).sum()),
-        )
-        return gained - lost > CLEAR_GAIN * math.sqrt(gained + lost)
 
 
 def automatic_learning_rate(network: torch.nn.Module, *, frozen_batch_norm: bool = False) -> float:
@@ -73,7 +64,7 @@ class FineTune(Hooks):
         if fraction * len(examples) < FEWEST_HELD_OUT:
             return
         # By content, so that a repeated row is not on both sides.
-        labels = {str(row.features): row.label for row in examples}
+        labels = {str(row.features): _stratum(row) for row in examples}
         sizes = Counter(labels.values())
         plentiful = {key: label for key, label in labels.items() if sizes[label] * fraction >= 0.5}
         chosen = hold_out(plentiful, fraction, training.seed)
@@ -83,6 +74,7 @@ class FineTune(Hooks):
 
     def start(self, training: Training) -> None:
         self._training, epoch = training, training.steps_per_epoch
+        self._metric = training.task.quality_metrics[0]
         self._interval = epoch // 2 if epoch >= LONG_EPOCH_STEPS else epoch
         self._interval *= math.ceil(FEWEST_STEPS_BETWEEN_CHECKS / self._interval)
         self._most_steps = training.total_steps
@@ -104,9 +96,10 @@ class FineTune(Hooks):
         done = step.number + 1
         if not self._held_out or (done % self._interval and done < training.total_steps):
             return
-        check = self._check(linear_probe.logits_of(training, self._held_out))
-        self._checks.append(check)
-        step.logged |= {"holdout/accuracy": check.accuracy, "holdout/loss": check.loss}
+        batches = Batches(training.task, self._held_out, training.settings.batch_size)
+        self._checks.append(check := self._check(training.logits(batches)))
+        step.logged[f"holdout/{self._metric.name}"] = self._quality(check)
+        step.logged["holdout/loss"] = check.loss
         if self._stops_early and done < training.decay_step and not self._is_improving():
             training.decay_step = done
             training.total_steps = round(done / (1 - COOLDOWN_SHARE))
@@ -118,11 +111,21 @@ class FineTune(Hooks):
         if not self._checks:
             return {}
         first, last, rows = self._checks[0], self._checks[-1], len(self._held_out)
-        metrics: Metrics = {"finetune/holdout_accuracy": last.accuracy}
+        name, tuned, probed = self._metric.name, self._quality(last), self._quality(first)
+        metrics: Metrics = {f"finetune/holdout_{name}": tuned}
         if self._probe:
-            metrics["finetune/probe_accuracy"] = first.accuracy
-        if self._probe and first.is_clearly_better_than(last):
-            self._lose_to_probe(training, self._probe)
+            metrics[f"finetune/probe_{name}"] = probed
+        if self._probe and self._is_clearly_better(first, last):
+            outcome = ""
+            if self._settings.epochs == "auto":
+                self._return_to(self._probe, training)
+                outcome = " The baseline is therefore that probe."
+            training.reporter.warn(
+                f"The fine-tuned model has {name} {tuned:.3f} on {rows} held-out training rows, "
+                f"worse than the {probed:.3f} of a linear probe on its frozen features.{outcome} "
+                "A lower finetune.learning_rate may do better.",
+                "finetune_below_probe",
+            )
         elif self._probe and self._gained_nothing(training):
             self._return_to(self._probe, training)
             training.reporter.note(
@@ -133,77 +136,73 @@ class FineTune(Hooks):
             training.reporter.warn(
                 f"The fine-tune was still improving on {rows} held-out training rows when it "
                 f"ended after {training.total_steps} steps, so the baseline could be better. "
-                "Raise finetune.epochs or finetune.learning_rate."
+                "Raise finetune.epochs or finetune.learning_rate.",
+                "finetune_still_improving",
             )
         return metrics
 
     def state(self) -> Mapping[str, torch.Tensor]:
-        training, probe = self._training, self._probe
-        state = {"schedule": torch.tensor([training.decay_step, training.total_steps])}
-        if self._checks:
-            state["right"] = torch.stack([check.right for check in self._checks])
-            state["losses"] = torch.tensor([one.loss for one in self._checks], dtype=torch.float64)
-        if probe:
-            state |= {"weight": torch.tensor(probe.weight), "bias": torch.tensor(probe.bias)}
-        return state
+        state = {"schedule": torch.tensor([self._training.decay_step, self._training.total_steps])}
+        if checks := self._checks:
+            state["predictions"] = torch.from_numpy(np.stack([one.predictions for one in checks]))
+            state["losses"] = torch.tensor([one.loss for one in checks], dtype=torch.float64)
+        return state | (self._probe or {})
 
     def restore(self, state: Mapping[str, torch.Tensor]) -> None:
         self._training.decay_step, self._training.total_steps = state["schedule"].tolist()
-        if "right" in state:
-            self._checks = list(map(Check, state["right"].cpu(), state["losses"].tolist()))
-        if "weight" in state:
-            self._probe = Head(*(state[name].cpu().numpy() for name in ("weight", "bias")))
+        if "losses" in state:
+            predictions = state["predictions"].cpu().numpy()
+            self._checks = list(map(Check, predictions, state["losses"].tolist()))
+        self._probe = {name: state[name] for name in ("weight", "bias") if name in state} or None
 
     def _fit_probe(self, training: Training, layer: Any) -> None:
-        classes, held_out = layer.out_features, self._held_out
-        limit = min(max(PROBE_ROWS, PROBE_ROWS_PER_CLASS * classes), MOST_PROBE_ROWS)
-        all_labels = [row.label for row in training.examples]
-        rows = [training.examples[n] for n in sample_each_label(all_labels, limit, training.seed)]
-        if len({row.label for row in rows}) < 2:
+        limit = min(max(PROBE_ROWS, PROBE_ROWS_PER_CLASS * layer.out_features), MOST_PROBE_ROWS)
+        places = sample_each_label(list(map(_stratum, training.examples)), limit, training.seed)
+        rows, held_out = [training.examples[place] for place in places], self._held_out
+        if len({str(row.label) for row in rows}) < 2:
             return
         features = linear_probe.features_of(training, layer, [*rows, *held_out])
-        labels = np.array([row.label for row in [*rows, *held_out]])
-        fit = partial(linear_probe.fit, features[: len(rows)], labels[: len(rows)], classes)
+        fit, penalty = partial(linear_probe.fit, training.task, layer), USUAL_INVERSE_PENALTY
+        fitted, unseen = features[: len(rows)], features[len(rows) :]
+        # The penalty is weakened for as long as the held-out loss falls.
+        for weaker in linear_probe.INVERSE_PENALTIES if held_out else ():
+            logits = torch.nn.functional.linear(unseen, **fit(fitted, rows, weaker))
+            check = self._check(logits.numpy())
+            if self._checks and check.loss >= self._checks[0].loss:
+                break
+            self._checks, penalty = [check], weaker
         if held_out:
-            head, inverse_penalty, check = self._best_probe(fit, features[len(rows) :])
-            self._checks = [check]
-            self._probe = linear_probe.fit(features, labels, classes, inverse_penalty)
+            self._probe = fit(features, [*rows, *held_out], penalty)
             training.reporter.note(
-                f"A linear probe on the frozen features scores {check.accuracy:.1%} on "
-                f"{len(held_out)} held-out training rows. The fine-tune starts from it."
+                f"A linear probe on the frozen features has {self._metric.name} "
+                f"{self._quality(self._checks[0]):.3f} on {len(held_out)} held-out training rows. "
+                "The fine-tune starts from it."
             )
-        else:
-            head = fit(linear_probe.USUAL_INVERSE_PENALTY)
         # A head with large weights would rely on faint features, which pruning and int8 lose.
-        gain = math.prod(np.linalg.norm(one, axis=1).mean() for one in (head.weight, features))
-        shrink = HEAD_GAIN / max(float(gain), HEAD_GAIN)
-        Head(head.weight * shrink, head.bias * shrink).copy_to(layer)
-
-    def _best_probe(
-        self, fit: Callable[[float], Head], features: np.ndarray
-    ) -> tuple[Head, float, Check]:
-        """Weakens the penalty for as long as the held-out loss falls."""
-        tried = []
-        for inverse_penalty in linear_probe.INVERSE_PENALTIES:
-            head = fit(inverse_penalty)
-            tried.append((head, inverse_penalty, self._check(head(features))))
-            if len(tried) > 1 and tried[-1][2].loss >= tried[-2][2].loss:
-                return tried[-2]
-        return tried[-1]
+        layer.load_state_dict(fit(fitted, rows, penalty, HEAD_GAIN))
 
     def _check(self, logits: np.ndarray) -> Check:
-        outputs = torch.from_numpy(logits)
-        labels = torch.tensor([row.label for row in self._held_out])
-        return Check(outputs.argmax(-1) == labels, float(self._training.task.loss(outputs, labels)))
+        task = self._training.task
+        return Check(task.to_predictions(logits), task.measure(logits, self._held_out)["loss"])
+
+    def _quality(self, check: Check) -> float:
+        return self._metric(check.predictions, self._training.task.stack_labels(self._held_out))
+
+    def _gain(self, check: Check, over: Check) -> Paired:
+        labels = self._training.task.stack_labels(self._held_out)
+        return Paired(self._metric, over.predictions, check.predictions, labels)
+
+    def _is_clearly_better(self, check: Check, other: Check) -> bool:
+        return self._gain(check, other).interval(CLEAR_GAIN_CONFIDENCE)[0] > 0
 
     def _trained_checks(self) -> list[Check]:
         return self._checks[1:] if self._probe else self._checks
 
     def _is_improving(self) -> bool:
-        """Accuracy often goes on rising after the loss has turned, but moves by chance too."""
+        """Quality often goes on rising after the loss has turned, but moves by chance too."""
         *earlier, last = self._trained_checks()
         return all(last.loss < one.loss for one in earlier) or all(
-            last.is_clearly_better_than(one) for one in earlier
+            self._is_clearly_better(last, one) for one in earlier
         )
 
     def _was_cut_short(self) -> bool:
@@ -212,28 +211,21 @@ class FineTune(Hooks):
         if self._training.total_steps < self._most_steps:
             return False
         halfway, last = checks[max(len(checks) // 2 - 1, 0)], checks[-1]
-        gained = last.is_clearly_better_than(halfway) or last.loss < halfway.loss - CLEAR_LOSS_FALL
-        return gained and last.accuracy < 1
+        has_fallen = last.loss < halfway.loss - CLEAR_LOSS_FALL
+        return (has_fallen or self._is_clearly_better(last, halfway)) and self._quality(last) != 1
 
     def _gained_nothing(self, training: Training) -> bool:
         """A convolutional network's frozen features often suit a small set as well as any."""
         first, last = self._checks[0], self._checks[-1]
-        is_no_better = last.accuracy <= first.accuracy and last.loss > first.loss
+        is_no_better = self._gain(last, first).drop() <= 0 and last.loss > first.loss
         return self._stops_early and training.freezes_batch_norm and is_no_better
 
     def _return_to(self, probe: Head, training: Training) -> None:
         training.network.load_state_dict(self._load_network().state_dict())
-        probe.copy_to(linear_probe.find_head(training))
+        if layer := linear_probe.find_head(training):
+            layer.load_state_dict(probe)
 
-    def _lose_to_probe(self, training: Training, probe: Head) -> None:
-        first, last = self._checks[0], self._checks[-1]
-        finding = (
-            f"The fine-tuned model scores {last.accuracy:.1%} on {len(self._held_out)} held-out "
-            f"training rows, worse than the {first.accuracy:.1%} of a linear probe on its frozen "
-            "features."
-        )
-        advice = "A lower finetune.learning_rate may do better."
-        if self._settings.epochs == "auto":
-            self._return_to(probe, training)
-            finding += " The baseline is therefore that probe."
-        training.reporter.warn(f"{finding} {advice}")
+
+def _stratum(row: Example) -> int | None:
+    """Only classes are stratified: scores and sets of labels repeat too seldom."""
+    return row.label if isinstance(row.label, int) else None

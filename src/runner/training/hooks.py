@@ -1,24 +1,22 @@
 """How an algorithm takes part in the training loop."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from runner.config import TrainConfig
 from runner.core.events import Reporter
 from runner.core.result import Metrics
-from runner.data.batching import unpadded_batches
+from runner.data.batching import Batches, Stream
 from runner.data.sampling import sample
-from runner.data.streaming import Stream
 from runner.measure.latency_table import Latencies
 from runner.models import quantizers
-from runner.models.networks import to_device
+from runner.models.networks import logits, to_device
 from runner.plugins import Example, Inputs, Task
 
 Stored = Callable[[str, Mapping[str, Any], Callable[[Path], None]], Path]
@@ -58,7 +56,7 @@ class Training:
     freezes_batch_norm: bool = False  # its statistics stay, and its scales and shifts train
     min_epochs: int = 1  # a floor for epochs=auto, if raised in `prepare`
     max_epochs: int = 10  # its ceiling, if lowered in `prepare`. The floor wins over it
-    settled_step: int = 0  # the first step at which the network is ready for quantizers
+    quantizers_from_step: int = 0  # the first step at which the network is ready for them
     extras: dict[str, torch.nn.Parameter] = field(default_factory=dict)  # trained, not delivered
     # Set between `prepare` and `start`.
     optimizer: torch.optim.Optimizer = field(init=False)
@@ -68,23 +66,34 @@ class Training:
     decay_step: int = field(init=False)  # from which it falls, to zero at `total_steps`
     first_step: int = field(init=False)  # above 0 in a resumed run
 
+    settled_step = property(  # the earlier name of `quantizers_from_step`
+        lambda self: self.quantizers_from_step,
+        lambda self, step: setattr(self, "quantizers_from_step", step),
+    )
+
     def inputs(self, rows: Sequence[int]) -> dict[str, torch.Tensor]:
         return to_device(self.task.collate([self.examples[row] for row in rows]), self.device)
 
     def sampled_batches(self, count: int, seed: int) -> Stream:
-        """So many of the training rows, without padding."""
-        rows = sample(range(len(self.examples)), count, seed)
-        lengths = [self.examples[row].length for row in rows]
-        batches = unpadded_batches(lengths, self.settings.batch_size)
-        return Stream(lambda batch: self.inputs([rows[place] for place in batch]), batches)
+        """Returns a sample of the training rows, in batches without padding."""
+        batches = Batches(self.task, sample(self.examples, count, seed), self.settings.batch_size)
+        return batches.then(lambda inputs: to_device(inputs, self.device))
+
+    def logits(self, batches: Batches, label: str | None = None) -> np.ndarray:
+        """Returns the network's outputs in evaluation mode. A `label` adds a progress bar."""
+        network, names = self.network.eval(), self.task.output_names
+        stream = batches.tracked(self.reporter, label) if label else batches
+        # Some models draw random numbers even here, which must not shift those of training.
+        with self.autocast(), torch.random.fork_rng(devices=[]):
+            return batches.in_order(logits(network, inputs, names) for inputs in stream)
 
     def parameters(self) -> dict[str, torch.nn.Parameter]:
-        """All that is trained, by name."""
+        """Returns the parameters that are trained, by name."""
         named = dict(self.network.named_parameters()) | self.extras
         return {name: parameter for name, parameter in named.items() if parameter.requires_grad}
 
     def refresh_optimizer(self) -> None:
-        """For when parameters have come or gone. Those that stay keep their state."""
+        """Call it after adding or removing parameters. Those that stay keep their state."""
         decayed, others = list[torch.Tensor](), list[torch.Tensor]()
         for name, parameter in self.parameters().items():
             is_weight = parameter.ndim > 1 and name not in self.extras and not quantizers.owns(name)
@@ -115,32 +124,39 @@ class Step:
 
 
 class Hooks:
-    """Called in this order. Each is called on every algorithm before the next one is."""
+    """How an algorithm takes part in training. The methods are called in the order below.
+
+    Example:
+        class L1Penalty(Hooks):
+            def after_forward(self, training, step):
+                step.compression_loss += sum(p.abs().mean() for p in training.network.parameters())
+    """
 
     def prepare(self, training: Training) -> None:
-        """The network is still untouched, and examples can still be added."""
+        """Called once, first. May add to `training.examples`, and bound the number of epochs."""
 
     def start(self, training: Training) -> None:
-        """The optimizer and the number of steps are known."""
+        """Called once the number of steps is known. May change the network, and add `extras`."""
 
     def before_step(self, training: Training, number: int) -> None:
-        """Readies the network for this step."""
+        """Called before each step. May change the network, then call `refresh_optimizer`."""
 
     def after_forward(self, training: Training, step: Step) -> None:
-        """Changes the loss. Called for each batch of the step."""
+        """Called for each batch of a step. May change `loss`, `compression_loss` and `logged`."""
 
     def after_backward(self, training: Training, step: Step) -> None:
-        """Reads the clipped gradients."""
+        """Called once the step's gradients are clipped. May read or change them."""
 
     def after_step(self, training: Training, step: Step) -> None:
-        """Changes the network."""
+        """Called after the optimizer's step. May change the network, and `step.logged`."""
 
     def finish(self, training: Training) -> Metrics:
+        """Called after the last step. May change the network. Returns the algorithm's metrics."""
         return {}
 
     def state(self) -> Mapping[str, torch.Tensor]:
-        """What a checkpoint must hold besides the network and `Training.extras`."""
+        """Returns what a checkpoint must hold besides the network and `Training.extras`."""
         return {}
 
     def restore(self, state: Mapping[str, torch.Tensor]) -> None:
-        """In a resumed run, after `start`. The network is by now the checkpoint's."""
+        """Called after `start` in a resumed run, once the network is the checkpoint's."""

@@ -14,8 +14,7 @@ from runner.core.memory import release_freed_memory
 from runner.core.result import Metrics
 from runner.data.batching import chunks, shuffled_batches
 from runner.models.batch_norm import batch_norms
-from runner.models.networks import forward
-from runner.plugins import UNLABELLED
+from runner.models.networks import forward, select_outputs
 from runner.training.checkpoints import Checkpoints
 from runner.training.hooks import Hooks, Step, Training
 from runner.training.monitor import Monitor
@@ -143,15 +142,17 @@ def _step(
 
 
 def _forward(training: Training, number: int, part: list[int], rows: list[int]) -> Step:
-    inputs = training.inputs(part)
-    labels = [training.examples[row].label for row in part]
+    task, inputs = training.task, training.inputs(part)
     with training.autocast(), _attention_kernel(training, part):
         outputs = forward(training.network, inputs, hidden_states=training.needs_hidden_states)
-    loss = training.task.loss(outputs.logits.float(), torch.tensor(labels, device=training.device))
-    # So that the parts add up to the mean over the step's labelled rows, wherever those fall.
-    if labelled := sum(training.examples[row].label != UNLABELLED for row in rows):
-        labelled_here = len(part) - labels.count(UNLABELLED)
-        loss = loss * (labelled_here * len(rows) / (labelled * len(part)))
+    logits = select_outputs(outputs, task.output_names)
+    loss = logits.sum() * 0
+    if known := [place for place, row in enumerate(part) if training.examples[row].is_labelled]:
+        labels = task.stack_labels([training.examples[part[place]] for place in known])
+        # Weighted so that the parts add up to the mean over the step's labelled rows.
+        in_step = sum(training.examples[row].is_labelled for row in rows)
+        weight = len(known) * len(rows) / (in_step * len(part))
+        loss = weight * task.loss(logits[known], torch.from_numpy(labels).to(training.device))
     return Step(number, part, inputs, outputs, loss, torch.zeros_like(loss))
 
 

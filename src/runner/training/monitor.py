@@ -2,15 +2,10 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-import torch
-
 from runner.core import digests
 from runner.core.events import Event
-from runner.data.batching import unpadded_batches
+from runner.data.batching import Batches
 from runner.data.sampling import sample
-from runner.models.networks import logits
-from runner.plugins import UNLABELLED
 from runner.training.hooks import Training
 
 
@@ -18,7 +13,7 @@ class Monitor:
     def __init__(self, training: Training, section: str) -> None:
         self._training = training
         self._prefix = "" if section == "train" else f"{section}/"
-        labelled = [row for row in training.task.eval_examples if row.label != UNLABELLED]
+        labelled = [row for row in training.task.eval_examples if row.is_labelled]
         self._examples = sample(labelled, training.settings.eval_rows, training.seed)
         self._scored_on = digests.of_examples(training.task.eval_examples)
         self.history: list[Event] = []  # for a resumed run to report again
@@ -33,20 +28,12 @@ class Monitor:
                 self._send(event)
 
     def evaluate(self, steps_done: int) -> None:
-        """Only watches: nothing in training depends on these rows."""
+        """Logs scores on evaluation rows. Nothing in training depends on them."""
         training, examples = self._training, self._examples
         if not examples:
             return
-        batches = unpadded_batches([row.length for row in examples], training.settings.batch_size)
-        outputs = []
-        training.network.eval()
-        # Some models draw random numbers even here, which must not shift those of training.
-        with training.autocast(), torch.random.fork_rng(devices=[]):
-            for rows in batches:
-                inputs = training.task.collate([examples[row] for row in rows])
-                outputs.append(logits(training.network, inputs))
-        in_order = [examples[row] for rows in batches for row in rows]
-        if scores := training.task.measure(np.concatenate(outputs), in_order):
+        logits = training.logits(Batches(training.task, examples, training.settings.batch_size))
+        if scores := training.task.measure(logits, examples):
             curves = {f"eval/{name}": value for name, value in scores.items()}
             self.log(steps_done, curves, scored_on=self._scored_on)
             epoch = steps_done / training.steps_per_epoch

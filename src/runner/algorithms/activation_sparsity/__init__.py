@@ -25,8 +25,8 @@ class Target(Settings):
 
 class ActivationSparsitySettings(Settings):
     sparsity: Share = 0.25  # for every linear layer but the last, unless there are rules
-    sparsity_by_scopes: list[Target] = []  # noqa: RUF012 (pydantic copies it)
-    ignored_scopes: Scopes = []  # noqa: RUF012
+    sparsity_by_scopes: list[Target] = []
+    ignored_scopes: Scopes = []
 
     def targets(self) -> list[tuple[str, float]]:
         rules = [(", ".join(rule.target_scopes), rule.sparsity) for rule in self.sparsity_by_scopes]
@@ -49,9 +49,9 @@ class ActivationSparsity(Algorithm):
                 "algorithm=quantization."
             )
         prefix = "algorithm.activation_sparsity"
-        scopes.require_matches(f"{prefix}.ignored_scopes", settings.ignored_scopes, operations)
+        preview.check_scopes(f"{prefix}.ignored_scopes", settings.ignored_scopes)
         for rule in settings.sparsity_by_scopes:
-            scopes.require_matches(f"{prefix}.sparsity_by_scopes", rule.target_scopes, operations)
+            preview.check_scopes(f"{prefix}.sparsity_by_scopes", rule.target_scopes)
         self._scope_by_layer(operations)
 
     def apply(self, model: Any, compression: Compression) -> Any:

@@ -11,7 +11,7 @@ import torch
 
 from runner.models import nncf_internals
 from runner.models.fixed_hooks import Sparsifier, sparsifiers
-from runner.models.networks import logits
+from runner.models.networks import run_network
 from runner.plugins import Inputs
 from runner.scopes import Operation
 
@@ -58,5 +58,5 @@ def count_zeros(network: Any, batches: Iterable[Inputs]) -> tuple[Counter[int], 
     for sparsifier in sparsifiers(network):
         sparsifier.register_forward_hook(count)
     for inputs in batches:
-        logits(network, inputs)
+        run_network(network, inputs)
     return zeros, sizes

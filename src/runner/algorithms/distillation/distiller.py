@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import torch
 from torch.nn import functional
 
-from runner.algorithms.distillation import DistillationSettings
-from runner.algorithms.distillation.teacher import Observed, open_teacher
-from runner.data.batching import chunks
+from runner.algorithms.distillation.settings import DistillationSettings
+from runner.algorithms.distillation.teacher import NetworkOutputs, open_teacher
+from runner.data.batching import chunks, join_batches
 from runner.data.sampling import sample
-from runner.plugins import UNLABELLED
+from runner.models.networks import select_outputs
 from runner.training.hooks import Hooks, Source, Step, Training
 
 FITTED_ROWS = 256
@@ -31,10 +31,9 @@ class Distiller(Hooks):
         examples = training.examples
         if source.task is not training.task:
             examples = [*source.task.train_examples, *source.task.transfer_examples(spans)]
-        self._live = Observed(source, examples, training)
-        self._student = Observed(
-            Source("", training.task, lambda: training.network), training.examples, training
-        )
+        self._live = NetworkOutputs(source, examples, training)
+        student = Source("", training.task, lambda: training.network)
+        self._student = NetworkOutputs(student, training.examples, training)
 
     def start(self, training: Training) -> None:
         if self._settings.hidden_weight:
@@ -48,17 +47,19 @@ class Distiller(Hooks):
             training.extras |= {f"projection.{n}": p for n, p in enumerate(self._projections)}
         if self._settings.student:
             # Ranges calibrated on an untrained student would not fit it for long.
-            training.settled_step = max(training.settled_step, training.total_steps // 2)
+            training.quantizers_from_step = max(
+                training.quantizers_from_step, training.total_steps // 2
+            )
 
     def after_forward(self, training: Training, step: Step) -> None:
         settings = self._settings
         logits, hidden = self._teacher(step.rows)
-        losses = {
-            "task_loss": step.loss,
-            "distillation_loss": logit_loss(step.outputs.logits, logits, settings.temperature),
-        }
+        task, own = training.task, select_outputs(step.outputs, training.task.output_names)
+        logits = logits[:, : own.shape[1]] if own.ndim > 2 else logits  # to this batch's length
+        divergence = task.teacher_divergence(own, logits, settings.temperature, step.inputs)
+        losses = {"task_loss": step.loss, "distillation_loss": divergence}
         task_weight = 1 - settings.alpha if settings.task_weight is None else settings.task_weight
-        step.loss = task_weight * step.loss + settings.alpha * losses["distillation_loss"]
+        step.loss = task_weight * step.loss + settings.alpha * divergence
         if self._student.layers:
             student = [torch.cat(rows) for rows in self._student.states(step.outputs, step.rows)]
             if self._projections:
@@ -92,20 +93,23 @@ class Distiller(Hooks):
             )
 
     def _check_teacher(self, training: Training) -> None:
-        labelled = [n for n, row in enumerate(training.examples) if row.label != UNLABELLED]
+        labelled = [n for n, row in enumerate(training.examples) if row.is_labelled]
         if not (rows := sample(labelled, FITTED_ROWS, training.seed)):
             return
-        logits = torch.cat([self._teacher(part)[0] for part in chunks(rows, 32)]).cpu().numpy()
+        places = chunks(range(len(rows)), 32)
+        found = (self._teacher(part)[0].cpu().numpy() for part in chunks(rows, 32))
+        logits = join_batches(places, found)
         examples = [training.examples[row] for row in rows]
         scores = training.task.measure(logits, examples)
         if scores and scores["loss"] > training.task.measure(logits * 0, examples)["loss"]:
             training.reporter.warn(
                 "The teacher does worse on the training rows than an even guess. Check that it "
-                "was trained on this task, with its classes in the printed order."
+                "was trained on this task, with its classes in the printed order.",
+                "teacher_is_poor",
             )
 
     def _fit_projections(self, training: Training) -> list[torch.nn.Parameter]:
-        """By least squares, so that the first steps do not wreck the student to suit them."""
+        """Fits them by least squares, so that the first steps do not wreck the student."""
         if not self._student.layers:
             return []
         layers = range(len(self._student.layers))
@@ -125,15 +129,6 @@ class Distiller(Hooks):
 
 def _project(states: torch.Tensor, projection: torch.Tensor) -> torch.Tensor:
     return states.float() @ projection[:-1] + projection[-1]
-
-
-def logit_loss(student: torch.Tensor, teacher: torch.Tensor, temperature: float) -> torch.Tensor:
-    """T^2 x KL(teacher || student), averaged over the batch."""
-    student, teacher = (
-        (logits.float() / temperature).log_softmax(-1) for logits in (student, teacher)
-    )
-    divergence = functional.kl_div(student, teacher, reduction="batchmean", log_target=True)
-    return temperature**2 * divergence
 
 
 def hidden_loss(student: Sequence[torch.Tensor], teacher: Sequence[torch.Tensor]) -> torch.Tensor:

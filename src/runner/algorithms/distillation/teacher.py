@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from runner.core import digests
-from runner.data.batching import chunks
-from runner.models.networks import forward, to_device
+from runner.data.batching import chunks, join_batches
+from runner.models.networks import forward, select_outputs, to_device
 from runner.plugins import Example
 from runner.training.hooks import Source, Training
 
@@ -25,7 +25,7 @@ States = list[list[torch.Tensor]]
 Teacher = Callable[[Sequence[int]], tuple[torch.Tensor, States]]
 
 
-class Observed:
+class NetworkOutputs:
     """Runs a network on rows without training it. The network is loaded at first use."""
 
     def __init__(self, source: Source, examples: Sequence[Example], training: Training) -> None:
@@ -35,7 +35,7 @@ class Observed:
     def __call__(self, rows: Sequence[int]) -> tuple[torch.Tensor, States]:
         outputs = self._run(rows, with_states=bool(self.layers))
         states = [[row.to(HIDDEN_TYPE) for row in layer] for layer in self.states(outputs, rows)]
-        return outputs.logits.float(), states
+        return select_outputs(outputs, self.source.task.output_names), states
 
     def states(self, outputs: Any, rows: Sequence[int]) -> States:
         lengths = self.source.task.hidden_lengths([self.examples[row] for row in rows])
@@ -47,7 +47,7 @@ class Observed:
         return self.source.task.hidden_lengths(self.examples)
 
     def token_counts(self) -> list[int]:
-        """Of the first row, in each hidden state."""
+        """Returns the first row's number of tokens in each hidden state."""
         states = self._run([0], with_states=True).hidden_states
         return [_as_tokens(layer).shape[1] for layer in states]
 
@@ -66,11 +66,11 @@ class Observed:
 
 
 def _as_tokens(states: torch.Tensor) -> torch.Tensor:
-    """A convolutional network's are [row, feature, height, width]."""
+    """Flattens a convolutional network's states, which are [row, feature, height, width]."""
     return states.flatten(2).transpose(1, 2) if states.ndim == 4 else states
 
 
-def open_teacher(live: Observed, training: Training, max_bytes: float) -> Teacher:
+def open_teacher(live: NetworkOutputs, training: Training, max_bytes: float) -> Teacher:
     lengths = live.lengths() or [1] * len(live.examples)
     first_row = sum(layer[0].nbytes for layer in live([0])[1]) if live.layers else 0
     if (size := first_row * sum(lengths) / lengths[0]) > max_bytes:
@@ -112,21 +112,20 @@ class StoredTeacher:
         return self._logits[list(rows)].to(self._device), states
 
 
-def _write(live: Observed, training: Training, folder: Path) -> None:
+def _write(live: NetworkOutputs, training: Training, folder: Path) -> None:
     lengths = [example.length for example in live.examples]
     by_length = sorted(range(len(lengths)), key=lengths.__getitem__)
-    logits: dict[int, torch.Tensor] = {}
+    batches, logits = chunks(by_length, training.settings.batch_size), []
     places = np.zeros((len(live.layers), len(lengths), 3), dtype=np.int64)
     done, total = 0, sum(lengths)
     with (folder / HIDDEN_FILE).open("wb") as file:
-        for rows in chunks(by_length, training.settings.batch_size):
+        for rows in batches:
             batch_logits, hidden = live(rows)
-            logits.update(zip(rows, batch_logits.cpu(), strict=True))
+            logits.append(batch_logits.cpu().numpy())
             for number, layer in enumerate(hidden):
                 for row, states in zip(rows, layer, strict=True):
                     places[number, row] = (file.tell(), *states.shape)
                     file.write(states.cpu().flatten().view(torch.int16).numpy().tobytes())
             done += sum(lengths[row] for row in rows)
             training.reporter.progress("Running the teacher", done, total)
-    in_order = torch.stack([logits[row] for row in sorted(logits)]).numpy()
-    np.savez(folder / INDEX_FILE, logits=in_order, places=places)
+    np.savez(folder / INDEX_FILE, logits=join_batches(batches, logits), places=places)

@@ -59,19 +59,12 @@ class Masker(Sparsifier):
         for layer in self._layers.values():
             scores = layer.scores["weight"].detach().flatten()
             if len(scores) > SAMPLED_TILES:
-                scores = scores[
-                    np.random.default_rng(len(values)).choice(len(scores), SAMPLED_TILES)
-                ]
+                generator = np.random.default_rng(len(values))
+                scores = scores[generator.choice(len(scores), SAMPLED_TILES)]
             values.append(scores.cpu().numpy())
             weights.append(np.full(len(scores), layer.linear.weight.numel() / len(scores)))
-        return float(
-            np.quantile(
-                np.concatenate(values),
-                share,
-                weights=np.concatenate(weights),
-                method="inverted_cdf",
-            )
-        )
+        tiles, sizes = np.concatenate(values), np.concatenate(weights)
+        return float(np.quantile(tiles, share, weights=sizes, method="inverted_cdf"))
 
     def _freeze(self, training: Training) -> None:
         for name in self._scores():
@@ -113,9 +106,7 @@ class PenaltyMasker(Masker):
         first = self._first_threshold
         if first is None:
             # Just below it, since young scores are mostly equal.
-            first = float(
-                np.nextafter(np.float32(self._quantile(FIRST_MASKED)), np.float32("-inf"))
-            )
+            first = float(np.nextafter(np.float32(self._quantile(FIRST_MASKED)), -np.inf))
             # From epoch 0 the scores had not learned as it began, so they are asked at each step.
             if warmup.first:
                 self._first_threshold = first

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 
-from runner.algorithms.movement_sparsity import MovementSettings
+from runner.algorithms.movement_sparsity.settings import MovementSettings
 from runner.algorithms.movement_sparsity.sparsifier import SCORE_DECAY, Sparsifier
 from runner.core.result import Metrics
 from runner.models.masks import masks_of
 from runner.models.surgery import Units
-from runner.pruning.goal import Goal
+from runner.pruning.goal import Goal, cut_share
 from runner.pruning.norms import fix_idle_norms
 from runner.training.hooks import Step, Training
 
@@ -36,9 +36,7 @@ class Pruner(Sparsifier):
     def start(self, training: Training) -> None:
         super().start(training)
         self._sublayers = self._targets.sublayers
-        self._scores = [
-            torch.zeros(units.count, device=training.device) for units in self._sublayers
-        ]
+        self._scores = [torch.zeros(one.count, device=training.device) for one in self._sublayers]
         self._all_weights = self._weights_left()
         self._goal = Goal.of(self._settings, self._sublayers, training.latencies)
         length = self._warmup.end - self._warmup.first
@@ -72,7 +70,7 @@ class Pruner(Sparsifier):
         if done == warmup.end:
             for units in self._sublayers:
                 masks_of(training.network).update(units.masks())
-        step.logged["sparsity"] = 1 - self._weights_left() / self._all_weights
+        step.logged["sparsity"] = cut_share(self._sublayers)
 
     def state(self) -> Mapping[str, torch.Tensor]:
         return dict(zip((units.name for units in self._sublayers), self._scores, strict=True))

@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from runner import scopes
-from runner.algorithms.movement_sparsity import MovementSettings, StructureRule
+from runner.algorithms.movement_sparsity.settings import MovementSettings, StructureRule
 from runner.core.errors import UserError
 from runner.models.surgery import Units, find_units
 from runner.plugins import Preview
@@ -28,11 +28,11 @@ class Targets:
 def find_targets(
     settings: MovementSettings, network: Any, operations: Callable[[], Sequence[Operation]]
 ) -> Targets:
-    """Of a network that has not been cut yet. Traces it only if the settings name scopes."""
+    """Takes a network that has not been cut yet, and traces it if the settings name scopes."""
     sublayers = find_units(network)
     tiles = {}
     for units in sublayers:
-        for path in (*units.input_paths, units.output_path):
+        for path in units.paths:
             tiles[path] = _usual_tile(settings, units, path, network.get_submodule(path))
 
     rules = settings.sparse_structure_by_scopes or []
@@ -49,32 +49,30 @@ def find_targets(
                 tile = _ruled_tile(rules, operation, linear)
                 tiles[operation.module] = tile or usual.get(operation.module, (1, 1))
 
-    whole = [units for units in sublayers if {*units.input_paths, units.output_path} <= set(tiles)]
+    whole = [units for units in sublayers if set(units.paths) <= set(tiles)]
     return Targets(tiles, whole)
 
 
 def check_targets(settings: MovementSettings, preview: Preview) -> None:
-    operations = preview.operations()
-    is_strict = settings.validate_scopes and not settings.lenient_ignored_scopes
-    lenient = None if is_strict else preview.reporter
     key = "algorithm.movement_sparsity"
-    scopes.require_matches(f"{key}.ignored_scopes", settings.ignored_scopes, operations, lenient)
-    scopes.require_matches(f"{key}.target_scopes", settings.target_scopes or (), operations)
+    is_strict = settings.validate_scopes and not settings.lenient_ignored_scopes
+    preview.check_scopes(f"{key}.ignored_scopes", settings.ignored_scopes, strict=is_strict)
+    preview.check_scopes(f"{key}.target_scopes", settings.target_scopes or ())
     for rule in settings.sparse_structure_by_scopes or ():
-        scopes.require_matches(f"{key}.sparse_structure_by_scopes", rule.target_scopes, operations)
-
+        preview.check_scopes(f"{key}.sparse_structure_by_scopes", rule.target_scopes)
     targets = find_targets(settings, preview.network(), preview.operations)
     if not targets.tiles or (settings.scores_whole_units and not targets.sublayers):
         raise UserError(
             "The scopes of movement_sparsity leave nothing to remove. A head or a neuron can go "
             "only if every linear layer of its sublayer is targeted. Ignore less, or target more."
         )
-    cut = {path for units in targets.sublayers for path in (*units.input_paths, units.output_path)}
+    cut = {path for units in targets.sublayers for path in units.paths}
     if settings.enable_structured_masking and (rest := [p for p in targets.tiles if p not in cut]):
         outcome = "stay dense" if settings.scores_whole_units else "keep their zeros in place"
         preview.reporter.warn(
             f"{len(rest)} targeted layers {outcome}, since they are not part of a wholly "
-            f"targeted attention or feed-forward sublayer. The first: {rest[0]}."
+            f"targeted attention or feed-forward sublayer. The first: {rest[0]}.",
+            "scope_partly_used",
         )
 
 

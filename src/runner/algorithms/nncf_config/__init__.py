@@ -31,7 +31,9 @@ class NNCFConfig(Algorithm):
         native = OmegaConf.to_yaml({"algorithm": {n: chosen[n] for n in translation.algorithms}})
         preview.reporter.note(f"{self.settings.path} became:\n{native.rstrip()}")
         for key, reason in translation.unused.items():
-            preview.reporter.warn(f"The NNCF config's {key} is not used: {reason}.")
+            preview.reporter.warn(
+                f"The NNCF config's {key} is not used: {reason}.", "setting_unused"
+            )
 
     def _translation(self, listed: Collection[str]) -> Translation:
         if not self.settings.path:

@@ -3,22 +3,20 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-import nncf
 import torch
 from torch import nn
 
 from runner import scopes
-from runner.algorithms.qat import QatSettings
+from runner.algorithms.qat.settings import QatSettings
 from runner.core.errors import UserError
-from runner.data.streaming import Stream
+from runner.data.batching import Stream
 from runner.models import nncf_internals, quantizers
 from runner.models.batch_norm import adapt_batch_norm
-from runner.models.families import FAMILIES
 from runner.models.masks import zero_masked
 from runner.models.networks import arguments, to_device
 from runner.models.operations import list_operations
 from runner.models.quantizers import PLACES, Entry
-from runner.scopes import Operation
+from runner.scopes import FEATURE_ENCODER, TYPE, Operation
 from runner.training.hooks import Training
 
 
@@ -29,21 +27,13 @@ def insert_quantizers(training: Training, settings: QatSettings) -> None:
         lambda inputs: arguments(network, to_device(inputs, training.device)),
         training.calibration(),
     )
-    ignored = _ignored_nodes(network, operations, settings)
-    is_transformer = scopes.has_attention(operations)
-    nncf_internals.use_plain_kernels()
-    with torch.no_grad(), nncf_internals.activation_modes(_modes(operations, settings)):
-        calibrated = nncf.quantize(
-            network.eval(),
-            nncf.Dataset(batches.tracked(training.reporter, "Calibrating")),
-            preset=nncf.QuantizationPreset(settings.preset),
-            subset_size=len(batches),
-            model_type=nncf.ModelType.TRANSFORMER if is_transformer else None,
-            ignored_scope=nncf.IgnoredScope(names=ignored, validate=False),
-            # NNCF's overflow fix only widens the ranges, and trained weights would fill them again.
-            advanced_parameters=settings.nncf_parameters(overflow_fix=False),
-        )
-
+    frozen = [TYPE + FEATURE_ENCODER] if settings.float_feature_encoder else []
+    ignored = [one.node for one in scopes.under(settings.float_scopes() + frozen, operations)]
+    stream = batches.tracked(training.reporter, "Calibrating")
+    with nncf_internals.activation_modes(_modes(operations, settings)):
+        # NNCF's overflow fix only widens the ranges, and trained weights would fill them again.
+        options = {"is_transformer": scopes.has_attention(operations), "fix": False}
+        calibrated = settings.quantize(network.eval(), stream, ignored, **options)
     # NNCF worked on a copy. The optimizer and the other algorithms hold the original's tensors.
     entries = _adjusted(calibrated, _weighted_layers(network, operations), batches[0], settings)
     if not entries:
@@ -53,16 +43,6 @@ def insert_quantizers(training: Training, settings: QatSettings) -> None:
     network.load_state_dict({name: state[name] for name in network.state_dict()})
     zero_masked(network)
     adapt_batch_norm(network, batches, settings.batchnorm_samples)
-
-
-def _ignored_nodes(
-    network: Any, operations: Sequence[Operation], settings: QatSettings
-) -> list[str]:
-    patterns = settings.float_scopes()
-    if family := FAMILIES.get(network.config.model_type):
-        patterns += family.stays_float
-        patterns += family.feature_encoder if settings.float_feature_encoder else ()
-    return [operation.node for operation in operations if scopes.is_under(patterns, operation)]
 
 
 def _modes(operations: Sequence[Operation], settings: QatSettings) -> dict[str, str]:
@@ -109,7 +89,7 @@ def round_weights(training: Training) -> None:
 
 
 def _weighted_layers(network: Any, operations: Sequence[Operation]) -> dict[str, nn.Module]:
-    """By NNCF's name for the call that uses the layer's weight."""
+    """Returns each layer with a weight, by NNCF's name for the call that uses it."""
     kinds = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Embedding)
     modules = {operation.node: network.get_submodule(operation.module) for operation in operations}
     return {node: module for node, module in modules.items() if isinstance(module, kinds)}

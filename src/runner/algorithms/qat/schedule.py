@@ -1,10 +1,10 @@
-"""Puts the quantizers in once the network's shape has settled."""
+"""Inserts the quantizers once pruning has ended."""
 
 import math
 from dataclasses import asdict
 
-from runner.algorithms.qat import QatSettings
 from runner.algorithms.qat.insertion import insert_quantizers, round_weights
+from runner.algorithms.qat.settings import QatSettings
 from runner.core.result import Metrics
 from runner.models.quantizers import is_quantized
 from runner.training.hooks import Hooks, Training
@@ -28,7 +28,8 @@ class QuantizerSchedule(Hooks):
         if not is_quantized(training.network):
             training.reporter.warn(
                 "The sparsity warm-up ends with the last step, so the quantizers are calibrated "
-                "but not trained. Raise train.epochs."
+                "but not trained. Raise train.epochs.",
+                "quantizers_untrained",
             )
             self._insert(training)
         round_weights(training)
@@ -36,7 +37,7 @@ class QuantizerSchedule(Hooks):
 
     def _first_step(self, training: Training) -> int:
         asked = int(self._settings.start_epoch * training.steps_per_epoch)
-        return max(asked, training.settled_step)
+        return max(asked, training.quantizers_from_step)
 
     def _insert(self, training: Training) -> None:
         with training.reporter.phase("qat_calibration"):

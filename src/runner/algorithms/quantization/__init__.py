@@ -11,9 +11,10 @@ from runner.algorithms.quantization.embeddings import to_four_bits, token_table
 from runner.config import Config, Fraction
 from runner.core.errors import UnsupportedError
 from runner.core.result import Metrics
-from runner.models.families import FAMILIES
-from runner.plugins import Algorithm, Compression, Measurement, Preview
-from runner.quantization.settings import QuantizationSettings
+from runner.models.families import FAMILIES as FAMILIES
+from runner.plugins import Algorithm as Algorithm
+from runner.plugins import Compression, Measurement, Preview
+from runner.quantization.algorithm import Int8Algorithm, QuantizationSettings
 from runner.scopes import Operation
 
 OverflowFix = bool | Literal["first_layer"]
@@ -27,12 +28,9 @@ class PostTrainingSettings(QuantizationSettings):
     embedding_bits: Literal[8, 4] = 8  # of a text model's table of tokens
 
 
-class Quantization(Algorithm):
+class Quantization(Int8Algorithm):
     Settings = PostTrainingSettings
     settings: PostTrainingSettings
-    needs_calibration = True
-    rounds_activations = True
-    takes_generative = False
 
     def tuning_samples(self) -> int:
         return 0 if self.settings.max_drop is None else self.settings.tuning_samples
@@ -47,17 +45,13 @@ class Quantization(Algorithm):
             raise UnsupportedError("embedding_bits=4 needs backend=openvino. Say that, or 8.")
 
     def inspect(self, preview: Preview) -> None:
-        if patterns := self.settings.ignored_scopes:
-            setting = "algorithm.quantization.ignored_scopes"
-            scopes.require_matches(setting, patterns, preview.operations())
+        preview.check_scopes("algorithm.quantization.ignored_scopes", self.settings.ignored_scopes)
 
     def apply(self, model: Any, compression: Compression) -> Any:
         settings, overflow_fix = self.settings, self._overflow_fix(compression)
         switches = asdict(settings.switches()) | {"overflow_fix": overflow_fix}
         compression.reporter.environment(**switches)
-        family = FAMILIES.get(compression.model_type)
-        patterns = [*settings.float_scopes(), *(family.stays_float if family else ())]
-        ignored = scopes.under(patterns, compression.operations())
+        ignored = scopes.under(settings.float_scopes(), compression.operations())
         if settings.embedding_bits == 4 and (table := token_table(compression, ignored)):
             # First, so that the ranges are calibrated on what the rounded table gives.
             model, ignored = to_four_bits(model, compression, table), [*ignored, table]
@@ -65,26 +59,22 @@ class Quantization(Algorithm):
             return self._quantize(model, compression, ignored, overflow_fix)
         from runner.algorithms.quantization.budget import within_budget
 
+        bits = 7 if settings.switches().overflow_fix else 8
+
         def attempt(more: Collection[Operation]) -> Any:
             copy = compression.copy(model)
             return self._quantize(copy, compression, {*ignored, *more}, overflow_fix)
 
-        return within_budget(model, attempt, compression, ignored, settings)
-
-    def lower(self, ir: Any) -> bool:
-        from runner.quantization.convolutions import linears_to_convolutions
-
-        return self.settings.switches().linear_as_convolution and linears_to_convolutions(ir) > 0
+        return within_budget(model, attempt, compression, ignored, settings.max_drop, bits)
 
     def measure(self, measurement: Measurement) -> Metrics:
-        budget, metrics = self.settings.max_drop, measurement.metrics
-        if budget is None:
-            return {}
-        if (drop := metrics.get("accuracy_drop", 1 - metrics["agreement"])) > budget:
+        budget, drop = self.settings.max_drop, measurement.metrics.get("quality_drop", 0)
+        if budget is not None and drop > budget:
             measurement.reporter.warn(
                 f"The tuning rows met algorithm.max_drop={budget}, but the evaluation rows lose "
                 f"{drop:.4f}. A few hundred rows measure a drop only roughly. Give more training "
-                "rows and raise algorithm.tuning_samples, or lower max_drop."
+                "rows and raise algorithm.tuning_samples, or lower max_drop.",
+                "tuning_drop_exceeded",
             )
         return {}
 
@@ -103,28 +93,13 @@ class Quantization(Algorithm):
     def _quantize(
         self, model: Any, compression: Compression, ignored: Collection[Operation], fix: OverflowFix
     ) -> Any:
-        import nncf
-        import torch
-
         from runner.algorithms.quantization import fx_repairs
         from runner.models.batch_norm import adapt_batch_norm
-        from runner.models.nncf_internals import use_plain_kernels
 
         settings, batches = self.settings, compression.calibration
-        is_transformer = scopes.has_attention(compression.operations())
+        attends = scopes.has_attention(compression.operations())
         names = compression.node_names(model, ignored)
-        use_plain_kernels()
-        with torch.no_grad():
-            quantized = nncf.quantize(
-                model,
-                nncf.Dataset(batches),
-                preset=nncf.QuantizationPreset(settings.preset),
-                subset_size=len(batches),
-                model_type=nncf.ModelType.TRANSFORMER if is_transformer else None,
-                # Not validated: NNCF folds some nodes away before it looks.
-                ignored_scope=nncf.IgnoredScope(names=names, validate=False),
-                advanced_parameters=settings.nncf_parameters(overflow_fix=fix),
-            )
+        quantized = settings.quantize(model, batches, names, is_transformer=attends, fix=fix)
         if compression.backend == "fx":
             quantized = fx_repairs.repaired(quantized, names)
         if settings.batchnorm_samples:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from runner import scopes
-from runner.algorithms.quantization import PostTrainingSettings
 from runner.algorithms.quantization.sensitivity import rank_modules
 from runner.core.errors import UserError
 from runner.plugins import Compression
@@ -23,35 +22,34 @@ def within_budget(
     quantize: Callable[[Collection[Operation]], Any],
     compression: Compression,
     ignored: Collection[Operation],
-    settings: PostTrainingSettings,
+    budget: float,
+    bits: int,
 ) -> Any:
     """Doubles the number of float layers until the drop is met, then bisects."""
-    tuning, reporter, budget = compression.tuning(), compression.reporter, settings.max_drop or 0
+    tuning, reporter = compression.tuning(), compression.reporter
     if 0 < budget * tuning.rows < 1:
         reporter.warn(
             f"One of the {tuning.rows} tuning rows is worth more than algorithm.max_drop, so no "
-            "row may be lost. Give more training rows, or raise algorithm.tuning_samples."
+            "row may be lost. Give more training rows, or raise algorithm.tuning_samples.",
+            "few_rows",
         )
     reference = tuning.logits(model)
-    types = QUANTIZED_TYPES | (
-        set() if scopes.has_attention(compression.operations()) else ELEMENTWISE_TYPES
-    )
+    is_transformer = scopes.has_attention(compression.operations())
+    types = QUANTIZED_TYPES if is_transformer else QUANTIZED_TYPES | ELEMENTWISE_TYPES
     candidates = [op for op in compression.operations() if op.types & types and op not in ignored]
     ranked: list[str] = []
 
     def attempt(count: int) -> tuple[Any, float]:
         quantized = quantize([op for op in compression.operations() if op.module in ranked[:count]])
         drop = tuning.drop(tuning.logits(quantized), reference)
-        reporter.note(
-            f"With {count} module(s) in float, the {tuning.rows} tuning rows lose {drop:.4f}."
-        )
+        reporter.note(f"With {count} module(s) in float, the tuning rows lose {drop:.4f}.")
         return quantized, drop
 
     too_few, enough = -1, 0
     best, drop = attempt(enough)
     if drop > budget:
-        bits = 7 if settings.switches().overflow_fix else 8
-        ranked += rank_modules(compression.network(), candidates, tuning.batches, bits)
+        network = compression.network()
+        ranked += rank_modules(network, compression.task, candidates, tuning.batches, bits)
     while drop > budget:
         if enough >= len(ranked) - 1:
             raise UserError(

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from runner.models.networks import logits
+from runner.models.networks import run_network
 from runner.plugins import Inputs
 from runner.scopes import Operation, has_attention
 
@@ -29,5 +29,5 @@ def only_the_first_layer_is_at_risk(
 
     for path in set(layers):
         network.get_submodule(path).register_forward_pre_hook(watch)
-    logits(network, inputs)
+    run_network(network, inputs)
     return len(lowest) == len(layers) and min(lowest, default=-1) >= 0

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from runner.models.networks import device_of, forward, to_device
-from runner.plugins import Inputs
+from runner.models.networks import device_of, forward, sensitivity_probe, to_device
+from runner.plugins import Inputs, Task
 from runner.scopes import Operation
 
 BATCHES = 4
@@ -17,9 +17,9 @@ ACTIVATION_STEPS = 255
 
 
 def rank_modules(
-    network: Any, operations: Sequence[Operation], batches: Sequence[Inputs], weight_bits: int
+    network: Any, task: Task, operations: Sequence[Operation], batches: Sequence[Inputs], bits: int
 ) -> list[str]:
-    """Worst first, by the first-order change in the margin between the two best classes."""
+    """Returns the most sensitive module first, by the first-order change in the predictions."""
     modules = {op.module: network.get_submodule(op.module) for op in operations}
     harm = defaultdict[str, float](float)
     ranges = defaultdict[Any, list[torch.Tensor]](list)
@@ -55,13 +55,13 @@ def rank_modules(
             forward(network, row)
     weights = [(path, w) for path in modules for w in _weights(modules[path], modules.values())]
     network.requires_grad_(True)
+    generator = torch.Generator().manual_seed(0)
     for row in rows:
         network.zero_grad()
-        first, second = forward(network, row).logits[0].topk(2).values
-        (first - second).backward()
+        sensitivity_probe(task, forward(network, row), generator).backward()
         for path, weight in weights:
             if weight.grad is not None:
-                record(path, _weight_error(weight.detach(), weight_bits), weight.grad)
+                record(path, _weight_error(weight.detach(), bits), weight.grad)
     return sorted(modules, key=lambda path: -harm[path])
 
 

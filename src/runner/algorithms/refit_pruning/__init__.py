@@ -1,61 +1,34 @@
 """Cuts heads and neurons, and refits what remains by least squares. It needs no training."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Annotated, Any
-
-from pydantic import Field, PositiveInt
-
-from runner import scopes
-from runner.config import Config, Fraction
+from runner import scopes as scopes
+from runner.algorithms.refit_pruning.settings import RefitSettings
+from runner.config import Config as Config
+from runner.config import Fraction as Fraction
 from runner.core import digests as digests
-from runner.models.families import FAMILIES
-from runner.plugins import Algorithm, Preview
-from runner.pruning.settings import GoalSettings
-from runner.scopes import Scopes
-
-if TYPE_CHECKING:
-    from runner.training.hooks import Hooks
-
-
-class RefitSettings(GoalSettings):
-    target_sparsity: Fraction = 0.3
-    refit_samples: PositiveInt = 512  # training rows, drawn anew for each cut
-    ignored_scopes: Scopes = []  # noqa: RUF012 (pydantic copies it)
-    # These three hold where another algorithm trains. Without one, there is a single cut.
-    cuts: Annotated[int, Field(ge=2)] = 6
-    first_cut: Annotated[float, Field(gt=0, le=1)] = 0.7  # its share of the way, before any step
-    cutting_share: Annotated[float, Field(gt=0, lt=1)] = 0.3  # of the steps, up to the last cut
+from runner.models.families import FAMILIES as FAMILIES
+from runner.plugins import Algorithm as Algorithm
+from runner.plugins import Preview
+from runner.pruning.algorithm import GoalSettings as GoalSettings
+from runner.pruning.algorithm import Pruning
+from runner.scopes import Scopes as Scopes
 
 
-class RefitPruning(Algorithm):
+class RefitPruning(Pruning):
     Settings = RefitSettings
     settings: RefitSettings
-    trains = True
     takes_steps = False
     excludes = ("movement_sparsity",)
-    model_types = tuple(FAMILIES)
-
-    def check(self, config: Config) -> None:
-        self.settings.check_runtime(config)
 
     def inspect(self, preview: Preview) -> None:
-        from runner.algorithms.refit_pruning.cutter import find_sublayers
+        from runner.algorithms.refit_pruning.pruner import find_sublayers
 
         if patterns := self.settings.ignored_scopes:
-            setting = "algorithm.refit_pruning.ignored_scopes"
-            scopes.require_matches(setting, patterns, preview.operations())
+            preview.check_scopes("algorithm.refit_pruning.ignored_scopes", patterns)
             find_sublayers(preview.network(), patterns, preview.operations)
 
-    def needs_latencies(self) -> bool:
-        return self.settings.target_speedup is not None
+    def hooks(self) -> Any:
+        from runner.algorithms.refit_pruning.pruner import RefitPruner
 
-    def lower(self, ir: Any) -> bool:
-        from runner.pruning.class_token import keep_only_the_class_token
-
-        return keep_only_the_class_token(ir)
-
-    def hooks(self) -> Hooks:
-        from runner.algorithms.refit_pruning.cutter import Cutter
-
-        return Cutter(self.settings)
+        return RefitPruner(self.settings)

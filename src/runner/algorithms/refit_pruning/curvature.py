@@ -6,11 +6,10 @@ from typing import Any
 
 import torch
 
-from runner.models.networks import forward
+from runner.models.networks import forward, sensitivity_probe
 from runner.models.surgery import Units
+from runner.plugins import Task
 
-# Softened, since a model is so sure of its training rows that few would count otherwise.
-TEMPERATURE = 4
 # Against the margins, about as distillation's defaults weigh the two.
 HIDDEN_WEIGHT, HIDDEN_LAYERS = 12, 4
 
@@ -21,7 +20,7 @@ class Curvature:
     def __init__(self, units: Units) -> None:
         outputs, inputs = units.output.weight.shape
         zeros = units.output.weight.new_zeros
-        self.slopes = zeros(outputs, outputs)
+        self.slopes, self._has_bias = zeros(outputs, outputs), units.output.bias is not None
         self._products, self._sums, self._total = zeros(inputs, inputs), zeros(inputs), zeros(())
 
     def add(self, inputs: torch.Tensor, gradients: torch.Tensor) -> None:
@@ -36,7 +35,8 @@ class Curvature:
 
     @property
     def mean(self) -> torch.Tensor:
-        return self._sums / self._total.clamp(min=1e-30)
+        """Zero for a layer with no bias, whose refit must then reproduce the mean as well."""
+        return self._sums * self._has_bias / self._total.clamp(min=1e-30)
 
     @property
     def covariance(self) -> torch.Tensor:
@@ -45,12 +45,12 @@ class Curvature:
 
 def measure_curvatures(
     network: Any,
+    task: Task,
     sublayers: Sequence[Units],
     batches: Iterable[Mapping[str, torch.Tensor]],
-    *,
     with_hidden_states: bool = False,
 ) -> list[Curvature]:
-    """Needs no labels. Leaves the network in evaluation mode."""
+    """Runs the batches, which need no labels, and leaves the network in evaluation mode."""
     curvatures = [Curvature(units) for units in sublayers]
     seen: dict[torch.nn.Module, tuple[torch.Tensor, torch.Tensor]] = {}
     generator = torch.Generator().manual_seed(0)
@@ -64,7 +64,7 @@ def measure_curvatures(
             hooks.enter_context(units.output.register_forward_hook(keep))
         for batch in batches:
             found = forward(network, batch, hidden_states=with_hidden_states)
-            probe = _margins(found.logits)
+            probe = sensitivity_probe(task, found, generator)
             if with_hidden_states:
                 probe = probe + _hidden_probe(found.hidden_states, generator)
             inputs, outputs = zip(*(seen[units.output] for units in sublayers), strict=True)
@@ -74,16 +74,8 @@ def measure_curvatures(
     return curvatures
 
 
-def _margins(logits: torch.Tensor) -> torch.Tensor:
-    """Each row's winning margin, weighted so that its squared change is about a divergence."""
-    best = logits.float().topk(2).values
-    margins = best[:, 0] - best[:, 1]
-    doubts = (margins.detach() / TEMPERATURE).sigmoid()
-    return (margins * (doubts * (1 - doubts)).sqrt()).sum()
-
-
 def _hidden_probe(states: Sequence[torch.Tensor], generator: torch.Generator) -> torch.Tensor:
-    """Along a random direction, so that its squared change is the states' relative error."""
+    """Projects the states on a random direction, to estimate their relative squared error."""
     terms = []
     for layer in states[:0:-1][:: max((len(states) - 1) // HIDDEN_LAYERS, 1)]:
         direction = torch.randn(layer.shape, generator=generator).to(layer)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from runner.algorithms.refit_pruning.curvature import Curvature
-from runner.models.surgery import Units
+from runner.models.surgery import Units, unit_columns
 
 DAMPING = 0.02  # of the mean variance
 # Slopes hold only for small changes, so every direction of the output counts a little.
@@ -38,16 +38,14 @@ def rank_units(units: Units, curvature: Curvature) -> Ranking:
         columns = weight.view(-1, count, width).permute(1, 2, 0)
         solved = torch.linalg.solve(blocks, columns) if width > 1 else columns / blocks
         order = (solved * columns).sum((1, 2)).argsort(stable=True)
-        cut, kept = (_columns(part, width) for part in (order[:at_once], order[at_once:]))
+        cut, kept = (unit_columns(part, width) for part in (order[:at_once], order[at_once:]))
         root = torch.linalg.cholesky(inverse[cut][:, cut])
         links, errors = (
             torch.linalg.solve_triangular(root, side, upper=False)
             for side in (inverse[cut][:, kept], weight[:, cut].T)
         )
         weight = weight.index_select(1, kept).addmm_(errors.T, links, alpha=-1)
-        inverse = (
-            inverse.index_select(0, kept).index_select(1, kept).addmm_(links.T, links, alpha=-1)
-        )
+        inverse = inverse[kept].index_select(1, kept).addmm_(links.T, links, alpha=-1)
         gone += left[order[:at_once]].tolist()
         added += errors.square().view(-1, width, errors.shape[1]).sum((1, 2)).tolist()
         left = left[order[at_once:]]
@@ -56,13 +54,12 @@ def rank_units(units: Units, curvature: Curvature) -> Ranking:
 
 @torch.no_grad()
 def refit(units: Units, curvature: Curvature, positions: Sequence[int]) -> None:
-    """Before the cut: those that will stay take over the others' output, by least squares."""
+    """Fits the units that will stay to the whole sublayer's output, by least squares."""
     weight, covariance = units.output.weight, _damped(curvature)
-    kept = _columns(
-        torch.tensor(positions, dtype=torch.long, device=weight.device), units.unit_width
-    )
+    kept = unit_columns(weight.new_tensor(positions, dtype=torch.long), units.unit_width)
     fitted = torch.linalg.solve(covariance[kept[:, None], kept], covariance[kept] @ weight.T).T
-    units.output.bias.add_(weight @ curvature.mean - fitted @ curvature.mean[kept])
+    if units.output.bias is not None:
+        units.output.bias.add_(weight @ curvature.mean - fitted @ curvature.mean[kept])
     weight[:, kept] = fitted
 
 
@@ -72,7 +69,3 @@ def _damped(curvature: Curvature) -> torch.Tensor:
     floor = 1e-4 * curvature.mean.square().mean() + 1e-12
     covariance.diagonal().add_(DAMPING * covariance.diagonal().mean() + floor)
     return covariance
-
-
-def _columns(positions: torch.Tensor, width: int) -> torch.Tensor:
-    return (positions[:, None] * width + torch.arange(width, device=positions.device)).flatten()

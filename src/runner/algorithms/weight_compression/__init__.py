@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from runner import scopes
+from runner import scopes as scopes
 from runner.algorithms.weight_compression import layers
 from runner.algorithms.weight_compression.settings import (
     PER_CHANNEL,
@@ -13,7 +13,8 @@ from runner.algorithms.weight_compression.settings import (
 from runner.config import Config
 from runner.core.errors import UserError
 from runner.core.result import MODEL_FOLDER, Metrics
-from runner.plugins import Algorithm, Compression, GenerativeTask, Measurement, Preview, Task
+from runner.plugins import Algorithm, Compression, Measurement, Preview, Task
+from runner.plugins import GenerativeTask as GenerativeTask
 
 MUCH_IN_FLOAT = 0.2  # far more than biases and norms come to
 
@@ -27,11 +28,10 @@ class WeightCompression(Algorithm):
 
     def check(self, config: Config) -> None:
         if self.settings.mode != "auto":  # the task then makes no difference
-            Recipe.settled(self.settings, config.backend.name, generates=False)
+            Recipe.resolve(self.settings, config.backend.name, generates=False)
 
-    def settle(self, config: Config, task: type[Task]) -> None:
-        generates = issubclass(task, GenerativeTask)
-        self._recipe = Recipe.settled(self.settings, config.backend.name, generates=generates)
+    def configure_for_task(self, config: Config, task: type[Task]) -> None:
+        self._recipe = Recipe.resolve(self.settings, config.backend.name, generates=task.generates)
         self.needs_calibration = self._recipe.needs_data
 
     def digest(self) -> Any:
@@ -39,20 +39,20 @@ class WeightCompression(Algorithm):
 
     def inspect(self, preview: Preview) -> None:
         settings = self.settings
-        if patterns := settings.ignored_scopes:
-            setting = "algorithm.weight_compression.ignored_scopes"
-            scopes.require_matches(setting, patterns, preview.operations())
+        preview.check_scopes("algorithm.weight_compression.ignored_scopes", settings.ignored_scopes)
         if settings.group_size not in ("auto", PER_CHANNEL):
             layers.group_size(settings, preview.operations())
         if self.needs_calibration and preview.config.calibration.batch_size > 1:
             preview.reporter.warn(
                 "weight_compression reads each calibration batch row by row, since NNCF would "
-                "average it into one sample. Its weights are those of calibration.batch_size=1."
+                "average it into one sample. Its weights are those of calibration.batch_size=1.",
+                "setting_unused",
             )
         if settings.sensitivity_metric != "auto" and self._recipe.ratio == 1:
             preview.reporter.warn(
                 "sensitivity_metric does nothing at ratio=1, where no layer is left to choose. "
-                "Lower algorithm.ratio."
+                "Lower algorithm.ratio.",
+                "setting_unused",
             )
 
     def apply(self, model: Any, compression: Compression) -> Any:
@@ -81,7 +81,8 @@ class WeightCompression(Algorithm):
         if self.settings.awq is True and "awq" not in phases.seconds:
             reporter.warn(
                 "AWQ was skipped: NNCF found no 4-bit layer of a kind that it can rescale. The "
-                "result is that of algorithm.awq=false."
+                "result is that of algorithm.awq=false.",
+                "setting_unused",
             )
         return forms.finished(compressed, compression)
 
@@ -90,22 +91,23 @@ class WeightCompression(Algorithm):
 
         counts, warn = measurement.metrics, measurement.reporter.warn
         in_4_bits = counts["num_int4_layers"] + counts["num_nf4_layers"]
-        in_float = (
-            1 - count_low_bit_values(measurement.folder / MODEL_FOLDER) / counts["parameters"]
-        )
+        model = measurement.folder / MODEL_FOLDER
+        in_float = 1 - count_low_bit_values(model) / counts["parameters"]
         is_asked_for = self.settings.ignored_scopes or self._recipe.backup_mode == "none"
         if in_float > MUCH_IN_FLOAT and not is_asked_for:
             warn(
                 f"About {in_float:.0%} of the weights stayed float, in layers that NNCF does not "
-                "recognise on this backend. It knows the most on backend=openvino."
+                "recognise on this backend. It knows the most on backend=openvino.",
+                "weights_left_float",
             )
         elif self._recipe.is_4_bit and not in_4_bits:
             warn(
                 f"No layer is in {self._recipe.mode}. Only linear layers take 4 bits, and the "
-                "last one only with all_layers=true. Check ignored_scopes and ratio."
+                "last one only with all_layers=true. Check ignored_scopes and ratio.",
+                "weights_left_float",
             )
         elif self.settings.backup_mode.startswith("int8") and not counts["num_int8_layers"]:
-            warn("backup_mode does nothing here, since no layer is left for it.")
+            warn("backup_mode does nothing here, since no layer is left for it.", "setting_unused")
         return {}
 
     def _group_size(self, compression: Compression) -> int:
@@ -115,6 +117,7 @@ class WeightCompression(Algorithm):
         if self.settings.group_size == "auto" and size == PER_CHANNEL:
             compression.reporter.warn(
                 "No usual group size divides every layer's width, so each output has one scale, "
-                "which is coarse for 4 bits. Put the odd layers in ignored_scopes."
+                "which is coarse for 4 bits. Put the odd layers in ignored_scopes.",
+                "coarse_group_size",
             )
         return size

@@ -27,7 +27,8 @@ def prepared(
         left_float = ["Conv"]
         compression.reporter.warn(
             "Convolutions stay float, since NNCF writes their compressed weights as invalid "
-            "ONNX. To compress them too, say backend=openvino."
+            "ONNX. To compress them too, say backend=openvino.",
+            "weights_left_float",
         )
     names = compression.node_names(model, ignored)
     if compression.backend == "onnx":
@@ -38,13 +39,8 @@ def prepared(
 
 
 def finished(model: Any, compression: Compression) -> Any:
-    if compression.backend == "fx":
+    if compression.backend in ("fx", "torch"):
         return decompress_to(model, torch.float32)
-    if compression.backend == "torch":
-        in_use = (
-            module.result_dtype for module in model.modules() if hasattr(module, "result_dtype")
-        )
-        return decompress_to(model, next(in_use, next(model.parameters()).dtype))
     if compression.backend == "onnx":
         _point_groups_along_their_axis(model.graph)
     return model

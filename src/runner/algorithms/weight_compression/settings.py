@@ -60,7 +60,7 @@ class WeightCompressionSettings(Settings):
     gptq: bool = False
     lora_correction: bool = False
     backup_mode: Literal["int8_asym", "int8_sym", "none", "auto"] = "auto"  # for the other layers
-    ignored_scopes: Scopes = []  # noqa: RUF012 (pydantic copies it)
+    ignored_scopes: Scopes = []
 
 
 @dataclass(frozen=True)
@@ -78,14 +78,12 @@ class Recipe:
     backup_mode: str
 
     @classmethod
-    def settled(
+    def resolve(
         cls, settings: WeightCompressionSettings, backend: str, *, generates: bool
     ) -> "Recipe":
         usual = FOR_LANGUAGE_MODELS if generates and settings.mode == "auto" else PLAIN
         given = settings.model_dump(exclude={"group_size", "ignored_scopes"})
-        recipe = cls(
-            **{key: usual[key] if value == "auto" else value for key, value in given.items()}
-        )
+        recipe = cls(**{key: usual[key] if one == "auto" else one for key, one in given.items()})
         recipe._check(settings, backend)
         return recipe
 
@@ -117,11 +115,8 @@ class Recipe:
         }
 
     def _check(self, settings: WeightCompressionSettings, backend: str) -> None:
-        asked = [
-            key
-            for key, idle in IDLE_IN_INT8.items()
-            if getattr(settings, key) not in (idle, "auto")
-        ]
+        given = settings.model_dump()
+        asked = [key for key, idle in IDLE_IN_INT8.items() if given[key] not in (idle, "auto")]
         if asked and not self.is_4_bit:
             raise UnsupportedError(
                 f"weight_compression's {asked[0]} is for 4-bit modes, and the mode is {self.mode}. "

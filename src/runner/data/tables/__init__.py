@@ -5,18 +5,14 @@ from pathlib import Path
 
 from runner.core.errors import UserError
 from runner.data.tables import delimited, structured, workbook
-from runner.data.tables.decoding import read_text
+from runner.data.tables.decoding import find_encoding, read_lines
 from runner.data.tables.table import Layout, Place, Table, from_records
 
 __all__ = ["SUFFIXES", "Layout", "Place", "Table", "from_records", "read_table"]
 
 READERS = {
-    ".csv": delimited.read,
-    ".tsv": delimited.read,
-    ".txt": delimited.read,
-    ".json": structured.read_json,
-    ".jsonl": structured.read_json,
-    ".ndjson": structured.read_json,
+    **dict.fromkeys([".csv", ".tsv", ".txt"], delimited.read),
+    **dict.fromkeys([".json", ".jsonl", ".ndjson"], structured.read_json),
     ".parquet": structured.read_parquet,
     ".xlsx": workbook.read,
 }
@@ -38,6 +34,7 @@ def read_table(path: Path, layout: Layout | None = None, *, prose: bool = False)
 
 
 def _read_prose(path: Path, layout: Layout) -> Table:
-    text, notes = read_text(path, layout.encoding)
+    encoding, notes = find_encoding(path, layout.encoding)
+    text = "".join(read_lines(path, encoding, are_rows=False))
     rows = [(Place(f"{path}, line", 1), {"text": text})] if text.strip() else []
     return Table(str(path), ["text"], lambda: iter(rows), notes, prose=text)

@@ -1,73 +1,39 @@
-"""A text file's lines, in the encodings that editors and spreadsheets write."""
+"""Reads a text file's lines, in the encodings that editors and spreadsheets write."""
 
-import codecs
 import re
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 from runner.core import limits
 from runner.core.errors import UserError
 
-MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # first, since it starts as UTF-16's does
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
-CHUNK = 1 << 20
-UNDECODED = re.compile(r"[\x00\udc80-\udcff]")
-# In a file that is read as UTF-8. Western text has no long run of accents, nor one inside a word
-# that Windows-1252 shows as a sign; and a file with some true UTF-8 is a mix of two encodings.
-NOT_WESTERN = re.compile(
-    r"[\udcc0-\udcff]{4}|[a-z][\udc82-\udc84\udc86-\udc8e\udcb3\udcb9][a-z]"
-    r"|[\x00\udc81\udc8d\udc8f\udc90\udc9d]|[\x80-\u06ff\u2000-\ud7ff]"
-)
+# Without this list, French would be read as Windows-1250.
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+UTF8_LETTER = re.compile(rb"\xc3[\x80-\xbf]|\xe2\x80[\x80-\xbf]")
+ADVICE = "Save the whole file as UTF-8, or name its encoding, such as data.encoding=cp1251."
 
 
 def find_encoding(path: Path, given: str | None) -> tuple[str, list[str]]:
-    """With a note, if it had to be assumed."""
-    with path.open("rb") as file:
-        start = file.read(4096)
-    encoding = next((name for mark, name in MARKS.items() if start.startswith(mark)), given)
-    if encoding is None and start.count(0) > len(start) / 8:
-        encoding = "utf-16-be" if start[::2].count(0) > start[1::2].count(0) else "utf-16-le"
-    line = _first_line_with(UNDECODED, path, encoding or "utf-8")
-    if line is None:
-        return encoding or "utf-8", []
-    if encoding is None and (odd := _first_line_with(NOT_WESTERN, path, "utf-8")) is None:
-        return "cp1252", [f"{path} is not UTF-8, so it is read as Windows-1252 (data.encoding)."]
-    where = f"line {line}" if encoding or odd == line else f"line {line} (and see line {odd})"
-    raise UserError(
-        f"{path}, {where} is not {encoding or 'UTF-8 or Windows-1252'} text. Save the whole file "
-        "as UTF-8 without NUL characters, or name its encoding, such as data.encoding=cp1251."
-    )
+    """Returns the encoding, and a note if it had to be assumed."""
+    from charset_normalizer import from_bytes
+
+    if given:
+        return given, []
+    found = from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
+    # Files that were joined may be partly UTF-8, which Windows-1252 would garble.
+    if found is None or (found.encoding == "cp1252" and UTF8_LETTER.search(found.raw)):
+        raise UserError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. {ADVICE}")
+    note = f"{path} is not UTF-8, so it is read as Windows-1252 (data.encoding)."
+    return found.encoding, [note] * (found.encoding == "cp1252")
 
 
-def read_lines(path: Path, encoding: str) -> Iterator[str]:
-    """Each with its line break, as a plain newline."""
-    with path.open(encoding=encoding) as file:
-        next_line = partial(file.readline, limits.ROW_CHARACTERS + 2)
-        for number, line in enumerate(iter(next_line, ""), 1):
-            if len(line) > limits.ROW_CHARACTERS + 1:
-                raise limits.too_long(f"{path}, line {number}")
-            yield line.removeprefix("\ufeff")  # joined files have a mark at each seam
-
-
-def read_text(path: Path, given: str | None) -> tuple[str, list[str]]:
-    encoding, notes = find_encoding(path, given)
-    return path.read_text(encoding).removeprefix("\ufeff"), notes
-
-
-def _first_line_with(pattern: re.Pattern[str], path: Path, encoding: str) -> int | None:
-    line = 1
+def read_lines(path: Path, encoding: str, *, are_rows: bool = True) -> Iterator[str]:
+    """Yields each line with a plain newline. `are_rows` applies the limit on a row's length."""
     try:
-        with path.open(encoding=encoding, errors="surrogateescape") as file:
-            for chunk in iter(partial(file.read, CHUNK), ""):
-                if found := pattern.search(chunk):
-                    return line + chunk.count("\n", 0, found.start())
-                line += chunk.count("\n")
-    except UnicodeError:  # UTF-16 cannot escape all that is wrong with it
-        return path.read_text(encoding, errors="replace").partition("\ufffd")[0].count("\n") + 1
-    return None
+        with path.open(encoding=encoding) as file:
+            for number, line in enumerate(file, 1):
+                if are_rows and len(line) > limits.ROW_CHARACTERS + 1:
+                    raise limits.too_long(f"{path}, line {number}")
+                yield line.removeprefix("\ufeff")  # joined files have a mark at each seam
+    except UnicodeError:
+        raise UserError(f"{path} is not {encoding} text. {ADVICE}") from None

@@ -1,4 +1,4 @@
-"""CSV, TSV and delimited .txt: which character parts the cells, and whether quotes are syntax."""
+"""CSV, TSV and delimited .txt: detects the delimiter, and whether quotes enclose cells."""
 
 import csv
 import re
@@ -13,14 +13,14 @@ from runner.data.labels import normalise
 from runner.data.tables import fasttext, grid
 from runner.data.tables.decoding import find_encoding, read_lines
 from runner.data.tables.grid import Record
-from runner.data.tables.table import Layout, Table
+from runner.data.tables.table import SAMPLED_ROWS, Layout, Table
 
-NO_DELIMITER = "\0"  # decoding refuses this character, so no line has it
+NO_DELIMITER = "\0"  # no line of text has it
 SPELLED = {"tab": "\t", "\\t": "\t", "none": NO_DELIMITER}
 DELIMITERS = ("\t", ";", "|", ",")  # the least likely in a sentence first
 EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')
-USUAL_SHARE = 0.9  # of a file's lines that must hold a character for it to be the delimiter
+QUOTED_TEXT = re.compile(rf"(?m)(?:^|(?<=[\t;|,])){QUOTED_CELL.pattern}(?=[\t;|,]|$)")
 
 Lines = Callable[[], Iterator[str]]
 
@@ -46,8 +46,8 @@ def read(path: Path, layout: Layout) -> Table:
         return parsed if layout.quoting else _without_swallowed_rows(parsed, delimiter, path)
 
     advice = (
-        f"Text that holds {delimiter!r} needs double quotes around it. If that is not what parts "
-        "the cells, set data.delimiter, to none for one text a line."
+        f"Text that holds {delimiter!r} needs double quotes around it. If that is not the "
+        "delimiter, set data.delimiter, to none for one text a line."
     )
     table = grid.to_table(str(path), "line", records, layout, advice)
     table.notes[:0] = notes
@@ -55,47 +55,33 @@ def read(path: Path, layout: Layout) -> Table:
 
 
 def _find_delimiter(lines: Lines, layout: Layout) -> str:
-    heads = {delimiter: _lenient_head(lines, delimiter) for delimiter in DELIMITERS}
+    """A header with usual column names shows it. Without one, `csv.Sniffer` is asked."""
     if layout.header_line:
         header = next(islice(lines(), layout.header_line - 1, None), "")
         return max((NO_DELIMITER, *DELIMITERS), key=header.count)
+    head = list(islice(filter(str.strip, lines()), SAMPLED_ROWS))
     if layout.header_line is None:
-        named = {one: grid.named_header(head, layout) for one, head in heads.items()}
+        named = {one: grid.named_header(list(_split(head, one)), layout) for one in DELIMITERS}
         if wide := [(found[0], one) for one, found in named.items() if found and len(found[1]) > 1]:
             return min(wide, key=lambda pair: pair[0])[1]
-        if grid.named_header(_lenient_head(lines, NO_DELIMITER)[:1], layout):
+        if grid.named_header(list(_split(head[:1], NO_DELIMITER)), layout):
             return NO_DELIMITER
-
-    def evenness(delimiter: str) -> float:
-        widths = [len(cells) for _, cells in heads[delimiter]]
-        titles = next((n for n, width in enumerate(widths[: len(widths) // 2 + 1]) if width > 1), 0)
-        widths = widths[min(titles, grid.MAX_TITLE_LINES) :]
-        if not widths or sum(width > 1 for width in widths) < USUAL_SHARE * len(widths):
-            return 0
-        return max(map(widths.count, set(widths))) / len(widths)
-
-    return max((NO_DELIMITER, *DELIMITERS), key=lambda one: one in heads and evenness(one))
-
-
-def _lenient_head(lines: Lines, delimiter: str) -> list[Record]:
-    head: list[Record] = []
-    if delimiter == "\t":  # its quotes may be stray ones
-        return grid.sample_of(_split(lines(), delimiter))
+    # Quoted text would mislead the sniffer, and so would a title.
+    rows = QUOTED_TEXT.sub("x", "".join(head)).replace("'", "").replace('"', "").splitlines(True)
+    sniffer, rows = csv.Sniffer(), rows[min(len(rows) // 2, grid.MAX_TITLE_LINES) :]
+    sniffer.preferred = list(DELIMITERS)
     with suppress(csv.Error):
-        reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True)
-        head = grid.sample_of((reader.line_num, cells) for cells in reader)
-    return head or grid.sample_of(_split(lines(), delimiter))
+        return sniffer.sniff("".join(rows), "".join(DELIMITERS)).delimiter
+    return NO_DELIMITER
 
 
 def _uses_quotes(lines: Lines, delimiter: str, layout: Layout) -> bool:
-    """A CSV does. In a TSV a stray quote is text, and must not swallow the rows below it."""
+    """Whether quotes enclose cells. In a TSV a stray one is text, and must swallow no rows."""
     if delimiter not in ("\t", NO_DELIMITER):
         return True
     if delimiter == NO_DELIMITER:
-        with suppress(csv.Error):
-            reader = csv.reader(lines(), delimiter=delimiter, strict=True)
-            return all(len(cells) < 2 for cells in reader) and _quotes_pair_up(lines)
-        return False
+        # A CSV of one column quotes every text that has a comma or a quote.
+        return not re.search('[",]', re.sub(rf"(?m)^{QUOTED_CELL.pattern}$", "", "".join(lines())))
     head = grid.sample_of(_split(lines(), delimiter))
     header = grid.named_header(head, layout) or next((r for r in head if len(r[1]) > 1), (1, []))
     if header[1] and all(map(QUOTED_CELL.fullmatch, header[1])):
@@ -107,16 +93,6 @@ def _uses_quotes(lines: Lines, delimiter: str, layout: Layout) -> bool:
                 return True  # a cell holds a tab or a line break
             has_stray |= any('"' in cell and not QUOTED_CELL.fullmatch(cell) for cell in cells)
     return not has_stray
-
-
-def _quotes_pair_up(lines: Lines) -> bool:
-    """Whether a file of one column quotes every text that has a comma or a quote, as a CSV does."""
-    is_inside = False
-    for line in lines():
-        if not is_inside and not line.startswith('"') and ('"' in line or "," in line):
-            return False
-        is_inside ^= line.count('"') % 2 == 1
-    return True
 
 
 def _split(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
@@ -144,7 +120,7 @@ def _without_swallowed_rows(
     records: Iterator[Record], delimiter: str, path: Path
 ) -> Iterator[Record]:
     """Two stray quotes make valid CSV, in which the rows between them are one cell."""
-    head = list(islice(records, grid.SAMPLED_ROWS))
+    head = list(islice(records, SAMPLED_ROWS))
     ends = [{normalise(cells[end]) for _, cells in head if len(cells) > 1} for end in (0, -1)]
     for line, cells in chain(head, records):
         for place, cell in enumerate(cells):

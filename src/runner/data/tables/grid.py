@@ -7,11 +7,10 @@ from itertools import islice
 from runner.core.errors import UserError
 from runner.data.labels import normalise
 from runner.data.tables.names import USUAL_NAMES
-from runner.data.tables.table import Layout, Place, Rows, Table, refuse_twins
+from runner.data.tables.table import SAMPLED_ROWS, Layout, Place, Rows, Table, refuse_twins
 
 Record = tuple[int, list[str]]  # with the number of its first line
 
-SAMPLED_ROWS = 200
 MAX_TITLE_LINES = 20
 MAX_NAME_WORDS = 4
 NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?")

@@ -1,7 +1,8 @@
 """The usual names of columns, by which a header is told from a row."""
 
 LABEL_NAMES = ("label", "labels", "class", "target", "sentiment", "polarity", "category")
-TEXT_NAMES = ("sentence", "text", "review", "content", "comment")
+SCORE_NAMES = ("score", "rating", "similarity", "similarity_score", "relatedness_score", "stars")
+TEXT_NAMES = ("sentence", "text", "review", "content", "comment", "comment_text")
 PAIR_NAMES = (
     ("sentence1", "sentence2"),
     ("premise", "hypothesis"),
@@ -19,6 +20,6 @@ CHAT_NAMES = ("messages", "conversations", "conversation")
 PROMPT_NAMES = ("prompt", "prompts", "instruction", "question", "questions", "input")
 REPLY_NAMES = ("completion", "response", "answer", "answers", "output")
 
-USUAL_NAMES = frozenset().union(
+USUAL_NAMES = frozenset(SCORE_NAMES).union(
     LABEL_NAMES, TEXT_NAMES, *PAIR_NAMES, ID_NAMES, CHAT_NAMES, PROMPT_NAMES, REPLY_NAMES
 )

@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,7 @@ PARQUET_BATCH = 4096
 
 
 def read_json(path: Path, layout: Layout) -> Table:
-    """Whichever the file's name: people save JSON Lines as .json, and the reverse."""
+    """Reads JSON or JSON Lines under either name, since people mix the two up."""
     encoding, notes = find_encoding(path, layout.encoding)
 
     def by_line() -> Iterator[tuple[int, Any]]:
@@ -25,10 +27,13 @@ def read_json(path: Path, layout: Layout) -> Table:
             if line.strip():
                 yield number, _loads(line, path, number)
 
-    if _has_a_row_a_line(path, encoding):
+    lines = partial(read_lines, path, encoding, are_rows=False)
+    start = [line.strip() for line in islice(filter(str.strip, lines()), 2)] or ["{}"]
+    may_be_one_object = len(start) == 1 and path.suffix.lower() == ".json"
+    if start[0].startswith("{") and start[0].endswith("}") and not may_be_one_object:
         table = from_records(str(path), "line", by_line)
     else:
-        records = _records(_loads(path.read_text(encoding).removeprefix("\ufeff"), path, 1))
+        records = _records(_loads("".join(lines()), path, 1))
         table = from_records(str(path), "row", lambda: enumerate(records, 1))
     return replace(table, notes=notes)
 
@@ -60,18 +65,9 @@ def _class_names(schema: Any) -> dict[str, list[str]]:
     """As the datasets library stores them."""
     with suppress(KeyError, TypeError, ValueError, AttributeError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return {name: list(kind["names"]) for name, kind in features.items() if "names" in kind}
+        kinds = {name: kind.get("feature", kind) for name, kind in features.items()}  # of a list
+        return {name: list(kind["names"]) for name, kind in kinds.items() if "names" in kind}
     return {}
-
-
-def _has_a_row_a_line(path: Path, encoding: str) -> bool:
-    with path.open(encoding=encoding) as file:
-        lines = (line for line in (line.strip("\ufeff \t\n") for line in file) if line)
-        first = next(lines, None)
-        if first is None:
-            return True
-        has_more = path.suffix.lower() != ".json" or next(lines, None) is not None
-        return first.startswith("{") and first.endswith("}") and has_more
 
 
 def _loads(text: str, path: Path, first_line: int) -> Any:
@@ -90,24 +86,21 @@ def _loads(text: str, path: Path, first_line: int) -> Any:
 
 
 def _records(document: Any) -> list[Any]:
-    """Also from the shapes that pandas writes, and from a list under one key."""
-    if not isinstance(document, dict):
+    """Returns the rows of a list, of a list under one key, or of a shape that pandas writes."""
+    import pandas
+
+    if not isinstance(document, dict) or set(document) & set(CHAT_NAMES):
         return document if isinstance(document, list) else [document]
-    values, data, names = list(document.values()), document.get("data"), document.get("columns")
-    if isinstance(names, list) and isinstance(data, list):
-        fits = all(isinstance(row, list) and len(row) == len(names) for row in data)
-        return [dict(zip(map(str, names), row, strict=True)) for row in data] if fits else data
-    lists = [value for value in values if isinstance(value, list)]
-    if set(document) & set(CHAT_NAMES):
-        return [document]
+    lists = [value for value in document.values() if isinstance(value, list)]
     if len(lists) == 1 and all(isinstance(row, dict) for row in lists[0]):
         return lists[0]
-    if values and all(isinstance(value, dict) for value in values):
-        if all(key.isdigit() for key in document):
-            return values
-        keys = dict.fromkeys(key for column in values for key in column)
-        return [{name: column.get(key) for name, column in document.items()} for key in keys]
-    are_columns = len(lists) == len(values) and len(set(map(len, lists))) == 1
-    if are_columns and not any(isinstance(column[0], dict) for column in lists if column):
-        return [dict(zip(document, row, strict=True)) for row in zip(*lists, strict=True)]
+    if all(key.isdigit() for key in document):
+        return list(document.values())
+    if not all(isinstance(value, list | dict) for value in document.values()):
+        return [document]
+    is_split = {"columns", "data"} <= set(document)
+    cells, names = (document["data"], document["columns"]) if is_split else (document, None)
+    with suppress(ValueError, TypeError):
+        frame = pandas.DataFrame(cells, columns=names, dtype=object).rename(columns=str)
+        return list(frame.where(frame.notna(), None).to_dict("records"))
     return [document]

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, NamedTuple
 
 from runner.core.errors import UserError
+
+SAMPLED_ROWS = 200
 
 
 class Place(NamedTuple):
@@ -41,6 +44,11 @@ class Table:
     has_header: bool = True  # False: the columns are named 1, 2 and so on
     class_names: dict[str, list[str]] = field(default_factory=dict)  # a hub set's, by column
     prose: str | None = None  # the whole of a file of running text
+
+    def sample(self, column: str) -> list[str]:
+        """Returns a column's first cells as text."""
+        cells = (row.get(column) for _, row in islice(self.rows(), SAMPLED_ROWS))
+        return ["" if cell is None else str(cell).strip() for cell in cells]
 
 
 def from_records(source: str, unit: str, records: Callable[[], Iterable[tuple[int, Any]]]) -> Table:

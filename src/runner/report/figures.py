@@ -1,8 +1,4 @@
-"""Speed-ups as they are shown: against the faster of the baseline's two timings.
-
-Under `runtime.precision=auto` OpenVINO runs the baseline in bf16 on any CPU that has it, also where
-that is slower than f32. A speed-up against that timing would flatter every model.
-"""
+"""How quality and speed are shown, the same in a job's summary and in a sweep's report."""
 
 import math
 
@@ -10,6 +6,21 @@ from runner.core.result import Metrics
 
 # Two timings of one model differ by about this much.
 TIMING_NOISE = 0.05
+SPELLINGS = {"f1": "F1", "rmse": "RMSE", "top5": "top-5"}
+
+
+def metric_title(name: str) -> str:
+    title = " ".join(SPELLINGS.get(word, word) for word in name.split("_"))
+    return title[0].upper() + title[1:]
+
+
+def metric_value(value: float, greater_is_better: bool) -> str:
+    """Where greater is better the metric is a fraction, and else an error in its own unit."""
+    return format(value, ".2%" if greater_is_better else "#.5g")
+
+
+def metric_change(drop: float, greater_is_better: bool) -> str:
+    return f"{0 - drop * 100:+.2f} points" if greater_is_better else f"{drop:+.1%}"
 
 
 def f32_is_faster(metrics: Metrics) -> bool:
@@ -17,7 +28,10 @@ def f32_is_faster(metrics: Metrics) -> bool:
 
 
 def against_faster_baseline(metrics: Metrics) -> Metrics:
-    """A copy for display, in which `speedup` and the baseline's timings are the faster one's."""
+    """Returns a copy in which `speedup` and the baseline's timings are the faster baseline's.
+
+    OpenVINO runs the baseline in bf16 on any CPU that has it, even where that is slower than f32.
+    """
     shown = dict(metrics)
     if f32_is_faster(metrics):
         share = metrics["speedup_vs_f32"] / metrics["speedup"]

@@ -1,4 +1,4 @@
-"""The settings that `quantization` and `qat` share, and what they are in NNCF's terms."""
+"""The settings and the behaviour that `quantization` and `qat` share."""
 
 from copy import deepcopy
 from dataclasses import dataclass
@@ -8,7 +8,8 @@ from pydantic import Field
 
 from runner.config import Settings
 from runner.core import hardware
-from runner.scopes import ATTENTION, TYPE, Scopes
+from runner.plugins import Algorithm
+from runner.scopes import ATTENTION, STAYS_FLOAT, TYPE, Scopes
 
 Switch = bool | Literal["auto"]
 
@@ -32,11 +33,11 @@ class QuantizationSettings(Settings):
     overflow_fix: Switch = "auto"  # 7-bit weights, whose sums cannot saturate
     linear_as_convolution: Switch = "auto"  # reaches a faster int8 kernel
     float_attention: Switch = "auto"  # keeps attention's own products in one fused float kernel
-    ignored_scopes: Scopes = []  # noqa: RUF012 (pydantic copies it)
+    ignored_scopes: Scopes = []
 
     def float_scopes(self) -> list[str]:
         attention = [TYPE + ATTENTION] if self.switches().float_attention else []
-        return [*self.ignored_scopes, *attention]
+        return [*self.ignored_scopes, *attention, TYPE + STAYS_FLOAT]
 
     def switches(self) -> Switches:
         chosen = (self.overflow_fix, self.linear_as_convolution, self.float_attention)
@@ -44,9 +45,15 @@ class QuantizationSettings(Settings):
         automatic = self.overflow_fix is not False and hardware.cpu_is_x86_without_vnni()
         return Switches(*(automatic if switch == "auto" else bool(switch) for switch in chosen))
 
-    def nncf_parameters(self, *, overflow_fix: bool | Literal["first_layer"]) -> Any:
+    def quantize(
+        self, model: Any, batches: Any, ignored: list[str], *, is_transformer: bool, fix: Any
+    ) -> Any:
+        """Has NNCF place and calibrate quantizers. `fix` is True, False or "first_layer"."""
         import nncf
+        import torch
         from nncf.quantization.range_estimator import RangeEstimatorParametersSet as Estimators
+
+        from runner.models.nncf_internals import use_plain_kernels
 
         # NNCF's own default is the mean, but for a range of one channel, which a mean would clip.
         estimator = None
@@ -58,10 +65,32 @@ class QuantizationSettings(Settings):
             estimator.max.quantile_outlier_prob = 1 - self.max_percentile / 100
         fixes: dict[Any, Any] = {True: nncf.OverflowFix.ENABLE, False: nncf.OverflowFix.DISABLE}
         parameters = nncf.AdvancedQuantizationParameters(
-            overflow_fix=fixes.get(overflow_fix, nncf.OverflowFix.FIRST_LAYER),
+            overflow_fix=fixes.get(fix, nncf.OverflowFix.FIRST_LAYER),
             activations_range_estimator_params=estimator,
             disable_bias_correction=not self.bias_correction,
         )
         if not self.smooth_quant:
             parameters.smooth_quant_alphas = nncf.AdvancedSmoothQuantParameters(matmul=-1)
-        return parameters
+        use_plain_kernels()
+        with torch.no_grad():
+            return nncf.quantize(
+                model,
+                nncf.Dataset(batches),
+                preset=nncf.QuantizationPreset(self.preset),
+                subset_size=len(batches),
+                model_type=nncf.ModelType.TRANSFORMER if is_transformer else None,
+                # Not validated, since NNCF folds some nodes away before it looks.
+                ignored_scope=nncf.IgnoredScope(names=ignored, validate=False),
+                advanced_parameters=parameters,
+            )
+
+
+class Int8Algorithm(Algorithm):
+    needs_calibration = True
+    rounds_activations = True
+    takes_generative = False
+
+    def optimize_ir(self, ir: Any) -> bool:
+        from runner.quantization.convolutions import linears_to_convolutions
+
+        return self.settings.switches().linear_as_convolution and linears_to_convolutions(ir) > 0

@@ -6,23 +6,20 @@ from typing import Any
 import numpy as np
 
 from runner import scopes
-from runner.algorithms.refit_pruning import RefitSettings
 from runner.algorithms.refit_pruning.curvature import measure_curvatures
 from runner.algorithms.refit_pruning.refit import rank_units, refit
+from runner.algorithms.refit_pruning.settings import RefitSettings
 from runner.core.errors import UserError
 from runner.core.result import Metrics
 from runner.models.masks import masks_of
 from runner.models.operations import list_operations
 from runner.models.surgery import Units, find_units
-from runner.pruning.goal import Goal
+from runner.pruning.goal import WHOLE_UNITS, Goal, cut_share, unit_counts, warn_if_missed
 from runner.pruning.norms import fix_idle_norms
-from runner.pruning.report import cut_share, unit_counts
 from runner.training.hooks import Hooks, Step, Training
 
-TARGET_TOLERANCE = 0.01
 
-
-class Cutter(Hooks):
+class RefitPruner(Hooks):
     def __init__(self, settings: RefitSettings) -> None:
         self._settings = settings
 
@@ -33,7 +30,9 @@ class Cutter(Hooks):
         )
         self._goal = Goal.of(settings, self._sublayers, training.latencies)
         self._progress_at = schedule(settings, training.total_steps)
-        training.settled_step = max(training.settled_step, max(self._progress_at) + 1)
+        training.quantizers_from_step = max(
+            training.quantizers_from_step, max(self._progress_at) + 1
+        )
 
     def before_step(self, training: Training, number: int) -> None:
         if number in self._progress_at:
@@ -47,12 +46,8 @@ class Cutter(Hooks):
             self._cut(training, 0)
         for units in self._sublayers:
             masks_of(training.network).update(units.masks())
-        sparsity, target = cut_share(self._sublayers), self._settings.target_sparsity
-        if not self._settings.target_speedup and abs(sparsity - target) > TARGET_TOLERANCE:
-            training.reporter.warn(
-                f"Sparsity is {sparsity:.1%}, not {target:.1%}: whole units cannot come closer "
-                "while one attention head stays."
-            )
+        sparsity = cut_share(self._sublayers)
+        warn_if_missed(self._settings, sparsity, training.reporter, WHOLE_UNITS)
         return {"sparsity": sparsity} | unit_counts(self._sublayers) | self._goal.prediction()
 
     def _cut(self, training: Training, number: int) -> None:
@@ -60,14 +55,11 @@ class Cutter(Hooks):
         batches = training.sampled_batches(self._settings.refit_samples, training.seed + number)
         if not number:
             batches = batches.tracked(training.reporter, "Ranking heads and neurons")
-        measured = measure_curvatures(
-            training.network, present, batches, with_hidden_states=training.needs_hidden_states
-        )
+        network, hidden = training.network, training.needs_hidden_states
+        measured = measure_curvatures(network, training.task, present, batches, hidden)
         curvatures = dict(zip(present, measured, strict=True))
         rankings = {units: rank_units(units, curvatures[units]) for units in present}
-        losses = [
-            rankings[units].losses if units.kept else np.zeros(1) for units in self._sublayers
-        ]
+        losses = [rankings[one].losses if one.kept else np.zeros(1) for one in self._sublayers]
         counts = self._goal.counts(losses, self._progress_at[number])
         for units, count in zip(self._sublayers, counts, strict=True):
             if count < len(units.kept):
@@ -78,7 +70,7 @@ class Cutter(Hooks):
 
 
 def schedule(settings: RefitSettings, total_steps: int) -> dict[int, float]:
-    """The share of the way that is gone, by the step before which a cut is made."""
+    """Returns the share of the whole cut that is done, by the step before which it is made."""
     if not total_steps:
         return {0: 1.0}
     last = int(settings.cutting_share * total_steps)
@@ -90,16 +82,8 @@ def schedule(settings: RefitSettings, total_steps: int) -> dict[int, float]:
 def find_sublayers(
     network: Any, ignored: Sequence[str], operations: Callable[[], Sequence[scopes.Operation]]
 ) -> list[Units]:
-    spared = {
-        operation.module
-        for operation in scopes.under(ignored, operations() if ignored else ())
-        if operation.function == "linear"
-    }
-    found = [
-        units
-        for units in find_units(network)
-        if spared.isdisjoint({*units.input_paths, units.output_path})
-    ]
+    spared = {one.module for one in scopes.under(ignored, operations())} if ignored else set()
+    found = [units for units in find_units(network) if spared.isdisjoint(units.paths)]
     if not found:
         raise UserError("The ignored_scopes of refit_pruning leave nothing to remove. Ignore less.")
     return found

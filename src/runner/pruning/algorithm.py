@@ -1,11 +1,13 @@
-"""The settings that say how far to prune."""
+"""The settings and the behaviour that the pruning algorithms share."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from runner.config import Config, Fraction, Settings
 from runner.core.errors import UnsupportedError
+from runner.plugins import Algorithm
+from runner.scopes import Scopes
 
 
 class GoalSettings(Settings):
@@ -14,10 +16,24 @@ class GoalSettings(Settings):
     # unpruned: the same job without its pruning, so in int8 if it quantizes.
     speedup_against: Literal["baseline", "unpruned"] = "baseline"
     min_sparsity: Fraction = 0  # with target_speedup, whose cut depends on the CPU
+    ignored_scopes: Scopes = []
 
-    def check_runtime(self, config: Config) -> None:
-        if self.target_speedup and config.runtime.engine != "openvino":
+
+class Pruning(Algorithm):
+    trains = True
+    needs_family = True
+
+    def check(self, config: Config) -> None:
+        if self.settings.target_speedup and config.runtime.engine != "openvino":
             raise UnsupportedError(
                 "target_speedup is measured on OpenVINO. Leave runtime.engine unset, or set "
                 "target_sparsity instead."
             )
+
+    def needs_latencies(self) -> bool:
+        return self.settings.target_speedup is not None
+
+    def optimize_ir(self, ir: Any) -> bool:
+        from runner.pruning.class_token import keep_only_the_class_token
+
+        return keep_only_the_class_token(ir)

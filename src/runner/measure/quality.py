@@ -1,0 +1,135 @@
+"""Compares two models' quality on the same rows, by the metrics that their task declares."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy  # its submodules load on first use, so planning stays quick
+
+from runner.core.result import Metrics
+from runner.plugins import Example, Metric, Task
+
+RESAMPLES, PERMUTATIONS = 1000, 199
+SIGNIFICANCE = 0.05
+
+
+def chosen_metric(task: Task, name: str | None, examples: Sequence[Example]) -> Metric | None:
+    """Returns the metric that is the quality on these rows, or None if the task declares none."""
+    if task.quality_metrics and not task.has_labels(examples):
+        return task.likeness_metric
+    return next((metric for metric in task.quality_metrics if name in (None, metric.name)), None)
+
+
+@dataclass(frozen=True)
+class Paired:
+    """Two models' predictions for the same rows, and those rows' labels."""
+
+    metric: Metric
+    predictions: np.ndarray
+    baseline: np.ndarray
+    labels: np.ndarray
+
+    @classmethod
+    def of(
+        cls, task: Task, metric: Metric, logits: Sequence[np.ndarray], examples: Sequence[Example]
+    ) -> "Paired":
+        """`logits` are the model's and the baseline's. Only the labelled rows count, if any."""
+        predictions, baseline = map(task.to_predictions, logits)
+        if metric is task.likeness_metric:
+            return cls(metric, predictions, baseline, baseline)
+        known = [place for place, example in enumerate(examples) if example.is_labelled]
+        labels = task.stack_labels([examples[place] for place in known])
+        return cls(metric, predictions[known], baseline[known], labels)
+
+    def values(self, name: str, rows: Any = slice(None)) -> Metrics:
+        both = {name: self.predictions, f"baseline_{name}": self.baseline}
+        return {key: self.metric(found[rows], self.labels[rows]) for key, found in both.items()}
+
+    def drop(self, rows: Any = slice(None)) -> float:
+        value, baseline = self.values("", rows).values()
+        if not self.metric.greater_is_better:
+            return (value - baseline) / max(baseline, 1e-12)
+        # A whole number of rows, since rounding must not tip a drop over a gate's limit.
+        count = len(self.labels)
+        return (
+            baseline - value if self.metric.compute else round((baseline - value) * count) / count
+        )
+
+    def interval(self, confidence: float = 0.95) -> tuple[float, float]:
+        """Returns the paired confidence interval of the drop."""
+        count = len(self.labels)
+        if self.metric.compute:
+            rows = np.arange(count)
+            options = {"n_resamples": RESAMPLES, "batch": 1, "method": "percentile", "rng": 0}
+            found = scipy.stats.bootstrap(
+                (rows,), self.drop, confidence_level=confidence, **options
+            )
+            return float(found.confidence_interval.low), float(found.confidence_interval.high)
+        right, was_right = (
+            (one == self.labels).reshape(count, -1).all(1)
+            for one in (self.predictions, self.baseline)
+        )
+        lost, gained = int(np.sum(was_right & ~right)), int(np.sum(right & ~was_right))
+        if self.labels is self.baseline:  # no row can be gained
+            low, high = scipy.stats.binomtest(lost, count).proportion_ci(confidence)
+            return float(low), float(high)
+        return agresti_min_interval(lost, gained, count, confidence)
+
+    def summary(self, name: str) -> Metrics:
+        """Returns both models' values, the drop and its 95% interval, under this name."""
+        metrics = self.values(name) | {f"{name}_drop": self.drop()}
+        if len(self.labels) > 1 or not self.metric.compute:
+            metrics[f"{name}_drop_low"], metrics[f"{name}_drop_high"] = self.interval()
+        return metrics
+
+
+def compare(task: Task, quality: Metric, logits: Sequence[np.ndarray]) -> Metrics:
+    """Returns the task's metrics, from the model's and the baseline's outputs on its rows."""
+    pair = partial(Paired.of, task, logits=logits, examples=task.eval_examples)
+    likeness, chosen = pair(task.likeness_metric), pair(quality)
+    metrics = chosen.summary("quality") | {"eval_samples": len(chosen.labels)}
+    metrics[likeness.metric.name] = likeness.metric(likeness.predictions, likeness.baseline)
+    if known := [place for place, row in enumerate(task.eval_examples) if row.is_labelled]:
+        for metric in task.quality_metrics:
+            metrics |= replace(chosen, metric=metric).values(metric.name)
+        with suppress(NotImplementedError):  # a task that is never trained has no loss
+            rows = [task.eval_examples[place] for place in known]
+            metrics["eval_loss"] = task.measure(logits[0][known], rows)["loss"]
+    return metrics
+
+
+def agresti_min_interval(
+    lost: int, gained: int, rows: int, confidence: float = 0.95
+) -> tuple[float, float]:
+    """For a paired difference of shares. Unlike a bootstrap, it is wide where few rows differ."""
+    total = rows + 2
+    centre = (lost - gained) / total
+    spread = np.sqrt(lost + gained + 1 - (lost - gained) ** 2 / total) / total
+    margin = float(scipy.stats.norm.ppf((1 + confidence) / 2) * spread)
+    return max(centre - margin, -1.0), min(centre + margin, 1.0)
+
+
+def defect(metric: Metric, predictions: np.ndarray, labels: np.ndarray | None) -> str | None:
+    """Returns why these predictions are useless, as the rest of a sentence, or None."""
+    if labels is not None and (labels == labels[0]).all():
+        return None
+    if len(predictions) > 1 and (predictions == predictions[0]).all():
+        return "gives the same prediction for every row"
+    if labels is None:
+        return None
+    test = scipy.stats.permutation_test(
+        (np.arange(len(labels)),),
+        lambda order: metric(predictions[order], labels),
+        permutation_type="pairings",
+        n_resamples=PERMUTATIONS,
+        batch=1,
+        alternative="greater" if metric.greater_is_better else "less",
+        rng=0,
+    )
+    if test.pvalue <= SIGNIFICANCE:
+        return None
+    found = f"{metric.name} {test.statistic:.3f} on {len(labels)} rows"
+    return f"scores {found}, which is no better than chance"

@@ -1,0 +1,174 @@
+"""The interface of an algorithm, and the context objects that it gets."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from runner.config import Config, Settings
+from runner.core.events import Reporter
+from runner.core.result import Metrics
+from runner.plugins.backend import Inputs
+from runner.plugins.checkpoint import Checkpoint
+from runner.plugins.task import Task
+from runner.scopes import Operation, require_matches
+
+# Methods that a plugin may also define or call by their earlier names.
+ALIASES = {"configure_for_task": "settle", "optimize_ir": "lower"}
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Training rows on which an algorithm may score its attempts."""
+
+    rows: int
+    batches: Sequence[Inputs]  # as the task makes them
+    logits: Callable[[Any], np.ndarray]  # of a model in the backend's form
+    # drop(logits, reference): how much worse the job's quality is on these rows.
+    drop: Callable[[np.ndarray, np.ndarray], float]
+
+
+@dataclass(frozen=True)
+class Compression:
+    """What an algorithm that does not train gets to work with."""
+
+    backend: str
+    model_type: str
+    calibration: Sequence[Any]  # batches of training rows; empty unless `needs_calibration`
+    example: Inputs  # one synthetic batch, as the task makes it
+    reporter: Reporter
+    # The float torch network, loaded anew at each call, and what it computes.
+    network: Callable[[], Any]
+    operations: Callable[[], Sequence[Operation]]
+    # node_names(model, operations) gives NNCF's names for them in that model.
+    node_names: Callable[[Any, Collection[Operation]], list[str]]
+    tuning: Callable[[], Tuning]  # has `tuning_samples` rows
+    copy: Callable[[Any], Any]  # of a model in the backend's form
+    # stored(name, settings, write): a cached folder that `write` fills once for these settings,
+    # this model and this calibration.
+    stored: Callable[[str, Mapping[str, Any], Callable[[Path], None]], Path]
+    task: Task
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What an algorithm may look at once the job's files are saved."""
+
+    folder: Path  # the job's
+    config: Config
+    metrics: Metrics  # the job's so far, with the task's scores
+    reporter: Reporter
+    batches: Callable[[int], Sequence[Inputs]]  # of at most this many evaluation rows
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What an algorithm may look at before the long work starts."""
+
+    config: Config
+    task: Task
+    reporter: Reporter
+    # Each of these two loads weights, the first time that it is called.
+    network: Callable[[], Any]
+    operations: Callable[[], Sequence[Operation]]
+    # open_checkpoint(setting, id, revision) finds another checkpoint for the same task.
+    open_checkpoint: Callable[[str, str, str | None], Checkpoint]
+
+    def check_scopes(self, setting: str, patterns: Collection[str], *, strict: bool = True) -> None:
+        """Refuses a pattern that matches nothing or, unless `strict`, warns of it."""
+        if patterns:
+            require_matches(setting, patterns, self.operations(), None if strict else self.reporter)
+
+
+class Algorithm:
+    """A way to compress. It overrides `hooks` if it trains, and `apply` if it does not.
+
+    Example:
+        class RoundWeights(Algorithm):
+            backends = ("torch",)
+
+            def apply(self, model, compression):
+                return model.half().float()
+    """
+
+    Settings: ClassVar[type[Settings]] = Settings
+    trains: ClassVar[bool] = False
+    takes_steps: ClassVar[bool] = True  # False: its hooks run, but need no step of training
+    needs_calibration: bool = False  # `configure_for_task` may change it
+    calibrates_by_row: ClassVar[bool] = False  # its batches have one row, whatever is set
+    uses_unlabelled_rows: ClassVar[bool] = False  # it gives such rows a loss of its own
+    # It rounds or zeroes activations, so two runtimes may differ on a value at the edge.
+    rounds_activations: ClassVar[bool] = False
+    excludes: ClassVar[tuple[str, ...]] = ()  # the algorithms that cannot be listed with it
+    tasks: ClassVar[tuple[str, ...] | None] = None  # None: any
+    takes_generative: ClassVar[bool] = True  # one that trains never does
+    backends: ClassVar[tuple[str, ...] | None] = None
+    model_types: ClassVar[tuple[str, ...] | None] = None
+    needs_family: ClassVar[bool] = False  # it takes only model types that a `Family` describes
+    paths: ClassVar[tuple[str, ...]] = ()  # the settings that may name a local file or folder
+
+    def __init_subclass__(cls) -> None:
+        for names in ALIASES.items():
+            for defined, other in (names, names[::-1]):
+                if defined in vars(cls) and other not in vars(cls):
+                    setattr(cls, other, vars(cls)[defined])
+
+    def __init__(self, settings: Any) -> None:
+        self.settings = settings
+
+    def check(self, config: Config) -> None:
+        """Raises UserError if its settings clash with the rest of the config."""
+
+    def configure_for_task(self, config: Config, task: type[Task]) -> None:
+        """Makes the choices that depend on the task, before any row is read. May be repeated."""
+
+    def expand(self, listed: Collection[str]) -> dict[str, dict[str, Any]]:
+        """Returns the algorithms that run in its place, with their settings, if there are any."""
+        return {}
+
+    def learning_rate(self, listed: Collection[str]) -> float | None:
+        """Returns what `train.learning_rate=auto` should be beside these algorithms, or None."""
+        return None
+
+    def calibration_samples(self) -> int | None:
+        """Returns how many rows it calibrates on, or None for `calibration.samples`."""
+        return None
+
+    def tuning_samples(self) -> int:
+        """Returns how many more training rows it needs, to score its attempts on."""
+        return 0
+
+    def needs_latencies(self) -> bool:
+        """Whether its hooks want `Training.latencies`."""
+        return False
+
+    def student(self) -> tuple[str, str | None] | None:
+        """Returns the id and revision of a checkpoint to train in place of the baseline."""
+        return None
+
+    def inspect(self, preview: Preview) -> None:
+        """Raises UserError if its settings do not suit the model or the data."""
+
+    def digest(self) -> Any:
+        """Called after `inspect`. Returns what shapes its work besides its settings and code."""
+        return None
+
+    def optimize_ir(self, ir: Any) -> bool:
+        """Rewrites the exported IR in place, with the same outputs. Returns whether it did."""
+        return False
+
+    def measure(self, measurement: Measurement) -> Metrics:
+        """Returns its own metrics of the saved model."""
+        return {}
+
+    def hooks(self) -> Any:
+        """Returns its `runner.training.hooks.Hooks`."""
+        raise NotImplementedError(f"{type(self).__name__} trains, so it must define hooks()")
+
+    def apply(self, model: Any, compression: Compression) -> Any:
+        """Returns the compressed model, in the backend's form."""
+        raise NotImplementedError(f"{type(self).__name__} must define apply()")
+
+    settle, lower = configure_for_task, optimize_ir

@@ -1,0 +1,101 @@
+"""The interface of a backend, and of the engines that run its saved models."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from runner.config import RuntimeConfig
+from runner.scopes import Node
+
+Inputs = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What a backend knows of the job."""
+
+    export_task: str
+    example: Inputs  # a padded batch of two
+    has_length: bool  # the inputs' second axis varies, as the first always does
+    device: str
+    trust_remote_code: bool
+    generates: bool = False  # the model also takes and gives a KV cache
+    stateful: bool = False  # the IR keeps that cache inside
+    output_names: tuple[str, ...] = ("logits",)  # several are stacked along a new last axis
+
+
+class Engine(Protocol):
+    """A saved model, ready to be scored and timed."""
+
+    precision: str
+    threads: int
+
+    def adapt(self, inputs: Inputs) -> Inputs: ...
+    def infer(self, adapted: Inputs) -> np.ndarray: ...
+
+
+class Decoder(Engine, Protocol):
+    """The engine of a model that generates. Each `infer` starts a new sequence."""
+
+    def extend(self, inputs: Inputs) -> np.ndarray:
+        """Continues the last sequence, given just the new tokens and the mask of all tokens."""
+
+
+class Backend(ABC):
+    """The form in which a model is compressed, and how that becomes OpenVINO IR."""
+
+    kept_in: ClassVar[str | None] = None  # the job's folder for this form. None: it is the IR
+    uses_device: ClassVar[bool] = False  # it compresses on the job's device, not just the CPU
+    engines: ClassVar[tuple[str, ...]] = ()  # the runtimes besides OpenVINO that run this form
+    tasks: ClassVar[tuple[str, ...] | None] = None  # None: any
+    takes_generative: ClassVar[bool] = False
+    # The model types that a fault in a library blocks, each with that fault.
+    blocked: ClassVar[Mapping[str, str]] = {}
+
+    def __init__(self, conversion: Conversion) -> None:
+        self.conversion = conversion
+
+    @abstractmethod
+    def convert(self, network: Any, folder: Path) -> None:
+        """Saves a torch network in this backend's form."""
+
+    @abstractmethod
+    def load(self, folder: Path) -> Any: ...
+
+    @abstractmethod
+    def save(self, model: Any, folder: Path) -> None: ...
+
+    @abstractmethod
+    def adapt_inputs(self, model: Any, inputs: Inputs) -> Any:
+        """Converts a task's batch to the inputs that this form takes."""
+
+    @abstractmethod
+    def logits(self, model: Any, batches: Sequence[Inputs]) -> list[np.ndarray]:
+        """Returns the model's outputs in f32 arithmetic, without this CPU's int8 saturation."""
+
+    @abstractmethod
+    def nodes(self, model: Any) -> Sequence[Node] | None:
+        """Returns each node with the torch module that it came from. None: the model is torch."""
+
+    def copy(self, model: Any) -> Any:
+        return deepcopy(model)
+
+    def engine(self, saved: Path, settings: RuntimeConfig) -> Engine:
+        """Opens the saved form on one of its `engines`."""
+        raise NotImplementedError(f"{type(self).__name__} has engines, so it must define engine()")
+
+    def default_logits(self, saved: Path, batches: Sequence[Inputs]) -> list[np.ndarray] | None:
+        """Returns the saved form's outputs on its own runtime, with default options.
+
+        None if the form has no runtime of its own. The job fails if this raises.
+        """
+        return None
+
+    @abstractmethod
+    def export(self, saved: Path, folder: Path) -> None:
+        """TimingLock the saved form into `folder/openvino_model.xml`."""

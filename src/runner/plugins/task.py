@@ -1,0 +1,248 @@
+"""The interface of a task, with its rows and its metrics."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from runner.config import Config
+from runner.core.errors import UnsupportedError, UserError, suggest
+from runner.core.events import Reporter
+from runner.core.result import Metrics
+from runner.plugins.backend import Engine, Inputs
+from runner.plugins.checkpoint import Checkpoint
+
+UNLABELLED = -1
+Tensor = Any  # a torch tensor, named without importing torch
+# Margins are softened, since a model is so sure of its training rows that few would count.
+MARGIN_TEMPERATURE = 4
+
+
+@dataclass(frozen=True)
+class Example:
+    """One row, ready for `Task.collate`."""
+
+    features: Any  # JSON, since cache keys are made from it
+    length: int  # rows of like length are batched together
+    label: Any = UNLABELLED  # a class's index, or else a tuple, so that a score of -1 is a label
+
+    @property
+    def is_labelled(self) -> bool:
+        return bool(self.label != UNLABELLED)
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A measure of quality. Its drop is its fall or, where less is better, its relative rise.
+
+    Example:
+        Metric("mae", lambda found, true: abs(found - true).mean(), greater_is_better=False)
+    """
+
+    name: str
+    # compute(predictions, labels), with an entry for each row. None: the share that are equal.
+    compute: Callable[[np.ndarray, np.ndarray], Any] | None = None
+    greater_is_better: bool = True
+
+    def __call__(self, predictions: np.ndarray, labels: np.ndarray) -> float:
+        if self.compute:
+            return float(self.compute(predictions, labels))
+        return float((predictions == labels).reshape(len(labels), -1).all(1).mean())
+
+
+@dataclass(frozen=True)
+class Serving:
+    """What a logged MLflow model of a task takes, gives and imports."""
+
+    cell_type: str  # of a request's cells: "string" or "binary"
+    example_answer: Mapping[str, Any]
+    requirements: tuple[str, ...]
+
+
+class Task(ABC):
+    """How rows become batches, and what the model's outputs mean. docs/plugins.md has an example.
+
+    `logits` below are the outputs in `output_names`. Several are stacked along a new last axis.
+    """
+
+    export_task: ClassVar[str]  # the task's name on the Hugging Face hub
+    output_names: ClassVar[tuple[str, ...]] = ("logits",)
+    quality_metrics: ClassVar[tuple[Metric, ...]] = ()  # the first is the default quality
+    # The quality without labels. It gets the baseline's predictions in their place.
+    likeness_metric: ClassVar[Metric] = Metric("agreement")
+    default_gate: ClassVar[str] = "gate.max_quality_drop=0.01"  # of a search that has none
+    fewest_gate_rows: ClassVar[int] = 20
+    generates: ClassVar[bool] = False  # the model has a KV cache
+    stage_overrides: ClassVar[Mapping[str, str]] = {}  # registered stages to run in others' places
+    serving: ClassVar[Serving | None] = None  # None: `tracking.log_model` is refused
+    probe_lengths: ClassVar[tuple[int, ...]] = (7, 16, 89, 128)  # at which exports are checked
+    length_unit: ClassVar[str | None] = "tokens"  # None: rows have no length
+    calibration_samples: ClassVar[int] = 300  # what calibration.samples=auto means
+    eval_batch_size: ClassVar[int] = 16  # what data.eval_batch_size=auto means
+
+    train_examples: Sequence[Example]
+    eval_examples: Sequence[Example]
+    labels: list[str]
+    needs_new_head: bool
+    output_scale: float = 1  # the typical spread of an output, for fitting a new head
+
+    @classmethod
+    @abstractmethod
+    def recognises(cls, checkpoint: Checkpoint) -> bool:
+        """Whether this is the checkpoint's task, when `model.task` is unset."""
+
+    @classmethod
+    def takes_checkpoint(cls, checkpoint: Checkpoint) -> bool:
+        """Whether the checkpoint can be this task's teacher or student."""
+        return cls.recognises(checkpoint)
+
+    @classmethod
+    def check_config(cls, config: Config) -> None:
+        """Raises UserError for a setting that does not apply to this task."""
+        names = [metric.name for metric in cls.quality_metrics]
+        if config.gate.min_similarity is not None and not cls.generates:
+            raise UserError(
+                "gate.min_similarity is for language models. Use gate.max_quality_drop."
+            )
+        if config.gate.max_accuracy_drop is not None and names and "accuracy" not in names:
+            raise UserError(
+                f"This task has no accuracy to gate on: its quality is {names[0]}. Use "
+                "gate.max_quality_drop."
+            )
+        if (name := config.evaluation.metric) and name not in names:
+            raise UserError(f"This task has no evaluation.metric {name}. {suggest(name, names)}")
+        if config.tracking.log_model and not cls.serving:
+            raise UserError("tracking.log_model cannot serve this task. Turn it off.")
+
+    @abstractmethod
+    def __init__(self, config: Config, checkpoint: Checkpoint, reporter: Reporter) -> None:
+        """Reads the data. It loads no weights."""
+
+    @abstractmethod
+    def load_network(self) -> Any:
+        """Returns the torch network in f32, with an untrained head if it `needs_new_head`."""
+
+    @abstractmethod
+    def save_preprocessor(self, folder: Path) -> None: ...
+
+    @abstractmethod
+    def collate(self, examples: Sequence[Example]) -> Inputs: ...
+
+    @abstractmethod
+    def synthetic_inputs(self, batch_size: int, length: int, *, padded: bool) -> Inputs:
+        """Returns a batch that is the same in every call, truncated to the model's limit."""
+
+    def has_labels(self, examples: Sequence[Example]) -> bool:
+        return any(example.is_labelled for example in examples)
+
+    def stack_labels(self, examples: Sequence[Example]) -> np.ndarray:
+        """Returns these labelled rows' labels as the loss and the metrics take them."""
+        labels = np.array([example.label for example in examples])
+        return labels.astype(np.float32) if labels.dtype == np.float64 else labels
+
+    def to_predictions(self, logits: np.ndarray) -> np.ndarray:
+        """Returns each row's prediction, in the form of `stack_labels`."""
+        return np.asarray(logits.argmax(-1))
+
+    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Returns the mean loss of some labelled rows."""
+        raise NotImplementedError(f"{type(self).__name__} must define loss() to be trained")
+
+    def teacher_divergence(
+        self, logits: Tensor, teacher: Tensor, temperature: float, inputs: Mapping[str, Tensor]
+    ) -> Tensor:
+        """Returns the distillation loss. The default is T^2 x KL(teacher || student) per row."""
+        student, teacher = ((one / temperature).log_softmax(-1) for one in (logits, teacher))
+        return temperature**2 * (teacher.exp() * (teacher - student)).sum(-1).mean()
+
+    def sensitivity_terms(self, logits: Tensor) -> Tensor:
+        """Returns values whose squared change estimates how far a row's prediction has moved.
+
+        Pruning and mixed precision rank layers by them. The default is the winning margin.
+        """
+        best = logits.topk(2).values
+        margins = best[..., :1] - best[..., 1:]
+        doubts = (margins.detach() / MARGIN_TEMPERATURE).sigmoid()
+        return margins * (doubts * (1 - doubts)).sqrt()
+
+    def score(self, logits: np.ndarray, baseline_logits: np.ndarray) -> Metrics:
+        """Returns any metrics besides `quality_metrics`, from the outputs on `eval_examples`."""
+        return {}
+
+    def measure(self, logits: np.ndarray, examples: Sequence[Example]) -> Metrics:
+        """Returns one model's quality and `loss` on some labelled rows, for training's curves."""
+        import torch
+
+        if not self.quality_metrics:
+            return {}
+        metric, labels = self.quality_metrics[0], self.stack_labels(examples)
+        loss = self.loss(torch.from_numpy(logits), torch.from_numpy(labels))
+        return {metric.name: metric(self.to_predictions(logits), labels), "loss": float(loss)}
+
+    def expect_training_rows(self, count: int) -> None:
+        """Called before `train_examples` is read, if nothing trains and `count` rows will do."""
+        return
+
+    def hidden_lengths(self, examples: Sequence[Example]) -> list[int] | None:
+        """Returns each row's number of hidden states before its padding. None: none is padded."""
+        return None
+
+    def for_checkpoint(self, checkpoint: Checkpoint) -> Self:
+        """Returns the same rows and labels in the same order, for a teacher or a student."""
+        raise UnsupportedError(f"{self.export_task} takes no teacher or student but the baseline.")
+
+    def transfer_examples(self, per_row: int) -> list[Example]:
+        """Returns unlabelled rows made from the training rows, for a teacher to label."""
+        return []
+
+    def transfer_digest(self) -> str:
+        """Covers whatever `transfer_examples` depends on besides `train_examples` and the seed."""
+        return ""
+
+    @classmethod
+    def for_serving(cls, checkpoint: Checkpoint, settings: Mapping[str, Any]) -> Self:
+        """Returns the task for a delivered model, with its preprocessor and no data."""
+        raise NotImplementedError(f"{cls.__name__} must define for_serving() to be served")
+
+    def serve(self, engine: Engine, row: Sequence[Any]) -> dict[str, Any]:
+        """Answers one row of a request."""
+        raise NotImplementedError(f"{type(self).__name__} must define serve() to be served")
+
+
+class GenerativeTask(Task):
+    """A task whose model gives logits for the next token at each position. It is never trained.
+
+    Its batches have `input_ids`, `attention_mask` and `position_ids`, and are padded on the left.
+    """
+
+    default_gate = "gate.min_similarity=0.85"
+    fewest_gate_rows = 1
+    generates = True
+    stage_overrides: ClassVar = {"evaluate": "evaluate_generation", "benchmark": "time_generation"}
+
+    token_limit: int  # of a prompt and its answer together
+    stop_tokens: frozenset[int]
+
+    @classmethod
+    def check_config(cls, config: Config) -> None:
+        super().check_config(config)
+        if config.gate.min_similarity is not None and not config.similarity.enabled:
+            raise UserError("gate.min_similarity needs similarity.enabled=true.")
+        if config.finetune.enabled is True:
+            raise UserError("Language models are not trained here. Say finetune.enabled=auto.")
+
+    def has_labels(self, examples: Sequence[Example]) -> bool:
+        return True  # each token is the label of those before it
+
+    @abstractmethod
+    def score_stream(self, batches: Iterable[tuple[Inputs, np.ndarray, np.ndarray]]) -> Metrics:
+        """Returns all its metrics, from each batch's inputs, logits and baseline logits."""
+
+    @abstractmethod
+    def prompt(self, text: str) -> Example: ...
+
+    @abstractmethod
+    def answer(self, tokens: Sequence[int]) -> str: ...

@@ -1,0 +1,68 @@
+"""Any number of labels for a text, each with a logit of its own."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from runner.data.label_sets import LabelSetReader
+from runner.plugins import Example, Metric, Serving
+from runner.plugins.task import Tensor
+from runner.tasks.named_classes import NamedClasses
+from runner.tasks.text import REQUIREMENTS, TextTask
+
+
+def f1(predictions: np.ndarray, labels: np.ndarray, axis: int | None = None) -> float:
+    """Returns micro-F1, or macro-F1 over axis 0. scikit-learn's is too slow for a bootstrap."""
+    hits, both = (one.sum(axis, np.float64) for one in (predictions * labels, predictions + labels))
+    return float(np.mean(2 * hits / np.maximum(both, 1)))
+
+
+class MultiLabelClassification(TextTask, NamedClasses):
+    problem_type = "multi_label_classification"
+    quality_metrics = (Metric("micro_f1", f1), Metric("macro_f1", partial(f1, axis=0)))
+    reader = LabelSetReader
+    serving = Serving("string", {"labels": ["name"], "scores": [0.5]}, REQUIREMENTS)
+
+    def _choose_head(self, data: Any) -> None:
+        train, evaluation = (
+            [(label, row.place) for row in rows for label in row.label or ()]
+            for rows in (data.train, data.evaluation)
+        )
+        self._map_labels(train, evaluation, data.class_names, self._head)
+
+    def _encode_label(self, label: Any) -> tuple[int, ...]:
+        return tuple(sorted({self._indices[name] for name in label}))
+
+    def stack_labels(self, examples: Sequence[Example]) -> np.ndarray:
+        flags = np.zeros((len(examples), len(self.labels)), np.float32)
+        for row, example in zip(flags, examples, strict=True):
+            row[list(example.label)] = 1
+        return flags
+
+    def to_predictions(self, logits: np.ndarray) -> np.ndarray:
+        return (logits > 0).astype(np.float32)
+
+    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        from torch.nn.functional import binary_cross_entropy_with_logits
+
+        # Summed over the labels, so that it weighs as much as a classifier's against other losses.
+        return binary_cross_entropy_with_logits(logits, labels, reduction="sum") / len(labels)
+
+    def teacher_divergence(
+        self, logits: Tensor, teacher: Tensor, temperature: float, inputs: Mapping[str, Tensor]
+    ) -> Tensor:
+        # The cross entropy less the teacher's own entropy is the KL divergence.
+        logits, teacher = logits / temperature, teacher / temperature
+        chances = teacher.sigmoid()
+        return temperature**2 * (self.loss(logits, chances) - self.loss(teacher, chances))
+
+    def sensitivity_terms(self, logits: Tensor) -> Tensor:
+        chances = logits.detach().sigmoid()
+        return logits * (chances * (1 - chances)).sqrt()
+
+    def _answer(self, logits: np.ndarray) -> dict[str, Any]:
+        found = [index for index in np.argsort(-logits) if logits[index] > 0]
+        scores = (1 / (1 + np.exp(-logits[found]))).tolist()
+        return {"labels": [self.labels[index] for index in found], "scores": scores}

@@ -1,0 +1,75 @@
+"""Maps the data's labels to a head's named outputs, or checks that they can train a new head."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from runner.core.errors import UserError
+from runner.data.labels import is_numbered_like, map_labels
+from runner.models import heads
+from runner.tasks.supervised import Supervised, shown
+
+Labelled = Sequence[tuple[str, object]]  # each label in some rows, with its row's place
+
+
+class NamedClasses(Supervised):
+    def _map_labels(
+        self, train: Labelled, evaluation: Labelled, names: Sequence[str], head: list[str] | None
+    ) -> None:
+        """`names` are the data set's own for its integer labels, and `head` the model's."""
+        counts = Counter(label for label, _ in [*train, *evaluation])
+        label_map, total = self._config.data.class_map, counts.total()
+        mapping = map_labels(counts, head, label_map, names)
+        if self._checkpoint.state_dict and label_map is None and is_numbered_like(head, mapping):
+            # A state dict has no names, but both libraries' loaders number the folders so.
+            mapping = replace(mapping, fits_head=True)
+            self._reporter.warn(
+                "The weights do not name their classes, so the data's are taken in alphabetical "
+                "order. Check the printed mapping, and set data.label_map if it is wrong.",
+                "label_order_assumed",
+            )
+        self._indices, self.labels = mapping.indices, mapping.classes
+        self.needs_new_head = not mapping.fits_head
+        if pairs := [
+            f"{name} -> {mapping.classes[index]} ({counts[name]} rows, {counts[name] / total:.0%})"
+            for name, index in sorted(mapping.indices.items(), key=lambda item: item[1])
+        ]:
+            self._reporter.note(f"Labels: {shown(pairs)}")
+        if self.needs_new_head:
+            self._check_new_classes(train, evaluation)
+        elif 0 < (used := len(set(mapping.indices.values()))) < len(mapping.classes):
+            fact = f"The data has {used} of the model's {len(mapping.classes)} classes."
+            if mapping.is_imagenet:
+                return self._reporter.note(fact)
+            advice = "Check the printed label mapping, and set data.label_map if it is wrong."
+            self._reporter.warn(f"{fact} {advice}", "classes_missing")
+
+    def _check_new_classes(self, train: Labelled, evaluation: Labelled) -> None:
+        # A typo or a spreadsheet's total row must not become a class, or cost the model its head.
+        indices, head = self._indices, self._head
+        sizes = Counter(indices[label] for label, _ in [*train, *evaluation])
+        for label, place in [*train, *evaluation]:
+            if sizes[indices[label]] == 1:
+                raise UserError(
+                    f"{place} has the label {label!r}, which no other row has. "
+                    "Correct or remove it, or merge it into another with data.label_map."
+                )
+        if len(trained := {indices[label] for label, _ in train}) < 2:
+            if head is None and heads.is_embedder(self._checkpoint):
+                raise heads.refuse_embedder(self._checkpoint, "")
+            why = "has no head for the data's labels" if head else "has no classification head"
+            raise UserError(
+                f"The model {why}, and the training rows have {len(trained)} class(es), too few to "
+                "train one. Give labelled training rows of at least two, or set data.label_map."
+            )
+        advice = " To keep it, map the labels with data.label_map"
+        if head and len(head) == len(self.labels) <= 3 and all(map(str.isalnum, indices)):
+            pairs = ",".join(f"{label}:{index}" for label, index in indices.items())
+            advice += f", such as 'data.label_map={{{pairs}}}' if that is their order"
+        self._announce_new_head(f"a new head for {len(self.labels)} classes", f"{advice}.")
+        for label, place in evaluation:
+            if indices[label] not in trained:
+                raise UserError(
+                    f"{place} has the label {label!r}, which no training row has. "
+                    "Correct it, or merge it into another with data.label_map."
+                )
