@@ -3,24 +3,26 @@ import gc
 import importlib
 import itertools
 import os
-import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import mlflow
 import pytest
 import tiny
 import tiny_lm
 import torch
-from processes import start
+from processes import install, start
 
 from runner.cache import Cache
 from runner.core.events import Reporter
+from runner.core.result import Result
 from runner.execution import pipeline
 from runner.models.checkpoint import find_checkpoint
 from runner.planning.compose import compose_values
 from runner.planning.plan import resolve
 from runner.plugins import registry
+from runner.stages.data import infer_task
+from runner.tracking.served_model import save_served_model
 from runner.training.hooks import Source, Training
 
 
@@ -179,8 +181,7 @@ def open_task(configure, classifier_folder, recorder):
     def open_(*overrides):
         config = configure("model=custom", f"model.id={classifier_folder}", *overrides)
         checkpoint = find_checkpoint(config.model)
-        tasks = (registry.load("task", name) for name in registry.names("task"))
-        task = next(task for task in tasks if task.recognises(checkpoint))
+        task = registry.load("task", config.model.task or infer_task(checkpoint))
         return task(config, checkpoint, recorder)
 
     return open_
@@ -222,17 +223,47 @@ def launch(tiny_overrides, tmp_path):
 
 @pytest.fixture(scope="session")
 def example_site(tmp_path_factory):
-    """A folder into which pip has installed examples/plugin."""
-    site, source = tmp_path_factory.mktemp("site"), Path(__file__).parents[1] / "examples/plugin"
-    options = ["--no-deps", "--no-build-isolation", "--no-index", "--quiet", "--target", site]
-    subprocess.run([sys.executable, "-m", "pip", "install", *options, source], check=True)
-    return site
+    return install(Path(__file__).parents[1] / "examples/plugin", tmp_path_factory.mktemp("site"))
+
+
+@pytest.fixture(scope="session")
+def outside_site(tmp_path_factory):
+    return install(Path(__file__).parent / "plugins/outside", tmp_path_factory.mktemp("site"))
 
 
 @pytest.fixture
-def example_plugin(example_site, monkeypatch):
-    monkeypatch.syspath_prepend(example_site)
-    monkeypatch.setenv("PYTHONPATH", str(example_site), prepend=os.pathsep)
+def use_plugins(monkeypatch):
+    """Makes the packages in a folder visible to this process and to those that it starts."""
+
+    def use(site):
+        monkeypatch.syspath_prepend(site)
+        monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+        registry._installed.cache_clear()
+
+    yield use
     registry._installed.cache_clear()
-    yield
-    registry._installed.cache_clear()
+
+
+@pytest.fixture
+def example_plugin(example_site, use_plugins):
+    use_plugins(example_site)
+
+
+@pytest.fixture
+def outside_plugin(outside_site, use_plugins):
+    use_plugins(outside_site)
+
+
+@pytest.fixture
+def served(run_job, configure, tmp_path):
+    """Runs a job, saves it as an MLflow model in `tmp_path / "model"`, and loads that."""
+
+    def serve(task, *overrides, texts_per_row=1):
+        overrides = ("algorithm=none", "benchmark.enabled=false", *overrides)
+        job, values = run_job(*overrides), configure(*overrides).model_dump(mode="json")
+        environment = {"task": task, "texts_per_row": texts_per_row}
+        result = Result(status="finished", environment=environment, folder=job.folder)
+        save_served_model(result, values, tmp_path / "model")
+        return job, mlflow.pyfunc.load_model(str(tmp_path / "model"))
+
+    return serve

@@ -9,10 +9,11 @@ import psutil
 from mlflow import MlflowClient
 
 
-def start(*arguments, cwd):
+def start(*arguments, cwd, env=None):
     return subprocess.Popen(
         [sys.executable, "-m", "runner", *arguments],
         cwd=cwd,
+        env=env,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -30,10 +31,17 @@ def results(folder):
 
 def worker_of(process):
     """In a sweep it is a child of the fork server."""
-    children = psutil.Process(process.pid).children()
-    modules = {"runner.execution.worker", "runner.execution.preload"}
-    child = next(child for child in children if modules & set(child.cmdline()))
-    return child if "runner.execution.worker" in child.cmdline() else child.children()[0]
+    for child in psutil.Process(process.pid).children():
+        if "runner.execution.worker" in child.cmdline():
+            return child
+        if "runner.execution.preload" in " ".join(child.cmdline()):
+            return child.children()[0]
+
+
+def install(project, site):
+    options = ["--no-deps", "--no-build-isolation", "--no-index", "--quiet", "--target", site]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, project], check=True)
+    return site
 
 
 def store(folder):

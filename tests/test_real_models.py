@@ -2,6 +2,7 @@ import functools
 import os
 from pathlib import Path
 
+import openvino
 import pytest
 import timm
 import tiny
@@ -80,11 +81,20 @@ def test_the_demo_makes_bert_smaller(run):
 @pytest.mark.parametrize("name", ["resnet18", "mobilenet_v3_small", "vit_b_16", "swin_v2_s"])
 def test_torchvision_models_are_quantized_and_exported(run, torchvision_weights, name, backend):
     few_rows = ("data.max_eval=16", "calibration.samples=16", "benchmark.enabled=false")
+    weights = torchvision_weights(name)
     result = run(
-        *(f"model=torchvision_{name}", *torchvision_weights(name), f"backend={backend}"),
+        *(f"model=torchvision_{name}", *weights, f"backend={backend}"),
         *("algorithm=quantization", data("imagenet-sample"), *few_rows),
     )
     assert result.metrics["num_fake_quantize"] > 0
     assert result.metrics["compression_ratio"] > 2  # MobileNet's squeeze layers stay float
-    assert result.metrics["export_max_rel_diff"] <= 0.15
+    # Against torchvision's own float network, through plain OpenVINO.
+    network = torchvision.models.get_model(name, weights=None if weights else "DEFAULT").eval()
+    if weights:
+        network.load_state_dict(torch.load(weights[0].partition("=")[2]))
+    pictures = training_pictures(name)[:2]
+    with torch.no_grad():
+        expected = network(pictures).flatten()
+    found = openvino.compile_model(result.folder / "model/openvino_model.xml")(pictures.numpy())[0]
+    assert torch.corrcoef(torch.stack([expected, torch.tensor(found).flatten()]))[0, 1] > 0.9
     assert read_ir(result.folder / "model").input().get_partial_shape()[0].is_dynamic

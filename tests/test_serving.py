@@ -4,25 +4,11 @@ import math
 import subprocess
 import sys
 
-import mlflow
 import numpy as np
 import pandas as pd
 import pytest
 import tiny
 from mlflow.exceptions import MlflowException
-
-from runner.tracking.served_model import save_served_model
-
-
-@pytest.fixture
-def served(run_job, configure, tmp_path):
-    def serve(task, *overrides, texts_per_row=1):
-        overrides = (*overrides, "algorithm=none", "benchmark.enabled=false")
-        job, values = run_job(*overrides), configure(*overrides).model_dump(mode="json")
-        save_served_model(job.folder / "model", task, values, tmp_path / "model", texts_per_row)
-        return job, mlflow.pyfunc.load_model(str(tmp_path / "model"))
-
-    return serve
 
 
 def test_texts_get_the_labels_that_were_scored(served):

@@ -199,3 +199,38 @@ def save_timm(family, folder, labels=CLASSES):
         seeded(network), str(folder), {"label_names": list(labels)}, arguments, True
     )
     return folder
+
+
+TOPICS = {"anger": "awful", "joy": "great", "love": "lovely"}  # each label, and its word
+
+
+def topics(count, seed):
+    """Texts with the words of any number of labels, and those labels joined by commas."""
+    generator, rows = random.Random(seed), []
+    for _ in range(count):
+        names = [name for name in TOPICS if generator.random() < 0.4]
+        words = (
+            generator.choices(FILLER, k=generator.randint(4, 9)) + [TOPICS[n] for n in names] * 2
+        )
+        generator.shuffle(words)
+        rows.append((" ".join(words), ",".join(names)))
+    return rows
+
+
+def ratings(count, seed):
+    """Texts whose score is about half the number of good words less that of bad ones."""
+    generator, rows = random.Random(seed), []
+    for _ in range(count):
+        good = generator.randint(0, 4)
+        words = generator.choices(FILLER, k=5) + GOOD[:good] + BAD[good:]
+        generator.shuffle(words)
+        rows.append((" ".join(words), round(good - 2 + generator.uniform(-0.2, 0.2), 2)))
+    return rows
+
+
+def write_topics(folder):
+    return write_splits(folder, topics(480, 1), topics(100, 2), ("text", "labels"))
+
+
+def write_ratings(folder):
+    return write_splits(folder, ratings(320, 1), ratings(100, 2), ("text", "score"))

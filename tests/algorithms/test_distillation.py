@@ -9,16 +9,17 @@ import transformers
 
 import runner
 from runner import UserError
-from runner.algorithms.distillation.distiller import hidden_loss, logit_loss
+from runner.algorithms.distillation.distiller import hidden_loss
 from runner.algorithms.distillation.teacher import NetworkOutputs, StoredTeacher, open_teacher
 
 PRUNED = ("algorithm=[movement_sparsity,distillation]", "train.epochs=1", "train.precision=f32")
 
 
-def test_the_logit_loss_is_the_teachers_divergence_times_t_squared():
+def test_the_logit_loss_is_the_teachers_divergence_times_t_squared(open_task):
     teacher = torch.tensor([[2 * math.log(3), 0], [0, 0]])  # 3/4 and 1/4 at T = 2
     divergence = 0.75 * math.log(0.75 / 0.5) + 0.25 * math.log(0.25 / 0.5)
-    assert logit_loss(torch.zeros(2, 2), teacher, 2).item() == pytest.approx(4 * divergence / 2)
+    found = open_task().teacher_divergence(torch.zeros(2, 2), teacher, 2, {})
+    assert found.item() == pytest.approx(4 * divergence / 2)
 
 
 def test_each_layer_counts_alike_whatever_its_scale():

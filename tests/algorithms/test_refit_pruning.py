@@ -13,6 +13,9 @@ from runner.algorithms.refit_pruning.settings import RefitSettings
 from runner.models.surgery import find_units, fixed_norms
 from runner.pruning.norms import fix_idle_norms
 from runner.runtime.openvino import read_ir
+from runner.tasks.text_classification import TextClassification
+
+CLASSIFIER = TextClassification.__new__(TextClassification)  # ranking reads no data
 
 
 def rows(family, count):
@@ -36,7 +39,7 @@ def error(network, reference, family="bert"):
 def test_a_refit_is_nearer_to_the_dense_model_than_the_same_cut_alone(family):
     dense = tiny.classifier(family)
     refitted, plain = copy.deepcopy(dense), copy.deepcopy(dense)
-    curvatures = measure_curvatures(refitted, find_units(refitted), batches(family))
+    curvatures = measure_curvatures(refitted, CLASSIFIER, find_units(refitted), batches(family))
     for ours, theirs, curvature in zip(
         find_units(refitted), find_units(plain), curvatures, strict=True
     ):
@@ -54,7 +57,7 @@ def test_a_neuron_that_another_repeats_is_among_the_first_to_go_and_is_made_up_f
         for parameter in layer.intermediate.dense.parameters():
             parameter[9] = parameter[5]
     dense = copy.deepcopy(network)
-    (curvature,) = measure_curvatures(network, [units], batches())
+    (curvature,) = measure_curvatures(network, CLASSIFIER, [units], batches())
     ranking = rank_units(units, curvature)
     assert {5, 9} & set(ranking.best_first[-8:])
     assert ranking.losses[-1] == 0

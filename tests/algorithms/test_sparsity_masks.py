@@ -143,7 +143,13 @@ def test_each_family_takes_each_mode(new_training, family_job, family, control):
         **strength,
     )
     sparsity = train(training, [masker], "train")["sparsity"]
-    assert sparsity == pytest.approx(0.6, abs=0.01 if control == "target" else 0.3)
+    masked = [name for name in masks_of(training.network) if name.endswith(".weight")]
+    weights = torch.cat([training.network.get_parameter(name).flatten() for name in masked])
+    assert sparsity == pytest.approx((weights == 0).double().mean().item(), abs=1e-6)
+    if control == "target":
+        assert sparsity == pytest.approx(0.6, abs=0.01)
+    else:  # the penalty has no target, but the tiles below prove nothing unless some are masked
+        assert 0.1 < sparsity < 0.98
 
     def is_made_of(path, rows, columns):
         zeros = training.network.get_submodule(path).weight == 0

@@ -1,5 +1,6 @@
 """Each setting reruns the cached stages that it shapes, and no others."""
 
+from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -11,6 +12,7 @@ from runner.core import digests
 from runner.core.events import Reporter
 from runner.execution import pipeline
 from runner.job import Job
+from runner.models import families
 from runner.planning.plan import make_plan
 from runner.plugins import registry
 
@@ -45,6 +47,7 @@ CHANGES = {
             *("data.text_column=note", "data.text_pair_column=note", "data.label_column=topic"),
             *("data.max_train=100", "data.max_length=8", "finetune.freeze_embeddings=true"),
             *("finetune.linear_probe=false", "finetune.holdout_fraction=0.2"),
+            "finetune.single_logit=true",
         ],
         ALL,
     ),
@@ -79,6 +82,7 @@ CHANGES = {
             *("train.eval_rows=5", "train.checkpoint_seconds=1", "calibration.max_tokens=9"),
             *("calibration.min_tokens=2", "benchmark.enabled=false", "benchmark.new_tokens=3"),
             *("gate.max_accuracy_drop=0.1", "gate.export_tolerance=0.1", "objective=accuracy"),
+            *("gate.max_quality_drop=0.1", "evaluation.metric=macro_f1"),
             *("tracking.experiment=a", "tracking.uri=sqlite:///a.db", "tracking.log_model=true"),
             *("search.minutes=1", "search.finalists=1", "output_dir={data}", "dry_run=true"),
         ],
@@ -149,6 +153,8 @@ def test_every_setting_is_in_that_table():
         ("pruning/sublayer_ir.py", FROM_PROFILE),
         ("algorithms/movement_sparsity/tiles.py", FROM_TRAIN),
         ("algorithms/quantization/overflow.py", {"compress"}),
+        ("models/vision/timm_source.py", ALL),
+        ("backends/tracing.py", ALL - {"baseline"}),
         ("report/plots.py", NONE),
     ],
 )
@@ -162,3 +168,16 @@ def test_a_change_of_code_reruns_the_stages_that_import_it(keys, monkeypatch, fi
     monkeypatch.setattr(digests, "_parse", parse_changed)
     after = keys.__wrapped__()
     assert {stage for stage in ALL if before[stage] != after[stage]} == stages
+
+
+def test_the_tuning_rows_metric_shapes_the_compressed_model(keys):
+    by_accuracy = keys("algorithm.max_drop=0.01")
+    by_f1 = keys("algorithm.max_drop=0.01", "evaluation.metric=macro_f1")
+    assert {stage for stage in ALL if by_accuracy[stage] != by_f1[stage]} == {"compress"}
+
+
+def test_a_familys_description_shapes_what_is_pruned(keys, monkeypatch):
+    before = keys()
+    monkeypatch.setattr(families, "BERT", replace(families.BERT, stays_float=("pooler",)))
+    after = keys.__wrapped__()
+    assert {stage for stage in ALL if before[stage] != after[stage]} == FROM_PROFILE

@@ -18,7 +18,7 @@ from runner.data.audio import CLIPS
 from runner.data.hub_sets import load_hub_set
 from runner.data.images import IMAGES
 from runner.data.media import read_media
-from runner.data.text import read_text_data
+from runner.data.text import RowReader, read_text_data
 
 THREE, TWO = ("train", "validation", "test"), ("train", "test")
 # By name: its config, its splits, and its columns with the label's last.
@@ -73,7 +73,7 @@ def read(configure, recorder, tmp_path, monkeypatch):
         data = configure(f"data={name}", f"data.id={tmp_path / name}", *overrides).data
         if media := set(SETS[name][2]) & set(FEATURES):
             return read_media(CLIPS if "audio" in media else IMAGES, data, 0, recorder)
-        return read_text_data(data, 0, recorder)
+        return read_text_data(RowReader(data, recorder), 0)
 
     return read
 

@@ -8,7 +8,7 @@ import pytest
 import tiny
 
 from runner import UserError
-from runner.data.text import read_text_data
+from runner.data.text import RowReader, read_text_data
 
 ROWS = tiny.reviews(40, seed=0)
 
@@ -18,7 +18,7 @@ def read(configure, recorder, tmp_path):
     def read_(lines, *overrides, name="rows.txt"):
         (tmp_path / name).write_text("".join(f"{line}\n" for line in lines))
         data = configure(f"data.path={tmp_path / name}", *overrides).data
-        found = read_text_data(data, 0, recorder, head=("grim", "sunny"))
+        found = read_text_data(RowReader(data, recorder, ("grim", "sunny")), 0)
         return sorted((row.texts, row.label) for row in found.train + found.evaluation)
 
     return read_
@@ -92,17 +92,17 @@ def with_labels(folder, labels):
 @pytest.mark.parametrize(
     ("labels", "task"),
     [
-        (["joy", "fear", "joy,fear"], "multi-label"),
-        (["joy", "fear", "joy; fear"], "multi-label"),
-        (["['joy']", "['fear']", "['joy', 'fear']"], "multi-label"),
-        (["0", "3", "7", "0,3"], "multi-label"),
-        (["a", "b", "c", "a b", "b c"], "multi-label"),
-        (["a|b", "b|c", "a|b|c"], "multi-label"),
+        (["joy", "fear", "joy,fear"], "multi_label_classification"),
+        (["joy", "fear", "joy; fear"], "multi_label_classification"),
+        (["['joy']", "['fear']", "['joy', 'fear']"], "multi_label_classification"),
+        (["0", "3", "7", "0,3"], "multi_label_classification"),
+        (["a", "b", "c", "a b", "b c"], "multi_label_classification"),
+        (["a|b", "b|c", "a|b|c"], "multi_label_classification"),
         ([str(n / 8) for n in range(40)], "regression"),
         ([f"{n / 8}".replace(".", ",") for n in range(40)], "regression"),
     ],
 )
-def test_labels_of_another_task_are_refused_by_name(open_task, tmp_path, labels, task):
+def test_labels_of_another_task_name_that_task(open_task, tmp_path, labels, task):
     with pytest.raises(UserError, match=rf"rows\.csv, line \d+ .*{task}"):
         open_task(with_labels(tmp_path, labels))
 
@@ -121,13 +121,13 @@ def test_classes_with_such_marks_in_their_names_stay_classes(open_task, tmp_path
     assert len(open_task(with_labels(tmp_path, labels)).labels) == len(labels)
 
 
-def test_label_lists_and_indicator_columns_are_refused_as_multi_label(read):
-    with pytest.raises(UserError, match="multi-label"):
+def test_label_lists_and_indicator_columns_are_known_as_multi_label(read):
+    with pytest.raises(UserError, match="multi_label_classification"):
         read((json.dumps({"text": text, "labels": [0, 1]}) for text, _ in ROWS), name="a.jsonl")
-    with pytest.raises(UserError, match="multi-label"):
+    with pytest.raises(UserError, match="multi_label_classification"):
         read(f"__label__a __label__b {text}" for text, _ in ROWS)
     lines = [f"{text},{n % 2},{n // 2 % 2}" for n, (text, _) in enumerate(ROWS)]
-    with pytest.raises(UserError, match="multi-label"):
+    with pytest.raises(UserError, match="multi_label_classification"):
         read(["text,toxic,insult", *lines], name="b.csv")
 
 

@@ -7,7 +7,7 @@ import pytest
 from runner import UserError
 from runner.core import limits
 from runner.data.tables import read_table
-from runner.data.text import read_text_data
+from runner.data.text import RowReader, read_text_data
 
 ROWS = [
     ("NA", "1"),
@@ -29,7 +29,8 @@ def read(configure, recorder):
     usual = configure().data
 
     def read(path, **settings):
-        data = read_text_data(usual.model_copy(update={"path": path} | settings), 0, recorder)
+        reader = RowReader(usual.model_copy(update={"path": path} | settings), recorder)
+        data = read_text_data(reader, 0)
         rows = sorted(data.train + data.evaluation, key=lambda row: row.place)
         return [(*row.texts, row.label) for row in rows]
 
@@ -149,7 +150,7 @@ def test_a_label_that_is_also_a_usual_name_makes_no_header(read, tmp_path):
         ),
         (
             "text,label\nфильм,1\nжизнь,0\nлюди,1\n".encode("cp1251"),
-            "line 2 is not UTF-8.*data.encoding",
+            "is not UTF-8.*data.encoding",
             {"encoding": "cp1251"},
             ("фильм", "1"),
         ),
@@ -198,13 +199,13 @@ def test_a_doubt_names_the_setting_that_settles_it(
 BAD_FILES = {
     "a.csv": ("text,label\nfine,1\none, two,0\n", "line 3 has 3 cells"),
     "b.csv": ('text,label\n"never closed,1\nmore,0\n', "line 2 cannot be read"),
-    "c.csv": ("text,label\ncafé,1\n".encode() + "thé,0\n".encode("cp1252"), "line 3 .*not UTF-8"),
+    "c.csv": ("text,label\ncafé,1\n".encode() + "thé,0\n".encode("cp1252"), "c.csv is not UTF-8"),
     "d.csv": ("text,Text\na,b\n", "two columns named"),
     "e.csv": ("", "has no rows"),
     "f.csv": ("text,label\n", "has no rows"),
     "g.csv": ("text,label\na,1\n" + "b" * limits.ROW_CHARACTERS + ",0", "line 3 is longer than"),
     "h.csv": (bytes(range(256)), "is not UTF-8"),
-    "i.csv": (CSV.encode("utf-16")[:-1], "line 7 is not utf-16"),
+    "i.csv": (CSV.encode("utf-16")[:-1], "is not UTF-8, UTF-16"),
     "a.jsonl": ('{"text": "a"}\n{text}\n', "line 2 is not valid JSON"),
     "b.jsonl": ('{"text": "a"}\n{"text": "\\ud83d"}\n', "line 2 has half of"),
     "a.json": ("[1]", "row 1 is not an object"),

@@ -7,12 +7,14 @@ import tiny
 from runner import UserError
 from runner.data.sampling import sample
 from runner.data.spans import draw_spans
-from runner.data.text import identity, read_text_data
+from runner.data.text import RowReader, identity, read_text_data
 
 
 @pytest.fixture
 def read(configure, recorder):
-    return lambda *overrides, seed=0: read_text_data(configure(*overrides).data, seed, recorder)
+    return lambda *overrides, seed=0: read_text_data(
+        RowReader(configure(*overrides).data, recorder), seed
+    )
 
 
 def test_the_bundled_sample_is_balanced_and_has_no_repeats(read, recorder):

@@ -1,5 +1,9 @@
 import itertools
+from types import SimpleNamespace
 
+import pytest
+
+from runner.measure import latency
 from runner.measure.latency import median_latencies_ms
 
 
@@ -19,3 +23,29 @@ def test_models_take_turns_on_the_same_batches(recorder):
     assert turns == ["a", "b"] * 6  # a warm-up and two passes, of two turns each
     seen = {name: [batch for caller, batch in calls if caller == name] for name in "ab"}
     assert seen["a"] == seen["b"] == list(range(16)) * 3
+
+
+def test_the_latency_is_the_median_of_the_calls_after_the_warm_up(recorder, monkeypatch):
+    clock, seen = [0.0], set()
+    monkeypatch.setattr(latency, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+
+    class Model:
+        def __init__(self, seconds):
+            self.seconds = seconds
+
+        def adapt(self, batch):
+            clock[0] += 7  # preparing inputs is not the model's time
+            return batch
+
+        def infer(self, batch):
+            is_first = (self, batch) not in seen
+            seen.add((self, batch))
+            clock[0] += 100 if is_first else self.seconds[batch]
+
+    models = {"slow": Model([0.01, 0.02, 0.9]), "fast": Model([0.003, 0.001, 0.002])}
+    medians = median_latencies_ms(models, dict.fromkeys(models, range(3)), 0, recorder)
+    assert medians == pytest.approx({"slow": 20, "fast": 2})
+
+    start = clock[0]
+    median_latencies_ms({"fast": models["fast"]}, {"fast": [0]}, 0.3, recorder)
+    assert clock[0] - start == pytest.approx(7 + 0.3, abs=0.01)

@@ -115,18 +115,17 @@ def test_a_new_head_is_announced_with_its_reason(open_task, configure, recorder,
 @pytest.mark.parametrize(
     ("labels", "problem_type", "name"),
     [
-        (tiny.CLASSES, "multi_label_classification", "multi-label"),
-        (["score"], "regression", "a regression head"),
-        (["LABEL_0"], None, "one output"),
+        (tiny.CLASSES, "multi_label_classification", "head for multi_label_classification"),
+        (["score"], "regression", "head for regression"),
     ],
 )
-def test_a_head_for_another_task_is_refused_by_name(
+def test_a_classifier_does_not_take_a_head_for_another_task(
     open_task, recorder, tmp_path, labels, problem_type, name
 ):
     model = saved(tiny.classifier(labels=labels), tmp_path, problem_type=problem_type)
     with pytest.raises(UserError, match=name):
-        open_task(model)
-    network = open_task(model, ALLOWED).load_network()
+        open_task(model, "model.task=text_classification")
+    network = open_task(model, ALLOWED, "model.task=text_classification").load_network()
     assert network(**tiny.inputs("bert")).logits.shape == (3, 2)
     assert "thrown away" in recorder.warnings
 

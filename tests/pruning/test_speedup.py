@@ -13,7 +13,7 @@ from runner.pruning.allocation import Options, allocate
 from runner.pruning.class_token import keep_only_the_class_token
 from runner.pruning.goal import Goal, cut_share
 from runner.runtime.openvino import EXACT, Runtime, read_ir
-from runner.stages import profile
+from runner.stages import benchmark, profile
 
 
 def table(sublayers):
@@ -86,8 +86,15 @@ def steady_clock(monkeypatch):
 
 
 @pytest.mark.usefixtures("steady_clock")
-@pytest.mark.parametrize("pruning", ["movement_sparsity", "refit_pruning"])
-def test_a_job_prunes_by_its_table_and_says_if_the_model_is_slower(run_job, pruning):
+@pytest.mark.parametrize(
+    ("pruning", "measured", "warns"),
+    [("movement_sparsity", 3, True), ("refit_pruning", 4.5, False)],
+)
+def test_a_job_prunes_by_its_table_and_says_if_the_model_is_slower(
+    run_job, monkeypatch, pruning, measured, warns
+):
+    timings = {"baseline": measured, "model": 1}
+    monkeypatch.setattr(benchmark, "median_latencies_ms", lambda *arguments: timings)
     outcome = run_job(
         f"algorithm=[{pruning},distillation,quantization]",
         *("algorithm.target_speedup=4", "algorithm.spans_per_row=0"),
@@ -97,8 +104,7 @@ def test_a_job_prunes_by_its_table_and_says_if_the_model_is_slower(run_job, prun
     assert 4 <= metrics["predicted_speedup"] < 4.5
     assert metrics["parameters"] < metrics["baseline_parameters"]
     assert metrics["accuracy"] > 0.85
-    is_short = metrics["speedup"] < 0.9 * metrics["predicted_speedup"]
-    assert ("The latency table predicted" in outcome.report.warnings) == is_short
+    assert ("speedup_missed" in outcome.report.all("warning", "code")) == warns
 
 
 @pytest.mark.usefixtures("steady_clock")

@@ -9,11 +9,12 @@ import runner
 from runner import Result
 from runner.core.sweep_record import Sweep
 from runner.planning.plan import make_plan
+from runner.stages.benchmark import Benchmark
 from runner.sweep import finals, search
 
 
 @pytest.mark.parametrize(
-    ("rung", "earlier", "seconds", "reason"),
+    ("recipe", "earlier", "seconds", "reason"),
     [
         ("quantization_within_gate", {"quantization": "gate_failed"}, 99, None),
         ("quantization_within_gate", {"quantization": "finished"}, 99, "Not needed"),
@@ -27,8 +28,8 @@ from runner.sweep import finals, search
         ("none", {}, -1, None),
     ],
 )
-def test_a_rung_is_skipped_where_earlier_ones_make_it_pointless(
-    tmp_path, rung, earlier, seconds, reason
+def test_a_recipe_is_skipped_where_earlier_ones_make_it_pointless(
+    tmp_path, recipe, earlier, seconds, reason
 ):
     others = [
         Result(
@@ -39,20 +40,20 @@ def test_a_rung_is_skipped_where_earlier_ones_make_it_pointless(
         )
         for name, status in earlier.items()
     ]
-    found = search.reason_to_skip([f"algorithm={rung}"], others, seconds)
+    found = search.reason_to_skip([f"algorithm={recipe}"], others, seconds)
     assert found is None if reason is None else reason in found
 
 
-def test_the_ladder_suits_the_model(configure, family_job, lm_job):
-    def rungs(*overrides):
-        return search.ladder_for(configure("model=custom", *overrides))
+def test_the_recipes_suit_the_model(configure, family_job, lm_job):
+    def recipes(*overrides):
+        return search.recipes_for(configure("model=custom", *overrides))
 
-    assert "prune60_int8" in rungs(*family_job("bert"))[0]
-    assert rungs(*family_job("resnet"), "gate.max_accuracy_drop=0") == (
+    assert "prune60_int8" in recipes(*family_job("bert"))[0]
+    assert recipes(*family_job("resnet"), "gate.max_accuracy_drop=0") == (
         ["none", "quantization", "quantization_within_gate"],
         [],
     )
-    assert rungs(*lm_job("llama"))[1] == ["gate.min_similarity=0.85"]
+    assert recipes(*lm_job("llama"))[1] == ["gate.min_similarity=0.85"]
 
 
 @pytest.fixture
@@ -70,7 +71,7 @@ def hold_finals(run_job, configure, tiny_overrides, tmp_path, monkeypatch):
         Result(status="finished", overrides=list(own), metrics=metrics, folder=folder).save()
 
     def hold(latencies):
-        monkeypatch.setattr(finals, "time_together", lambda job, engines: (dict(latencies), {}))
+        monkeypatch.setattr(Benchmark, "time", lambda *arguments: (dict(latencies), {}))
         finals.choose_winner(sweep := Sweep(jobs=list("012"), folder=tmp_path))
         return sweep, " ".join(sweep.verdict)
 
@@ -97,7 +98,7 @@ def test_a_winner_must_beat_the_faster_of_the_baselines_timings(hold_finals):
     assert hold_finals({"0": 16, "f32": 10, "1": 12, "2": 11})[0].winner == "0"
 
 
-def test_a_search_names_a_winner_within_its_time_and_how_to_make_it(launch, configure, tmp_path):
+def test_a_search_with_no_time_left_delivers_the_baseline(launch, configure, tmp_path):
     process = launch("experiment=fastest", "search.minutes=0.001")
     printed = process.communicate(timeout=900)[0]
     assert process.returncode == 0, printed
@@ -111,9 +112,35 @@ def test_a_search_names_a_winner_within_its_time_and_how_to_make_it(launch, conf
     )
     plan = make_plan(configure(*command))
     assert (plan.algorithms, plan.config.search.enabled) == ({}, False)
-    assert plan.config.gate.max_accuracy_drop == 0.01
+    assert plan.config.gate.max_quality_drop == 0.01
 
 
 def test_a_search_is_not_run_as_one_job():
     with pytest.raises(runner.UserError, match="This is a sweep"):
         runner.run(["experiment=fastest"])
+
+
+@pytest.mark.usefixtures("outside_plugin")
+def test_a_search_runs_its_recipes_and_confirms_a_compressed_winner(launch, tmp_path):
+    """The task is the multi-label one, but int8 always counts as three times as fast."""
+    data = tiny.write_topics(tmp_path / "data")
+    tiny.write_csv(data / "test.csv", tiny.topics(80, seed=3), ("text", "labels"))
+    process = launch(
+        *("experiment=fastest", "model.task=steadily_timed", f"data.path={data}"),
+        *("gate.max_quality_drop=0.1", "evaluation.metric=macro_f1", "train.epochs=2"),
+    )
+    printed = process.communicate(timeout=900)[0]
+    assert process.returncode == 0, printed
+    (file,) = tmp_path.glob("outputs/sweeps/*/sweep.json")
+    sweep, jobs = json.loads(file.read_text()), results(tmp_path)
+    winner = jobs[int(sweep["winner"])]
+    assert winner["metrics"]["num_int8"] > 0
+    assert winner["metrics"]["quality_drop"] <= 0.1
+    assert winner["quality_metric"] == {"name": "macro_f1", "greater_is_better": True}
+    assert [job["status"] for job in jobs[:3]] == ["finished", "finished", "skipped"]
+    assert jobs[4]["metrics"]["sparsity"] == pytest.approx(0.6, abs=0.01)
+    assert "3.00x as fast as the baseline" in printed
+    assert "It is confirmed by a drop of" in printed
+    assert sweep["finals"][sweep["winner"]]["test_eval_samples"] == 80
+    page = file.with_name("report.html").read_text()
+    assert page.count("Macro F1") == 3  # the table's column, and the axes of both plots

@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 from sklearn.linear_model import LogisticRegression
 
 import runner
+from runner.plugins import Example
 from runner.training import linear_probe, loop
 from runner.training.finetune import Check, FineTune, automatic_learning_rate
 
@@ -26,14 +27,17 @@ def good_encoder(run_job, tmp_path_factory):
 
 
 @pytest.mark.parametrize("classes", [2, 5])
-def test_the_probe_is_scikit_learns_on_the_raw_features(classes):
+def test_the_probe_is_scikit_learns_on_the_raw_features(open_task, classes):
     generator = np.random.default_rng(0)
     labels = np.arange(200) % classes
     features = 7 + 3 * generator.normal(size=(200, 6)) + 2 * np.eye(6)[labels]
-    head = linear_probe.fit(features, labels, classes, 0.1)
-    scale = (features - features.mean(0)).std()
-    model = LogisticRegression(C=0.1 / scale**2, tol=1e-8, max_iter=9999).fit(features, labels)
-    found = torch.tensor(head(features)).softmax(-1)
+    rows, layer = [Example(0, 1, int(label)) for label in labels], torch.nn.Linear(6, classes)
+    inputs = torch.tensor(features).float()
+    layer.load_state_dict(linear_probe.fit(open_task(), layer, inputs, rows, 0.1))
+    # For two classes scikit-learn has one weight vector, whose square is twice that of our two.
+    strength = 0.1 * (2 if classes == 2 else 1) / (features - features.mean(0)).std() ** 2
+    model = LogisticRegression(C=strength, tol=1e-8, max_iter=9999).fit(features, labels)
+    found = layer(inputs).detach().softmax(-1)
     np.testing.assert_allclose(found, model.predict_proba(features), atol=0.01)
 
 

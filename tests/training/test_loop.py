@@ -1,14 +1,16 @@
 import random
 from dataclasses import replace
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from torch.nn.utils import get_total_norm
 
 from runner import UserError
-from runner.data.batching import shuffled_batches, unpadded_batches
+from runner.data.batching import PADDING_LOGIT, Batches, shuffled_batches
 from runner.models.networks import to_device
-from runner.plugins import UNLABELLED
+from runner.plugins import UNLABELLED, Example
 from runner.training.hooks import Hooks
 from runner.training.loop import train
 
@@ -98,4 +100,11 @@ def test_batches_hold_rows_of_like_length():
     batches = shuffled_batches(lengths, 32, generator)
     padded = sum(max(lengths[row] for row in rows) * len(rows) for rows in batches)
     assert padded < 1.05 * sum(lengths)
-    assert unpadded_batches([5, 3, 5, 5], 2) == [[1], [0, 2], [3]]
+
+
+def test_unpadded_batches_give_their_outputs_in_the_rows_order():
+    examples = [Example(row, length) for row, length in enumerate([5, 3, 5, 5])]
+    task = SimpleNamespace(collate=lambda rows: np.array([[r.features] * r.length for r in rows]))
+    batches = Batches(task, examples, 2)
+    assert [batch[:, 0].tolist() for batch in batches] == [[1], [0, 2], [3]]
+    assert batches.in_order(batches)[:, -1].tolist() == [0, PADDING_LOGIT, 2, 3]

@@ -59,7 +59,7 @@ class Cache(ExitStack):
 
 
 def _write(place: Path, produce: Callable[[Path], Any]) -> dict[str, Any]:
-    with written_aside(place, is_folder=True) as aside:
+    with written_aside(place, is_folder=True, name=f"{place.name}.partial") as aside:
         (aside / "files").mkdir()
         record = produce(aside / "files")
         manifest = {"format": FORMAT, "files": stamps(aside / "files"), "record": record}

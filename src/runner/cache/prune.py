@@ -8,10 +8,9 @@ from pathlib import Path
 
 from runner.cache import MANIFEST
 from runner.core import locks
-from runner.core.files import SCRATCH_PREFIX
 
 # Nothing else is touched, in case the folder is not a cache.
-ENTRY_NAME = re.compile(rf"(?:{SCRATCH_PREFIX})?((.+)-[0-9a-f]{{32}})(\.partial)?")
+ENTRY_NAME = re.compile(r"((.+)-[0-9a-f]{32})(\.partial)?")
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ def contents(root: Path) -> list[Stored]:
         if (name := ENTRY_NAME.fullmatch(folder.name)) and (folder / "files").is_dir():
             with suppress(FileNotFoundError):  # a writer has just renamed it
                 stats = [file.stat() for file in folder.rglob("*") if file.is_file()]
-                is_whole = folder.name == name[1] and (folder / MANIFEST).exists()
+                is_whole = not name[3] and (folder / MANIFEST).exists()
                 used = (folder / MANIFEST).stat().st_mtime if is_whole else 0
                 sizes = (sum(s.st_size for s in stats if s.st_nlink > links) for links in (0, 1))
                 found.append(Stored(folder, name[1], name[2], next(sizes), next(sizes), used))

@@ -33,9 +33,9 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
 
 
 @contextmanager
-def written_aside(path: Path, *, is_folder: bool = False) -> Iterator[Path]:
+def written_aside(path: Path, *, is_folder: bool = False, name: str = "") -> Iterator[Path]:
     """Yields a temporary path to write to, and renames it to `path` if the block succeeds."""
-    aside = path.with_name(SCRATCH_PREFIX + path.name)
+    aside = path.with_name(name or SCRATCH_PREFIX + path.name)
     _remove(aside)  # a killed writer may have left it
     try:
         if is_folder:

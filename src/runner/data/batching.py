@@ -96,7 +96,8 @@ def join_batches(rows: Sequence[Sequence[int]], outputs: Iterable[np.ndarray]) -
     shape = max(batch.shape[1:] for batch in batches)
     joined = np.full((sum(map(len, rows)), *shape), PADDING_LOGIT, batches[0].dtype)
     for places, batch in zip(rows, batches, strict=True):
-        joined[(places, *map(slice, batch.shape[1:]))] = batch
+        index: Any = (places, *map(slice, batch.shape[1:]))
+        joined[index] = batch
     return joined
 
 

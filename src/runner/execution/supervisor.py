@@ -66,7 +66,7 @@ def supervise(request: Request, place: InSweep | None = None) -> Result:
     """Checks the config, runs the job and, unless it is a dry run, records how it ended."""
     values, folder, cwd = request.values, request.folder, request.cwd
     remember_secrets(values)
-    is_dry, deadline = values.get("dry_run") is True, place and place.deadline
+    is_dry, deadline = values.get("dry_run") is True, place.deadline if place else None
     result = Result(status="failed", overrides=redact(request.overrides), folder=folder)
     for earlier in (RESULT_FILE, ANSWERS_FILE, UNSENT_FILE, LOG_FILE):
         (folder / earlier).unlink(missing_ok=True)

@@ -117,7 +117,8 @@ def defect(metric: Metric, predictions: np.ndarray, labels: np.ndarray | None) -
     if labels is not None and (labels == labels[0]).all():
         return None
     if len(predictions) > 1 and (predictions == predictions[0]).all():
-        return "gives the same prediction for every row"
+        is_class = predictions.ndim == 1 and predictions.dtype.kind == "i"
+        return f"predicts {'one class' if is_class else 'the same'} for every row"
     if labels is None:
         return None
     test = scipy.stats.permutation_test(

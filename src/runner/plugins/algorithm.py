@@ -5,12 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
-
 from runner.config import Config, Settings
 from runner.core.events import Reporter
 from runner.core.result import Metrics
-from runner.plugins.backend import Inputs
+from runner.plugins.backend import Array, Inputs
 from runner.plugins.checkpoint import Checkpoint
 from runner.plugins.task import Task
 from runner.scopes import Operation, require_matches
@@ -25,9 +23,9 @@ class Tuning:
 
     rows: int
     batches: Sequence[Inputs]  # as the task makes them
-    logits: Callable[[Any], np.ndarray]  # of a model in the backend's form
+    logits: Callable[[Any], Array]  # of a model in the backend's form
     # drop(logits, reference): how much worse the job's quality is on these rows.
-    drop: Callable[[np.ndarray, np.ndarray], float]
+    drop: Callable[[Array, Array], float]
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,16 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from runner.config import RuntimeConfig
 from runner.scopes import Node
 
-Inputs = dict[str, np.ndarray]
+if TYPE_CHECKING:
+    from numpy import ndarray as Array
+else:
+    Array = Any  # planning imports this module, and numpy takes long to import
+Inputs = dict[str, Array]
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,13 @@ class Engine(Protocol):
     threads: int
 
     def adapt(self, inputs: Inputs) -> Inputs: ...
-    def infer(self, adapted: Inputs) -> np.ndarray: ...
+    def infer(self, adapted: Inputs) -> Array: ...
 
 
 class Decoder(Engine, Protocol):
     """The engine of a model that generates. Each `infer` starts a new sequence."""
 
-    def extend(self, inputs: Inputs) -> np.ndarray:
+    def extend(self, inputs: Inputs) -> Array:
         """Continues the last sequence, given just the new tokens and the mask of all tokens."""
 
 
@@ -75,7 +77,7 @@ class Backend(ABC):
         """Converts a task's batch to the inputs that this form takes."""
 
     @abstractmethod
-    def logits(self, model: Any, batches: Sequence[Inputs]) -> list[np.ndarray]:
+    def logits(self, model: Any, batches: Sequence[Inputs]) -> list[Array]:
         """Returns the model's outputs in f32 arithmetic, without this CPU's int8 saturation."""
 
     @abstractmethod
@@ -89,7 +91,7 @@ class Backend(ABC):
         """Opens the saved form on one of its `engines`."""
         raise NotImplementedError(f"{type(self).__name__} has engines, so it must define engine()")
 
-    def default_logits(self, saved: Path, batches: Sequence[Inputs]) -> list[np.ndarray] | None:
+    def default_logits(self, saved: Path, batches: Sequence[Inputs]) -> list[Array] | None:
         """Returns the saved form's outputs on its own runtime, with default options.
 
         None if the form has no runtime of its own. The job fails if this raises.

@@ -4,15 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Self
-
-import numpy as np
+from typing import Any, ClassVar, Self, cast
 
 from runner.config import Config
 from runner.core.errors import UnsupportedError, UserError, suggest
 from runner.core.events import Reporter
 from runner.core.result import Metrics
-from runner.plugins.backend import Engine, Inputs
+from runner.plugins.backend import Array, Engine, Inputs
 from runner.plugins.checkpoint import Checkpoint
 
 UNLABELLED = -1
@@ -44,10 +42,10 @@ class Metric:
 
     name: str
     # compute(predictions, labels), with an entry for each row. None: the share that are equal.
-    compute: Callable[[np.ndarray, np.ndarray], Any] | None = None
+    compute: Callable[[Array, Array], Any] | None = None
     greater_is_better: bool = True
 
-    def __call__(self, predictions: np.ndarray, labels: np.ndarray) -> float:
+    def __call__(self, predictions: Array, labels: Array) -> float:
         if self.compute:
             return float(self.compute(predictions, labels))
         return float((predictions == labels).reshape(len(labels), -1).all(1).mean())
@@ -138,14 +136,16 @@ class Task(ABC):
     def has_labels(self, examples: Sequence[Example]) -> bool:
         return any(example.is_labelled for example in examples)
 
-    def stack_labels(self, examples: Sequence[Example]) -> np.ndarray:
+    def stack_labels(self, examples: Sequence[Example]) -> Array:
         """Returns these labelled rows' labels as the loss and the metrics take them."""
+        import numpy as np
+
         labels = np.array([example.label for example in examples])
         return labels.astype(np.float32) if labels.dtype == np.float64 else labels
 
-    def to_predictions(self, logits: np.ndarray) -> np.ndarray:
+    def to_predictions(self, logits: Array) -> Array:
         """Returns each row's prediction, in the form of `stack_labels`."""
-        return np.asarray(logits.argmax(-1))
+        return cast(Array, logits.argmax(-1))
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Returns the mean loss of some labelled rows."""
@@ -168,11 +168,11 @@ class Task(ABC):
         doubts = (margins.detach() / MARGIN_TEMPERATURE).sigmoid()
         return margins * (doubts * (1 - doubts)).sqrt()
 
-    def score(self, logits: np.ndarray, baseline_logits: np.ndarray) -> Metrics:
+    def score(self, logits: Array, baseline_logits: Array) -> Metrics:
         """Returns any metrics besides `quality_metrics`, from the outputs on `eval_examples`."""
         return {}
 
-    def measure(self, logits: np.ndarray, examples: Sequence[Example]) -> Metrics:
+    def measure(self, logits: Array, examples: Sequence[Example]) -> Metrics:
         """Returns one model's quality and `loss` on some labelled rows, for training's curves."""
         import torch
 
@@ -238,7 +238,7 @@ class GenerativeTask(Task):
         return True  # each token is the label of those before it
 
     @abstractmethod
-    def score_stream(self, batches: Iterable[tuple[Inputs, np.ndarray, np.ndarray]]) -> Metrics:
+    def score_stream(self, batches: Iterable[tuple[Inputs, Array, Array]]) -> Metrics:
         """Returns all its metrics, from each batch's inputs, logits and baseline logits."""
 
     @abstractmethod

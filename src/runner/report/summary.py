@@ -58,7 +58,8 @@ def print_summary(console: Console, result: Result, config: Config, ui_command: 
 
 
 def _table(result: Result) -> Table:
-    metrics, own = against_faster_baseline(result.metrics), result.environment["task_metrics"]
+    metrics = against_faster_baseline(result.metrics)
+    own = result.environment.get("task_metrics", {})
     table = Table("", "Baseline", "Compressed", "Change", box=box.SIMPLE_HEAD)
 
     def add(title: str, name: str, form: str, change: str) -> None:

@@ -45,7 +45,7 @@ class Session:
         inputs = digests.of_values(multirun.digest(), redact(self.store.uri))
         self._is_current = partial(_is_current, inputs if values["cache"]["enabled"] else None)
         self.sweep = sweep = self._claim(multirun.folder, command, multirun.names_its_folder)
-        statuses = {one.status for one in [sweep, *sweep.results()]}
+        statuses = {sweep.status, *(result.status for result in sweep.results())}
         if statuses == {"finished"} and self._is_current(sweep):
             self._show_again()
         if multirun.runs_jobs_here and can_fork(values["device"]):

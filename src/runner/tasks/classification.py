@@ -105,7 +105,7 @@ class Classification(NamedClasses):
         for name, found in both.items() if len(self.labels) > 5 else ():
             # The lower index wins a tie, as in argmax.
             best = [np.argsort(-found[row], kind="stable")[:5].tolist() for row in known]
-            metrics[name] = float((best == paired.labels[:, None]).any(1).mean())
+            metrics[name] = float(np.equal(best, paired.labels[:, None]).any(1).mean())
         return metrics
 
     def _answer(self, logits: np.ndarray) -> dict[str, Any]:

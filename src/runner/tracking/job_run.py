@@ -9,10 +9,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from runner.core.files import scratch_folder
 from runner.core.redact import redact
-from runner.core.result import ANSWERS_FILE, CONFIG_FILE, LOG_FILE, MEMORY_FILE, RESULT_FILE, Result
+from runner.core.result import (
+    ANSWERS_FILE,
+    CONFIG_FILE,
+    LOG_FILE,
+    MEMORY_FILE,
+    MODEL_FOLDER,
+    RESULT_FILE,
+    Result,
+)
 from runner.core.sweep_record import Sweep, SweepJob
-from runner.tracking.served_model import log_served_model
+from runner.tracking.served_model import save_served_model
 from runner.tracking.store import MAX_VALUE_LENGTH, PARENT_TAG, Store
 
 FLUSH_SECONDS = 5
@@ -130,7 +139,9 @@ class Tracker:
                 if (result.folder / name).exists():
                     client.log_artifact(run, str(result.folder / name))
             if result.status == "finished" and self._values["tracking"].get("log_model"):
-                log_served_model(client, result, self._values)
+                with scratch_folder(result.folder) as scratch:
+                    save_served_model(result, self._values, scratch / MODEL_FOLDER)
+                    client.log_artifacts(run, str(scratch / MODEL_FOLDER), MODEL_FOLDER)
         finally:
             self.store.end_run(str(run), result.status, result.error)
 

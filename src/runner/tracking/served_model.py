@@ -1,4 +1,4 @@
-"""Logs the job's IR as an MLflow model, which `runner.serving` loads."""
+"""Saves the job's IR as an MLflow model, which `runner.serving` loads."""
 
 import json
 import shutil
@@ -6,9 +6,10 @@ import sys
 import warnings
 from collections.abc import Mapping
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
-from runner.core.files import link_or_copy, scratch_folder
+from runner.core.files import link_or_copy
 from runner.core.result import MODEL_FOLDER, SERVING_FILE, SERVING_FORMAT, Result
 from runner.plugins import registry
 
@@ -16,7 +17,7 @@ from runner.plugins import registry
 REQUIREMENTS = "mlflow numpy openvino psutil pydantic scipy torch transformers"
 
 
-def log_served_model(client: Any, result: Result, values: Mapping[str, Any]) -> None:
+def save_served_model(result: Result, values: Mapping[str, Any], folder: Path) -> None:
     import mlflow.pyfunc
     from mlflow.models import ModelSignature, infer_signature
     from mlflow.types import ColSpec, Schema
@@ -37,17 +38,15 @@ def log_served_model(client: Any, result: Result, values: Mapping[str, Any]) -> 
     cells = [ColSpec(task.serving.cell_type)] * result.environment.get("texts_per_row", 1)
     answers = infer_signature(None, [task.serving.example_answer]).outputs
     warnings.filterwarnings("ignore", ".*An input example was not provided")
-    with scratch_folder(result.folder) as scratch:
-        data = scratch / "openvino"
-        shutil.copytree(result.folder / MODEL_FOLDER, data, copy_function=link_or_copy)
-        (data / SERVING_FILE).write_text(json.dumps(settings))
-        mlflow.pyfunc.save_model(
-            str(scratch / MODEL_FOLDER),
-            loader_module="runner.serving",
-            data_path=str(data),
-            code_paths=[str(getattr(one, "__path__", [one.__file__])[0]) for one in packages],
-            # No index has a version with a local label, such as +cpu.
-            pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in names],
-            signature=ModelSignature(Schema(list(cells)), answers),
-        )
-        client.log_artifacts(result.mlflow_run_id, str(scratch / MODEL_FOLDER), MODEL_FOLDER)
+    data = folder.with_name("openvino")
+    shutil.copytree(result.folder / MODEL_FOLDER, data, copy_function=link_or_copy)
+    (data / SERVING_FILE).write_text(json.dumps(settings))
+    mlflow.pyfunc.save_model(
+        str(folder),
+        loader_module="runner.serving",
+        data_path=str(data),
+        code_paths=[str(getattr(one, "__path__", [one.__file__])[0]) for one in packages],
+        # No index has a version with a local label, such as +cpu.
+        pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in names],
+        signature=ModelSignature(Schema(list(cells)), answers),
+    )

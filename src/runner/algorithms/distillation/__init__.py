@@ -4,7 +4,6 @@ from typing import Any
 
 from runner.algorithms.distillation.settings import DistillationSettings
 from runner.config import Config
-from runner.config import Settings as Settings
 from runner.core import digests
 from runner.core.errors import UserError
 from runner.plugins import Algorithm, Preview

@@ -5,15 +5,9 @@ from typing import Any
 
 from runner.algorithms.movement_sparsity.settings import MovementSettings
 from runner.config import Config
-from runner.config import Settings as Settings
-from runner.core import digests as digests
 from runner.core.errors import UserError
-from runner.models.families import FAMILIES as FAMILIES
-from runner.plugins import Algorithm as Algorithm
 from runner.plugins import Preview, Task
-from runner.pruning.algorithm import GoalSettings as GoalSettings
 from runner.pruning.algorithm import Pruning
-from runner.scopes import Scopes as Scopes
 
 LEARNING_RATE_ON_LABELS = 6e-5  # with no teacher to hold it, the network drifts at the usual rate
 PENALTY_KEYS = (

@@ -3,18 +3,12 @@
 from dataclasses import asdict
 from typing import Any
 
-from runner import scopes as scopes
 from runner.algorithms.qat.settings import QatSettings
 from runner.config import Config
-from runner.config import Settings as Settings
-from runner.core import digests as digests
 from runner.core import hardware
 from runner.core.errors import UserError
-from runner.plugins import Algorithm as Algorithm
 from runner.plugins import Preview
 from runner.quantization.algorithm import Int8Algorithm
-from runner.quantization.algorithm import QuantizationSettings as QuantizationSettings
-from runner.scopes import Scopes as Scopes
 
 
 class QuantizationAwareTraining(Int8Algorithm):

@@ -11,8 +11,6 @@ from runner.algorithms.quantization.embeddings import to_four_bits, token_table
 from runner.config import Config, Fraction
 from runner.core.errors import UnsupportedError
 from runner.core.result import Metrics
-from runner.models.families import FAMILIES as FAMILIES
-from runner.plugins import Algorithm as Algorithm
 from runner.plugins import Compression, Measurement, Preview
 from runner.quantization.algorithm import Int8Algorithm, QuantizationSettings
 from runner.scopes import Operation

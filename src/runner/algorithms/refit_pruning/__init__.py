@@ -2,17 +2,9 @@
 
 from typing import Any
 
-from runner import scopes as scopes
 from runner.algorithms.refit_pruning.settings import RefitSettings
-from runner.config import Config as Config
-from runner.config import Fraction as Fraction
-from runner.core import digests as digests
-from runner.models.families import FAMILIES as FAMILIES
-from runner.plugins import Algorithm as Algorithm
 from runner.plugins import Preview
-from runner.pruning.algorithm import GoalSettings as GoalSettings
 from runner.pruning.algorithm import Pruning
-from runner.scopes import Scopes as Scopes
 
 
 class RefitPruning(Pruning):

@@ -3,7 +3,6 @@
 from dataclasses import asdict
 from typing import Any
 
-from runner import scopes as scopes
 from runner.algorithms.weight_compression import layers
 from runner.algorithms.weight_compression.settings import (
     PER_CHANNEL,
@@ -14,7 +13,6 @@ from runner.config import Config
 from runner.core.errors import UserError
 from runner.core.result import MODEL_FOLDER, Metrics
 from runner.plugins import Algorithm, Compression, Measurement, Preview, Task
-from runner.plugins import GenerativeTask as GenerativeTask
 
 MUCH_IN_FLOAT = 0.2  # far more than biases and norms come to
 

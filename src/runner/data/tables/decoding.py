@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from runner.core import limits
@@ -19,9 +20,16 @@ def find_encoding(path: Path, given: str | None) -> tuple[str, list[str]]:
 
     if given:
         return given, []
-    found = from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
+    content = path.read_bytes()
+    is_wide = b"\0" in content[:4096]
+    # The library goes by how natural a text looks, and so can take short UTF-8 for another.
+    with suppress(UnicodeError):
+        if not is_wide:
+            content.decode()
+            return "utf-8", []
+    found = from_bytes(content, cp_isolation=ENCODINGS, threshold=10 if is_wide else 0.2).best()
     # Files that were joined may be partly UTF-8, which Windows-1252 would garble.
-    if found is None or (found.encoding == "cp1252" and UTF8_LETTER.search(found.raw)):
+    if found is None or (found.encoding == "cp1252" and UTF8_LETTER.search(content)):
         raise UserError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. {ADVICE}")
     note = f"{path} is not UTF-8, so it is read as Windows-1252 (data.encoding)."
     return found.encoding, [note] * (found.encoding == "cp1252")

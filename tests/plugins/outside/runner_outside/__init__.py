@@ -1,0 +1,1 @@
+"""Plugins from outside the package, which the tests install."""

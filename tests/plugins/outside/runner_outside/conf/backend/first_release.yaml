@@ -1,0 +1,1 @@
+name: first_release
