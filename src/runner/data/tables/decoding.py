@@ -8,8 +8,7 @@ from pathlib import Path
 from runner.core import limits
 from runner.core.errors import UserError
 
-# Without this list, French would be read as Windows-1250.
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 UTF8_LETTER = re.compile(rb"\xc3[\x80-\xbf]|\xe2\x80[\x80-\xbf]")
 ADVICE = "Save the whole file as UTF-8, or name its encoding, such as data.encoding=cp1251."
 
@@ -21,13 +20,15 @@ def find_encoding(path: Path, given: str | None) -> tuple[str, list[str]]:
     if given:
         return given, []
     content = path.read_bytes()
-    is_wide = b"\0" in content[:4096]
+    is_wide = content[:4096].count(0) > len(content[:4096]) / 8
     # The library goes by how natural a text looks, and so can take short UTF-8 for another.
     with suppress(UnicodeError):
         if not is_wide:
             content.decode()
             return "utf-8", []
-    found = from_bytes(content, cp_isolation=ENCODINGS, threshold=10 if is_wide else 0.2).best()
+    # Without a list of candidates, French would be read as Windows-1250.
+    candidates = WIDE if is_wide else [*WIDE, "cp1252"]
+    found = from_bytes(content, cp_isolation=candidates, threshold=10 if is_wide else 0.2).best()
     # Files that were joined may be partly UTF-8, which Windows-1252 would garble.
     if found is None or (found.encoding == "cp1252" and UTF8_LETTER.search(content)):
         raise UserError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. {ADVICE}")
