@@ -40,7 +40,7 @@ def run(overrides: Sequence[str] = ()) -> Result:
 
 
 def load(folder: str | os.PathLike[str], *, trust_remote_code: bool = False) -> Any:
-    """The compressed torch model in a job's folder, on the CPU and in evaluation mode.
+    """Loads the compressed torch model in a job's folder, on the CPU and in evaluation mode.
 
     Its `binary_masks` holds the masks by parameter name. Raises UserError if there is none to load.
     """

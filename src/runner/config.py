@@ -284,7 +284,7 @@ def parse(schema: type[SettingsT], values: Any, prefix: str = "") -> SettingsT:
 def _locate(
     section: type[Settings], location: tuple[int | str, ...]
 ) -> tuple[list[str], type[Settings]]:
-    """The keys in a pydantic error's location, and the section that holds the last of them."""
+    """Returns the keys in a pydantic error's location, and the section that holds the last."""
     path = []
     for part in location:
         path.append(str(part))

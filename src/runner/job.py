@@ -64,7 +64,7 @@ class Job:
         return load_network(self.outputs[self.latest(*stages)], trust_remote_code=trusted)
 
     def family_digest(self) -> str:
-        """A family is data from a plugin, so no import leads to it."""
+        """Covers the model's family in a cache key. It is a plugin, so no import leads to it."""
         return repr(registry.family(self.checkpoint.model_type))
 
     def open_backend(self, name: str, task: Task) -> Backend:

@@ -95,7 +95,7 @@ def has_attention(operations: Iterable[Operation]) -> bool:
 def find_nodes(
     chosen: Collection[Operation], operations: Sequence[Operation], nodes: Sequence[Node]
 ) -> list[str]:
-    """The nodes that the chosen operations became, and those that are not float."""
+    """Returns the nodes that the chosen operations became, and those that are not float."""
     wanted = {(operation.module, _kind(operation.function)) for operation in chosen}
     whole = {module for module, _ in wanted} - {op.module for op in set(operations) - set(chosen)}
     present = {(node.module, _kind(node.function)) for node in nodes}
@@ -115,7 +115,7 @@ def find_nodes(
 
 
 def _kind(function: str) -> str:
-    """One word for what each exporter spells its own way."""
+    """Returns one name for a function that each exporter spells its own way."""
     function = function.strip("_")
     return next((kind for kind, names in SPELLINGS.items() if function in names), function)
 

@@ -1,13 +1,13 @@
 import time
 
-from runner.core.memory import PeakMemory
+from runner.core.memory import peak_memory
 
 
 def test_a_peak_belongs_to_the_block_that_made_it():
-    with PeakMemory() as large:
+    with peak_memory() as large:
         held = b"x" * 300_000_000
         time.sleep(0.5)
         del held
-    with PeakMemory() as small:
+    with peak_memory() as small:
         pass
-    assert large.megabytes - small.megabytes > 250
+    assert large() - small() > 250

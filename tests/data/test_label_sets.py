@@ -128,3 +128,18 @@ def test_one_file_of_scores_holds_out_the_share_that_was_asked_for(configure, re
         f"data.path={tiny.write_csv(tmp_path / 'a.csv', rows, ('text', 'score'))}"
     ).data
     assert len(read_text_data(ScoreReader(data, recorder), 0).evaluation) == 40
+
+
+def test_vectors_of_flags_are_told_from_lists_of_indices(read):
+    vectors = table("labels", ["[0, 1]", "[1, 0]", "[1, 1]", "[0, 0]"])
+    assert read(LabelSetReader, "a.tsv", vectors) == [("1",), ("0",), ("0", "1"), ()]
+    assert read(LabelSetReader, "a.tsv", vectors, head=["Joy", "Fear"])[:2] == [("fear",), ("joy",)]
+    indices = table("labels", ["[0, 1]", "[1]", "[0]"])
+    assert read(LabelSetReader, "b.tsv", indices) == [("0", "1"), ("1",), ("0",)]
+
+
+def test_a_rare_label_is_not_lost_and_a_head_picks_its_own_columns(read):
+    rows = [f"text {n},{'1' * (n % 2)},{'1' * (n % 3 == 0)}," for n in range(300)] + ["last,,1,1"]
+    content = "\n".join(["text,a,verified,rare", *rows])
+    assert read(LabelSetReader, "a.csv", content)[-1] == ("rare", "verified")
+    assert read(LabelSetReader, "a.csv", content, head=["a", "rare"])[-1] == ("rare",)

@@ -85,7 +85,7 @@ def test_each_form_gives_the_clean_files_rows(read, tmp_path, name):
     ("name", "note"),
     [
         ("windows.csv", "read as Windows-1252"),
-        ("titled.csv", "line 2 is passed over as a title: 'Exported 2024-01-05'"),
+        ("titled.csv", "line 2 is skipped as a title: 'Exported 2024-01-05'"),
         ("no_header.csv", "has no header"),
         ("joined.csv", "line 5 repeats the header"),
     ],
@@ -228,3 +228,10 @@ def test_a_long_row_within_the_limit_is_whole(tmp_path):
     text = "word, " * 100_000
     file = write(tmp_path / "a.csv", f'text,label\n"{text}",1\n')
     assert [cells for _, cells in read_table(file).rows()] == [{"text": text, "label": "1"}]
+
+
+def test_short_utf8_is_never_taken_for_another_encoding(read, tmp_path):
+    assert read(write(tmp_path / "a.csv", "text,label\nNA€ z,0\nĀ,1\n")) == [
+        ("NA€ z", "0"),
+        ("Ā", "1"),
+    ]

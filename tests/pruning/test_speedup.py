@@ -21,7 +21,7 @@ def table(sublayers):
     curves = {
         units.name: Curve(counts=[0, 1, units.count], milliseconds=[0, 1, 2]) for units in sublayers
     }
-    return Latencies(baseline_ms=39, rest_ms=1, sublayers=curves)
+    return Latencies(folder=".", baseline_ms=39, rest_ms=1, sublayers=curves)
 
 
 @pytest.mark.parametrize("seed", range(10))

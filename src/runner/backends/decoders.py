@@ -32,7 +32,7 @@ class _WithCache(torch.nn.Module):
 
 
 def export_decoder(network: Any, example: Inputs) -> tuple[ExportedProgram, list[str], list[str]]:
-    """With the cache as plain inputs and outputs, and the names of them all."""
+    """Returns a program whose KV cache is plain inputs and outputs, and the names of those."""
     inputs = arguments(network, to_device(example, torch.device("cpu")))
     with torch.no_grad():
         layers = network(**inputs, past_key_values=_empty_cache()).past_key_values.layers
@@ -66,7 +66,7 @@ def make_stateful(model: ov.Model) -> None:
 
 
 def use_finite_masks(model: ov.Model) -> bool:
-    """A boolean mask that hides all from a padding token gives NaN, which spreads. OPT has one."""
+    """Replaces boolean attention masks, such as OPT's, which give NaN for a padding token."""
     changed = False
     for op in model.get_ops():
         if op.get_type_name() == "ScaledDotProductAttention" and op.get_input_size() > 3:

@@ -108,7 +108,7 @@ class ONNX(Backend):
 
 
 def _make_activations_unsigned(model: Any) -> None:
-    """In place, and with the same outputs: each int8 zero point becomes a uint8 one, plus 128.
+    """Turns each int8 zero point into a uint8 one, in place and with the same outputs.
 
     ONNX Runtime's default optimizations make this change too, but get it wrong after a Reshape,
     and then refuse the graph.

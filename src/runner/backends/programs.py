@@ -25,7 +25,7 @@ class _TaskOutputs(torch.nn.Module):
 
 
 def module_path(traced: str) -> str:
-    """The path in the network, given that in the program."""
+    """Converts a module's path in the exported program to its path in the network."""
     return traced.partition(".")[2]
 
 

@@ -55,7 +55,7 @@ class Torch(Backend):
 
 
 def _in_f32(network: Any) -> Any:
-    """In place."""
+    """Casts the network to f32 in place."""
     import torch
 
     from runner.models.fixed_hooks import decompress_to

@@ -1,4 +1,4 @@
-"""A torch network -> f32 OpenVINO IR, with any quantizers that it has."""
+"""Exports a torch network to f32 OpenVINO IR, with any quantizers that it has."""
 
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -36,7 +36,7 @@ def trace_to_ir(network: Any, conversion: Conversion, folder: Path) -> None:
 
 
 def require_optimum_exporter(config: Any, task: str) -> None:
-    """For a language model, whose KV cache only optimum-intel can export."""
+    """Refuses a language model that optimum-intel cannot export, since nothing else can."""
     if obstacle := _optimum_obstacle(config, task):
         raise UnsupportedError(
             f"optimum-intel cannot export {config.model_type} models: {obstacle}. Every job "
@@ -63,7 +63,7 @@ def _optimum_obstacle(config: Any, task: str) -> str | None:
 
 
 def _export_with_optimum(network: Any, conversion: Conversion, folder: Path) -> None:
-    """Given no ov_config, this writes true f32."""
+    """Exports in f32, which is what optimum-intel writes when it gets no ov_config."""
     from optimum.exporters.openvino import export_from_model
 
     require_optimum_exporter(network.config, conversion.export_task)
@@ -75,7 +75,7 @@ def _export_with_optimum(network: Any, conversion: Conversion, folder: Path) -> 
 
 
 def _trace(network: Any, conversion: Conversion) -> ov.Model:
-    """With OpenVINO's own converter, for a classifier that optimum-intel does not know."""
+    """Exports with OpenVINO's own converter a model that optimum-intel does not know."""
     tensors = to_device(conversion.example, torch.device("cpu"))
     names = ["pixel_values"]
     if not is_plain(network):

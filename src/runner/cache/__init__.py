@@ -36,7 +36,7 @@ class Cache(ExitStack):
         return _read_manifest(self.root / key) is not None
 
     def fetch(self, key: str, produce: Callable[[Path], Any]) -> Entry:
-        """The entry for `key`. If it is absent or damaged, `produce` fills an empty folder."""
+        """Returns the entry for `key`. If it is absent or damaged, `produce` fills a new folder."""
         self.root.mkdir(parents=True, exist_ok=True)
         place = self.root / key
         self.enter_context(locks.held(self.root / f"{key}.use", alone=False))

@@ -24,7 +24,7 @@ class Stored:
 
 
 def contents(root: Path) -> list[Stored]:
-    """The least recently used first."""
+    """Returns the cache's entries, the least recently used first."""
     found = []
     for folder in root.iterdir():
         if (name := ENTRY_NAME.fullmatch(folder.name)) and (folder / "files").is_dir():

@@ -79,7 +79,7 @@ def _files_of(name: str) -> list[Path]:
 
 @cache
 def _parse(file: Path) -> tuple[str, list[Path]]:
-    """The digest of a file's code, and the files of this package that it imports."""
+    """Returns the digest of a file's code, and the files of this package that it imports."""
     tree = ast.parse(file.read_bytes())
     places = (PACKAGE.joinpath(*name.split(".")[1:]) for name in _our_imports(tree.body))
     files = (one for place in places for one in (place.with_suffix(".py"), place / "__init__.py"))

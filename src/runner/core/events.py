@@ -13,7 +13,7 @@ USELESS_MODEL, USELESS_BASELINE = "useless_model", "useless_baseline"
 
 
 class Reporter:
-    """TimingLock calls into JSON events, so that stages know neither the console nor MLflow."""
+    """Turns calls into JSON events, so that stages know neither the console nor MLflow."""
 
     def __init__(self, send: Callable[[Event], None]) -> None:
         self.send = send

@@ -59,7 +59,7 @@ def use_exact_cuda() -> None:
 
 
 def cpu_identity() -> dict[str, Any]:
-    """The name and instruction sets, on which OpenVINO's arithmetic depends."""
+    """Returns the CPU's name and instruction sets, on which OpenVINO's arithmetic depends."""
     import torch
 
     features = torch.cpu.get_capabilities()

@@ -9,7 +9,7 @@ TIMEOUT_SECONDS = 10
 
 
 def is_reachable(repo_id: str, repo_type: str) -> bool:
-    """The hub's clients would wait for minutes on a network that drops their packets."""
+    """Whether the hub answers in time. Its clients would wait for minutes on a dead network."""
     import httpx
     from huggingface_hub import HfApi
     from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineModeIsEnabled
@@ -24,7 +24,7 @@ def is_reachable(repo_id: str, repo_type: str) -> bool:
 
 
 def current_commit(repo_id: str, revision: str | None, repo_type: str) -> str | None:
-    """The cached copy's where the hub does not say, and None if there is no such copy either."""
+    """Returns the hub's commit, or offline that of the cached copy, or else None."""
     import httpx
     from huggingface_hub import HfApi
 
@@ -40,7 +40,7 @@ def current_commit(repo_id: str, revision: str | None, repo_type: str) -> str | 
 
 
 def cached_folder(repo_id: str, revision: str | None, repo_type: str = "model") -> Path | None:
-    """The snapshot in the hub's local cache, which is named after its commit."""
+    """Returns the snapshot in the hub's local cache, which is named after its commit."""
     from huggingface_hub import snapshot_download
 
     try:

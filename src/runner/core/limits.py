@@ -29,7 +29,7 @@ def too_deep(source: object) -> UserError:
 
 
 def check_brackets(text: str, source: object) -> None:
-    """Before parsing, since parsers recurse."""
+    """Refuses text that nests too deeply, before a recursive parser gets it."""
     depth = 0
     for token in STRING_COMMENT_OR_BRACKET.finditer(text):
         depth += (token[0] in "[{") - (token[0] in "]}")

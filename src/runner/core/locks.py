@@ -12,7 +12,7 @@ from runner.core.errors import UserError
 
 
 def posix_locks() -> Any:
-    """The `fcntl` module. Raises UserError on a system that has none."""
+    """Returns the `fcntl` module. Raises UserError on a system that has none."""
     with suppress(ImportError):
         if sys.platform != "win32":
             import fcntl

@@ -1,6 +1,5 @@
 """Resident memory: the peak of a block of code, and the course of a process."""
 
-import csv
 import ctypes
 import gc
 import resource
@@ -17,58 +16,49 @@ SAMPLE_SECONDS = 0.05
 LOG_SECONDS = 0.25
 
 
-class PeakMemory:
-    def __init__(self) -> None:
-        self.megabytes = 0.0
-        self._process = psutil.Process()
-        self._done = threading.Event()
-        self._sampler = threading.Thread(target=self._watch, daemon=True)
-
-    def __enter__(self) -> "PeakMemory":
-        gc.collect()
-        gc.freeze()  # what outlives a stage is the libraries', and walking it takes half a second
-        release_freed_memory()
-        self._record_before = _process_record()
-        self._sample()
-        self._sampler.start()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._done.set()
-        self._sampler.join()
-        self._sample()
-        # Samples miss spikes. The kernel's figure does not, but it covers the process's whole life.
-        if (record := _process_record()) > self._record_before:
-            self.megabytes = max(self.megabytes, record / 1e6)
-
-    def _watch(self) -> None:
-        while not self._done.wait(SAMPLE_SECONDS):
-            self._sample()
-
-    def _sample(self) -> None:
-        self.megabytes = max(self.megabytes, self._process.memory_info().rss / 1e6)
+@contextmanager
+def peak_memory() -> Iterator[Callable[[], float]]:
+    """Yields a function that gives the block's peak in megabytes, once the block has ended."""
+    gc.collect()
+    gc.freeze()  # what outlives a stage is the libraries', and walking it takes half a second
+    release_freed_memory()
+    process, record = psutil.Process(), _process_record()
+    samples = [process.memory_info().rss]
+    with _every(SAMPLE_SECONDS, lambda: samples.append(process.memory_info().rss)):
+        yield lambda: max(samples) / 1e6
+    # Samples miss spikes. The kernel's figure does not, but it covers the process's whole life.
+    samples += [process.memory_info().rss, _process_record() * (_process_record() > record)]
 
 
 @contextmanager
 def memory_log(pid: int, file: Path, stage: Callable[[], str]) -> Iterator[None]:
     """Writes another process's memory as it goes, so the file outlives an out-of-memory kill."""
-    done, start = threading.Event(), time.monotonic()
+    start = time.monotonic()
 
     def write() -> None:
-        # A full disk is for the job to report.
-        with suppress(psutil.Error, OSError), file.open("w", newline="", buffering=1) as stream:
-            writer, process = csv.writer(stream), psutil.Process(pid)
-            writer.writerow(["seconds", "stage", "rss_mb"])
-            while not done.wait(LOG_SECONDS) and (rss := process.memory_info().rss):
-                writer.writerow([f"{time.monotonic() - start:.2f}", stage(), f"{rss / 1e6:.1f}"])
+        with suppress(psutil.Error, OSError), file.open("a") as stream:
+            if rss := psutil.Process(pid).memory_info().rss:
+                print(f"{time.monotonic() - start:.2f},{stage()},{rss / 1e6:.1f}", file=stream)
 
-    sampler = threading.Thread(target=write, daemon=True)
-    sampler.start()
+    with suppress(OSError):  # a full disk is for the job to report
+        file.write_text("seconds,stage,rss_mb\n")
+    with _every(LOG_SECONDS, write):
+        yield
+
+
+@contextmanager
+def _every(seconds: float, action: Callable[[], None]) -> Iterator[None]:
+    def repeat() -> None:
+        while not done.wait(seconds):
+            action()
+
+    done, thread = threading.Event(), threading.Thread(target=repeat, daemon=True)
+    thread.start()
     try:
         yield
     finally:
         done.set()
-        sampler.join()
+        thread.join()
 
 
 def release_freed_memory() -> None:

@@ -57,7 +57,7 @@ def redact(value: Any) -> Any:
 
 
 def redact_file(file: Path) -> None:
-    """For one that a library wrote."""
+    """Hides the secrets in a file that a library wrote."""
     with suppress(OSError):
         text = file.read_text("utf-8", errors="surrogateescape")
         if (hidden := "".join(map(redact, text.splitlines(keepends=True)))) != text:

@@ -25,7 +25,7 @@ class Comparison:
 
 
 def read_prompts(settings: SimilarityConfig) -> tuple[list[str], list[str] | None]:
-    """The prompts and, if the user supplies them, the baseline's answers."""
+    """Returns the prompts and, if the user supplies them, the baseline's answers."""
     file = settings.baseline_answers or settings.prompts or OWN_PROMPTS
     table = read_table(file, Layout(names=ANSWER_COLUMNS), prose=not settings.baseline_answers)
     if table.prose:
@@ -50,7 +50,7 @@ def read_prompts(settings: SimilarityConfig) -> tuple[list[str], list[str] | Non
 
 
 def write_answers(comparisons: Sequence[Comparison], file: Path) -> None:
-    """The most changed first."""
+    """Writes the answers, the most changed first."""
     rows = map(astuple, sorted(comparisons, key=lambda row: row.similarity))
     write_csv(file, [[field.name for field in fields(Comparison)], *rows])
 

@@ -16,7 +16,7 @@ CLIPS = Kind("clip", (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff")
 
 
 def count_samples(item: Item, rate: int) -> int:
-    """At `rate`, from the header alone."""
+    """Returns the clip's length at `rate`, from its header alone."""
     with _opened(item) as clip:
         if not clip.frames:
             raise _unreadable(item, "it holds no sound")

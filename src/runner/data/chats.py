@@ -19,7 +19,7 @@ SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
 
 
 def read_contents(table: Table, data: DataConfig) -> Iterator[tuple[str, str | Messages]]:
-    """Each row's place and content, but for blank rows."""
+    """Yields each row's place and content, and skips blank rows."""
     columns = text_columns(table, data)
     for row, cells in table.rows():
         place = str(row)

@@ -24,7 +24,7 @@ class Document:
     is_passage: bool = False  # a part of a text file, which joins the next with nothing between
 
     def identities(self) -> set[str]:
-        """Two documents that share one hold the same text, but for case and spacing."""
+        """Returns keys that two documents share if they hold the same text, ignoring case."""
         whole = str(self.content)
         lines = whole.splitlines() if self.is_passage else []
         parts = [whole, *(line for line in lines if len(line) >= TELLING_LINE_LENGTH)]
@@ -97,7 +97,7 @@ def _from_prose(text: str, source: str, line: int, passage_length: int) -> list[
 def _split_prose(
     tables: list[Table], fraction: float, passage_length: int
 ) -> tuple[list[Document], list[Document]]:
-    """Its end is scored, so that the text runs on. No calibration setting moves the cut."""
+    """Holds out the end of the text for scoring. No calibration setting moves the split."""
     text, source = "".join(table.prose or "" for table in tables), tables[0].source
     end = len(text.rstrip())
     target = round(end * (1 - fraction))
@@ -110,7 +110,7 @@ def _split_prose(
 
 
 def passages(text: str, length: int) -> Iterator[str]:
-    """They join to `text`. Each ends after blank lines, or once it has `length` characters."""
+    """Splits the text after blank lines, or once a passage has `length` characters."""
     # A very long line comes in pieces, which end in a space where it has any.
     piece = re.compile(rf"[^\n]{{0,{2 * length}}}(?:\n|\Z)|[^\n]{{0,{length}}} |[^\n]{{{length}}}")
     passage, after_blank = "", False

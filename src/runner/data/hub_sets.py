@@ -16,7 +16,7 @@ LOCAL_COPY = "data.path=FOLDER instead of data= or data.id"
 
 
 def load_hub_set(data: DataConfig) -> dict[str, Any]:
-    """By split."""
+    """Returns the data set's rows by split."""
     import datasets
 
     is_local = Path(str(data.id)).exists()
@@ -88,7 +88,7 @@ def _audio_as_files() -> Iterator[None]:
 
 
 def _parquet_folder(data: DataConfig, *, is_local: bool) -> Path | None:
-    """Some sets keep their old loading script beside their rows."""
+    """Finds the Parquet files of a data set that also has an old loading script."""
     from huggingface_hub import snapshot_download
 
     root, inner = str(data.id), data.subset or "data"

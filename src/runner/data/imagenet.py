@@ -20,7 +20,7 @@ Classes = dict[int, tuple[str, str]]
 
 
 def imagenet_indices(labels: Collection[str], head: Sequence[str]) -> dict[str, int]:
-    """Each label's index in this head. Empty unless it is ImageNet's and has them all."""
+    """Returns each label's index in an ImageNet head that has them all, and else nothing."""
     if not (labels and (classes := _classes(head))):
         return {}
     by_id = {wordnet_id: {index} for index, (wordnet_id, _) in classes.items()}
@@ -54,14 +54,14 @@ def is_imagenet(head: Sequence[str]) -> bool:
 
 
 def wordnet_ids(class_names: Sequence[str]) -> list[str] | None:
-    """Of a data set's classes, if their names are ImageNet's, in its order."""
+    """Returns the WordNet ids of a data set's classes, if those are ImageNet's in order."""
     if any(map(NAMELESS.fullmatch, class_names)) or len(_classes(class_names)) < len(class_names):
         return None
     return [wordnet_id for wordnet_id, _ in _classes(class_names).values()]
 
 
 def _classes(head: Sequence[str]) -> Classes:
-    """Empty for another data set's 1,000 classes. A head with no names is taken at its size."""
+    """Returns an ImageNet head's classes. A head with no names is recognised by its size."""
     # Checkpoints that came from TensorFlow have one more class, before the others.
     offset = int(head[0].lower() == "background")
     if (subset := SUBSETS.get(len(head) - offset)) is None:

@@ -35,7 +35,7 @@ def refuse_inline_labels(rows: Sequence[tuple[object, str]], head: Sequence[str]
 
 
 def _first_label(text: str, known: set[str]) -> str | None:
-    """The first word, if it is a number, a class, an identifier, or is set off by punctuation."""
+    """Returns the first word if it is a number, a class, an identifier, or set off by marks."""
     if not (match := FIRST_WORD.match(text)):
         return None
     opening, word, closing = match.groups()
@@ -47,7 +47,7 @@ def _first_label(text: str, known: set[str]) -> str | None:
 
 
 def _last_label(text: str, known: set[str]) -> str | None:
-    """Only after a mark or a full stop, since a sentence may well end in a class's name."""
+    """Returns the last word if a mark or a full stop precedes it, and it looks like a label."""
     if not (match := LAST_WORD.search(text[-200:])):
         return None
     separator, word = match.groups()

@@ -29,24 +29,35 @@ class LabelSetReader(RowReader):
         return rows
 
     def _choose_columns(self, table: Table) -> Columns:
+        self._names = head = set(map(normalise, self._head))
         if self.data.label_column is None and len(flags := flag_columns(table)) > 1:
+            # A rare label's column may be empty in all the sampled rows.
+            flags = [name for name in table.columns if name in flags or not any(table.sample(name))]
             others = replace(table, columns=[name for name in table.columns if name not in flags])
+            if head and head <= set(map(normalise, flags)):
+                flags = [name for name in flags if normalise(name) in head]
             if not {"label", "labels"} & {name.casefold() for name in others.columns}:
                 unlabelled = self.data.model_copy(update={"label_column": NO_COLUMN})
                 return replace(choose_columns(others, unlabelled), labels=tuple(flags))
         columns = choose_columns(table, self.data)
-        cells = (row.get(name) for _, row in table.rows() for name in columns.labels)
-        listed = {str(normalise(cell)) for cell in cells if cell and isinstance(cell, str)}
-        self._separator = find_lists(listed - set(map(normalise, self._head)))[1]
+        cells = [(row.get(name), place) for place, row in table.rows() for name in columns.labels]
+        texts = {str(normalise(cell)) for cell, _ in cells if cell and isinstance(cell, str)}
+        self._separator = find_lists(texts - head)[1]
+        lists = {tuple(self._split(*cell)) for cell in cells} - {(), (NO_LABEL,)}
+        is_binary = {name for names in lists for name in names} <= {"0", "1"}
+        self._are_vectors = is_binary and len(set(map(len, lists))) == 1 and len(min(lists)) > 1
         return columns
 
     def _read_label(self, cells: Sequence[Any], place: Place) -> Any:
         if all(not isinstance(cell, list) and normalise(cell) is None for cell in cells):
             self._empty_cells.append(place)
             return ()
-        names = self._flagged(cells, place) if len(cells) > 1 else self._listed(cells[0], place)
+        names = self._flagged(cells, place) if len(cells) > 1 else self._split(cells[0], place)
         if NO_LABEL in names:
             return None
+        if len(cells) == 1 and self._are_vectors:  # a 0 or a 1 for each label
+            known = self._head if len(self._head) == len(names) else range(len(names))
+            names = [str(normalise(known[n])) for n, flag in enumerate(names) if flag == "1"]
         return tuple(sorted(set(names) - self._unlabelled))
 
     def _flagged(self, cells: Sequence[Any], place: Place) -> list[str]:
@@ -58,12 +69,8 @@ class LabelSetReader(RowReader):
             raise UserError(f"{place} has {value!r} under {name!r}. Write 0 or 1 there.")
         return [str(self._normalise(name)) for name, value in pairs if FLAGS[value]]
 
-    def _listed(self, cell: Any, place: Place) -> list[str]:
+    def _split(self, cell: Any, place: Place) -> list[str]:
         if not isinstance(cell, list):
             text = cell_text(cell, place)
-            is_one_name = normalise(text) in map(self._normalise, self._head)
-            cell = [text] if is_one_name else split_list(text, self._separator)
-        names = list(filter(None, (self._normalise(cell_text(name, place)) for name in cell)))
-        if len(names) > 2 and set(names) <= {"0", "1"}:  # a vector with a flag for each label
-            return [str(index) for index, flag in enumerate(names) if flag == "1"]
-        return names
+            cell = [text] if normalise(text) in self._names else split_list(text, self._separator)
+        return list(filter(None, (self._normalise(cell_text(name, place)) for name in cell)))

@@ -29,7 +29,7 @@ class LabelMapping:
 
 
 def normalise(value: Any) -> str | None:
-    """One spelling for `1`, `1.0` and ` 1`, and for `Positive` and `positive`."""
+    """Returns one spelling for `1`, `1.0` and ` 1`, and for `Positive` and `positive`."""
     # NFC, since macOS spells the accents in a folder's name apart from their letters.
     text = " ".join(str("" if value is None else value).split()).lower()
     text = unicodedata.normalize("NFC", text).replace(FASTTEXT_MARK, "")
@@ -90,7 +90,7 @@ def map_labels(
 
 
 def match_head(classes: Sequence[str], head: Sequence[str] | None) -> list[int] | None:
-    """For each class, its index in another model's head. None unless they are the same classes."""
+    """Returns each class's index in another model's head, or None if their classes differ."""
     if head is None or len(head) != len(classes):
         return None
     ours, theirs = ([normalise(name) for name in names] for names in (classes, head))
@@ -126,7 +126,7 @@ def _are_numbered(names: Sequence[str | None]) -> bool:
 
 
 def _mostly_equal(names: Sequence[str], head: Sequence[str]) -> bool:
-    """One list of classes in one order, though a few in a thousand may be spelt differently."""
+    """Whether the lists are the same, but for a few names in a thousand that are respelt."""
     same = sum(normalise(one) == normalise(other) for one, other in zip(names, head, strict=False))
     return len(names) == len(head) and same >= 0.99 * len(head)
 

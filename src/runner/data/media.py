@@ -52,7 +52,7 @@ class MediaData:
 
 
 def read_media(kind: Kind, data: DataConfig, seed: int, reporter: Reporter) -> MediaData:
-    """All the items. None of them has been opened yet."""
+    """Lists the images or clips of both splits, without opening any."""
     class_names: list[str] = []
     if data.id:
         name, loaded = f"the hub's {data.id}", load_hub_set(data)
@@ -109,7 +109,7 @@ def select_evaluation(
 def select_training(
     media: MediaData, evaluation: Sequence[Item], limit: int | None, seed: int, reporter: Reporter
 ) -> list[Item]:
-    """A copy of an evaluation item is never trained on."""
+    """Returns a sample of the training items, without any copy of an evaluation item."""
     held_out = {item.digest for item in evaluation}
     train, copies = list[Item](), list[Item]()
     for item in _with_digests(sample(media.train, limit, seed), reporter):

@@ -17,7 +17,7 @@ def sample(items: Sequence[T], limit: int | None, seed: int) -> list[T]:
 
 
 def sample_each_label(labels: Sequence[Hashable], limit: int, seed: int) -> list[int]:
-    """The places of about `limit` rows, in the labels' proportions and with every label in."""
+    """Returns about `limit` row indices, in the labels' proportions and with every label."""
     places = defaultdict(list)
     for place, label in enumerate(labels):
         places[label].append(place)
@@ -27,7 +27,7 @@ def sample_each_label(labels: Sequence[Hashable], limit: int, seed: int) -> list
 
 
 def hold_out(labels: Mapping[Key, Hashable], fraction: float, seed: int) -> set[Key]:
-    """The keys to evaluate on: that share of each label, but never all of one that has several."""
+    """Returns that share of each label's keys, but never all of a label that has several."""
     sizes, keys_by_label = Counter(labels.values()), defaultdict(list)
     for key, label in labels.items():
         # Labels with one key each, as in a sample of ImageNet, are shared out together.

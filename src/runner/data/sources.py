@@ -36,7 +36,7 @@ class Source:
     unused: list[str]  # the other splits
 
     def notes(self) -> list[str]:
-        """Once the rows have been read."""
+        """Returns what was assumed in reading. Call it once the rows have been read."""
         others = [f"Not used: the split(s) {', '.join(self.unused)}."] if self.unused else []
         return [note for table in self.train + self.evaluation for note in table.notes] + others
 
@@ -63,7 +63,7 @@ def open_source(data: DataConfig, *, prose: bool = False) -> Source:
 def choose_splits(
     name: str, splits: Collection[str], data: DataConfig
 ) -> tuple[str | None, str | None]:
-    """The split to train on and the one to score on, where there is one."""
+    """Returns the split to train on and the one to score on. Either may be None."""
     train = next((split for split in TRAIN_NAMES if split in splits), None)
     evaluation = next((split for split in EVAL_NAMES if split in splits), None)
     if data.eval_split:

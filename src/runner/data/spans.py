@@ -16,7 +16,7 @@ SHARE_OF_ROW = (0.2, 0.6)
 def draw_spans(
     rows: Sequence[Texts], per_row: int, excluded: Collection[int], seed: int
 ) -> list[Texts]:
-    """Up to `per_row` for each row. None repeats a row or another span, or is `excluded`."""
+    """Returns up to `per_row` spans of each row, none a repeat and none in `excluded`."""
     generator = random.Random(seed)
     seen = {*excluded, *map(identity, rows)}
     spans = []

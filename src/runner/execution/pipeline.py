@@ -13,7 +13,7 @@ from runner.core import digests, hardware
 from runner.core.events import Event, Reporter
 from runner.core.files import scratch_folder
 from runner.core.locks import TimingLock
-from runner.core.memory import PeakMemory
+from runner.core.memory import peak_memory
 from runner.core.result import Metrics
 from runner.job import Job, cache_key
 from runner.planning.plan import make_plan
@@ -37,11 +37,11 @@ def run(config: Config, folder: Path, reporter: Reporter, sweep: Path | None = N
         for name in plan.stages[:1] if config.dry_run else plan.stages:
             stage = job.stage(name)
             reporter.send({"kind": "stage", "name": name})
-            with timing_lock.take(alone=stage.runs_alone, on_wait=wait), PeakMemory() as memory:
+            with timing_lock.take(alone=stage.runs_alone, on_wait=wait), peak_memory() as peak:
                 start = time.perf_counter()
                 metrics = _run_stage(name, stage, job)
             metrics[f"time/{name}"] = time.perf_counter() - start
-            metrics[f"peak_rss_mb/{name}"] = memory.megabytes
+            metrics[f"peak_rss_mb/{name}"] = peak()
             job.metrics |= metrics
             reporter.metrics(metrics)
         if config.dry_run:

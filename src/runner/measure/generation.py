@@ -23,7 +23,7 @@ class Speed:
 
 
 def greedy(decoder: Decoder, prompts: Inputs) -> Iterator[np.ndarray]:
-    """Each step's logits, by row, for as long as the caller asks."""
+    """Yields each decoding step's logits, by row, for as long as the caller asks."""
     logits, mask = decoder.infer(decoder.adapt(prompts)), prompts["attention_mask"]
     while True:
         yield logits[:, -1]
@@ -39,7 +39,7 @@ def greedy(decoder: Decoder, prompts: Inputs) -> Iterator[np.ndarray]:
 def generate(
     decoder: Decoder, prompts: Inputs, new_tokens: int, stop_tokens: Collection[int]
 ) -> list[list[int]]:
-    """Each row's answer, without the token that stopped it."""
+    """Returns each row's answer, without the token that stopped it."""
     answers: list[list[int]] = [[] for _ in prompts["input_ids"]]
     going = set(range(len(answers)))
     for logits in itertools.islice(greedy(decoder, prompts), new_tokens):
@@ -54,7 +54,7 @@ def generate(
 
 
 def logits_in_steps(decoder: Decoder, inputs: Inputs, steps: int) -> np.ndarray:
-    """The last positions' logits, each from a call of its own, and so through the KV cache."""
+    """Returns the last positions' logits, each computed by its own call through the KV cache."""
     length = inputs["input_ids"].shape[1]
     first = max(length - steps, 0)
 

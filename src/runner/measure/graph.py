@@ -33,13 +33,13 @@ def count_ops(folder: Path) -> Metrics:
 
 
 def count_low_bit_values(folder: Path) -> int:
-    """The weights that are stored in 8 bits or fewer, and their zero points."""
+    """Counts the weights that are stored in 8 bits or fewer, and their zero points."""
     types = [name for names in WEIGHT_TYPES.values() for name in names]
     return sum(math.prod(op.shape) for op in constants_of(read_ir(folder).get_ops(), types))
 
 
 def _is_sparsifier(op: ov.Node) -> bool:
-    """Select(LessEqual(Abs(x), threshold), 0, x)."""
+    """Whether the operation is Select(LessEqual(Abs(x), threshold), 0, x)."""
     for kind in ("Select", "LessEqual"):
         if op.get_type_name() != kind:
             return False

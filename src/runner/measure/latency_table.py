@@ -1,12 +1,9 @@
 """What each size of each sublayer costs on the deployment runtime."""
 
-from pathlib import Path
-from typing import Self
-
 import numpy as np
 from pydantic import BaseModel
 
-TABLE_FILE = "latencies.json"
+from runner.core.result import Record
 
 
 class Curve(BaseModel):
@@ -17,18 +14,13 @@ class Curve(BaseModel):
         return np.interp(np.arange(self.counts[-1] + 1), self.counts, self.milliseconds)
 
 
-class Latencies(BaseModel):
+class Latencies(Record):
+    file_name = "latencies.json"
+
     baseline_ms: float  # the baseline's own IR, timed in turn with the rest
     fastest_baseline_ms: float | None = None  # where it is faster in f32 than in bf16
     rest_ms: float  # all but the sublayers: the embeddings and the head, say
     sublayers: dict[str, Curve]
-
-    @classmethod
-    def load(cls, folder: Path) -> Self:
-        return cls.model_validate_json((folder / TABLE_FILE).read_bytes())
-
-    def save(self, folder: Path) -> None:
-        (folder / TABLE_FILE).write_text(self.model_dump_json(indent=2))
 
     @property
     def unpruned_ms(self) -> float:

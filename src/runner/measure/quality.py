@@ -104,7 +104,7 @@ def compare(task: Task, quality: Metric, logits: Sequence[np.ndarray]) -> Metric
 def agresti_min_interval(
     lost: int, gained: int, rows: int, confidence: float = 0.95
 ) -> tuple[float, float]:
-    """For a paired difference of shares. Unlike a bootstrap, it is wide where few rows differ."""
+    """Returns the interval of a paired difference of shares. It is wide where few rows differ."""
     total = rows + 2
     centre = (lost - gained) / total
     spread = np.sqrt(lost + gained + 1 - (lost - gained) ** 2 / total) / total

@@ -15,7 +15,7 @@ PRODUCTS = ("MatMul", "ScaledDotProductAttention")
 
 
 def ideal_runtime(model: ov.Model) -> Runtime:
-    """In f32, as on a CPU whose int8 sums do not saturate."""
+    """Opens the model in f32, computing as a CPU does whose int8 sums do not saturate."""
     saturates = hardware.cpu_is_x86_without_vnni() and can_saturate(model)
     return Runtime(in_float_arithmetic(model) if saturates else model, EXACT)
 
@@ -38,7 +38,7 @@ def can_saturate(model: ov.Model) -> bool:
 
 
 def in_float_arithmetic(model: ov.Model) -> ov.Model:
-    """A copy that rounds as the model does, but gives the runtime no cause to use int8 kernels."""
+    """Returns a copy that rounds as the model does, but runs without int8 kernels."""
     copy = model.clone()
     for op in copy.get_ordered_ops():
         if op.get_type_name() == "FakeQuantize":
@@ -55,7 +55,7 @@ def in_float_arithmetic(model: ov.Model) -> ov.Model:
 
 
 def _int8_kernel(convolution: ov.Node) -> np.ndarray | None:
-    """As floats, if it is stored as a constant with a scale."""
+    """Returns a convolution's kernel as floats, if it is stored in int8 with a scale."""
     scaled = convolution.input_value(1).get_node()
     if scaled.get_type_name() != "Multiply":
         return None

@@ -9,7 +9,7 @@ from runner.plugins import Checkpoint
 
 
 def cosines(embedder: Checkpoint, first: Sequence[str], second: Sequence[str]) -> list[float]:
-    """Between each pair's embeddings, which are the means of their tokens' last hidden states."""
+    """Returns the cosine similarity of each pair of texts' mean-pooled embeddings."""
     if list(first) == list(second):
         return [1.0] * len(first)
     config, tokenizer = pretrained.load_config(embedder), tokenizers.load_tokenizer(embedder)

@@ -128,7 +128,7 @@ def _from_timm_config(config: dict[str, Any]) -> Description:
 
 
 def _library_model(model: ModelConfig) -> tuple[str, str] | None:
-    """The library whose list of models has this id, and its name there."""
+    """Returns the library (timm or torchvision) that lists this id, and the name it uses."""
     owner, _, name = model.id.rpartition("/")
     if owner in SOURCES:
         return owner, name

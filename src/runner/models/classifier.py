@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from runner.core.errors import UserError
-from runner.models.pretrained import blaming, load_config, load_weights, tensor_shapes
+from runner.models.pretrained import load_config, load_weights, naming_faults_in, tensor_shapes
 from runner.models.vision.description import numbered_labels
 from runner.plugins import Checkpoint
 
@@ -19,7 +19,7 @@ MARKER = 7919  # a number of classes by which the tensors that depend on it are 
 
 
 def head_labels(checkpoint: Checkpoint, auto_class: str) -> list[str] | None:
-    """The names of the head's outputs, if the weights hold a head, whatever the config says."""
+    """Returns the names of the head's outputs if the weights hold one, whatever config says."""
     names = checkpoint.config.get("architectures") or []
     config = load_config(checkpoint)
     try:
@@ -73,7 +73,7 @@ def load_classifier(
 
 
 def _has_another_head(architecture: str, skeleton: Any) -> bool:
-    """A tagger's last layer, for one, has the same name as a classifier's."""
+    """Whether the head is another task's. A tagger's last layer is named like a classifier's."""
     if not hasattr(transformers, architecture):
         return architecture.endswith(("ForTokenClassification", "ForMultipleChoice"))
     return architecture != type(skeleton).__name__ and not architecture.endswith(HEADLESS)
@@ -84,18 +84,18 @@ def _is_in_the_head(network: Any, weight: str) -> bool:
 
 
 def _loader(checkpoint: Checkpoint, auto_class: str) -> str:
-    """The auto class would take one of a distilled model's two heads, or neither."""
+    """Returns the class to load. The auto class would drop one of a distilled model's heads."""
     names = checkpoint.config.get("architectures") or ()
     distilled = (name for name in names if name.endswith(WITH_TWO_HEADS))
     return next((name for name in distilled if hasattr(transformers, name)), auto_class)
 
 
 def _skeleton(checkpoint: Checkpoint, auto_class: str, config: Any) -> Any:
-    """The classifier without any weights, and with `MARKER` classes."""
+    """Builds the classifier without any weights, and with `MARKER` classes."""
     config = copy.deepcopy(config)
     config.id2label = dict(enumerate(numbered_labels(MARKER)))
     loader = getattr(transformers, _loader(checkpoint, auto_class))
-    with blaming(checkpoint, "config"), torch.device("meta"):
+    with naming_faults_in(checkpoint, "config"), torch.device("meta"):
         if hasattr(loader, "from_config"):
             return loader.from_config(config, trust_remote_code=checkpoint.trust_remote_code)
         return loader(config)

@@ -19,7 +19,7 @@ def backward(
     level_high: int,
     is_asymmetric: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradients of `values`, `low` and `width`. Rounding passes them straight through."""
+    """Returns the gradients of `values`, `low` and `width`, straight through the rounding."""
     clamped = _clamp(values, low, width)
     excess = (values - clamped).sign_()  # -1 below the range, 1 above it
     gradient = gradient.float()

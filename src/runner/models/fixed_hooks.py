@@ -60,7 +60,7 @@ def describe(network: nn.Module) -> list[Entry]:
 
 
 def attach(network: nn.Module, entries: list[Entry], state: Mapping[str, torch.Tensor]) -> None:
-    """In place, so that `state` then loads."""
+    """Adds the hooks to the network in place, so that `state` then loads."""
     from runner.models import nncf_internals
 
     for name, parameter in network.named_parameters():

@@ -44,7 +44,7 @@ def parts_left_out(checkpoint: Checkpoint) -> list[str]:
 
 
 def own_class(checkpoint: Checkpoint, head: list[str] | None) -> list[str]:
-    """A warning about a head that was saved from a class which cannot be loaded."""
+    """Returns a warning if the head was saved from a class that cannot be loaded."""
     import transformers
 
     names = checkpoint.config.get("architectures") or ()

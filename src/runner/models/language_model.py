@@ -25,7 +25,7 @@ def load_config(checkpoint: Checkpoint) -> Any:
 
 
 def token_limit(config: Any) -> int:
-    """A model with no table of positions has none."""
+    """Returns the longest sequence that the model takes. Some models have no limit."""
     limits = (getattr(config, name, None) for name in ("max_position_embeddings", "max_seq_len"))
     return int(next(filter(None, limits), sys.maxsize))
 
@@ -35,7 +35,7 @@ def generation_config(checkpoint: Checkpoint, config: Any) -> Any:
     folder = next((one for one in folders if (one / "generation_config.json").exists()), None)
     if folder is None:
         return transformers.GenerationConfig.from_model_config(config)
-    with pretrained.blaming(checkpoint, "generation_config.json"):
+    with pretrained.naming_faults_in(checkpoint, "generation_config.json"):
         generation = transformers.GenerationConfig.from_pretrained(folder)
     generation.use_cache = True
     return generation

@@ -7,7 +7,7 @@ Masks = dict[str, torch.Tensor]
 
 
 def masks_of(network: nn.Module) -> Masks:
-    """By parameter name. True where a weight stays."""
+    """Returns the masks by parameter name. True marks a weight that stays."""
     masks: Masks = vars(network).setdefault("binary_masks", {})
     return masks
 

@@ -31,7 +31,7 @@ Watch = Callable[[str, Iterable[Any], int | None], Iterator[Any]]  # description
 
 
 def use_plain_kernels() -> None:
-    """NNCF would compile its own at first use, which can time out and leave a stale lock."""
+    """Replaces NNCF's kernels, whose compilation can time out and leave a stale lock."""
     kernels = {
         "Quantize_forward": fake_quantize.forward,
         "Quantize_backward": fake_quantize.backward,
@@ -42,7 +42,7 @@ def use_plain_kernels() -> None:
 
 
 def locate(place: str) -> tuple[str, int | None]:
-    """A quantizer's node or model input, and which argument it takes. None: it takes the output."""
+    """Returns a quantizer's node or model input, and its argument's index (None: the output)."""
     side, node, port = decode_hook_name(place)
     return node, port if side == "pre_hooks" else None
 
@@ -60,7 +60,7 @@ def hook_input(network: torch.nn.Module, node: str, port: int, hook: torch.nn.Mo
 
 
 def describe_weight_hook(hook: torch.nn.Module) -> dict[str, Any] | None:
-    """As JSON, if it is a decompressor or a scale."""
+    """Describes a weight decompressor or a scale as JSON. Returns None for any other hook."""
     if isinstance(hook, layers.SQMultiply):
         return {"kind": "scale", "shape": list(hook.scale.shape)}
     kind = next((kind for kind, cls in DECOMPRESSORS.items() if type(hook) is cls), None)
@@ -69,7 +69,7 @@ def describe_weight_hook(hook: torch.nn.Module) -> dict[str, Any] | None:
 
 
 def weight_hook(entry: Mapping[str, Any], state: Mapping[str, torch.Tensor], path: str) -> Any:
-    """Of the right shapes. Its values still have to be loaded."""
+    """Builds a hook of the right shapes, whose values still have to be loaded."""
     if entry["kind"] == "scale":
         return layers.SQMultiply(entry["shape"])
     shapes = {name: tuple(entry[name]) for name in PACKED_SHAPES if name in entry}
@@ -82,7 +82,7 @@ def weight_hook(entry: Mapping[str, Any], state: Mapping[str, torch.Tensor], pat
 def trace_calls(
     network: torch.nn.Module, inputs: Mapping[str, torch.Tensor]
 ) -> list[tuple[torch.nn.Module, str, str]]:
-    """For each call in a forward pass: its module, its function, and NNCF's name for it."""
+    """Returns the module, the function and NNCF's name for each call in a forward pass."""
     calls = []
 
     class Recorder(FunctionHookMode):

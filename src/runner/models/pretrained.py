@@ -34,7 +34,7 @@ HARMLESS = re.compile(
 
 
 def load_config(checkpoint: Checkpoint) -> Any:
-    with blaming(checkpoint, "config"):
+    with naming_faults_in(checkpoint, "config"):
         return transformers.AutoConfig.from_pretrained(
             checkpoint.config_folder, trust_remote_code=checkpoint.trust_remote_code
         )
@@ -47,15 +47,17 @@ def load_preprocessor(checkpoint: Checkpoint, auto_class: str) -> Any:
             f"prepared. Add it with {auto_class}'s save_pretrained(FOLDER)."
         )
     options = {"config": load_config(checkpoint)} if auto_class == "AutoTokenizer" else {}
-    with blaming(checkpoint, "tokenizer" if auto_class == "AutoTokenizer" else "preprocessor"):
+    with naming_faults_in(
+        checkpoint, "tokenizer" if auto_class == "AutoTokenizer" else "preprocessor"
+    ):
         return getattr(transformers, auto_class).from_pretrained(
             checkpoint.folder, trust_remote_code=checkpoint.trust_remote_code, **options
         )
 
 
 def tensor_shapes(checkpoint: Checkpoint) -> Shapes:
-    """Of the tensors that the checkpoint's files hold, an adapter's too."""
-    with blaming(checkpoint, "weights"):
+    """Returns the shapes of the tensors in the checkpoint's files, an adapter's too."""
+    with naming_faults_in(checkpoint, "weights"):
         return _shapes(weight_files(checkpoint.weights_folder)) | _adapter_shapes(checkpoint)
 
 
@@ -65,11 +67,11 @@ def load_weights(
     config: Any,
     may_lack: Callable[[Any, str], bool] | None = None,
 ) -> Any:
-    """In f32, whatever the checkpoint is stored in, and with its adapter merged.
+    """Loads the network in f32, whatever it is stored in, and merges its adapter.
 
     `may_lack(network, weight)` is given where the checkpoint's own head is not wanted.
     """
-    with blaming(checkpoint, "weights"), _base_weights(checkpoint) as folder:
+    with naming_faults_in(checkpoint, "weights"), _base_weights(checkpoint) as folder:
         network, report = getattr(transformers, auto_class).from_pretrained(
             folder,
             config=config,
@@ -106,7 +108,7 @@ def load_weights(
 
 
 @contextmanager
-def blaming(checkpoint: Checkpoint, part: str) -> Iterator[None]:
+def naming_faults_in(checkpoint: Checkpoint, part: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, ImportError, SafetensorError, pickle.UnpicklingError) as error:
@@ -118,7 +120,7 @@ def blaming(checkpoint: Checkpoint, part: str) -> Iterator[None]:
 
 @contextmanager
 def _base_weights(checkpoint: Checkpoint) -> Iterator[Path]:
-    """A folder with no adapter in it, which transformers would attach without merging or checks."""
+    """Yields a folder without the adapter, which transformers would attach unchecked."""
     folder = checkpoint.weights_folder
     if not (folder / adapters.CONFIG_FILE).exists():
         yield folder
@@ -131,7 +133,7 @@ def _base_weights(checkpoint: Checkpoint) -> Iterator[Path]:
 
 
 def _tensors_of_its_own_architecture(checkpoint: Checkpoint) -> set[str]:
-    """Those of a head for another task, or for pretraining, which a classifier's head replaces."""
+    """Returns the tensors of the checkpoint's own class, whose head a new one may replace."""
     config, names = load_config(checkpoint), set[str]()
     for architecture in config.architectures or ():
         built_in: Any = getattr(transformers, architecture, None)

@@ -31,7 +31,7 @@ def describe(network: nn.Module) -> list[Entry]:
 
 
 def attach(network: nn.Module, entries: list[Entry]) -> None:
-    """In place. Their ranges still have to be loaded."""
+    """Adds the quantizers to the network in place. Their ranges still have to be loaded."""
     import nncf.torch
 
     from runner.models import nncf_internals

@@ -49,7 +49,7 @@ def save_network(network: Any, folder: Path) -> None:
 
 
 def save_tensors(tensors: State, file: Path) -> None:
-    """With the permissions of any new file. safetensors alone would let only the owner read it."""
+    """Saves with the usual permissions. safetensors alone would let only the owner read."""
     file.touch()
     mode = file.stat().st_mode
     save_file(tensors, file)

@@ -141,7 +141,7 @@ def find_units(network: Any) -> list[Units]:
 
 
 def kept_units(network: nn.Module) -> dict[str, list[int]]:
-    """For each sublayer that was cut, the original indices of the units that are left."""
+    """Returns the original indices of the units that are left, for each sublayer that was cut."""
     return {
         f"{path}.{body}": kept
         for path, module in network.named_modules()

@@ -27,7 +27,7 @@ def load_tokenizer(checkpoint: Checkpoint) -> Any:
 
 
 def load_fitting_tokenizer(checkpoint: Checkpoint, *, padding_side: str) -> Any:
-    """Checked against the embedding, and set to pad on this side, also once it is saved."""
+    """Loads a tokenizer, checks it against the embedding, and sets the side that it pads on."""
     tokenizer = load_tokenizer(checkpoint)
     rows = getattr(load_config(checkpoint).get_text_config(), "vocab_size", None)
     vocabulary = tokenizer.get_vocab() if rows else {}
@@ -44,7 +44,7 @@ def load_fitting_tokenizer(checkpoint: Checkpoint, *, padding_side: str) -> Any:
 
 
 def save_tokenizer(tokenizer: Any, folder: Path, *, truncates: bool) -> None:
-    """tokenizer.json keeps the last call's cut and padding, which a reader of it alone obeys."""
+    """Saves the tokenizer without the truncation and padding that its last call left behind."""
     if backend := getattr(tokenizer, "backend_tokenizer", None):
         backend.no_padding()
         backend.no_truncation()

@@ -1,1 +1,1 @@
-"""TimingLock Hydra's config into a checked list of stages. It imports no torch."""
+"""Turns Hydra's config into a checked list of stages. It imports no torch."""

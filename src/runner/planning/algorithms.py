@@ -1,4 +1,4 @@
-"""Hydra's `algorithm` section -> the chosen algorithms, each with all its settings."""
+"""Reads Hydra's `algorithm` section into the chosen algorithms, each with all its settings."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -36,7 +36,7 @@ def algorithm_settings(section: Mapping[str, Any], overrides: Sequence[str], cwd
 
 
 def automatic_learning_rate(chosen: Chosen) -> float:
-    """The lowest that an algorithm asks for."""
+    """Returns the lowest learning rate that one of the algorithms asks for."""
     plugins = {name: registry.load("algorithm", name) for name in chosen}
     algorithms = (plugin(parse(plugin.Settings, chosen[name])) for name, plugin in plugins.items())
     rates = (algorithm.learning_rate(chosen) for algorithm in algorithms)

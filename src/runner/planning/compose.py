@@ -34,7 +34,7 @@ def compose_values(overrides: Sequence[str]) -> dict[str, Any]:
 
 
 def run_folder(overrides: Sequence[str]) -> Path:
-    """The folder that the command line would give this job."""
+    """Returns the folder that the command line would give this job."""
     with explained(overrides):
         settings = _compose(overrides, with_hydra=True).hydra
         refuse_shadowed_files(settings)
@@ -59,7 +59,7 @@ def with_first_algorithm(arguments: Sequence[str]) -> list[str]:
 
 
 def typed_overrides(hydra: Any) -> list[str]:
-    """As they were typed. Reading the list itself would resolve them, and undo their escapes."""
+    """Returns the overrides as typed. Reading Hydra's list would resolve and unescape them."""
     return cast(list[str], OmegaConf.to_container(hydra.overrides.task, resolve=False))
 
 

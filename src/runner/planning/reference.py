@@ -1,11 +1,14 @@
 """Reference files: the metrics and counts that a job in CI is expected to give."""
 
+import io
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 from pydantic import NonNegativeFloat
 
 from runner.config import GateConfig, Settings
@@ -28,19 +31,6 @@ class Expected(Settings):
     tolerance: NonNegativeFloat | None = None  # None: the usual one for the metric
 
 
-class _UniqueKeyLoader(yaml.SafeLoader):
-    """PyYAML lets the last of two equal keys win, which would drop the other's checks."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if (name := str(key.value)) in seen:
-                line = key.start_mark.line + 1
-                raise yaml.YAMLError(f"it has {name} twice, again on line {line}. Merge the two.")
-            seen.add(name)
-        return super().construct_mapping(node, deep)
-
-
 def check(gate: GateConfig) -> None:
     if gate.write_reference and gate.reference is None:
         raise UserError("gate.write_reference needs a place. Add gate.reference=FILE.yaml.")
@@ -50,15 +40,17 @@ def check(gate: GateConfig) -> None:
 
 def read(file: Path) -> dict[str, Expected]:
     try:
-        document = yaml.load(file.read_bytes(), _UniqueKeyLoader)
+        content = file.read_bytes()
+        # Unlike PyYAML, OmegaConf refuses a repeated key, which would drop checks.
+        document = OmegaConf.to_container(OmegaConf.load(io.BytesIO(content)))
     except OSError as error:
         raise UserError(
-            f"Cannot read gate.reference {file}: {error.strerror}. To make it from a job, add "
-            "gate.write_reference=true."
+            f"Cannot read gate.reference {file}: {error.strerror or error}. To make it from a "
+            "job, add gate.write_reference=true."
         ) from None
     except RecursionError:
         raise limits.too_deep(file) from None
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, OmegaConfBaseException) as error:
         raise UserError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from None
     entries = dict(document) if isinstance(document, Mapping) else {}
     if (found := str(entries.pop("format", FORMAT))) != str(FORMAT):

@@ -32,7 +32,7 @@ def extend_hydra() -> None:
 
 
 def refuse_shadowed_files(hydra: Any) -> None:
-    """Of two files of one name Hydra takes ours, in silence."""
+    """Refuses a YAML file that Hydra would ignore because another has the same name."""
     seen: dict[Path, Path] = {}
     for source in hydra.runtime.config_sources:
         root = Path(source.path).resolve()

@@ -53,7 +53,7 @@ def working_backends(
 
 
 def table() -> str:
-    """In Markdown: the backends for each algorithm and task."""
+    """Returns the backends for each algorithm and task, as a Markdown table."""
     tasks, backends = registry.names("task"), registry.names("backend")
     rows = [
         ["Algorithm", *(f"`{task}`" for task in tasks), "Model types"],

@@ -100,4 +100,4 @@ class Backend(ABC):
 
     @abstractmethod
     def export(self, saved: Path, folder: Path) -> None:
-        """TimingLock the saved form into `folder/openvino_model.xml`."""
+        """Converts the saved form to `folder/openvino_model.xml`."""

@@ -23,7 +23,7 @@ class Options:
 
 
 def allocate(sublayers: Sequence[Options], budget: float) -> list[int]:
-    """One head always stays, even over the budget: without it, a classifier sees no input."""
+    """Returns each sublayer's size. One head always stays, or the model would see no input."""
     counts = _knapsack(sublayers, budget)
     attention = [n for n, one in enumerate(sublayers) if one.is_attention and one.counts[-1]]
     if not attention or any(counts[number] for number in attention):
@@ -35,7 +35,7 @@ def allocate(sublayers: Sequence[Options], budget: float) -> list[int]:
 
 
 def _knapsack(sublayers: Sequence[Options], budget: float) -> list[int]:
-    """Not a ranking of units, since a sublayer's last unit also frees its fixed cost."""
+    """Solves a knapsack problem, since a sublayer's last unit also frees its fixed cost."""
     spare = budget - sum(one.costs.min() for one in sublayers)
     if spare <= 0:
         return [int(one.counts[one.costs.argmin()]) for one in sublayers]

@@ -12,7 +12,7 @@ TOKEN_AXIS = 1  # of [row, token, feature]
 
 
 def keep_only_the_class_token(model: ov.Model) -> bool:
-    """In place, with the same outputs. Says whether the model reads just its first token."""
+    """Rewrites the IR in place if it reads just its first token, and returns whether it did."""
     ordered = model.get_ordered_ops()
     reader = next((op for op in reversed(ordered) if _reads_the_first_token(op)), None)
     if reader is None:

@@ -20,7 +20,7 @@ WHOLE_UNITS = "whole units cannot come closer while one attention head stays"
 
 
 def count_step(neurons: int) -> int:
-    """A narrow sublayer goes in finer steps, or it would have too few sizes."""
+    """Returns the step between a sublayer's sizes, which is finer for a narrow sublayer."""
     return min(KERNEL_WIDTH, 2 ** max(neurons.bit_length() - 6, 0))
 
 

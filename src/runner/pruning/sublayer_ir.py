@@ -22,7 +22,7 @@ class SyntheticSublayer:
         return {"states": states, "mask": np.zeros((rows, 1, 1, tokens), np.float32)}
 
     def stack(self, depth: int, width: int, head_size: int | None) -> ov.Model:
-        """So many sublayers of that inner width: attention, or with no head size feed-forward."""
+        """Builds `depth` attention sublayers or, with no head size, feed-forward ones."""
         first = states = ops.parameter([-1, -1, self._shape[2]], np.float32, name="states")
         mask = ops.parameter([-1, 1, 1, -1], np.float32, name="mask")
         for _ in range(depth):

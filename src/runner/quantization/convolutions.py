@@ -10,7 +10,7 @@ from openvino import opset13 as ops
 
 
 def linears_to_convolutions(model: ov.Model) -> int:
-    """In place. Returns the number of layers rewritten."""
+    """Rewrites the model in place, and returns the number of layers rewritten."""
     linears = [op for op in model.get_ordered_ops() if _is_int8_linear(op)]
     for matmul in linears:
         _rewrite(matmul)
@@ -19,7 +19,7 @@ def linears_to_convolutions(model: ov.Model) -> int:
 
 
 def _is_int8_linear(op: ov.Node) -> bool:
-    """[batch, token, in] from a FakeQuantize, times an int8 matrix with a scale for each output."""
+    """Whether it multiplies quantized tokens by an int8 matrix with a scale for each output."""
     if op.get_type_name() != "MatMul" or op.get_transpose_a():
         return False
     activations, scaled = _sources(op)
@@ -65,7 +65,7 @@ def _rewrite(matmul: ov.Node) -> None:
 
 
 def _on_channels(op: ov.Node, image: ov.Node) -> ov.Node | None:
-    """The same elementwise operation on [token, channel, 1, 1], if it is one that fuses."""
+    """Repeats an elementwise operation on [token, channel, 1, 1], if it is one that fuses."""
     constants = _sources(op)[1:]
     if any(constant.get_type_name() != "Constant" for constant in constants):
         return None

@@ -13,7 +13,7 @@ Shapes = Mapping[str, Sequence[int | None]]  # by input; None is a dynamic axis
 
 
 def feed(shapes: Shapes, inputs: Inputs) -> Inputs:
-    """Just the inputs that the model takes, with an empty KV cache."""
+    """Returns just the inputs that the model takes, with an empty KV cache."""
     rows = len(next(iter(inputs.values())))
 
     def value(name: str) -> np.ndarray:
@@ -29,7 +29,7 @@ def feed(shapes: Shapes, inputs: Inputs) -> Inputs:
 
 
 def past_from(names: Sequence[str], outputs: Sequence[np.ndarray]) -> Inputs:
-    """One call's outputs -> the KV cache of the next."""
+    """Turns one call's outputs into the KV cache of the next."""
     return {
         name.replace(PRESENT, PAST, 1): output
         for name, output in zip(names, outputs, strict=True)

@@ -60,7 +60,7 @@ class Profile(Stage):
         }
 
     def run(self, job: Job, output: Path) -> Metrics:
-        measure_latencies(job, _typical(job), _switches(job)).save(output)
+        measure_latencies(job, output).save()
         return {}
 
 
@@ -71,6 +71,8 @@ def _switches(job: Job) -> Switches | None:
 
 
 def _typical(job: Job) -> tuple[Inputs, Inputs]:
+    """Returns a typical batch for the baseline, and one for the network that will be pruned."""
+
     def median(task: Task) -> Inputs:
         batches = sorted(timed_batches(job, task), key=lambda one: next(iter(one.values())).size)
         return batches[len(batches) // 2]
@@ -78,8 +80,8 @@ def _typical(job: Job) -> tuple[Inputs, Inputs]:
     return median(job.baseline_task), median(job.task)
 
 
-def measure_latencies(job: Job, batches: tuple[Inputs, Inputs], int8: Switches | None) -> Latencies:
-    """`batches` are a typical one for the baseline and for the network that will be pruned."""
+def measure_latencies(job: Job, output: Path) -> Latencies:
+    batches, int8 = _typical(job), _switches(job)
     network, settings = job.task.load_network(), job.config.runtime
     sublayers = find_units(network)
     kinds = _kinds(network, sublayers, batches[1])
@@ -116,6 +118,7 @@ def measure_latencies(job: Job, batches: tuple[Inputs, Inputs], int8: Switches |
         return Curve(counts=[0, *kind.counts], milliseconds=[0, *rising])
 
     return Latencies(
+        folder=output,
         baseline_ms=timed["baseline"],
         fastest_baseline_ms=min(timed["baseline"], timed.get("f32", timed["baseline"])),
         rest_ms=max(timed["skeleton"] - timed["skeleton's head"] / DEPTH, 0),

@@ -27,7 +27,7 @@ def uses_bf16(job: Job, settings: TrainConfig) -> bool:
 
 
 def training_key(job: Job, task: Task, settings: TrainConfig) -> dict[str, Any]:
-    """All that shapes a training run besides its starting network and its hooks."""
+    """Returns all that shapes a training run besides its starting network and its hooks."""
     steers_nothing = {"enabled", "eval_rows", "checkpoint_seconds"}
     if settings.epochs != "auto":
         steers_nothing.add("auto_steps")

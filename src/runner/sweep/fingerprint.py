@@ -37,7 +37,7 @@ def fingerprint(config: Config) -> str:
 
 
 def _models(config: Config) -> list[tuple[str, str | None]]:
-    """The id or folder of each model that the job may load, with its revision."""
+    """Returns the id or folder of each model that the job may load, with its revision."""
     model = config.model
     is_bare = model.source in SOURCES and "/" not in model.id
     models = [(f"{model.source}/{model.id}" if is_bare else model.id, model.revision)]

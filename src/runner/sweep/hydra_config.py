@@ -43,7 +43,7 @@ class Multirun:
         return bool(self._hydra.launcher._target_.endswith(".BasicLauncher"))
 
     def digest(self) -> str:
-        """Of the command, and of the YAML files and the variables that it may draw on."""
+        """Returns a digest of the command, the YAML files and the variables that those use."""
         sources = self._hydra.runtime.config_sources
         roots = [Path(source.path) for source in sources if source.schema == "file"]
         patterns = ("*/*.yaml", "*/*/*.yaml")
@@ -54,7 +54,7 @@ class Multirun:
         return digests.of_values(texts, variables, repr(unresolved), str(self.cwd))
 
     def values(self, *sections: str) -> dict[str, Any]:
-        """Those before any swept override. With no sections named, all."""
+        """Returns the values before any swept override: of the named sections, or else of all."""
         names = sections or [name for name in self._config if name != "hydra"]
         own: Any = {name: self._unresolved[name] for name in names}
         return plain(OmegaConf.create(own, parent=self._config))

@@ -168,7 +168,7 @@ def _sweeps(folders: list[Path]) -> Iterator[Sweep]:
 
 
 def _plan_search(multirun: Multirun) -> tuple[list[str], list[str]]:
-    """The algorithms to try, and the overrides to add."""
+    """Returns the algorithms to try, and the overrides to add."""
     own = [one for one in multirun.overrides if one.startswith(("algorithm=", "algorithm."))]
     if clashing := multirun.swept + own:
         raise UserError(

@@ -90,7 +90,7 @@ class ImageClassification(Classification):
 
     @cached_property
     def train_examples(self) -> Sequence[Example]:  # type: ignore[override]
-        """Made on first use, so that calibration reads 300 of ImageNet's files, not a million."""
+        """Are made on first use, so that calibration reads 300 of ImageNet's files and not all."""
         return self._examples(self._training)
 
     @cached_property

@@ -18,7 +18,7 @@ from runner.core.result import LOG_FILE, MEMORY_FILE, RESULT_FILE, Result
 from runner.tracking.store import PARENT_TAG, Store
 
 MARKER_FILE = ".running"
-KILLED = "The command was killed. The same command goes on from the cache and the last checkpoint."
+KILLED = "The command was killed. The same command resumes from the cache and the last checkpoint."
 # Jobs of release 0.1 have no marker, but write their memory log several times a second.
 SILENT_SECONDS = 600
 

@@ -162,7 +162,7 @@ class Tracker:
 
 
 def describe(values: Mapping[str, Any]) -> dict[str, str]:
-    """The tags by which runs are found. A refused config may lack any of them."""
+    """Returns the tags by which runs are found. A refused config may lack any of them."""
     model, algorithms, backend, data = (
         section if isinstance(section := values.get(name), Mapping) else {}
         for name in ("model", "algorithm", "backend", "data")

@@ -38,7 +38,7 @@ class Store:
 
     @classmethod
     def named_by(cls, values: Mapping[str, Any], cwd: Path) -> "Store":
-        """From a config that may be invalid elsewhere, so that a refused job is recorded too."""
+        """Finds the store even in an invalid config, so that a refused job is recorded too."""
         tracking = values.get("tracking")
         tracking = tracking if isinstance(tracking, Mapping) else {}
         uri = str(tracking.get("uri") or os.environ.get("MLFLOW_TRACKING_URI") or "")
@@ -51,7 +51,7 @@ class Store:
 
     @property
     def ui_command(self) -> str:
-        """What opens the UI, or its address if a server runs it already."""
+        """The command that opens the UI, or its address if a server runs it already."""
         uri = str(redact(self.uri))
         if uri.startswith(("http://", "https://")):
             return uri

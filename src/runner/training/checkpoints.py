@@ -1,4 +1,4 @@
-"""Saves all that a training run needs to go on as if it had never stopped."""
+"""Saves all that a training run needs to resume as if it had never stopped."""
 
 import json
 import shutil
@@ -99,7 +99,7 @@ def _under(group: str, state: Tensors, device: torch.device) -> dict[str, torch.
 
 
 def _digest(folder: Path) -> str:
-    """Of the content: a power cut can leave a file of the right size that holds zeros."""
+    """Hashes the content, since a power cut can leave a file of the right size full of zeros."""
     return digests.of_files(file for file in folder.iterdir() if file.name != PROGRESS_FILE)
 
 

@@ -48,7 +48,7 @@ def insert_sparsifiers(
 
 
 def count_zeros(network: Any, batches: Iterable[Inputs]) -> tuple[Counter[int], Counter[int]]:
-    """By scope: the zeros that go into its layers, and all the values."""
+    """Counts, for each scope, the zeros among its layers' inputs and all those inputs."""
     zeros, sizes = Counter[int](), Counter[int]()
 
     def count(sparsifier: Sparsifier, _: Any, values: torch.Tensor) -> None:

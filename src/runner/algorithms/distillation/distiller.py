@@ -132,7 +132,7 @@ def _project(states: torch.Tensor, projection: torch.Tensor) -> torch.Tensor:
 
 
 def hidden_loss(student: Sequence[torch.Tensor], teacher: Sequence[torch.Tensor]) -> torch.Tensor:
-    """The mean over layers of the squared error, relative to each layer's own scale."""
+    """Returns the mean over layers of the squared error, relative to each layer's own scale."""
     errors = [
         functional.mse_loss(ours.float(), theirs.float()) / theirs.float().square().mean()
         for ours, theirs in zip(student, teacher, strict=True)

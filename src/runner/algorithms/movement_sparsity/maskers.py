@@ -54,7 +54,7 @@ class Masker(Sparsifier):
         }
 
     def _quantile(self, share: float) -> float:
-        """The score at or below which that share of the weights lies."""
+        """Returns the score at or below which that share of the weights lies."""
         values, weights = list[np.ndarray](), list[np.ndarray]()
         for layer in self._layers.values():
             scores = layer.scores["weight"].detach().flatten()
@@ -82,7 +82,7 @@ class Masker(Sparsifier):
 
 
 def surviving_units(units: Units, masks: Masks) -> list[int]:
-    """Those of which anything remains: in an input's rows or bias, or in the output's columns."""
+    """Returns the units that keep any weight in an input's rows or bias, or an output column."""
     remains = masks[f"{units.output_path}.weight"].any(0)
     for path in units.input_paths:
         remains = remains | masks[f"{path}.weight"].any(1) | masks.get(f"{path}.bias", remains)

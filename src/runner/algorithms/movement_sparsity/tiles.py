@@ -25,7 +25,7 @@ class ScoredLayer:
         vars(linear)["forward"] = self._forward
 
     def keep_above(self, threshold: float) -> None:
-        """And always the top 2% of each tensor."""
+        """Keeps the tiles that score above the threshold, and always a tensor's top 2%."""
         for name, scores in self.scores.items():
             kept, least = scores > threshold, math.ceil(ALWAYS_KEPT * scores.numel())
             if kept.count_nonzero() < least:
@@ -60,6 +60,6 @@ class ScoredLayer:
         return functional.linear(inputs, masked, masked_bias)
 
     def _gates(self, name: str) -> torch.Tensor:
-        """0 or 1, with the gradient passing straight through to the scores."""
+        """Returns the mask, whose gradient passes straight through to the scores."""
         scores = self.scores[name]
         return self.kept[name] + (scores - scores.detach())

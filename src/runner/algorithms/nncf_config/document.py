@@ -62,7 +62,7 @@ class Section:
 
 
 def read_document(file: Path) -> Section:
-    """With its algorithms under `compression`, whichever way the file holds them."""
+    """Reads the file, and puts its algorithms under `compression` if they are not there."""
     try:
         if file.stat().st_size > MAX_BYTES:
             raise ValueError("it is far too big for a config")

@@ -1,4 +1,4 @@
-"""NNCF 2.x's keys -> our settings. An absent key gets NNCF 2.x's default, not ours."""
+"""Translates NNCF 2.x's keys to our settings. An absent key gets NNCF 2.x's default."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -11,7 +11,7 @@ GROUP_SIZE = 64  # weights for each scale
 
 
 def token_table(compression: Compression, ignored: Collection[Operation]) -> Operation | None:
-    """It is looked up before the tables of positions and segments, which are small."""
+    """Returns the token embedding, which is looked up before those of positions and segments."""
     tables = (one for one in compression.operations() if one.function == "embedding")
     table = next(tables, None)
     return None if table in ignored else table

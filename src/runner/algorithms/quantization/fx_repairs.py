@@ -12,7 +12,7 @@ def repaired(graph_module: Any, ignored: Collection[str]) -> Any:
 
 
 def _widen_zero_points(graph_module: Any) -> None:
-    """torch subtracts them from the 8-bit values, which wraps round if they have 8 bits too."""
+    """Makes the zero points int32, since subtracting them in 8 bits would wrap round."""
     for node in graph_module.graph.nodes:
         if "dequantize_per_channel" in str(node.target):
             owner, _, name = node.args[2].target.rpartition(".")
@@ -21,7 +21,7 @@ def _widen_zero_points(graph_module: Any) -> None:
 
 
 def _with_int8_embeddings(graph_module: Any, ignored: Collection[str]) -> Any:
-    """NNCF passes over them, and they are a third of DistilBERT."""
+    """Quantizes the embeddings, which NNCF skips although they are a third of DistilBERT."""
     calls = [node for node in graph_module.graph.nodes if node.op == "call_function"]
     others = [n.name for n in calls if n.name in ignored or "aten.embedding" not in str(n.target)]
     if len(others) == len(calls):

@@ -76,7 +76,7 @@ def _is_depthwise(module: nn.Module) -> bool:
 
 
 def _weights(module: nn.Module, ranked: Collection[nn.Module]) -> list[nn.Parameter]:
-    """Its own, and those of any child that it uses without calling it."""
+    """Returns the module's weights, and those of any child that it uses without calling it."""
     owners = [module, *(child for child in module.children() if child not in ranked)]
     return [w for owner in owners for w in owner.parameters(recurse=False) if w.ndim > 1]
 

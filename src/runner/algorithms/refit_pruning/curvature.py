@@ -35,7 +35,7 @@ class Curvature:
 
     @property
     def mean(self) -> torch.Tensor:
-        """Zero for a layer with no bias, whose refit must then reproduce the mean as well."""
+        """Is zero for a layer with no bias, whose refit must then reproduce the mean as well."""
         return self._sums * self._has_bias / self._total.clamp(min=1e-30)
 
     @property

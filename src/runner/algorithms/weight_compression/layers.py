@@ -13,7 +13,7 @@ USUAL_GROUP_SIZES = (128, 64, 32, 16)
 def ignored(
     settings: WeightCompressionSettings, operations: Sequence[Operation]
 ) -> list[Operation]:
-    """With the layers that share their weights, through which they would be compressed anyway."""
+    """Returns the ignored layers, and those that share a weight with one of them."""
     named = set(scopes.under(settings.ignored_scopes, operations))
     weights = {operation.weight for operation in named} - {None}
     return [op for op in operations if op in named or op.weight in weights]

@@ -27,7 +27,7 @@ def calibration_options(model: Any, compression: Compression, phases: Phases) ->
 
 
 def _shared_statistics(model: Any, compression: Compression, phases: Phases) -> Path:
-    """Those of every layer, for every metric and method, so that any recipe can load them."""
+    """Collects statistics for every layer, metric and method, so that any recipe can load them."""
 
     def collect(folder: Path) -> None:
         # With every layer ignored, this call writes the statistics and compresses nothing.

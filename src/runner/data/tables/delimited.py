@@ -55,7 +55,7 @@ def read(path: Path, layout: Layout) -> Table:
 
 
 def _find_delimiter(lines: Lines, layout: Layout) -> str:
-    """A header with usual column names shows it. Without one, `csv.Sniffer` is asked."""
+    """Detects the delimiter from a header with usual column names, or with `csv.Sniffer`."""
     if layout.header_line:
         header = next(islice(lines(), layout.header_line - 1, None), "")
         return max((NO_DELIMITER, *DELIMITERS), key=header.count)

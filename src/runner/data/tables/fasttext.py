@@ -15,7 +15,7 @@ SAMPLED_LINES = 200
 
 
 def is_fasttext(lines: Iterable[str]) -> bool:
-    """Not a delimited table whose label cells have the mark."""
+    """Whether the file is in fastText's format, and not a table with marked label cells."""
     head = list(islice(filter(str.strip, lines), SAMPLED_LINES))
     marked = [bool(LABEL.search(line)) and f"\t{FASTTEXT_MARK}" not in line for line in head]
     return bool(head) and marked[0] and 2 * sum(marked) > len(head)

@@ -1,4 +1,4 @@
-"""Rows of cells, from a delimited file or a sheet -> a table, with its header found."""
+"""Makes a table from the cells of a delimited file or a sheet, and detects its header."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -34,7 +34,7 @@ def to_table(
         names = [str(number + 1) for number in range(width)]
 
     notes = [
-        f"{prefix} {line} is passed over as a title: {' '.join(cells).strip()[:60]!r}. If it is "
+        f"{prefix} {line} is skipped as a title: {' '.join(cells).strip()[:60]!r}. If it is "
         "not one, set data.header_line."
         for line, cells in head
         if line < start
@@ -69,7 +69,7 @@ def sample_of(records: Iterable[Record]) -> list[Record]:
 
 
 def named_header(head: Sequence[Record], layout: Layout) -> Record | None:
-    """The first line with a column's usual name that is not also a value in that column."""
+    """Returns the first line with a usual column name that is not also a value in that column."""
     known = USUAL_NAMES | {name.casefold() for name in layout.names if not name.isdigit()}
     widest = min(max((_filled(cells) for _, cells in head), default=0), 2)
     for line, cells in head[:MAX_TITLE_LINES]:
@@ -84,7 +84,7 @@ def named_header(head: Sequence[Record], layout: Layout) -> Record | None:
 
 
 def repeated_values(values: Sequence[str]) -> set[str | None]:
-    """A column's values if they are few, as labels are, and else none."""
+    """Returns a column's values if they are few, as labels are, and else an empty set."""
     filled = list(filter(None, map(normalise, values)))
     distinct: set[str | None] = set(filled)
     are_numbers = all(map(NUMBER.fullmatch, filled))
@@ -93,7 +93,7 @@ def repeated_values(values: Sequence[str]) -> set[str | None]:
 
 
 def _find_start(head: Sequence[Record], layout: Layout, prefix: str) -> tuple[int, bool]:
-    """The first line of the table, and whether it is a header."""
+    """Returns the first line of the table, and whether it is a header."""
     if layout.header_line == 0:
         return head[0][0], False
     if layout.header_line:

@@ -62,7 +62,7 @@ def read_parquet(path: Path, layout: Layout) -> Table:
 
 
 def _class_names(schema: Any) -> dict[str, list[str]]:
-    """As the datasets library stores them."""
+    """Returns each column's class names, where the datasets library has stored them."""
     with suppress(KeyError, TypeError, ValueError, AttributeError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         kinds = {name: kind.get("feature", kind) for name, kind in features.items()}  # of a list

@@ -25,7 +25,7 @@ Rows = Iterator[tuple[Place, dict[str, Any]]]
 
 @dataclass(frozen=True)
 class Layout:
-    """How a file is written. What is None is found out."""
+    """A file's format. A setting that is None is detected."""
 
     encoding: str | None = None
     delimiter: str | None = None
@@ -52,7 +52,7 @@ class Table:
 
 
 def from_records(source: str, unit: str, records: Callable[[], Iterable[tuple[int, Any]]]) -> Table:
-    """Of numbered objects, whose keys may differ in case from one to the next."""
+    """Makes a table of numbered objects, whose keys may differ in case from row to row."""
     prefix, spellings = f"{source}, {unit}", dict[str, str]()
     names: dict[Any, str] = {}
     for number, record in records():

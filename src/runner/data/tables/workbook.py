@@ -25,7 +25,7 @@ def read(path: Path, layout: Layout) -> Table:
 
 
 def sheet_names(path: Path) -> list[str]:
-    """Of those that are visible and hold something."""
+    """Returns the names of the sheets that are visible and not empty."""
     with _opened(path) as book:
         return [
             sheet.title

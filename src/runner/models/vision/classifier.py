@@ -31,14 +31,14 @@ def library(source: str) -> Any:
 
 
 def build(description: Description) -> Any:
-    """With random weights."""
+    """Builds the network with random weights."""
     network = library(description.model_type).build(description)
     network.config = description
     return network.eval()
 
 
 def fitted_to(description: Description, weights: Path) -> tuple[Description, tuple[str, ...]]:
-    """With this file's classes, input channels and training settings, and notes on those."""
+    """Adapts the description to the file's classes, input channels and training settings."""
     saved, source = read_weights(weights), library(description.model_type)
     notes = list(saved.notes)
     if (trained := source.as_trained(description, saved.arguments)) != description:
@@ -73,7 +73,7 @@ def load_classifier(
     new_head: bool,
     head_order: Sequence[int] | None,
 ) -> Any:
-    """Class n becomes what was class `head_order[n]`."""
+    """Loads the weights. Output n of the head is the checkpoint's output `head_order[n]`."""
     source = library(description.model_type)
     network = build(replace(description, labels=list(labels)))
     state = without_prefix(read_weights(weights).state, network.state_dict())

@@ -41,7 +41,7 @@ class Description:
 
 
 def one_channel(preprocessing: dict[str, Any]) -> dict[str, Any]:
-    """With the mean of the channels' statistics, as timm's training takes for greyscale."""
+    """Averages the channels' statistics, as timm's training does for greyscale images."""
     return preprocessing | {key: [fmean(preprocessing[key])] for key in ("mean", "std")}
 
 

@@ -67,7 +67,7 @@ def without_prefix(state: StateDict, own: Collection[str]) -> StateDict:
 
 
 def misfit(state: StateDict, network: torch.nn.Module) -> str | None:
-    """How it differs from the network's own, as the rest of a sentence about it."""
+    """Returns how the state differs from the network's own, as the rest of a sentence."""
     own = network.state_dict()
     # Files from before torch 0.4.1 lack these counters, which inference does not use.
     missing = [n for n in own if n not in state and not n.endswith("num_batches_tracked")]

@@ -21,7 +21,7 @@ def knows(name: str) -> bool:
 
 
 def describe(name: str) -> tuple[Description, str | None]:
-    """For `resnet18` or `resnet18.a1_in1k`. Also the hub repository that has its weights."""
+    """Describes `resnet18` or `resnet18.a1_in1k`, and returns its weights' hub repository."""
     architecture, _, tag = name.partition(".")
     _require_known(architecture)
     if tag and name not in (tagged := timm.list_pretrained(f"{architecture}.*")):
@@ -32,7 +32,7 @@ def describe(name: str) -> tuple[Description, str | None]:
 
 
 def from_config(config: Mapping[str, Any]) -> Description:
-    """From the config.json that timm saves."""
+    """Describes a model from the config.json that timm saves."""
     _require_known(config["architecture"])
     try:
         description = _described(config)
@@ -91,7 +91,7 @@ def with_one_channel(description: Description) -> Description:
 
 
 def as_trained(description: Description, arguments: Mapping[str, Any]) -> Description:
-    """With the image size, statistics and pooling that timm's train.py was given."""
+    """Applies the image size, statistics and pooling that timm's train.py was given."""
     keys = (*PREPROCESSING_KEYS, "img_size", "in_chans")
     given = {key: arguments[key] for key in keys if arguments.get(key)}
     own = dict(arguments.get("model_kwargs") or {})
@@ -107,7 +107,7 @@ def as_trained(description: Description, arguments: Mapping[str, Any]) -> Descri
 
 
 def _without_loading_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """create_model would read a pickle from most of these."""
+    """Drops the options that would make create_model read a pickle."""
     unsafe = ("checkpoint_path", "pretrained", "pretrained_cfg", "pretrained_cfg_overlay")
     return {key: value for key, value in arguments.items() if key not in (*unsafe, "num_classes")}
 

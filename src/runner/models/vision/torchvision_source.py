@@ -26,7 +26,7 @@ def knows(name: str) -> bool:
 
 
 def describe(name: str) -> tuple[Description, str]:
-    """For `resnet50` or `resnet50.IMAGENET1K_V1`. Also the URL of its weights."""
+    """Describes `resnet50` or `resnet50.IMAGENET1K_V1`, and returns its weights' URL."""
     architecture, _, tag = name.partition(".")
     if not knows(architecture):
         hint = suggest(architecture, models.list_models(module=models))
@@ -54,7 +54,7 @@ def describe(name: str) -> tuple[Description, str]:
 
 
 def download(url: str, name: str) -> Path:
-    """Into torch's own cache, where torchvision looks too."""
+    """Downloads weights into torch's own cache, where torchvision looks too."""
     file = Path(torch.hub.get_dir()) / "checkpoints" / url.rpartition("/")[2]
     if file.exists():
         return file
