@@ -61,5 +61,5 @@ def test_a_reference_that_could_not_fail_is_refused_at_once(configure, tmp_path,
 )
 def test_a_repeated_key_is_refused(configure, tmp_path, content):
     (tmp_path / "file.yaml").write_text(content)
-    with pytest.raises(UserError, match="twice|duplicate key"):
+    with pytest.raises(UserError, match=r"twice|duplicate key"):
         make_plan(configure(f"gate.reference={tmp_path / 'file.yaml'}"))
