@@ -19,6 +19,8 @@ model:
   trust_remote_code: false
   allow_unused_weights: false
   stateful: true
+  query_prompt: null
+  document_prompt: null
 
 data:
   path: null
@@ -38,6 +40,8 @@ data:
   eval_fraction: 0.2
   max_train: null
   max_eval: null
+  max_corpus: 100000
+  candidates: 30
   max_length: null
   window: null
   eval_batch_size: auto
@@ -102,7 +106,7 @@ runtime:
 
 benchmark:
   enabled: true
-  batch_size: 1
+  batch_size: auto
   sequence_length: null
   seconds: 10
   new_tokens: 32
@@ -111,6 +115,7 @@ gate:
   max_quality_drop: null
   max_accuracy_drop: null
   min_similarity: null
+  min_top10_overlap: null
   export_tolerance: null
   reference: null
   write_reference: false

@@ -21,7 +21,7 @@ from runner.models.checkpoint import find_checkpoint
 from runner.planning.compose import compose_values
 from runner.planning.plan import resolve
 from runner.plugins import registry
-from runner.stages.data import infer_task
+from runner.stages.data import recognising_tasks
 from runner.tracking.served_model import save_served_model
 from runner.training.hooks import Source, Training
 
@@ -181,7 +181,7 @@ def open_task(configure, classifier_folder, recorder):
     def open_(*overrides):
         config = configure("model=custom", f"model.id={classifier_folder}", *overrides)
         checkpoint = find_checkpoint(config.model)
-        task = registry.load("task", config.model.task or infer_task(checkpoint))
+        task = registry.load("task", config.model.task or recognising_tasks(checkpoint)[-1])
         return task(config, checkpoint, recorder)
 
     return open_

@@ -50,6 +50,9 @@ class ModelConfig(Settings):
     trust_remote_code: bool
     stateful: bool  # a language model's IR keeps its KV cache inside
     allow_unused_weights: bool = False  # trained tensors or a head may be left out
+    # What an embedder's queries and documents start with. None: the checkpoint's own.
+    query_prompt: str | None = None
+    document_prompt: str | None = None
     sparsity: Fraction | None = None  # the target that suits it, which algorithm files look up
 
 
@@ -77,6 +80,8 @@ class DataConfig(Settings):
     eval_fraction: Annotated[float, Field(gt=0, lt=1)]  # held out when there is only one split
     max_train: PositiveInt | None
     max_eval: PositiveInt | None
+    max_corpus: PositiveInt = 100_000  # documents that are searched; a larger corpus is sampled
+    candidates: Annotated[int, Field(ge=2)] = 30  # that BM25 finds for a reranker, for each query
     max_length: Annotated[int, Field(ge=4)] | None  # tokens or samples; None: the model's limit
     window: Annotated[int, Field(ge=2)] | None  # tokens; None: 512, or the model's limit if lower
     eval_batch_size: PositiveInt | Literal["auto"]
@@ -162,7 +167,7 @@ class RuntimeConfig(Settings):
 
 class BenchmarkConfig(Settings):
     enabled: bool
-    batch_size: PositiveInt
+    batch_size: PositiveInt | Literal["auto"]
     sequence_length: Annotated[int, Field(ge=4)] | None  # None: real evaluation rows
     seconds: NonNegativeFloat
     new_tokens: Annotated[int, Field(ge=2)]  # that a language model makes in each timing
@@ -176,6 +181,7 @@ class GateConfig(Settings):
     max_quality_drop: NonNegativeFloat | None = None
     max_accuracy_drop: NonNegativeFloat | None
     min_similarity: Annotated[float, Field(ge=0, le=1)] | None
+    min_top10_overlap: Annotated[float, Field(ge=0, le=1)] | None = None
     export_tolerance: PositiveFloat | None  # a share of the largest logit
     reference: Path | None  # a YAML file of expected metrics and counts
     write_reference: bool  # writes that file from this job, and does not compare
@@ -187,9 +193,15 @@ class GateConfig(Settings):
         return {name: limit for name, limit in limits.items() if limit is not None}
 
     @property
+    def floors(self) -> dict[str, float]:
+        """The lower limits that are set, by metric."""
+        floors = {"similarity": self.min_similarity, "top10_overlap": self.min_top10_overlap}
+        return {name: floor for name, floor in floors.items() if floor is not None}
+
+    @property
     def is_set(self) -> bool:
         """Whether the user asked for a verdict on the model's quality."""
-        return bool(self.drop_limits or self.reference or self.min_similarity is not None)
+        return bool(self.drop_limits or self.floors or self.reference)
 
     @field_validator("max_quality_drop", "max_accuracy_drop")
     @classmethod

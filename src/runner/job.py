@@ -47,6 +47,19 @@ class Job:
     def trains(self) -> bool:
         return self.fine_tunes or bool(self.plan.training)
 
+    @property
+    def timed_batch_size(self) -> int:
+        size = self.config.benchmark.batch_size
+        return self.task.timed_batch_size if size == "auto" else size
+
+    @property
+    def drop_limits(self) -> dict[str, float]:
+        """The gate's limits, by the metric that each one bounds."""
+        limits = self.config.gate.drop_limits
+        if "quality_drop" in limits:
+            limits |= dict.fromkeys(self.task.further_drops(), limits["quality_drop"])
+        return limits
+
     def stage(self, name: str) -> Any:
         """Returns the stage of this name, or the one that the task runs in its place."""
         overrides = self.task.stage_overrides if hasattr(self, "task") else {}

@@ -82,6 +82,8 @@ CHANGES = {
             *("train.eval_rows=5", "train.checkpoint_seconds=1", "calibration.max_tokens=9"),
             *("calibration.min_tokens=2", "benchmark.enabled=false", "benchmark.new_tokens=3"),
             *("gate.max_accuracy_drop=0.1", "gate.export_tolerance=0.1", "objective=accuracy"),
+            *("data.max_corpus=9", "data.candidates=9", "model.query_prompt=a"),
+            "model.document_prompt=a",
             *("gate.max_quality_drop=0.1", "evaluation.metric=macro_f1"),
             *("tracking.experiment=a", "tracking.uri=sqlite:///a.db", "tracking.log_model=true"),
             *("search.minutes=1", "search.finalists=1", "output_dir={data}", "dry_run=true"),
@@ -93,7 +95,7 @@ CHANGES = {
 NOT_FOR_THIS_JOB = {
     *("model.weights", "data.id", "data.subset", "data.revision", "runtime.engine", "device"),
     *("gate.min_similarity", "gate.reference", "gate.write_reference", "search.enabled", "stages"),
-    *("cache.enabled", "cache.dir", "algorithm", "backend.name"),
+    *("cache.enabled", "cache.dir", "algorithm", "backend.name", "gate.min_top10_overlap"),
 }
 
 

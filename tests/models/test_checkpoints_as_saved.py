@@ -134,11 +134,8 @@ def test_a_sentence_transformers_folder_is_known_for_what_it_is(open_task, recor
     model = saved(transformers.BertModel(tiny.config()), folder := tmp_path / "model")
     (folder / "modules.json").write_text("[]")
     texts = tiny.write_csv(tmp_path / "a.csv", [row[:1] for row in tiny.reviews(20, 0)], ["text"])
-    pairs = [(text, text, n / 7) for n, (text, _) in enumerate(tiny.reviews(20, 0))]
-    scored = tiny.write_csv(tmp_path / "b.csv", pairs, ["sentence1", "sentence2", "score"])
-    for file in (texts, scored):
-        with pytest.raises(UserError, match=r"compressing an embedder \(text_embedding\)"):
-            open_task(model, f"data.path={file}")
+    with pytest.raises(UserError, match=r"model\.task=text_embedding"):
+        open_task(model, f"data.path={texts}")
 
     (folder / "model_head.pkl").write_bytes(b"never opened")
     assert open_task(model).needs_new_head

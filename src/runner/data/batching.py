@@ -12,7 +12,7 @@ import numpy as np
 from runner.core import hardware
 from runner.core.events import Reporter
 from runner.core.memory import release_freed_memory
-from runner.plugins import Example, Task
+from runner.plugins import Example, Inputs, Task
 
 T = TypeVar("T")
 
@@ -88,6 +88,25 @@ class Batches(Stream):
 
     def in_order(self, outputs: Iterable[np.ndarray]) -> np.ndarray:
         return join_batches(self._rows, outputs)
+
+    def run(
+        self, model: Callable[[Inputs], np.ndarray], progress: tuple[Reporter, str] | None = None
+    ) -> np.ndarray:
+        """Returns the task's logits for all the rows, from a function that gives one batch's."""
+        stream = self.tracked(*progress) if progress else self
+        return self.in_order(read_outputs(self._task, model(one), one) for one in stream)
+
+
+def read_outputs(task: Task, outputs: np.ndarray, inputs: Inputs) -> np.ndarray:
+    """Applies `Task.read_outputs` to arrays."""
+    if type(task).read_outputs is Task.read_outputs:
+        return outputs
+    import torch
+
+    tensors = {name: torch.from_numpy(array) for name, array in inputs.items()}
+    with torch.no_grad():
+        # A copy, since a view would keep the batch's whole output in memory.
+        return np.array(task.read_outputs(torch.from_numpy(outputs), tensors).numpy())
 
 
 def join_batches(rows: Sequence[Sequence[int]], outputs: Iterable[np.ndarray]) -> np.ndarray:

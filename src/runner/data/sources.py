@@ -41,12 +41,15 @@ class Source:
         return [note for table in self.train + self.evaluation for note in table.notes] + others
 
 
-def open_source(data: DataConfig, *, prose: bool = False) -> Source:
-    """`prose`: the rows are running text, which may also come as plain text files."""
+def open_source(data: DataConfig, *, prose: bool = False, names: Collection[str] = ()) -> Source:
+    """`prose`: the rows are running text, which may also come as plain text files.
+
+    `names` are more column names by which a header is known.
+    """
     if data.id:
         name, splits = f"the hub's {data.id}", _hub_splits(data)
     elif data.path:
-        name, splits = str(data.path), _local_splits(data.path, _layout(data), prose)
+        name, splits = str(data.path), _local_splits(data.path, _layout(data, names), prose)
     else:
         name = "the bundled demo sample"
         splits = _local_splits(PROSE_SAMPLE if prose else SAMPLE, Layout(), prose)
@@ -94,8 +97,9 @@ def split_name(name: str) -> str:
     return usual.pop() if len(usual) == 1 else stem
 
 
-def _layout(data: DataConfig) -> Layout:
+def _layout(data: DataConfig, usual: Collection[str]) -> Layout:
     names = [name for name in (data.text_column, data.text_pair_column, data.label_column) if name]
+    names += usual
     return Layout(data.encoding, data.delimiter, data.quoting, data.header_line, data.sheet, names)
 
 

@@ -8,14 +8,18 @@ from typing import Any
 import numpy as np
 
 from runner.data.text import Texts
-from runner.plugins import Example
+from runner.plugins import UNLABELLED, Example
 
 CHUNK_CHARACTERS = 200_000  # a tokenizer holds about 100 bytes for each
 
 
 class TokenizedRows(Sequence[Example]):
-    def __init__(self, tokenizer: Any, rows: Sequence[Texts], labels: Sequence[Any]) -> None:
-        self._labels, self.cut = labels, 0  # `cut` rows were longer than the tokenizer allows
+    def __init__(
+        self, tokenizer: Any, rows: Sequence[Texts], labels: Sequence[Any] | None = None
+    ) -> None:
+        self._labels = [UNLABELLED] * len(rows) if labels is None else labels
+        self.extras: dict[str, Sequence[int]] = {}  # more features, each with a number for each row
+        self.cut = 0  # `cut` rows were longer than the tokenizer allows
         limit, lengths = tokenizer.model_max_length, list[int]()
         parts = defaultdict[str, list[np.ndarray]](list)
         for chunk in _chunks(rows):
@@ -23,10 +27,10 @@ class TokenizedRows(Sequence[Example]):
             for name, values in encoded.items():
                 flat = np.fromiter(chain.from_iterable(values), np.int32)
                 parts[name].append(flat.astype(np.min_scalar_type(flat.max(initial=0))))
-            for texts, ids in zip(chunk, encoded["input_ids"], strict=True):
-                lengths.append(len(ids))
-                if len(ids) == limit:
-                    self.cut += len(tokenizer(*texts, verbose=False)["input_ids"]) > limit
+            lengths += (sizes := list(map(len, encoded["input_ids"])))
+            if full := [row for row, size in zip(chunk, sizes, strict=True) if size == limit]:
+                whole = tokenizer(*map(list, zip(*full, strict=True)), verbose=False)
+                self.cut += sum(len(ids) > limit for ids in whole["input_ids"])
         self._arrays = {name: np.concatenate(arrays) for name, arrays in parts.items()}
         self._starts = np.cumsum([0, *lengths])
 
@@ -39,6 +43,7 @@ class TokenizedRows(Sequence[Example]):
             return [self[one] for one in row]
         start, end = self._starts[row : row + 2].tolist()
         features = {name: array[start:end].tolist() for name, array in self._arrays.items()}
+        features |= {name: values[row] for name, values in self.extras.items()}
         return Example(features, end - start, self._labels[row])
 
 

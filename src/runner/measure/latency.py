@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from runner.core.events import Reporter
@@ -19,7 +20,17 @@ def median_latencies_ms(
     seconds: float,
     reporter: Reporter,
 ) -> dict[str, float]:
-    """Every model sees each of its batches equally often, for at least `seconds` in all."""
+    timed = timings_ms(runtimes, batches, seconds, reporter)
+    return {name: statistics.median(chain(*passes)) for name, passes in timed.items()}
+
+
+def timings_ms(
+    runtimes: Mapping[str, Engine],
+    batches: Mapping[str, Sequence[Inputs]],
+    seconds: float,
+    reporter: Reporter,
+) -> dict[str, list[list[float]]]:
+    """Returns each model's time for each pass and batch, after at least `seconds` in all."""
     adapted = {name: list(map(runtime.adapt, batches[name])) for name, runtime in runtimes.items()}
 
     def one_pass() -> dict[str, list[float]]:
@@ -33,7 +44,7 @@ def median_latencies_ms(
         return timings
 
     passes = repeat_for(one_pass, seconds, MIN_PASSES, reporter)
-    return {name: statistics.median(ms for one in passes for ms in one[name]) for name in runtimes}
+    return {name: [one[name] for one in passes] for name in runtimes}
 
 
 def repeat_for(

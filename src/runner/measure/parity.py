@@ -11,6 +11,7 @@ import numpy as np
 from runner.config import GateConfig
 from runner.core import digests
 from runner.core.errors import RunnerError
+from runner.data.batching import read_outputs
 from runner.plugins import Example, Inputs, Task
 
 GAP_FILE = "gaps.json"
@@ -68,9 +69,14 @@ def probes(task: Task, *, real: bool = False) -> list[Inputs]:
     ]
 
 
-def condensed(task: Task, logits: Iterable[np.ndarray]) -> list[np.ndarray]:
-    """Keeps a language model's last positions, which depend on all the others. All are too big."""
-    return [batch[:, -LAST_POSITIONS:].copy() if task.generates else batch for batch in logits]
+def condensed(task: Task, batches: Sequence[Inputs], outputs: Iterable[np.ndarray]) -> Logits:
+    """Returns what is compared of each batch's outputs.
+
+    Of a language model that is the last positions, which depend on all the others.
+    """
+    if task.generates:
+        return [one[:, -LAST_POSITIONS:].copy() for one in outputs]
+    return [read_outputs(task, one, inputs) for one, inputs in zip(outputs, batches, strict=True)]
 
 
 def probes_digest(task: Task, *, real: bool) -> str:

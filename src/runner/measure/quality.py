@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy  # its submodules load on first use, so planning stays quick
 
 from runner.core.result import Metrics
-from runner.plugins import Example, Metric, Task
+from runner.plugins import UNLABELLED, Example, Metric, Predictions, Task
 
 RESAMPLES, PERMUTATIONS = 1000, 199
 SIGNIFICANCE = 0.05
@@ -31,6 +30,19 @@ class Paired:
     predictions: np.ndarray
     baseline: np.ndarray
     labels: np.ndarray
+    groups: np.ndarray | None = None  # rows with the same number are resampled together
+
+    @classmethod
+    def of_units(cls, metric: Metric, found: Predictions) -> "Paired":
+        labels = found.baseline if found.labels is None else found.labels
+        return cls(metric, found.model, found.baseline, labels, found.groups)
+
+    @classmethod
+    def on_evaluation(cls, task: Task, metric: Metric, logits: Sequence[np.ndarray]) -> "Paired":
+        by_labels = metric is not task.likeness_metric
+        if found := task.judge(logits[0], logits[1], by_labels=by_labels):
+            return cls.of_units(metric, found)
+        return cls.of(task, metric, logits, task.eval_examples)
 
     @classmethod
     def of(
@@ -62,12 +74,7 @@ class Paired:
         """Returns the paired confidence interval of the drop."""
         count = len(self.labels)
         if self.metric.compute:
-            rows = np.arange(count)
-            options = {"n_resamples": RESAMPLES, "batch": 1, "method": "percentile", "rng": 0}
-            found = scipy.stats.bootstrap(
-                (rows,), self.drop, confidence_level=confidence, **options
-            )
-            return float(found.confidence_interval.low), float(found.confidence_interval.high)
+            return self._reduced()._bootstrap(confidence)
         right, was_right = (
             (one == self.labels).reshape(count, -1).all(1)
             for one in (self.predictions, self.baseline)
@@ -77,6 +84,29 @@ class Paired:
             low, high = scipy.stats.binomtest(lost, count).proportion_ci(confidence)
             return float(low), float(high)
         return agresti_min_interval(lost, gained, count, confidence)
+
+    def _reduced(self) -> "Paired":
+        """Computes a metric that is a mean over rows once, so that resampling it is quick."""
+        compute: Any = self.metric.compute
+        values = [compute(one, self.labels) for one in (self.predictions, self.baseline)]
+        if not np.ndim(values[0]):
+            return self
+        mean = replace(self.metric, compute=lambda found, _: found)
+        return Paired(mean, values[0], values[1], values[1], self.groups)
+
+    def _bootstrap(self, confidence: float) -> tuple[float, float]:
+        rows = np.arange(len(self.labels))
+        groups = np.unique(rows if self.groups is None else self.groups, return_inverse=True)[1]
+        if not groups.any():  # one group cannot be resampled, so its rows are
+            groups = rows
+
+        def drop(drawn: np.ndarray) -> float:
+            return self.drop(rows.repeat(np.bincount(drawn, minlength=len(drawn))[groups]))
+
+        options = {"n_resamples": RESAMPLES, "batch": 1, "method": "percentile", "rng": 0}
+        numbers = np.arange(groups.max() + 1)
+        found = scipy.stats.bootstrap((numbers,), drop, confidence_level=confidence, **options)
+        return float(found.confidence_interval.low), float(found.confidence_interval.high)
 
     def summary(self, name: str) -> Metrics:
         """Returns both models' values, the drop and its 95% interval, under this name."""
@@ -88,17 +118,24 @@ class Paired:
 
 def compare(task: Task, quality: Metric, logits: Sequence[np.ndarray]) -> Metrics:
     """Returns the task's metrics, from the model's and the baseline's outputs on its rows."""
-    pair = partial(Paired.of, task, logits=logits, examples=task.eval_examples)
-    likeness, chosen = pair(task.likeness_metric), pair(quality)
-    metrics = chosen.summary("quality") | {"eval_samples": len(chosen.labels)}
+    likeness = Paired.on_evaluation(task, task.likeness_metric, logits)
+    is_labelled = quality is not task.likeness_metric
+    chosen = Paired.on_evaluation(task, quality, logits) if is_labelled else likeness
+    metrics = chosen.summary("quality") | {"eval_samples": len(scored_labels(task))}
     metrics[likeness.metric.name] = likeness.metric(likeness.predictions, likeness.baseline)
+    for metric in task.quality_metrics if is_labelled else ():
+        metrics |= replace(chosen, metric=metric).values(metric.name)
     if known := [place for place, row in enumerate(task.eval_examples) if row.is_labelled]:
-        for metric in task.quality_metrics:
-            metrics |= replace(chosen, metric=metric).values(metric.name)
         with suppress(NotImplementedError):  # a task that is never trained has no loss
             rows = [task.eval_examples[place] for place in known]
             metrics["eval_loss"] = task.measure(logits[0][known], rows)["loss"]
     return metrics
+
+
+def scored_labels(task: Task) -> list[Any]:
+    """Returns the labels of the units that count: the labelled ones, or all if none is."""
+    labels = task.unit_labels()
+    return [label for label in labels if label != UNLABELLED] or labels
 
 
 def agresti_min_interval(

@@ -9,7 +9,7 @@ from runner.config import ModelConfig
 from runner.core import digests
 from runner.core.errors import UserError
 from runner.core.hub import explain_failure, is_reachable
-from runner.models import adapters
+from runner.models import adapters, sentence_folder
 from runner.models.vision.description import SOURCES, Description
 from runner.plugins import Checkpoint
 
@@ -41,6 +41,10 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 def _in_folder(model: ModelConfig, folder: Path) -> Checkpoint:
+    if (inner := sentence_folder.encoder_folder(folder, model.id)) != folder:
+        found = _in_folder(model, inner)
+        digest = digests.of_values(found.digest, _digest(model, folder))
+        return replace(found, digest=digest, outer_folder=folder)
     config, description = _read_config(model, folder)
     if model.weights:
         if description is None:
@@ -72,7 +76,9 @@ def _digest(model: ModelConfig, folder: Path) -> str:
         return folder.name
     patterns = [*SMALL_FILES, "*.py", *adapters.WEIGHT_FILES]
     small = [file for pattern in patterns for file in folder.glob(pattern) if file.is_file()]
-    return digests.of_files([*small, *weight_files(folder)])
+    digest = digests.of_files([*small, *weight_files(folder)])
+    modules = list(map(digests.of_files, sentence_folder.module_files(folder)))
+    return digests.of_values(digest, modules) if modules else digest
 
 
 def _with_adapter(model: ModelConfig, adapter: adapters.Adapter, setting: str) -> Checkpoint:
@@ -187,19 +193,30 @@ def _download(model: ModelConfig, setting: str, local_setting: str | None = None
 
     small = SMALL_FILES + adapters.WEIGHT_FILES + (["*.py"] if model.trust_remote_code else [])
     cached_only = not is_reachable(model.id, "model")
-    try:
+
+    def fetch(inner: str) -> Path:
+        """Downloads the files at the top of the repository, or in one of its folders."""
         for pattern in WEIGHT_FILES:
             folder = Path(
                 snapshot_download(
                     model.id,
                     revision=model.revision,
-                    allow_patterns=[*small, pattern],
-                    ignore_patterns=["*/*"],
+                    allow_patterns=[inner + one for one in [*small, pattern]],
+                    ignore_patterns=[f"{inner}*/*"],
                     local_files_only=cached_only,
                 )
             )
-            if weight_files(folder):
+            if weight_files(folder / inner):
                 break
+        return folder
+
+    try:
+        folder = fetch("")
+        for module in sentence_folder.read_modules(folder):
+            if module.path and module.kind != "Normalize":  # which has no files
+                fetch(f"{module.path}/")
+    except UserError:
+        raise
     except Exception as error:
         local_setting = local_setting or f"{setting}=FOLDER"
         raise explain_failure(error, f"the model {model.id}", local_setting) from error

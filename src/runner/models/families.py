@@ -44,6 +44,21 @@ DISTILBERT = Family(
         "DistilBertSelfAttention": ("MultiHeadSelfAttention", "DistilBertSdpaAttention")
     },
 )
+MPNET = Family(
+    blocks="encoder.layer.*",
+    sublayers=(
+        Sublayer(
+            inputs=("attention.attn.q", "attention.attn.k", "attention.attn.v"),
+            output="attention.attn.o",
+            body="attention.attn",
+            norm="attention.LayerNorm",
+            head_count="num_attention_heads",
+            total_width="all_head_size",
+            head_argument=2,  # the relative position bias, which all layers share
+        ),
+        replace(FEED_FORWARD, norm="output.LayerNorm"),
+    ),
+)
 VIT = Family(
     blocks="encoder.layer.*",
     sublayers=(_attention("attention.attention"), FEED_FORWARD),

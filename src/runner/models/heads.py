@@ -1,10 +1,8 @@
 """Detects trained parts of a checkpoint's folder that a classifier would leave out."""
 
-import json
-from contextlib import suppress
-
-from runner.core.errors import UnsupportedError, UserError
+from runner.core.errors import UserError
 from runner.models.checkpoint import SETFIT_HEAD
+from runner.models.sentence_folder import MODULES_FILE, SETTINGS_FILE, read_modules, read_settings
 from runner.plugins import Checkpoint
 
 DISCARD = "To train a new head without it, say model.allow_unused_weights=true."
@@ -13,15 +11,16 @@ WEIGHTLESS_MODULES = ("Transformer", "Pooling", "Normalize")
 
 
 def is_embedder(checkpoint: Checkpoint) -> bool:
-    return (checkpoint.folder / "modules.json").exists() and not _is_setfit(checkpoint)
+    folder = checkpoint.modules_folder
+    is_listed = (folder / MODULES_FILE).exists() and not _is_setfit(checkpoint)
+    return is_listed and not is_cross_encoder(checkpoint)
 
 
-def refuse_embedder(checkpoint: Checkpoint, detail: str) -> UnsupportedError:
-    return UnsupportedError(
-        f"{checkpoint.name} is a sentence-transformers embedding model, and compressing an "
-        "embedder (text_embedding) is not supported. To make a classifier from it, give rows "
-        f"that are labelled with two or more classes. {detail}".strip()
-    )
+def is_cross_encoder(checkpoint: Checkpoint) -> bool:
+    """Whether sentence-transformers saved it as a CrossEncoder."""
+    marks = ("sbert_ce_default_activation_function", "sentence_transformers")
+    kind = read_settings(checkpoint.modules_folder / SETTINGS_FILE).get("model_type")
+    return kind == "CrossEncoder" or (kind is None and any(map(checkpoint.config.get, marks)))
 
 
 def parts_left_out(checkpoint: Checkpoint) -> list[str]:
@@ -63,10 +62,5 @@ def _is_setfit(checkpoint: Checkpoint) -> bool:
 
 
 def _trained_modules(checkpoint: Checkpoint) -> list[str]:
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        listed = json.loads((checkpoint.folder / "modules.json").read_bytes())
-        kinds = {module["path"]: module["type"].rpartition(".")[2] for module in listed}
-        return [
-            f"{path} ({kind})" for path, kind in kinds.items() if kind not in WEIGHTLESS_MODULES
-        ]
-    return []
+    modules = read_modules(checkpoint.modules_folder)
+    return [f"{one.path} ({one.kind})" for one in modules if one.kind not in WEIGHTLESS_MODULES]

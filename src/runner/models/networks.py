@@ -34,10 +34,8 @@ def arguments(network: Any, inputs: Mapping[str, torch.Tensor]) -> dict[str, tor
     if is_plain(network):
         return {argument_names(network)[0]: inputs["pixel_values"]}
     # Some language models work their positions out from the mask.
-    takes_positions = "position_ids" in argument_names(network)
-    return {
-        name: value for name, value in inputs.items() if takes_positions or name != "position_ids"
-    }
+    unused = ("_",) if "position_ids" in argument_names(network) else ("_", "position_ids")
+    return {name: value for name, value in inputs.items() if not name.startswith(unused)}
 
 
 def forward(
@@ -53,6 +51,11 @@ def select_outputs(outputs: Any, names: Sequence[str]) -> torch.Tensor:
     """Returns a task's named outputs in f32. Several are stacked along a new last axis."""
     found = [getattr(outputs, name).float() for name in names]
     return torch.as_tensor(found[0] if len(found) == 1 else torch.stack(found, -1))
+
+
+def task_logits(task: Task, outputs: Any, inputs: Mapping[str, torch.Tensor]) -> torch.Tensor:
+    """Returns what the task's losses and metrics take, from the outputs of `forward`."""
+    return torch.as_tensor(task.read_outputs(select_outputs(outputs, task.output_names), inputs))
 
 
 @torch.no_grad()
@@ -75,9 +78,11 @@ def family_of(network: Any) -> Family | None:
     return family
 
 
-def sensitivity_probe(task: Task, outputs: Any, generator: torch.Generator) -> torch.Tensor:
+def sensitivity_probe(
+    task: Task, outputs: Any, inputs: Mapping[str, torch.Tensor], generator: torch.Generator
+) -> torch.Tensor:
     """Returns a scalar whose squared change estimates how far the predictions have moved."""
-    terms = task.sensitivity_terms(select_outputs(outputs, task.output_names))
+    terms = task.sensitivity_terms(task_logits(task, outputs, inputs))
     if terms[0].numel() > 1:  # random signs keep a row's terms from cancelling or adding up
         terms = terms * torch.randn(terms.shape, generator=generator).sign().to(terms)
     return torch.as_tensor(terms.sum())

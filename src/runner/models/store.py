@@ -4,6 +4,7 @@
 """
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +79,8 @@ def _build_transformer(folder: Path, *, trust_remote_code: bool) -> Any:
         if type(config) is getattr(built_in, "config_class", None):
             network = built_in(config)
         else:
-            auto_class = getattr(transformers, f"AutoModelFor{architecture.rpartition('For')[2]}")
+            head = re.search(r"For[A-Z]\w+$", architecture)
+            auto_class = getattr(transformers, f"AutoModel{head[0] if head else ''}")
             network = auto_class.from_config(
                 config, dtype=torch.float32, trust_remote_code=trust_remote_code
             )
@@ -104,6 +106,8 @@ def restore_network(network: Any, folder: Path) -> None:
         quantizers.attach(network, structure["quantizers"])
     state = load_file(folder / WEIGHTS_FILE)
     state |= {alias: state[name] for alias, name in structure.get("aliases", {}).items()}
+    if hasattr(network, "pooler") and not any(name.startswith("pooler.") for name in state):
+        network.pooler = None  # an embedder is saved without it
     if structure.get("hooks"):
         fixed_hooks.attach(network, structure["hooks"], state)
     load_into(network, state)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -14,6 +15,7 @@ from runner.plugins import Sublayer, registry
 
 # On a sublayer's block: the original indices of the units that are left, by the body's path.
 KEPT_UNITS = "_runner_kept_units"
+KEPT_HEADS = "_runner_kept_heads"  # the same on a body that has a `head_argument`
 
 
 class Dropped(nn.Module):
@@ -102,6 +104,10 @@ class Units:
         if layout.head_table:
             table = getattr(self._body, layout.head_table)
             setattr(self._body, layout.head_table, _select(table, 1, units, optimizer))
+        if layout.head_argument is not None:
+            if KEPT_HEADS not in vars(self._body):
+                self._body.register_forward_pre_hook(partial(_of_kept_heads, layout.head_argument))
+            vars(self._body)[KEPT_HEADS] = kept
         if not kept:
             self._drop()
 
@@ -155,6 +161,11 @@ def fix_norm(network: nn.Module, path: str) -> None:
 
 def fixed_norms(network: nn.Module) -> list[str]:
     return [path for path, module in network.named_modules() if isinstance(module, FixedNorm)]
+
+
+def _of_kept_heads(position: int, body: nn.Module, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    selected = arguments[position][:, vars(body)[KEPT_HEADS]]
+    return (*arguments[:position], selected, *arguments[position + 1 :])
 
 
 def _select(

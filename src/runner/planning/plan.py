@@ -54,6 +54,10 @@ class Plan:
         return any(algorithm.takes_steps for algorithm in self.training.values())
 
     @property
+    def has_teacher(self) -> bool:
+        return any(algorithm.uses_unlabelled_rows for algorithm in self.algorithms.values())
+
+    @property
     def rounds_activations(self) -> bool:
         return any(algorithm.rounds_activations for algorithm in self.algorithms.values())
 
@@ -143,6 +147,16 @@ def configure_for_task(plan: Plan, task: str) -> None:
         algorithm.configure_for_task(plan.config, registry.load("task", task))
 
 
+def add_distillation(plan: Plan) -> bool:
+    """Gives a plan that trains without a teacher the default one. Returns whether it did."""
+    if not plan.takes_steps or plan.has_teacher:
+        return False
+    plugin = registry.load("algorithm", "distillation")
+    algorithm = plan.training["distillation"] = plugin(plugin.Settings())
+    plan.config.algorithm["distillation"] = algorithm.settings.model_dump()
+    return True
+
+
 def _check_sources(config: Config) -> None:
     data, model = config.data, Path(config.model.id)
     if data.path and data.id:
@@ -162,7 +176,7 @@ def _check_sources(config: Config) -> None:
         )
     if config.model.weights and not config.model.weights.is_file():
         raise UserError(f"model.weights {config.model.weights} is not a file. Give a state dict.")
-    configs = (model / name for name in ("config.json", "adapter_config.json"))
+    configs = (model / name for name in ("config.json", "adapter_config.json", "modules.json"))
     if model.is_absolute() and not any(map(Path.is_file, configs)):
         raise UserError(
             f"model.id {model} is not a folder with a config.json. Give the folder that "

@@ -5,8 +5,9 @@ from runner.plugins.algorithm import Algorithm, Compression, Measurement, Previe
 from runner.plugins.backend import Backend, Conversion, Decoder, Engine, Inputs
 from runner.plugins.checkpoint import Checkpoint
 from runner.plugins.family import Family, Sublayer
+from runner.plugins.quality import Metric, Predictions
 from runner.plugins.stage import Stage
-from runner.plugins.task import UNLABELLED, Example, GenerativeTask, Metric, Serving, Task
+from runner.plugins.task import UNLABELLED, Example, GenerativeTask, Serving, Task
 
 __all__ = [
     "UNLABELLED",
@@ -23,6 +24,7 @@ __all__ = [
     "Inputs",
     "Measurement",
     "Metric",
+    "Predictions",
     "Preview",
     "Serving",
     "Settings",

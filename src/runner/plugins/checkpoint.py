@@ -29,6 +29,12 @@ class Checkpoint:
     base_folder: Path | None = None  # has the weights, where an adapter came without them
     allows_unused_weights: bool = False
     notes: tuple[str, ...] = ()  # what was assumed in reading it
+    outer_folder: Path | None = None  # where sentence-transformers keeps `folder` inside another
+
+    @property
+    def modules_folder(self) -> Path:
+        """The folder that has sentence-transformers' modules.json, if there is one."""
+        return self.outer_folder or self.folder
 
     @property
     def weights_folder(self) -> Path:

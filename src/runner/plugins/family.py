@@ -17,6 +17,7 @@ class Sublayer:
     head_size: str | None = None
     total_width: str | None = None
     head_table: str | None = None  # a parameter that has a column for each head
+    head_argument: int | None = None  # the position of an argument that is [row, head, ...]
     results: int = 2  # how many values the body returns
     is_reshaped: bool = False  # the block reshapes its output, where others only add it
 

@@ -1,7 +1,7 @@
 """The interface of a task, with its rows and its metrics."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self, cast
@@ -12,6 +12,7 @@ from runner.core.events import Reporter
 from runner.core.result import Metrics
 from runner.plugins.backend import Array, Engine, Inputs
 from runner.plugins.checkpoint import Checkpoint
+from runner.plugins.quality import Metric, Predictions
 
 UNLABELLED = -1
 Tensor = Any  # a torch tensor, named without importing torch
@@ -33,25 +34,6 @@ class Example:
 
 
 @dataclass(frozen=True)
-class Metric:
-    """A measure of quality. Its drop is its fall or, where less is better, its relative rise.
-
-    Example:
-        Metric("mae", lambda found, true: abs(found - true).mean(), greater_is_better=False)
-    """
-
-    name: str
-    # compute(predictions, labels), with an entry for each row. None: the share that are equal.
-    compute: Callable[[Array, Array], Any] | None = None
-    greater_is_better: bool = True
-
-    def __call__(self, predictions: Array, labels: Array) -> float:
-        if self.compute:
-            return float(self.compute(predictions, labels))
-        return float((predictions == labels).reshape(len(labels), -1).all(1).mean())
-
-
-@dataclass(frozen=True)
 class Serving:
     """What a logged MLflow model of a task takes, gives and imports."""
 
@@ -63,15 +45,25 @@ class Serving:
 class Task(ABC):
     """How rows become batches, and what the model's outputs mean. docs/plugins.md has an example.
 
-    `logits` below are the outputs in `output_names`. Several are stacked along a new last axis.
+    `logits` below are what `read_outputs` makes of the outputs in `output_names`. Several outputs
+    are stacked along a new last axis. A batch's keys that start with `_` never reach the model.
     """
 
     export_task: ClassVar[str]  # the task's name on the Hugging Face hub
     output_names: ClassVar[tuple[str, ...]] = ("logits",)
-    quality_metrics: ClassVar[tuple[Metric, ...]] = ()  # the first is the default quality
+    # Of the tasks that recognise a checkpoint, the highest goes first. If the data is for another,
+    # it raises OtherTaskError.
+    precedence: ClassVar[int] = 0
+    # An instance may narrow the next four to what suits its data.
+    quality_metrics: tuple[Metric, ...] = ()  # the first is the default quality
     # The quality without labels. It gets the baseline's predictions in their place.
-    likeness_metric: ClassVar[Metric] = Metric("agreement")
-    default_gate: ClassVar[str] = "gate.max_quality_drop=0.01"  # of a search that has none
+    likeness_metric: Metric = Metric("agreement")
+    default_gate: str = "gate.max_quality_drop=0.01"  # the overrides for a search that has none
+    unit_name: str = "rows"  # what `unit_labels` counts, in the plural
+    search_recipes: ClassVar[tuple[str, ...]] = ()  # to search in place of the usual pruning ones
+    needs_teacher: ClassVar[bool] = False  # it has no loss, so any training is distillation
+    finds_neighbours: ClassVar[bool] = False  # it reports `top10_overlap`
+    usual_length: ClassVar[int | None] = None  # epochs=auto takes fewer steps on longer rows
     fewest_gate_rows: ClassVar[int] = 20
     generates: ClassVar[bool] = False  # the model has a KV cache
     stage_overrides: ClassVar[Mapping[str, str]] = {}  # registered stages to run in others' places
@@ -80,6 +72,7 @@ class Task(ABC):
     length_unit: ClassVar[str | None] = "tokens"  # None: rows have no length
     calibration_samples: ClassVar[int] = 300  # what calibration.samples=auto means
     eval_batch_size: ClassVar[int] = 16  # what data.eval_batch_size=auto means
+    timed_batch_size: ClassVar[int] = 1  # what benchmark.batch_size=auto means
 
     train_examples: Sequence[Example]
     eval_examples: Sequence[Example]
@@ -104,6 +97,10 @@ class Task(ABC):
         if config.gate.min_similarity is not None and not cls.generates:
             raise UserError(
                 "gate.min_similarity is for language models. Use gate.max_quality_drop."
+            )
+        if config.gate.min_top10_overlap is not None and not cls.finds_neighbours:
+            raise UserError(
+                "gate.min_top10_overlap is for embedders and rerankers. Use gate.max_quality_drop."
             )
         if config.gate.max_accuracy_drop is not None and names and "accuracy" not in names:
             raise UserError(
@@ -133,8 +130,36 @@ class Task(ABC):
     def synthetic_inputs(self, batch_size: int, length: int, *, padded: bool) -> Inputs:
         """Returns a batch that is the same in every call, truncated to the model's limit."""
 
+    def read_outputs(self, outputs: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
+        """Applies what follows the saved model, such as pooling, to one batch's outputs."""
+        return outputs
+
     def has_labels(self, examples: Sequence[Example]) -> bool:
         return any(example.is_labelled for example in examples)
+
+    def unit_labels(self) -> list[Any]:
+        """Returns a label, or UNLABELLED, for each scored unit, which by default is a row."""
+        return [example.label for example in self.eval_examples]
+
+    def judge(self, logits: Array, baseline: Array, *, by_labels: bool) -> Predictions | None:
+        """Returns the predictions on `eval_examples`, where a scored unit is not just one row.
+
+        They are for `quality_metrics` if `by_labels`, and otherwise for `likeness_metric`.
+        """
+        return None
+
+    def leave_out_rows_of(self, other: Self) -> None:
+        """Stops scoring the rows that another task was trained or scored on."""
+        seen = {str(row.features) for row in [*other.train_examples, *other.eval_examples]}
+        self.eval_examples = [row for row in self.eval_examples if str(row.features) not in seen]
+
+    def further_drops(self) -> list[str]:
+        """Names the metrics of `score` that `gate.max_quality_drop` limits too."""
+        return []
+
+    def findings(self, metrics: Metrics) -> list[str]:
+        """Returns what a user should know of a scored model, for the summary and its README."""
+        return []
 
     def stack_labels(self, examples: Sequence[Example]) -> Array:
         """Returns these labelled rows' labels as the loss and the metrics take them."""
@@ -189,6 +214,14 @@ class Task(ABC):
     def hidden_lengths(self, examples: Sequence[Example]) -> list[int] | None:
         """Returns each row's number of hidden states before its padding. None: none is padded."""
         return None
+
+    def timed_examples(self) -> Sequence[Example]:
+        """Returns the rows that the model is timed on."""
+        return self.eval_examples
+
+    def timed_queries(self) -> Sequence[Example]:
+        """Returns the rows that are also timed one at a time, for `query_latency_ms`."""
+        return []
 
     def for_checkpoint(self, checkpoint: Checkpoint) -> Self:
         """Returns the same rows and labels in the same order, for a teacher or a student."""

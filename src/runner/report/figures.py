@@ -6,12 +6,12 @@ from runner.core.result import Metrics
 
 # Two timings of one model differ by about this much.
 TIMING_NOISE = 0.05
-SPELLINGS = {"f1": "F1", "rmse": "RMSE", "top5": "top-5"}
+SPELLINGS = {"f1": "F1", "rmse": "RMSE", "top5": "top-5", "ndcg@10": "nDCG@10", "mrr@10": "MRR@10"}
 
 
 def metric_title(name: str) -> str:
-    title = " ".join(SPELLINGS.get(word, word) for word in name.split("_"))
-    return title[0].upper() + title[1:]
+    title = " ".join(SPELLINGS.get(word, word) for word in name.replace("_at_", "@").split("_"))
+    return title if title.startswith("nDCG") else title[0].upper() + title[1:]
 
 
 def metric_value(value: float, greater_is_better: bool) -> str:
@@ -36,11 +36,14 @@ def against_faster_baseline(metrics: Metrics) -> Metrics:
     if f32_is_faster(metrics):
         share = metrics["speedup_vs_f32"] / metrics["speedup"]
         factors = {"baseline_latency_ms": share, "baseline_tokens_per_second": 1 / share}
+        factors["baseline_throughput"] = 1 / share
         shown |= {name: metrics[name] * by for name, by in factors.items() if name in metrics}
         shown["speedup"] = metrics["speedup_vs_f32"]
-    if "f32_first_token_ms" in metrics:
-        timings = (metrics[f"{name}_first_token_ms"] for name in ("baseline", "f32"))
-        shown["baseline_first_token_ms"] = min(timings)
+    for timing in ("first_token_ms", "query_latency_ms"):
+        if f"f32_{timing}" in metrics:
+            shown[f"baseline_{timing}"] = min(
+                metrics[f"{one}_{timing}"] for one in ("baseline", "f32")
+            )
     return shown
 
 

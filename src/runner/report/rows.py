@@ -63,7 +63,8 @@ def rows_of(sweep: Sweep) -> list[Row]:
 
 def _scored_on(result: Result) -> tuple[str, str]:
     count, data = result.metrics.get("eval_samples"), result.environment.get("data", "the data")
-    return f"{count} rows of {Path(data).name}", result.environment.get("eval_digest", "")
+    units = result.environment.get("unit_name", "rows")
+    return f"{count} {units} of {Path(data).name}", result.environment.get("eval_digest", "")
 
 
 def comparable(rows: Sequence[Row]) -> dict[tuple[str, tuple[str, str]], list[Row]]:

@@ -25,8 +25,8 @@ from runner.report.figures import (
 )
 
 DEMO = (
-    "This was a demo on the bundled sample of model-labelled sentences, so its quality says "
-    "nothing about your task. For real data add data.path=FOLDER or data=sst2."
+    "This was a demo on the bundled sample of model-labelled text, so its quality says nothing "
+    "about your task. For real data add data.path=FOLDER, or a hub set with data=."
 )
 PROSE_DEMO = (
     "This ran on the bundled sample, a few pages of model-written text. To calibrate and score on "
@@ -38,6 +38,7 @@ def print_summary(console: Console, result: Result, config: Config, ui_command: 
     console.print(_table(result), soft_wrap=False)
     for line in (
         *_quality_notes(result),
+        *result.environment.get("findings", ()),
         *_compression_notes(result.metrics, result.environment),
         *_runtime_notes(result, config),
     ):
@@ -79,6 +80,10 @@ def _table(result: Result) -> Table:
         first = metrics["baseline_first_token_ms"] / metrics["first_token_ms"]
         add("First token (ms)", "first_token_ms", ".1f", speed_verdict(first))
         add("Tokens a second", "tokens_per_second", ".1f", speed_verdict(metrics["speedup"]))
+    elif "query_latency_ms" in metrics:
+        single = metrics["baseline_query_latency_ms"] / metrics["query_latency_ms"]
+        add("Documents a second", "throughput", ",.1f", speed_verdict(metrics["speedup"]))
+        add("One query (ms)", "query_latency_ms", ".2f", speed_verdict(single))
     elif "latency_ms" in metrics:
         add("Latency (ms)", "latency_ms", ".2f", speed_verdict(metrics["speedup"]))
     return table
@@ -88,7 +93,8 @@ def _quality_notes(result: Result) -> list[str]:
     metrics, notes = result.metrics, []
     if "eval_samples" in metrics:
         tokens = metrics.get("eval_tokens")
-        scored = f"{tokens:,} tokens" if tokens else f"{metrics['eval_samples']} rows"
+        units = result.environment.get("unit_name", "rows")
+        scored = f"{tokens:,} tokens" if tokens else f"{metrics['eval_samples']} {units}"
         notes.append(f"{scored} were scored.")
     if "agreement" in metrics:
         notes.append(f"The models agree on {metrics['agreement']:.1%} of the predictions.")
@@ -158,9 +164,10 @@ def _runtime_notes(result: Result, config: Config) -> list[str]:
             rows = "a prompt of {prompt_tokens} tokens and {new_tokens} new ones".format(
                 **environment
             )
+        size = environment.get("timed_batch_size", 1)
         exact = "f32 with an exact KV cache" if "prompt_tokens" in environment else "f32"
         timing = (
-            f"Timed at batch {config.benchmark.batch_size} on {rows} with "
+            f"Timed at batch {size} on {rows} with "
             f"{environment['threads']} threads, against the baseline running in "
         )
         if f32_is_faster(metrics):

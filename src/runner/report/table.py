@@ -15,8 +15,11 @@ from runner.report.rows import Row, rows_of
 FORMS = {
     "kl_divergence": ("KL", ".4f"),
     "similarity": ("Similarity", ".3f"),
+    "ndcg_at_10_old_index": ("On the old index", ".2%"),
+    "top10_overlap": ("Same top 10", ".1%"),
     "size_mb": ("MB", ",.1f"),
     "latency_ms": ("ms", ",.2f"),
+    "throughput": ("Documents/s", ",.1f"),
     "tokens_per_second": ("Tokens/s", ".1f"),
 }
 PIPE_WIDTH = 400  # a log has no width, and rich would assume 80

@@ -58,7 +58,8 @@ def tuning(job: Job, algorithms: Collection[Algorithm]) -> Tuning:
     metric = chosen_metric(task, name, examples) or usual
 
     def logits(model: Any) -> np.ndarray:
-        return rows.in_order(job.backend.logits(model, rows.tracked(job.reporter, "Tuning")))
+        outputs = iter(job.backend.logits(model, rows.tracked(job.reporter, "Tuning")))
+        return rows.run(lambda inputs: next(outputs))
 
     def drop(found: np.ndarray, reference: np.ndarray) -> float:
         return Paired.of(task, metric, (found, reference), examples).drop()

@@ -71,7 +71,9 @@ class Compress(Stage):
             with job.reporter.phase(name):
                 model = algorithm.apply(model, compression)
         probes = parity.probes(job.task, real=job.plan.rounds_activations)
-        parity.save_expected(parity.condensed(job.task, backend.logits(model, probes)), output)
+        parity.save_expected(
+            parity.condensed(job.task, probes, backend.logits(model, probes)), output
+        )
         backend.save(model, output)
         return {}
 

@@ -41,14 +41,14 @@ class Convert(Stage):
         task, quantized = self.task(job), self.is_quantized(job)
         probes = parity.probes(task, real=quantized)
         expected = parity.condensed(
-            task, (logits(network, one, task.output_names) for one in probes)
+            task, probes, (logits(network, one, task.output_names) for one in probes)
         )
         # Replaced by the trained network's count, if there is one.
         metrics: Metrics = {"parameters": count_parameters(network)}
         backend.convert(network, output)
         del network
 
-        found = parity.condensed(task, backend.logits(backend.load(output), probes))
+        found = parity.condensed(task, probes, backend.logits(backend.load(output), probes))
         parity.save_gaps([parity.Gap.between(expected, found, quantized)], output)
         parity.save_expected(found, output)
         return metrics

@@ -6,14 +6,13 @@ from pathlib import Path
 from runner.config import ModelConfig
 from runner.core import digests, hardware
 from runner.core.errors import OtherTaskError, UnsupportedError, UserError
-from runner.core.events import Reporter
 from runner.core.result import Metrics
 from runner.job import Job
 from runner.models.checkpoint import find_checkpoint
 from runner.models.operations import list_operations
-from runner.planning.plan import configure_for_task
+from runner.planning.plan import add_distillation, configure_for_task
 from runner.planning.support import check_support
-from runner.plugins import Checkpoint, Preview, Stage, Task, registry
+from runner.plugins import UNLABELLED, Checkpoint, Preview, Stage, Task, registry
 from runner.stages.calibration import rows_wanted
 
 
@@ -29,6 +28,8 @@ class Data(Stage):
         job.reporter.environment(task=open_task(job), model_digest=job.baseline_checkpoint.digest)
         if job.checkpoint is not job.baseline_checkpoint:
             job.task = job.baseline_task.for_checkpoint(job.checkpoint)
+        if job.task.needs_teacher and add_distillation(job.plan):
+            job.reporter.note("This task trains only towards a teacher, so distillation is added.")
         if not job.trains:
             job.task.expect_training_rows(sum(rows_wanted(job, job.plan.algorithms.values())))
         _check_rows(job)
@@ -51,39 +52,45 @@ class Data(Stage):
         return {}
 
 
-def open_task(job: Job, name: str | None = None) -> str:
+def open_task(job: Job) -> str:
     """Reads the data into `job.task`, and returns the task's name."""
-    config, checkpoint, is_first_try = job.config, job.baseline_checkpoint, name is None
-    name = name or config.model.task or infer_task(checkpoint, job.reporter)
-    configure_for_task(job.plan, name)
-    check_support(job.plan.algorithms, config.backend.name, name, job.checkpoint.model_type)
-    plugin = registry.load("task", name)
+    config, checkpoint = job.config, job.baseline_checkpoint
+    possible = [config.model.task] if config.model.task else recognising_tasks(checkpoint)
+    tried, reason = possible[:1], None
+    if possible[1:]:
+        reason = f"The task is {tried[0]}. For {' or '.join(possible[1:])}, set model.task."
+    while True:
+        name, plugin = tried[-1], registry.load("task", tried[-1])
+        configure_for_task(job.plan, name)
+        check_support(job.plan.algorithms, config.backend.name, name, job.checkpoint.model_type)
+        try:
+            job.task = job.baseline_task = plugin(config, checkpoint, job.reporter)
+            break
+        except OtherTaskError as error:
+            if config.model.task or error.task in tried:
+                raise
+            tried.append(error.task)
+            choice = f"So the task is {error.task}, unless model.task names another."
+            reason = f"{error.evidence} {choice} {error.advice}".strip()
+    if reason:
+        job.reporter.note(reason)
     if job.checkpoint is not checkpoint:
         _require_fit(plugin, job.checkpoint, "algorithm.student")
-    try:
-        job.task = job.baseline_task = plugin(config, checkpoint, job.reporter)
-    except OtherTaskError as error:
-        if config.model.task or not is_first_try:
-            raise
-        choice = f"So the task is {error.task}, unless model.task names another."
-        job.reporter.note(f"{error.evidence} {choice} {error.advice}".strip())
-        return open_task(job, error.task)
     plugin.check_config(config)
     return name
 
 
-def infer_task(checkpoint: Checkpoint, reporter: Reporter | None = None) -> str:
-    tasks = registry.names("task")
-    found = [name for name in tasks if registry.load("task", name).recognises(checkpoint)]
+def recognising_tasks(checkpoint: Checkpoint) -> list[str]:
+    """Returns the tasks that the checkpoint may be for, with the one to try first at the start."""
+    tasks = {name: registry.load("task", name) for name in registry.names("task")}
+    found = [name for name, task in tasks.items() if task.recognises(checkpoint)]
     if not found:
         kind = ", ".join(checkpoint.config.get("architectures") or [checkpoint.model_type])
         raise UnsupportedError(
             f"No installed task recognises this checkpoint, a {kind}. If it can do one of these, "
             f"set model.task: {', '.join(tasks)}."
         )
-    if reporter and found[1:]:
-        reporter.note(f"The task is {found[0]}. For {' or '.join(found[1:])}, set model.task.")
-    return found[0]
+    return sorted(found, key=lambda name: -tasks[name].precedence)
 
 
 def _fetch(job: Job, model: ModelConfig, setting: str) -> Checkpoint:
@@ -112,10 +119,10 @@ def _require_fit(task: type[Task], checkpoint: Checkpoint, setting: str) -> None
 
 def _eval_digest(job: Job) -> str:
     """Returns a digest that is equal for jobs whose scores compare, whatever their tokenizers."""
-    examples = job.baseline_task.eval_examples
-    if any(example.is_labelled for example in examples):
-        return digests.of_values([example.label for example in examples])[:16]
-    return digests.of_examples(examples)[:16]
+    task = job.baseline_task
+    if any(label != UNLABELLED for label in task.unit_labels()):
+        return digests.of_values(task.unit_labels())[:16]
+    return digests.of_examples(task.eval_examples)[:16]
 
 
 def _check_rows(job: Job) -> None:
@@ -132,8 +139,9 @@ def _check_rows(job: Job) -> None:
                 "none. Add a train split, or point data.path at the evaluation file or folder "
                 "itself to have it split."
             )
-    has_teacher = any(algorithm.uses_unlabelled_rows for algorithm in algorithms.values())
-    needs_labels = config.finetune.enabled is True or (job.plan.takes_steps and not has_teacher)
+    needs_labels = config.finetune.enabled is True or (
+        job.plan.takes_steps and not job.plan.has_teacher
+    )
     if needs_labels and not task.has_labels(task.train_examples):
         raise UserError(
             "Training needs labelled rows, and the training data has none. Add a label column, "

@@ -11,7 +11,7 @@ import numpy as np
 from runner.core import digests, hardware
 from runner.core.errors import UserError
 from runner.core.events import USELESS_BASELINE, USELESS_MODEL
-from runner.core.result import Metrics, implied_quality
+from runner.core.result import MODEL_FOLDER, Metrics, implied_quality
 from runner.data.batching import Batches
 from runner.data.sampling import sample
 from runner.job import Job
@@ -62,6 +62,7 @@ class Evaluate(Stage):
             metrics |= algorithm.measure(
                 Measurement(job.folder, config, known, job.reporter, some_batches)
             )
+        _record_findings(job, task.findings(job.metrics | metrics))
         return metrics
 
     def score(self, job: Job, model: OpenEngine, baseline: OpenEngine) -> Metrics:
@@ -78,6 +79,15 @@ class Evaluate(Stage):
             return task.score(found, expected)
         _warn_of_defects(job, found, expected)
         return compare(task, metric, (found, expected)) | task.score(found, expected)
+
+
+def _record_findings(job: Job, findings: list[str]) -> None:
+    """Puts them in the summary, and beside the model for whoever gets only its folder."""
+    job.reporter.environment(unit_name=job.task.unit_name)
+    if findings:
+        job.reporter.environment(findings=findings)
+        text = "\n\n".join(["# About this model", *findings]) + "\n"
+        (job.folder / MODEL_FOLDER / "README.md").write_text(text, encoding="utf-8")
 
 
 def stored_baseline(job: Job, write: Callable[[Path], None]) -> Path:
@@ -98,8 +108,7 @@ def evaluation_batches(job: Job, task: Task) -> Batches:
 
 def _logits(job: Job, task: Task, engine: Engine, label: str) -> np.ndarray:
     batches = evaluation_batches(job, task)
-    adapted = batches.then(engine.adapt).tracked(job.reporter, label)
-    logits = batches.in_order(map(engine.infer, adapted))
+    logits = batches.run(lambda inputs: engine.infer(engine.adapt(inputs)), (job.reporter, label))
     require_finite(logits)
     return logits
 
@@ -108,7 +117,7 @@ def _warn_of_defects(job: Job, *logits: np.ndarray) -> None:
     task = job.task
     is_labelled = task.has_labels(task.eval_examples)
     metric = task.quality_metrics[0] if is_labelled else task.likeness_metric
-    paired = Paired.of(task, metric, logits, task.eval_examples)
+    paired = Paired.on_evaluation(task, metric, logits)
     labels = paired.labels if is_labelled else None
     if problem := defect(metric, paired.baseline, labels):
         advice = "the label mapping, or train on your data with finetune.enabled=true"

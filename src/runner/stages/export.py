@@ -59,7 +59,7 @@ def _check_and_optimize(job: Job, source: Path, folder: Path) -> list[Gap]:
     rounds, ir = job.plan.rounds_activations, read_ir(folder)
     probes = parity.probes(job.task, real=rounds)
     runtime = ideal_runtime(ir)
-    found = parity.condensed(job.task, map(runtime.logits, probes))
+    found = parity.condensed(job.task, probes, map(runtime.logits, probes))
     changes_kernels = rounds and job.backend.kept_in is not None
     gaps = [Gap.between(parity.load_expected(source), found, crosses_quantizers=changes_kernels)]
     rewritten = [algorithm.optimize_ir(ir) for algorithm in job.plan.algorithms.values()]
@@ -67,7 +67,9 @@ def _check_and_optimize(job: Job, source: Path, folder: Path) -> list[Gap]:
         del runtime  # two compiled models would double the peak memory
         with scratch_folder(job.folder) as scratch:
             save_ir(ir, scratch)
-            after = parity.condensed(job.task, map(ideal_runtime(read_ir(scratch)).logits, probes))
+            after = parity.condensed(
+                job.task, probes, map(ideal_runtime(read_ir(scratch)).logits, probes)
+            )
             gap = Gap.between(found, after, crosses_quantizers=rounds)
             # OpenVINO computes some valid rewrites wrongly, such as Swin v2's int8 convolutions.
             if gap.relative > gap.tolerance(job.config.gate):
@@ -98,7 +100,7 @@ def _check_with_default_options(job: Job, source: Path, delivered: Path) -> None
             f"{' '.join(str(error).split())[:400]} Say backend=openvino."
         ) from error
     if found is not None:
-        gap = Gap.between(parity.load_expected(source), parity.condensed(job.task, found))
+        gap = Gap.between(parity.load_expected(source), parity.condensed(job.task, probes, found))
         if gap.relative > parity.QUANTIZED_EXPORT_TOLERANCE:
             job.reporter.warn(
                 f"On its own runtime with default options, the model in {delivered.name}/ gives "

@@ -5,8 +5,9 @@ from pathlib import Path
 from runner.core.errors import GateError, UserError
 from runner.core.result import Metrics
 from runner.job import Job
+from runner.measure.quality import scored_labels
 from runner.planning import reference
-from runner.plugins import Stage
+from runner.plugins import UNLABELLED, Stage
 
 UNSTABLE = (
     " A model that int8 suits badly can also differ so much between two runtimes. If its quality "
@@ -18,8 +19,9 @@ class Gate(Stage):
     def preflight(self, job: Job) -> None:
         """Fails at once a gate that would pass almost any model on these evaluation rows."""
         gate, task = job.config.gate, job.baseline_task
-        labels = [str(row.label) for row in task.eval_examples if row.is_labelled]
-        count, kind = len(labels or task.eval_examples), "labelled " * bool(labels)
+        scored = scored_labels(task)
+        labels = [str(label) for label in scored if label != UNLABELLED]
+        count, units = len(scored), "labelled " * bool(labels) + f"evaluation {task.unit_name}"
         if gate.max_accuracy_drop is not None and not labels:
             raise UserError(
                 "gate.max_accuracy_drop needs labelled evaluation rows. Add labels, or limit the "
@@ -27,7 +29,7 @@ class Gate(Stage):
             )
         if gate.is_set and count < task.fewest_gate_rows:
             raise GateError(
-                f"The gate has only {count} {kind}evaluation row(s), too few to show that a model "
+                f"The gate has only {count} {units}, too few to show that a model "
                 f"is safe to ship. Give at least {task.fewest_gate_rows}, and better several "
                 "hundred, or unset the gate."
             )
@@ -39,9 +41,9 @@ class Gate(Stage):
         for name, limit in gate.drop_limits.items() if labels else ():
             if 0 < limit < 1 / count:
                 job.reporter.warn(
-                    f"One of the {count} labelled evaluation rows is worth {1 / count:.3f}, more "
+                    f"One of the {count} {units} is worth {1 / count:.3f}, more "
                     f"than gate.max_{name}={limit}, so the gate cannot measure a drop of that "
-                    "size. Score more rows.",
+                    f"size. Score more {task.unit_name}.",
                     "few_rows",
                 )
 
@@ -57,19 +59,22 @@ class Gate(Stage):
                 ]
         if gate.is_set:
             failures += job.reporter.reasons_not_to_ship
-        for name, limit in gate.drop_limits.items():
+        for name, limit in job.drop_limits.items():
+            setting = f"gate.max_{name if name in gate.drop_limits else 'quality_drop'}"
             if name not in metrics:
-                failures.append(f"This task reports no {name}, so gate.max_{name} cannot be met.")
+                failures.append(f"This task reports no {name}, so {setting} cannot be met.")
             elif not metrics[name] <= limit:
                 failures.append(
-                    f"{name.removesuffix('_drop').capitalize()} dropped by {metrics[name]:.4f}, "
-                    f"and gate.max_{name} is {limit}. Compress less, or train longer."
+                    f"{_in_words(name.removesuffix('_drop'))} dropped by {metrics[name]:.4f}, "
+                    f"and {setting} is {limit}. Compress less, or train longer."
                 )
-        if gate.min_similarity is not None and metrics["similarity"] < gate.min_similarity:
-            failures.append(
-                f"Similarity is {metrics['similarity']:.4f}, and gate.min_similarity is "
-                f"{gate.min_similarity}. Compress less, such as with a lower algorithm.ratio."
-            )
+        for name, floor in gate.floors.items():
+            if metrics[name] < floor:
+                how = ", such as with a lower algorithm.ratio" if job.task.generates else ""
+                failures.append(
+                    f"{_in_words(name)} is {metrics[name]:.4f}, and gate.min_{name} is {floor}. "
+                    f"Compress less{how}."
+                )
         if gate.reference and not gate.write_reference:
             lines = reference.misses(gate.reference, metrics)
             failures += [f"The job differs from {gate.reference}:", *lines] if lines else []
@@ -79,3 +84,7 @@ class Gate(Stage):
         if failures:
             raise GateError("\n".join(failures))
         return {}
+
+
+def _in_words(metric: str) -> str:
+    return metric.replace("_", " ").capitalize()

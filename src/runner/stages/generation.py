@@ -64,7 +64,7 @@ def _baseline_logits(job: Job, baseline: OpenEngine) -> Iterator[np.ndarray]:
 class TimeGeneration(Benchmark):
     def time(self, job: Any, runtimes: Mapping[str, Any]) -> tuple[dict[str, float], Metrics]:
         """A language model's latency is that of each token after the first."""
-        settings, task, rows = job.config.benchmark, job.task, job.config.benchmark.batch_size
+        settings, task, rows = job.config.benchmark, job.task, job.timed_batch_size
         # The last new token is never read. A prompt of the model's whole length is truncated.
         new_tokens = min(settings.new_tokens, task.token_limit // 2)
         room = task.token_limit - new_tokens + 1

@@ -22,10 +22,10 @@ from runner.pruning.goal import count_step
 from runner.pruning.sublayer_ir import SyntheticSublayer
 from runner.quantization.algorithm import QuantizationSettings, Switches
 from runner.runtime.openvino import Runtime, read_ir
-from runner.stages.benchmark import timed_batches
 from runner.stages.engines import exact_settings
 
 DEPTH = 4  # sublayers in one timed model, over which the cost of a call is spread
+FEWEST_CALLS = 2  # in a turn, where large batches make each call long
 SHARES = (1 / 12, 1 / 4, 1 / 2, 1)  # of a sublayer's units
 
 
@@ -74,7 +74,8 @@ def _typical(job: Job) -> tuple[Inputs, Inputs]:
     """Returns a typical batch for the baseline, and one for the network that will be pruned."""
 
     def median(task: Task) -> Inputs:
-        batches = sorted(timed_batches(job, task), key=lambda one: next(iter(one.values())).size)
+        timed = job.stage("benchmark").batches(job, task)
+        batches = sorted(timed, key=lambda one: next(iter(one.values())).size)
         return batches[len(batches) // 2]
 
     return median(job.baseline_task), median(job.task)
@@ -109,7 +110,8 @@ def measure_latencies(job: Job, output: Path) -> Latencies:
         _cut_to_one_head(network, sublayers)
         job.open_backend("openvino", job.task).convert(network, folder)
         runtimes["skeleton"] = Runtime(read_ir(folder), settings)
-        turns = {key: [batch] * CALLS_IN_A_TURN for key, batch in inputs.items()}
+        calls = max(CALLS_IN_A_TURN // job.timed_batch_size, FEWEST_CALLS)
+        turns = {key: [batch] * calls for key, batch in inputs.items()}
         timed = median_latencies_ms(runtimes, turns, job.config.benchmark.seconds, job.reporter)
 
     def curve(kind: Kind) -> Curve:

@@ -3,26 +3,23 @@
 import math
 import shlex
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
 import yaml
 
 from runner.cache import Cache
 from runner.config import Config, RuntimeConfig, parse
+from runner.core import digests
 from runner.core.errors import UserError
-from runner.core.events import Reporter
 from runner.core.files import scratch_folder
 from runner.core.result import CONFIG_FILE, MODEL_FOLDER, Metrics, Result, implied_quality
 from runner.core.sweep_record import Sweep
 from runner.job import Job
-from runner.models.checkpoint import find_checkpoint
-from runner.planning.plan import make_plan
-from runner.plugins import Engine
+from runner.plugins import UNLABELLED, Engine
 from runner.report.figures import TIMING_NOISE, against_faster_baseline, speed_verdict
 from runner.report.rows import can_ship
 from runner.runtime.openvino import Runtime, read_ir
-from runner.stages.data import open_task
 from runner.stages.engines import exact_settings
+from runner.sweep.quiet_job import open_quietly
 from runner.sweep.search import BASELINE, recipe_of
 
 TEST_SPLIT = "test"
@@ -45,7 +42,7 @@ def choose_winner(sweep: Sweep) -> None:
     )
     finalists = {_name(sweep, one): one for one in [baseline, *others[: config.search.finalists]]}
     base = _name(sweep, baseline)
-    job = _open(config, baseline.folder)
+    job = open_quietly(config, baseline.folder)
     engines = {name: _engine(one, config.runtime) for name, one in finalists.items()}
     if exact := exact_settings(job, engines[base]):
         engines[EXACT_BASELINE] = _engine(baseline, exact)
@@ -75,8 +72,9 @@ def choose_winner(sweep: Sweep) -> None:
         else f"The winner is {recipe_of(result.overrides)} (job {winner}): "
         f"{speed_verdict(sweep.finals[winner]['speedup'])} as the baseline.",
         f"Timed again together: {timed}.",
-        *([] if winner == base else _doubts(result.metrics, config.gate.drop_limits)),
+        *([] if winner == base else _doubts(result.metrics, job.drop_limits)),
         *notes,
+        *([] if winner == base else result.environment.get("findings", ())),
         f"To make it again: python -m runner {shlex.join(command)}",
     ]
 
@@ -96,8 +94,8 @@ def _confirm(
         scores = test.stage("evaluate").score(test, lambda: model, lambda: baseline)
     scores = implied_quality(scores)[1] | scores
     figures |= {f"test_{name}": value for name, value in scores.items()}
-    limits, defects = job.config.gate.drop_limits, test.reporter.reasons_not_to_ship
-    found = f"{_drops(scores, limits)} on {scores['eval_samples']} test rows."
+    limits, defects = job.drop_limits, test.reporter.reasons_not_to_ship
+    found = f"{_drops(scores, limits)} on {scores['eval_samples']} test {job.task.unit_name}."
     if all(scores[name] <= limit for name, limit in limits.items()) and not defects:
         return True, f"It is confirmed by {found}"
     advice = "The other finalists passed the gate, but only new rows could now confirm one."
@@ -112,28 +110,28 @@ def _test_job(job: Job) -> Job | str:
     gate = config.gate.model_copy(update={"min_similarity": None})
     changes = {"data": data, "similarity": similarity, "gate": gate}
     try:
-        test = _open(config.model_copy(update=changes), job.folder)
+        test = open_quietly(config.model_copy(update=changes), job.folder)
     except UserError as error:
         return "the data has no test split." if "no split" in str(error) else str(error)
-    if list(test.task.eval_examples) == list(job.task.eval_examples):
+    if len({digests.of_examples(one.task.eval_examples) for one in (test, job)}) == 1:
         return "the search itself was scored on the test split."
-    is_labelled = any(row.is_labelled for row in job.task.eval_examples)
-    if any(row.is_labelled for row in test.task.eval_examples) != is_labelled:
+    is_labelled = job.task.has_labels(job.task.eval_examples)
+    if test.task.has_labels(test.task.eval_examples) != is_labelled:
         return "the test split has no labels." if is_labelled else "only the test split has labels."
     if test.task.labels != job.task.labels:
         return "the test split has other classes."
-    seen = {str(row.features) for row in [*job.task.train_examples, *job.task.eval_examples]}
-    unseen = [row for row in test.task.eval_examples if str(row.features) not in seen]
-    if (count := sum(row.is_labelled == is_labelled for row in unseen)) < job.task.fewest_gate_rows:
+    test.task.leave_out_rows_of(job.task)
+    count = sum((label != UNLABELLED) == is_labelled for label in test.task.unit_labels())
+    if count < job.task.fewest_gate_rows:
         return f"only {count} test row(s) can be scored that the search has not seen."
-    test.task.eval_examples = unseen
     return test
 
 
 def _drops(metrics: Metrics, limits: Mapping[str, float]) -> str:
     return " and ".join(
-        f"a drop of {metrics[name]:.4f} in {name.removesuffix('_drop')} (95% interval "
-        f"{metrics.get(name + '_low', -1):.4f} to {metrics.get(name + '_high', 1):.4f})"
+        f"a drop of {metrics[name]:.4f} in {name.removesuffix('_drop').replace('_', ' ')} "
+        f"(95% interval {metrics.get(name + '_low', -1):.4f} to "
+        f"{metrics.get(name + '_high', 1):.4f})"
         for name in limits
     )
 
@@ -149,14 +147,6 @@ def _doubts(metrics: Metrics, limits: Mapping[str, float]) -> Iterator[str]:
     for name, limit in limits.items():
         if metrics.get(f"{name}_high", math.inf) > limit:
             yield f"That is too wide to be sure that it is within {limit}. Score more rows."
-
-
-def _open(config: Config, folder: Path) -> Job:
-    """Builds a job with its data loaded and its console output silenced."""
-    job = Job(make_plan(config), folder, Cache(config.cache.dir), Reporter(lambda event: None))
-    job.checkpoint = job.baseline_checkpoint = find_checkpoint(config.model)
-    open_task(job)
-    return job
 
 
 def _engine(result: Result, settings: RuntimeConfig) -> Engine:

@@ -37,21 +37,33 @@ WEIGHT_RECIPES = (
     Recipe("int4_awq", if_missed="int4_weights"),
     Recipe("int4_mixed", if_missed="int4_awq"),
 )
-RECIPES = {recipe.algorithm: recipe for recipe in INT8_RECIPES + WEIGHT_RECIPES}
+# A task may list these in its `search_recipes`.
+SPEED_RECIPES = (
+    Recipe("distil_2x_int8", prunes=True),
+    Recipe("distil_3x_int8", if_passed="distil_2x_int8", prunes=True),
+    Recipe("distil_1_5x_int8", if_missed="distil_2x_int8", prunes=True),
+)
+RECIPES = {recipe.algorithm: recipe for recipe in INT8_RECIPES + WEIGHT_RECIPES + SPEED_RECIPES}
 
 
 def recipes_for(config: Config) -> tuple[list[str], list[str]]:
     """Returns the algorithms to try, and the gate's override if the user set no limit."""
     from runner.models.checkpoint import find_checkpoint
-    from runner.stages.data import infer_task
+    from runner.stages.data import recognising_tasks
+    from runner.sweep.quiet_job import open_quietly
 
     checkpoint, gate = find_checkpoint(config.model), config.gate
-    task = config.model.task or infer_task(checkpoint)
-    takes_int8 = takes(registry.load("algorithm", "quantization"), task)
-    recipes = INT8_RECIPES if takes_int8 else WEIGHT_RECIPES
+    name = config.model.task or recognising_tasks(checkpoint)[0]
+    takes_int8 = takes(registry.load("algorithm", "quantization"), name)
+    recipes = list(INT8_RECIPES if takes_int8 else WEIGHT_RECIPES)
+    task = registry.load("task", name)
+    if task.search_recipes:  # its data decides whether it is the task, and what its gate is
+        task = open_quietly(config, config.output_dir).task
+    if task.search_recipes:
+        recipes = [recipe for recipe in recipes if not recipe.prunes]
+        recipes += [RECIPES[algorithm] for algorithm in task.search_recipes]
     can_prune = checkpoint.model_type in registry.names("family")
-    has_limit = gate.drop_limits or gate.min_similarity is not None
-    limits = [] if has_limit else [registry.load("task", task).default_gate]
+    limits = [] if gate.drop_limits or gate.floors else task.default_gate.split()
     return [recipe.algorithm for recipe in recipes if can_prune or not recipe.prunes], limits
 
 

@@ -10,7 +10,8 @@ from runner.data.label_sets import LabelSetReader
 from runner.plugins import Example, Metric, Serving
 from runner.plugins.task import Tensor
 from runner.tasks.named_classes import NamedClasses
-from runner.tasks.text import REQUIREMENTS, TextTask
+from runner.tasks.text import TextTask
+from runner.tasks.tokenized import REQUIREMENTS
 
 
 def f1(predictions: np.ndarray, labels: np.ndarray, axis: int | None = None) -> float:

@@ -56,7 +56,11 @@ class NamedClasses(Supervised):
                 )
         if len(trained := {indices[label] for label, _ in train}) < 2:
             if head is None and heads.is_embedder(self._checkpoint):
-                raise heads.refuse_embedder(self._checkpoint, "")
+                raise UserError(
+                    f"{self._checkpoint.name} is an embedder, and the training rows have too few "
+                    "classes to make a classifier from it. Give two or more, or compress it as it "
+                    "is: model.task=text_embedding."
+                )
             why = "has no head for the data's labels" if head else "has no classification head"
             raise UserError(
                 f"The model {why}, and the training rows have {len(trained)} class(es), too few to "

@@ -6,7 +6,8 @@ from runner.core.errors import OtherTaskError
 from runner.data.other_tasks import DECIMAL
 from runner.plugins import Serving
 from runner.tasks.classification import ANSWER, Classification
-from runner.tasks.text import REQUIREMENTS, TextTask
+from runner.tasks.text import TextTask
+from runner.tasks.tokenized import REQUIREMENTS
 
 
 class TextClassification(TextTask, Classification):

@@ -19,7 +19,7 @@ from runner.data.corpus import Document, read_corpus
 from runner.measure import perplexity
 from runner.measure.generation import generate
 from runner.plugins import Checkpoint, Example, GenerativeTask, Inputs, Serving
-from runner.tasks.text import REQUIREMENTS, request_texts
+from runner.tasks.tokenized import REQUIREMENTS, request_texts
 
 USUAL_WINDOW, USUAL_WINDOWS = 512, 32
 # More than any usual tokenizer needs, so that a passage of a text file fills a calibration row.

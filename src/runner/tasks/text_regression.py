@@ -1,48 +1,26 @@
 """A number for a text or a pair of texts."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy
 
 from runner.core.errors import UnsupportedError, UserError
 from runner.core.result import Metrics
 from runner.data.scores import ScoreReader
+from runner.measure.scores import CONCORDANCE, PEARSON, SPEARMAN, correlation, rmse
 from runner.models import heads
 from runner.plugins import Example, Metric, Serving
 from runner.plugins.task import Tensor
 from runner.tasks.supervised import declared_problem_type
-from runner.tasks.text import REQUIREMENTS, TextTask
-
-
-def correlation(predictions: np.ndarray, labels: np.ndarray, method: str) -> float:
-    """Returns 0 where either side is constant, and SciPy would give NaN."""
-
-    if not (np.ptp(predictions) and np.ptp(labels)):
-        return 0.0
-    return float(getattr(scipy.stats, method)(predictions.astype(float), labels).statistic)
-
-
-def rmse(predictions: np.ndarray, labels: np.ndarray) -> float:
-    return float(np.sqrt(np.mean((predictions.astype(float) - labels) ** 2)))
-
-
-def concordance(predictions: np.ndarray, baseline: np.ndarray) -> float:
-    """Lin's coefficient. Unlike a correlation, it also falls if the scores shift or rescale."""
-    spread = predictions.var() + baseline.var() + (predictions.mean() - baseline.mean()) ** 2
-    return float(1 - rmse(predictions, baseline) ** 2 / spread) if spread else 1.0
+from runner.tasks.text import TextTask
+from runner.tasks.tokenized import REQUIREMENTS
 
 
 class TextRegression(TextTask):
     problem_type = "regression"
-    quality_metrics = (
-        Metric("spearman", partial(correlation, method="spearmanr")),
-        Metric("pearson", partial(correlation, method="pearsonr")),
-        Metric("rmse", rmse, greater_is_better=False),
-    )
-    likeness_metric = Metric("concordance", concordance)
+    quality_metrics = (SPEARMAN, PEARSON, Metric("rmse", rmse, greater_is_better=False))
+    likeness_metric = CONCORDANCE
     reader = ScoreReader
     serving = Serving("string", {"score": 0.5}, REQUIREMENTS)
 

@@ -82,10 +82,10 @@ class Training:
     def logits(self, batches: Batches, label: str | None = None) -> np.ndarray:
         """Returns the network's outputs in evaluation mode. A `label` adds a progress bar."""
         network, names = self.network.eval(), self.task.output_names
-        stream = batches.tracked(self.reporter, label) if label else batches
+        progress = (self.reporter, label) if label else None
         # Some models draw random numbers even here, which must not shift those of training.
         with self.autocast(), torch.random.fork_rng(devices=[]):
-            return batches.in_order(logits(network, inputs, names) for inputs in stream)
+            return batches.run(lambda inputs: logits(network, inputs, names), progress)
 
     def parameters(self) -> dict[str, torch.nn.Parameter]:
         """Returns the parameters that are trained, by name."""

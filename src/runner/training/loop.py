@@ -2,6 +2,7 @@
 
 import math
 import random
+import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -14,7 +15,7 @@ from runner.core.memory import release_freed_memory
 from runner.core.result import Metrics
 from runner.data.batching import chunks, shuffled_batches
 from runner.models.batch_norm import batch_norms
-from runner.models.networks import forward, select_outputs
+from runner.models.networks import forward, task_logits
 from runner.training.checkpoints import Checkpoints
 from runner.training.hooks import Hooks, Step, Training
 from runner.training.monitor import Monitor
@@ -77,7 +78,10 @@ def _configure(training: Training) -> None:
     training.steps_per_epoch = math.ceil(len(training.examples) / settings.rows_per_step)
     epochs = settings.epochs
     if epochs == "auto":
-        epochs = min(round(settings.auto_steps / training.steps_per_epoch), training.max_epochs)
+        steps = float(settings.auto_steps)
+        if usual := training.task.usual_length:
+            steps *= min(usual / statistics.fmean(row.length for row in training.examples), 1)
+        epochs = min(round(steps / training.steps_per_epoch), training.max_epochs)
         epochs = max(epochs, FEWEST_AUTO_EPOCHS, training.min_epochs)
     training.total_steps = epochs * training.steps_per_epoch if training.takes_steps else 0
     training.warmup_steps = int(training.total_steps * settings.warmup_fraction)
@@ -145,7 +149,7 @@ def _forward(training: Training, number: int, part: list[int], rows: list[int]) 
     task, inputs = training.task, training.inputs(part)
     with training.autocast(), _attention_kernel(training, part):
         outputs = forward(training.network, inputs, hidden_states=training.needs_hidden_states)
-    logits = select_outputs(outputs, task.output_names)
+    logits = task_logits(task, outputs, inputs)
     loss = logits.sum() * 0
     if known := [place for place, row in enumerate(part) if training.examples[row].is_labelled]:
         labels = task.stack_labels([training.examples[part[place]] for place in known])

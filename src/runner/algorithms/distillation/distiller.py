@@ -10,7 +10,7 @@ from runner.algorithms.distillation.settings import DistillationSettings
 from runner.algorithms.distillation.teacher import NetworkOutputs, open_teacher
 from runner.data.batching import chunks, join_batches
 from runner.data.sampling import sample
-from runner.models.networks import select_outputs
+from runner.models.networks import task_logits
 from runner.training.hooks import Hooks, Source, Step, Training
 
 FITTED_ROWS = 256
@@ -54,7 +54,7 @@ class Distiller(Hooks):
     def after_forward(self, training: Training, step: Step) -> None:
         settings = self._settings
         logits, hidden = self._teacher(step.rows)
-        task, own = training.task, select_outputs(step.outputs, training.task.output_names)
+        task, own = training.task, task_logits(training.task, step.outputs, step.inputs)
         logits = logits[:, : own.shape[1]] if own.ndim > 2 else logits  # to this batch's length
         divergence = task.teacher_divergence(own, logits, settings.temperature, step.inputs)
         losses = {"task_loss": step.loss, "distillation_loss": divergence}

@@ -10,7 +10,7 @@ import torch
 
 from runner.core import digests
 from runner.data.batching import chunks, join_batches
-from runner.models.networks import forward, select_outputs, to_device
+from runner.models.networks import forward, task_logits, to_device
 from runner.plugins import Example
 from runner.training.hooks import Source, Training
 
@@ -33,9 +33,9 @@ class NetworkOutputs:
         self.layers: list[int] = []  # whose hidden states it gives
 
     def __call__(self, rows: Sequence[int]) -> tuple[torch.Tensor, States]:
-        outputs = self._run(rows, with_states=bool(self.layers))
+        inputs, outputs = self._run(rows, with_states=bool(self.layers))
         states = [[row.to(HIDDEN_TYPE) for row in layer] for layer in self.states(outputs, rows)]
-        return select_outputs(outputs, self.source.task.output_names), states
+        return task_logits(self.source.task, outputs, inputs), states
 
     def states(self, outputs: Any, rows: Sequence[int]) -> States:
         lengths = self.source.task.hidden_lengths([self.examples[row] for row in rows])
@@ -48,7 +48,7 @@ class NetworkOutputs:
 
     def token_counts(self) -> list[int]:
         """Returns the first row's number of tokens in each hidden state."""
-        states = self._run([0], with_states=True).hidden_states
+        states = self._run([0], with_states=True)[1].hidden_states
         return [_as_tokens(layer).shape[1] for layer in states]
 
     def unload(self) -> None:
@@ -58,11 +58,12 @@ class NetworkOutputs:
     def _network(self) -> Any:
         return self.source.load().to(self._training.device)
 
-    def _run(self, rows: Sequence[int], *, with_states: bool) -> Any:
+    def _run(self, rows: Sequence[int], *, with_states: bool) -> tuple[Any, Any]:
+        """Returns the inputs and the outputs."""
         batch = self.source.task.collate([self.examples[row] for row in rows])
         inputs = to_device(batch, self._training.device)
         with torch.no_grad(), self._training.autocast():
-            return forward(self._network.eval(), inputs, hidden_states=with_states)
+            return inputs, forward(self._network.eval(), inputs, hidden_states=with_states)
 
 
 def _as_tokens(states: torch.Tensor) -> torch.Tensor:

@@ -58,7 +58,7 @@ def rank_modules(
     generator = torch.Generator().manual_seed(0)
     for row in rows:
         network.zero_grad()
-        sensitivity_probe(task, forward(network, row), generator).backward()
+        sensitivity_probe(task, forward(network, row), row, generator).backward()
         for path, weight in weights:
             if weight.grad is not None:
                 record(path, _weight_error(weight.detach(), bits), weight.grad)

@@ -64,7 +64,7 @@ def measure_curvatures(
             hooks.enter_context(units.output.register_forward_hook(keep))
         for batch in batches:
             found = forward(network, batch, hidden_states=with_hidden_states)
-            probe = sensitivity_probe(task, found, generator)
+            probe = sensitivity_probe(task, found, batch, generator)
             if with_hidden_states:
                 probe = probe + _hidden_probe(found.hidden_states, generator)
             inputs, outputs = zip(*(seen[units.output] for units in sublayers), strict=True)

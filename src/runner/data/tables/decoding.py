@@ -9,6 +9,7 @@ from runner.core import limits
 from runner.core.errors import UserError
 
 WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+CHUNK_CHARACTERS = 2**20  # so that a large corpus is never in memory whole
 UTF8_LETTER = re.compile(rb"\xc3[\x80-\xbf]|\xe2\x80[\x80-\xbf]")
 ADVICE = "Save the whole file as UTF-8, or name its encoding, such as data.encoding=cp1251."
 
@@ -19,13 +20,16 @@ def find_encoding(path: Path, given: str | None) -> tuple[str, list[str]]:
 
     if given:
         return given, []
-    content = path.read_bytes()
-    is_wide = content[:4096].count(0) > len(content[:4096]) / 8
+    with path.open("rb") as file:
+        start = file.read(4096)
+    is_wide = start.count(0) > len(start) / 8
     # The library goes by how natural a text looks, and so can take short UTF-8 for another.
-    with suppress(UnicodeError):
+    with suppress(UnicodeError), path.open(encoding="utf-8") as text:
         if not is_wide:
-            content.decode()
+            while text.read(CHUNK_CHARACTERS):
+                pass
             return "utf-8", []
+    content = path.read_bytes()
     # Without a list of candidates, French would be read as Windows-1250.
     candidates = WIDE if is_wide else [*WIDE, "cp1252"]
     found = from_bytes(content, cp_isolation=candidates, threshold=10 if is_wide else 0.2).best()

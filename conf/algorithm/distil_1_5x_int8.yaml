@@ -1,0 +1,19 @@
+# @package _global_
+# For embedders and rerankers. Prunes to over 1.5 times plain int8's speed, distils and quantizes.
+defaults:
+  - /algorithm/refit_pruning@algorithm
+  - /algorithm/distillation@algorithm
+  - /algorithm/quantization@algorithm
+  - _self_
+
+algorithm:
+  refit_pruning:
+    target_speedup: 1.7
+    speedup_against: unpruned
+    refit_samples: 256
+    cuts: 4
+  distillation:
+    hidden_layers: 2
+
+train:
+  learning_rate: 4.0e-4

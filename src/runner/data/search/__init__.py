@@ -1,0 +1,1 @@
+"""The documents, queries and judgements of embedders and rerankers."""

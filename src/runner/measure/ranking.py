@@ -1,0 +1,94 @@
+"""Rankings and their metrics, as trec_eval defines them.
+
+A ranking is a row of document indices, padded with NONE. A query's judgements are a row of
+(index, gain) pairs, padded likewise.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import scipy
+
+from runner.plugins import Metric
+
+DEPTH = 10
+NONE = -1
+DISCOUNTS = 1 / np.log2(np.arange(DEPTH) + 2)
+SCORES_AT_ONCE = 2**24
+
+
+def stack_judgements(queries: Sequence[Mapping[int, float]]) -> np.ndarray:
+    relevant = [[pair for pair in gains.items() if pair[1] > 0] for gains in queries]
+    stacked = np.full((len(queries), max([DEPTH, *map(len, relevant)]), 2), (NONE, 0.0))
+    for row, pairs in zip(stacked, relevant, strict=True):
+        row[: len(pairs)] = np.reshape(pairs, (-1, 2))
+    return stacked
+
+
+def top_ranks(scores: np.ndarray) -> np.ndarray:
+    """Returns the indices of the highest scores. Of equal scores, the earlier comes first."""
+    least = np.partition(scores, -DEPTH)[-DEPTH] if len(scores) > DEPTH else -np.inf
+    contenders = np.flatnonzero(scores >= least)
+    best = contenders[np.argsort(-scores[contenders], kind="stable")[:DEPTH]]
+    return np.pad(best, (0, DEPTH - len(best)), constant_values=NONE)
+
+
+def search(queries: np.ndarray, documents: np.ndarray, similarity: str) -> np.ndarray:
+    """Returns each query's nearest documents, from a few queries' scores at a time."""
+    step = max(SCORES_AT_ONCE // len(documents), 1)
+    norms = np.sqrt(np.einsum("ij,ij->i", documents, documents)).clip(1e-12)
+    ranks: list[np.ndarray] = []
+    for start in range(0, len(queries), step):
+        some = queries[start : start + step]
+        if similarity == "manhattan":
+            scores = -scipy.spatial.distance.cdist(some, documents, "cityblock")
+        else:
+            scores = some @ documents.T
+            # A query's own norm changes no ranking.
+            scores /= norms if similarity == "cosine" else 1
+            scores -= norms**2 / 2 if similarity == "euclidean" else 0
+        ranks += map(top_ranks, scores)
+    return np.stack(ranks)
+
+
+def similarities(first: np.ndarray, second: np.ndarray, similarity: str = "cosine") -> np.ndarray:
+    """Compares each row with the same row of the other array."""
+    if similarity in ("euclidean", "manhattan"):
+        return np.asarray(-np.linalg.norm(first - second, 1 + (similarity == "euclidean"), axis=1))
+    products = np.einsum("ij,ij->i", first, second, dtype=np.float64)
+    norms = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
+    return np.asarray(products / norms.clip(1e-12) if similarity == "cosine" else products)
+
+
+def overlap(ranks: np.ndarray, other: np.ndarray) -> float:
+    """Returns the mean share of a query's top documents that the other ranking has too."""
+    present = ranks != NONE
+    shared = (ranks[:, :, None] == other[:, None]).any(2) & present
+    return float(np.mean(shared.sum(1) / present.sum(1)))
+
+
+def ndcg(ranks: np.ndarray, judgements: np.ndarray) -> np.ndarray:
+    ideal = -np.sort(-judgements[..., 1])[:, :DEPTH] @ DISCOUNTS
+    return np.asarray(_gains(ranks, judgements) @ DISCOUNTS / np.where(ideal, ideal, 1))
+
+
+def reciprocal_rank(ranks: np.ndarray, judgements: np.ndarray) -> np.ndarray:
+    return np.asarray(((_gains(ranks, judgements) > 0) / np.arange(1, DEPTH + 1)).max(1))
+
+
+def recall(ranks: np.ndarray, judgements: np.ndarray) -> np.ndarray:
+    relevant = (judgements[..., 1] > 0).sum(1)
+    return np.asarray((_gains(ranks, judgements) > 0).sum(1) / relevant.clip(1))
+
+
+def _gains(ranks: np.ndarray, judgements: np.ndarray) -> np.ndarray:
+    found = ranks[:, :, None] == judgements[:, None, :, 0]
+    return np.asarray(np.einsum("qrj,qj->qr", found, judgements[..., 1]))
+
+
+NDCG = Metric("ndcg_at_10", ndcg)
+METRICS: tuple[Metric, ...] = (
+    NDCG,
+    Metric("mrr_at_10", reciprocal_rank),
+    Metric("recall_at_10", recall),
+)

@@ -1,0 +1,130 @@
+"""An embedder as its sentence-transformers folder describes it, apart from the encoder."""
+
+import json
+import pickle
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from runner.core.errors import UnsupportedError
+from runner.models import pooling, sentence_folder
+from runner.models.sentence_folder import LIBRARY, Module, read_settings
+from runner.plugins import Checkpoint
+
+USUAL_MODULES = [Module(f"{LIBRARY}models.Transformer", ""), Module(f"{LIBRARY}models.Pooling", "")]
+SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
+UNSUPPORTED_SETTINGS = ("query_length", "document_length", "query_expansion", "processing_kwargs")
+# These were trained with prompts that only their model cards mention.
+E5_NAME = re.compile(r"\be5-(small|base|large)\b(?!.*instruct)", re.IGNORECASE)
+E5_PROMPTS = {"query": "query: ", "document": "passage: ", "default": "query: "}
+DAMAGE = (OSError, ValueError, KeyError, RuntimeError, SafetensorError, pickle.UnpicklingError)
+
+
+class Embedder:
+    def __init__(self, checkpoint: Checkpoint, hidden_size: int) -> None:
+        self._folder, self._name = checkpoint.modules_folder, checkpoint.name
+        self._settings = read_settings(self._folder / sentence_folder.SETTINGS_FILE)
+        self._encoder = sentence_folder.encoder_settings(checkpoint.folder)
+        self.notes: list[str] = []
+        self._modules = sentence_folder.read_modules(self._folder)
+        if not self._modules:
+            self.notes.append(f"{self._name} lists no modules, so its tokens are mean-pooled.")
+        self._pooling: dict[str, Any] = {
+            "word_embedding_dimension": hidden_size,
+            "pooling_mode_mean_tokens": True,
+        }
+        self._modes, self._layers = ["mean"], list[pooling.Layer]()
+        self._load_modules(hidden_size)
+        self.similarity = self._settings.get("similarity_fn_name") or "cosine"
+        self._check_settings()
+        self.prompts = self._read_prompts(checkpoint)
+        self.lowercases = bool(self._encoder.get("do_lower_case"))
+        self.pools_prompt = bool(self._pooling.get("include_prompt", True))
+        self.width = self._width(hidden_size)
+
+    def vectors(self, states: Tensor, mask: Tensor, prompt_lengths: Tensor | None) -> Tensor:
+        counted = mask
+        if prompt_lengths is not None:
+            counted = mask * (mask.cumsum(1) > prompt_lengths[:, None])
+        vectors = torch.cat([pooling.pool(mode, states, mask, counted) for mode in self._modes], 1)
+        for layer in self._layers:
+            vectors = layer(vectors)
+        return vectors[:, : self._settings.get("truncate_dim")]
+
+    def save(self, folder: Path, max_length: int) -> None:
+        """Writes what makes the encoder in this folder a SentenceTransformer."""
+        listed = []
+        for number, module in enumerate(self._modules or USUAL_MODULES):
+            path = f"{number}_{module.kind}" if number else ""
+            listed.append({"idx": number, "name": str(number), "path": path, "type": module.type})
+            (folder / path).mkdir(exist_ok=True)
+            for name in sentence_folder.MODULE_FILES if number and module.path else ():
+                if (file := self._folder / module.path / name).is_file():
+                    shutil.copyfile(file, folder / path / name)
+        prompts = (self._settings.get("prompts") or {}) | {
+            role: self.prompts[role] for role in ("query", "document")
+        }
+        files = {
+            sentence_folder.MODULES_FILE: listed,
+            sentence_folder.SETTINGS_FILE: self._settings | {"prompts": prompts},
+            sentence_folder.ENCODER_FILE: self._encoder | {"max_seq_length": max_length},
+            "1_Pooling/config.json": self._pooling,
+        }
+        for name, content in files.items():
+            (folder / name).write_text(json.dumps(content, indent=2) + "\n")
+
+    def _load_modules(self, hidden_size: int) -> None:
+        for number, module in enumerate(self._modules):
+            folder = self._folder / module.path
+            config = read_settings(folder / "config.json") if number and module.path else {}
+            try:
+                if (number, module.kind) == (1, "Pooling"):
+                    if not config:
+                        raise ValueError("its config.json is missing")
+                    self._pooling, self._modes = config, pooling.pooling_modes(config)
+                elif number > 1 and (layer := pooling.load_layer(module.kind, folder, config)):
+                    self._layers.append(layer)
+                    self._width(hidden_size)  # finds weights that are absent or of another size
+                elif (number, module.kind) != (0, "Transformer"):
+                    raise sentence_folder.unsupported(self._name, module)
+            except DAMAGE as error:
+                raise UnsupportedError(
+                    f"The {module.kind} module of {self._name} ({module.path}) cannot be used: "
+                    f"{str(error).partition(chr(10))[0]}."
+                ) from error
+        if len(self._modules) == 1:
+            raise UnsupportedError(f"{self._name} has no Pooling module, so it gives no vectors.")
+
+    def _width(self, hidden_size: int) -> int:
+        return self.vectors(torch.ones(1, 1, hidden_size), torch.ones(1, 1).long(), None).shape[1]
+
+    def _check_settings(self) -> None:
+        found = [name for name in UNSUPPORTED_SETTINGS if self._encoder.get(name)]
+        if (task := self._encoder.get("transformer_task")) not in (None, "feature-extraction"):
+            found.append(f"transformer_task={task}")
+        if self.similarity not in SIMILARITIES:
+            found.append(f"similarity_fn_name={self.similarity}")
+        if found:
+            raise UnsupportedError(
+                f"{self._name} has the sentence-transformers setting {found[0]}, which is not "
+                "supported."
+            )
+
+    def _read_prompts(self, checkpoint: Checkpoint) -> dict[str, str]:
+        """Returns the prompts for a query, for a document, and by default."""
+        saved = self._settings.get("prompts") or {}
+        default = saved.get(self._settings.get("default_prompt_name")) or ""
+        query = saved.get("query") or ""
+        document = next(filter(None, map(saved.get, ("document", "passage", "corpus"))), "")
+        if query or document:
+            return {"query": query, "document": document, "default": default}
+        names = f"{Path(checkpoint.name).name} {checkpoint.config.get('_name_or_path', '')}"
+        if not default and E5_NAME.search(names):
+            self.notes.append(f"{self._name} is an E5 model, so it gets E5's prompts.")
+            return dict(E5_PROMPTS)
+        return dict.fromkeys(("query", "document", "default"), default)

@@ -1,0 +1,213 @@
+"""What embedders and rerankers share: a corpus, queries, and a teacher in place of labels."""
+
+import copy
+import random
+import re
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import Any, ClassVar, Self
+
+from runner.config import Config
+from runner.core import digests
+from runner.core.errors import OtherTaskError, UserError, suggest
+from runner.core.events import Reporter
+from runner.core.result import Metrics
+from runner.data.sampling import sample
+from runner.data.search.collection import Query
+from runner.data.search.made_up import made_up_queries
+from runner.data.search.read import Reader
+from runner.data.search.rows import Shape
+from runner.data.text import Texts, identity
+from runner.data.tokens import TokenizedRows
+from runner.measure import ranking
+from runner.plugins import UNLABELLED, Checkpoint, Example, Metric
+from runner.tasks.supervised import declared_problem_type
+from runner.tasks.tokenized import Tokenized
+
+USUAL_TRAINING_DOCUMENTS = 4000  # unless data.max_train says otherwise
+COMMON_TOKENS = 12_000  # a vocabulary lists its frequent words first
+FEW_NEIGHBOURS = 0.7
+TIMED_SAMPLE = 2000  # rows from which the timed ones are chosen
+OTHER_TASKS = {
+    "regression": "text_regression",
+    "multi_label_classification": "multi_label_classification",
+}
+
+
+class SearchTask(Tokenized):
+    precedence = 1
+    quality_metrics: tuple[Metric, ...] = ranking.METRICS
+    unit_name = "queries"
+    search_recipes = ("distil_2x_int8", "distil_3x_int8", "distil_1_5x_int8")
+    needs_teacher = finds_neighbours = True
+    usual_length = 54
+    timed_batch_size = 32  # sentence-transformers' default
+    stage_overrides: ClassVar = {"benchmark": "time_documents"}
+    needs_new_head = False
+
+    most_queries: ClassVar[int]  # that are scored, unless data.max_eval says otherwise
+    made_up_query_count: ClassVar[int]  # that are scored where the data has none
+    pairs_are_queries: ClassVar[bool]  # the first text of any pair is a query
+
+    @classmethod
+    def check_config(cls, config: Config) -> None:
+        super().check_config(config)
+        if config.finetune.enabled is True:
+            raise UserError(
+                "Embedders and rerankers are not fine-tuned here, since their vectors and scores "
+                "must stay what they are. Say finetune.enabled=auto."
+            )
+
+    def __init__(self, config: Config, checkpoint: Checkpoint, reporter: Reporter) -> None:
+        self._config, self._checkpoint, self._reporter = config, checkpoint, reporter
+        self.labels, data, seed = [], config.data, config.seed
+        reader = Reader(data, reporter, seed)
+        found = reader.read(self._check_task, pairs_are_queries=self.pairs_are_queries)
+        self._collection, self._is_judged = found, found.is_judged
+        self._load_model_files(config.lengths)
+        self._unseen = found.evaluation_identities()
+        usable = [one for one in found.documents if one.text and self._may_train_on(one.text)]
+        self._training_documents = sample(usable, data.max_train or USUAL_TRAINING_DOCUMENTS, seed)
+        queries = [one for one in found.training_queries if self._may_train_on(one.text)]
+        self._training_queries = sample(queries, data.max_train or USUAL_TRAINING_DOCUMENTS, seed)
+        self._searched = found.documents[: found.searched]
+        self._queries = self._evaluation_queries()
+        self._suit_the_data()
+        names = [metric.name for metric in self.quality_metrics]
+        if self._is_judged and (name := config.evaluation.metric) and name not in names:
+            raise UserError(f"This data has no evaluation.metric {name}. {suggest(name, names)}")
+        reporter.note(
+            f"Read {found.name}: {len(found.documents):,} documents, of which "
+            f"{len(self._training_documents):,} are for training and calibration (data.max_train), "
+            f"and {len(self.unit_labels()):,} {self.unit_name} for evaluation."
+        )
+        reporter.environment(data=found.name)
+
+    @abstractmethod
+    def _is_meant(self, shape: Shape) -> bool:
+        """Whether a table of this shape is for this task, where `model.task` does not say."""
+
+    @abstractmethod
+    def _load_model_files(self, lengths: Mapping[str, int]) -> None:
+        """Loads the tokenizer and all else but the encoder's weights."""
+
+    @abstractmethod
+    def _suit_the_data(self) -> None:
+        """Prepares the evaluation, and narrows the task's metrics to those that the data allows."""
+
+    @abstractmethod
+    def _evaluation_rows(self) -> TokenizedRows: ...
+
+    @abstractmethod
+    def _training_rows(self) -> TokenizedRows: ...
+
+    @cached_property
+    def eval_examples(self) -> Sequence[Example]:  # type: ignore[override]
+        rows, limit = self._evaluation_rows(), self._tokenizer.model_max_length
+        self._reporter.note(f"{rows.cut:,} of {len(rows):,} scored rows are cut to {limit} tokens.")
+        return rows
+
+    @cached_property
+    def train_examples(self) -> Sequence[Example]:  # type: ignore[override]
+        return self._training_rows() if self._training_documents else []
+
+    def has_labels(self, examples: Sequence[Example]) -> bool:
+        return self._is_judged and examples is self.eval_examples
+
+    def unit_labels(self) -> list[Any]:
+        return [
+            [query.text, sorted(query.gains.items())] if self._is_judged else UNLABELLED
+            for query in self._queries
+        ]
+
+    def leave_out_rows_of(self, other: Self) -> None:
+        seen = other._unseen | {identity((query.text,)) for query in other._training_queries}
+        self._queries = [one for one in self._queries if identity((one.text,)) not in seen]
+        self._suit_the_data()
+        vars(self).pop("eval_examples", None)
+
+    def for_checkpoint(self, checkpoint: Checkpoint) -> Self:
+        other = copy.copy(self)
+        for name in ("eval_examples", "train_examples"):
+            vars(other).pop(name, None)
+        other._checkpoint = checkpoint
+        other._stray_words = self._stray_words  # both models must get the same texts
+        other._load_model_files(self._config.lengths)
+        return other
+
+    def transfer_digest(self) -> str:
+        documents = [[one.title, one.text] for one in self._training_documents]
+        return digests.of_values(documents, sorted(self._unseen), self._stray_words)
+
+    def findings(self, metrics: Metrics) -> list[str]:
+        corpus = self._collection.name.rpartition("/")[2]
+        lines = []
+        if "train/steps" in metrics:
+            lines.append(
+                f"This model is specialised to the corpus in {corpus}: it was fitted to those "
+                "documents, and may do worse than its baseline on text of another kind."
+            )
+        elif metrics.get("num_fake_quantize"):
+            lines.append(f"Its int8 ranges are specialised to the corpus in {corpus}.")
+        if "top10_overlap" in metrics:
+            source = "" if self._collection.queries else ", made from held-out texts,"
+            lines.append(
+                f"A query{source} keeps on average {10 * metrics['top10_overlap']:.1f} of the "
+                "baseline's 10 best documents."
+            )
+        return lines
+
+    def _check_task(self, shape: Shape | None, evidence: str) -> None:
+        if self._config.model.task is None and not (shape and self._is_meant(shape)):
+            kind = declared_problem_type(self._checkpoint)
+            raise OtherTaskError(OTHER_TASKS.get(kind or "", "text_classification"), evidence)
+
+    def _may_train_on(self, text: str) -> bool:
+        return identity((text,)) not in self._unseen
+
+    def _evaluation_queries(self) -> list[Query]:
+        found, config = self._collection, self._config
+        if found.held_out:
+            texts = made_up_queries(found.documents[: found.held_out], random.Random(config.seed))
+            count = min(self.made_up_query_count, found.held_out)
+            queries = list(map(Query, islice(texts, count)))
+            self._unseen |= {identity((query.text,)) for query in queries}
+            return queries
+        queries = sample(found.queries, config.data.max_eval or self.most_queries, config.seed)
+        if len(queries) < len(found.queries) and not config.data.max_eval:
+            self._reporter.note(
+                f"A sample of {len(queries):,} of the {len(found.queries):,} queries is scored. "
+                "data.max_eval sets its size."
+            )
+        return queries
+
+    def _made_up_queries(self, count: int, purpose: str) -> list[str]:
+        generator = random.Random(f"{self._config.seed} {purpose}")
+        texts = made_up_queries(self._training_documents, generator, self._stray_words)
+        return self._new(islice(texts, count))
+
+    def _new(self, texts: Iterable[str]) -> list[str]:
+        return list(filter(self._may_train_on, dict.fromkeys(texts)))
+
+    @cached_property
+    def _stray_words(self) -> list[str]:
+        tokenizer = self._tokenizer
+        words = (
+            tokenizer.decode([token]).strip() for token in range(min(COMMON_TOKENS, len(tokenizer)))
+        )
+        return [word for word in words if re.fullmatch(r"[^\W\d_]{3,}", word)]
+
+    def _tokenize(self, rows: Sequence[Texts]) -> TokenizedRows:
+        return TokenizedRows(self._tokenizer, rows)
+
+    def _neighbour_metrics(self, ranks: Any, baseline_ranks: Any) -> Metrics:
+        share = ranking.overlap(ranks, baseline_ranks)
+        if share < FEW_NEIGHBOURS and not self._is_judged:
+            self._reporter.warn(
+                f"A query keeps only {share:.0%} of its 10 best documents, so search results will "
+                "change much. Compress less, or score it on queries with judgements.",
+                "neighbours_changed",
+            )
+        return {"top10_overlap": share}

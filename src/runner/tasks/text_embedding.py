@@ -1,0 +1,273 @@
+"""A vector for each text, as a sentence-transformers model gives it."""
+
+import random
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from runner.core.errors import UnsupportedError, UserError
+from runner.core.result import Metrics
+from runner.data.sampling import sample
+from runner.data.search.made_up import made_up_passages
+from runner.data.search.rows import Shape
+from runner.data.text import identity
+from runner.data.tokens import TokenizedRows
+from runner.measure import ranking
+from runner.measure.quality import Paired
+from runner.measure.scores import PEARSON, SPEARMAN
+from runner.models import heads, sentence_folder
+from runner.plugins import UNLABELLED, Checkpoint, Engine, Example, Metric, Predictions, Serving
+from runner.plugins.task import Tensor
+from runner.tasks.search import FEW_NEIGHBOURS, TIMED_SAMPLE, SearchTask
+from runner.tasks.text import TextTask
+from runner.tasks.tokenized import REQUIREMENTS, request_texts
+
+PROMPT_LENGTH = "_prompt_length"
+OLD_INDEX = "ndcg_at_10_old_index"
+# For each of algorithm.spans_per_row: so many texts for each document, and at most so many in all.
+TRANSFER_QUERIES, TRANSFER_PASSAGES = (4, 7000), (2, 2800)
+LOSS_WEIGHT = 30  # brings the vectors' error level with distillation's error in the hidden states
+LEAST_SPREAD = 0.05  # of the vectors' mean square, for a batch whose vectors hardly differ
+UNJUDGED_GATE = f"gate.max_quality_drop=0.05 gate.min_top10_overlap={FEW_NEIGHBOURS}"
+
+
+class TextEmbedding(SearchTask):
+    export_task = "feature-extraction"
+    output_names = ("last_hidden_state",)
+    quality_metrics: tuple[Metric, ...] = (*ranking.METRICS, SPEARMAN, PEARSON)
+    likeness_metric = Metric("cosine_similarity", ranking.similarities)
+    serving = Serving("string", {"embedding": [0.5]}, (*REQUIREMENTS, "safetensors"))
+    most_queries, made_up_query_count, pairs_are_queries = 10_000, 500, False
+
+    @classmethod
+    def recognises(cls, checkpoint: Checkpoint) -> bool:
+        has_head = checkpoint.has_architecture("ForSequenceClassification")
+        return heads.is_embedder(checkpoint) and not has_head
+
+    @classmethod
+    def takes_checkpoint(cls, checkpoint: Checkpoint) -> bool:
+        return cls.recognises(checkpoint) or TextTask.takes_checkpoint(checkpoint)
+
+    def _is_meant(self, shape: Shape) -> bool:
+        return shape.doubt is None
+
+    def _load_model_files(self, lengths: Mapping[str, int]) -> None:
+        self._load_embedder(lengths)
+        embedder, model = self._embedder, self._config.model
+        if self._checkpoint.name == model.id:  # a teacher or a student has prompts of its own
+            given = {"query": model.query_prompt, "document": model.document_prompt}
+            given["default"] = model.query_prompt
+            embedder.prompts |= {role: text for role, text in given.items() if text is not None}
+            self._reporter.environment(texts_per_row=self._request_size())
+        for note in embedder.notes:
+            self._reporter.note(note)
+        if any(prompts := [embedder.prompts[role] for role in ("query", "document")]):
+            self._reporter.note(
+                "Queries start with {!r} (model.query_prompt), and documents with {!r} "
+                "(model.document_prompt).".format(*prompts)
+            )
+
+    def _load_embedder(self, lengths: Mapping[str, int]) -> None:
+        from runner.models.embedder import Embedder
+
+        checkpoint = self._checkpoint
+        if checkpoint.config.get("is_encoder_decoder") or checkpoint.state_dict:
+            raise UnsupportedError(
+                f"{checkpoint.name} is a {checkpoint.model_type} model, and text_embedding takes "
+                "only text encoders that have no decoder."
+            )
+        limit = sentence_folder.encoder_settings(checkpoint.folder).get("max_seq_length")
+        self._load_preprocessor(lengths, limit)
+        self._embedder = Embedder(checkpoint, self._model_config.hidden_size)
+
+    def _suit_the_data(self) -> None:
+        found, config = self._collection, self._config
+        if not hasattr(self, "_pairs"):
+            self._pairs = sample(found.pairs, config.data.max_eval, config.seed)
+        self.quality_metrics = (SPEARMAN, PEARSON) if found.pairs else ranking.METRICS
+        self.unit_name = "pairs" if found.pairs else "texts" if found.held_out else "queries"
+        if not self._is_judged:
+            self.default_gate = UNJUDGED_GATE
+        if found.pairs and config.gate.min_top10_overlap is not None:
+            raise UserError("Scored pairs have no nearest documents. Unset gate.min_top10_overlap.")
+
+    def _evaluation_rows(self) -> TokenizedRows:
+        """Returns the searched documents and then the queries, or both texts of each pair."""
+        if self._collection.pairs:
+            return self._rows(default=[t for one in self._pairs for t in (one.first, one.second)])
+        documents, queries = (
+            [one.text for one in part] for part in (self._searched, self._queries)
+        )
+        return self._rows(document=documents, query=queries)
+
+    def _training_rows(self) -> TokenizedRows:
+        documents = [document.text for document in self._training_documents]
+        if self._collection.pairs:
+            return self._rows(default=documents)
+        queries = [query.text for query in self._training_queries]
+        queries += self._made_up_queries(max(len(documents) - len(queries), 0), "training")
+        return self._rows(document=documents, query=queries)
+
+    def transfer_examples(self, per_row: int) -> list[Example]:
+        documents, generator = self._training_documents, random.Random(self._config.seed)
+        queries, passages = (
+            per_row * min(each * len(documents), most)
+            for each, most in (TRANSFER_QUERIES, TRANSFER_PASSAGES)
+        )
+        parts = self._new(islice(made_up_passages(documents, generator), passages))
+        asked = self._made_up_queries(queries, "transfer")
+        if self._collection.pairs:
+            return list(self._rows(default=parts + asked))
+        return list(self._rows(document=parts, query=asked))
+
+    def _rows(self, **by_role: Sequence[str]) -> TokenizedRows:
+        embedder = self._embedder
+        case = str.lower if embedder.lowercases else str
+        prompts = [case(embedder.prompts[role]) for role, texts in by_role.items() for _ in texts]
+        texts = (text for texts in by_role.values() for text in texts)
+        rows = self._tokenize([(p + case(text),) for p, text in zip(prompts, texts, strict=True)])
+        if not embedder.pools_prompt:
+            lengths = {prompt: self._prompt_length(prompt) for prompt in set(prompts)}
+            rows.extras[PROMPT_LENGTH] = [lengths[prompt] for prompt in prompts]
+        return rows
+
+    def _prompt_length(self, prompt: str) -> int:
+        """Counts the class token too, as sentence-transformers does."""
+        ids = self._tokenizer(prompt)["input_ids"] if prompt else []
+        return len(ids) - bool(ids and ids[-1] in self._tokenizer.all_special_ids)
+
+    def load_network(self) -> Any:
+        from runner.models.pretrained import load_config, load_weights
+
+        config = load_config(self._checkpoint)
+        config.update(self._padding_config())
+        network = load_weights(self._checkpoint, "AutoModel", config, lambda _, n: "pooler." in n)
+        if hasattr(network, "pooler"):
+            network.pooler = None
+        return network
+
+    def save_preprocessor(self, folder: Path) -> None:
+        super().save_preprocessor(folder)
+        self._embedder.save(folder, self._tokenizer.model_max_length)
+
+    def for_checkpoint(self, checkpoint: Checkpoint) -> Self:
+        other = super().for_checkpoint(checkpoint)
+        if other._embedder.width != self._embedder.width:
+            raise UserError(
+                f"{checkpoint.name} gives vectors of width {other._embedder.width}, and "
+                f"{self._checkpoint.name} of {self._embedder.width}. An index takes only one "
+                "width, so give a model with the same."
+            )
+        return other
+
+    def read_outputs(self, outputs: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
+        return self._embedder.vectors(outputs, inputs["attention_mask"], inputs.get(PROMPT_LENGTH))
+
+    def to_predictions(self, logits: np.ndarray) -> np.ndarray:
+        return logits
+
+    def teacher_divergence(
+        self, logits: Tensor, teacher: Tensor, temperature: float, inputs: Mapping[str, Tensor]
+    ) -> Tensor:
+        """Relative to how far the vectors lie apart, since some models keep them all close."""
+        spread = (
+            teacher.var(0, correction=0).mean().clamp(min=LEAST_SPREAD * teacher.square().mean())
+        )
+        return LOSS_WEIGHT * (logits - teacher).square().mean() / spread
+
+    def sensitivity_terms(self, logits: Tensor) -> Tensor:
+        return (2 * LOSS_WEIGHT) ** 0.5 * logits / logits.detach().norm(dim=1, keepdim=True)
+
+    def unit_labels(self) -> list[Any]:
+        if self._collection.pairs:
+            return [(pair.score,) for pair in self._pairs]
+        return [UNLABELLED] * self._collection.held_out or super().unit_labels()
+
+    def leave_out_rows_of(self, other: Self) -> None:
+        seen = {identity((pair.first, pair.second)) for pair in other._pairs}
+        self._pairs = [one for one in self._pairs if identity((one.first, one.second)) not in seen]
+        super().leave_out_rows_of(other)
+
+    def judge(self, logits: np.ndarray, baseline: np.ndarray, *, by_labels: bool) -> Predictions:
+        found, similarity = self._collection, self._embedder.similarity
+        if not by_labels:  # of the rows that were not trained on
+            rows = slice(found.held_out) if found.held_out else slice(-len(self._queries), None)
+            return Predictions(logits[rows], baseline[rows])
+        if found.pairs:
+            ours, theirs = (
+                ranking.similarities(v[::2], v[1::2], similarity) for v in (logits, baseline)
+            )
+            return Predictions(ours, theirs, np.array([pair.score for pair in self._pairs]))
+        judgements = ranking.stack_judgements([query.gains for query in self._queries])
+        return Predictions(
+            self._search(logits, logits), self._search(baseline, baseline), judgements
+        )
+
+    def _search(self, queries_of: np.ndarray, documents_of: np.ndarray) -> np.ndarray:
+        count = len(self._searched)
+        return ranking.search(queries_of[count:], documents_of[:count], self._embedder.similarity)
+
+    def score(self, logits: np.ndarray, baseline_logits: np.ndarray) -> Metrics:
+        if self._collection.pairs:
+            return {}
+        before = self._search(baseline_logits, baseline_logits)
+        on_old_index = self._search(logits, baseline_logits)
+        metrics = self._neighbour_metrics(self._search(logits, logits), before)
+        metrics["top10_overlap_old_index"] = ranking.overlap(on_old_index, before)
+        if self._is_judged:
+            judgements = ranking.stack_judgements([query.gains for query in self._queries])
+            metrics |= Paired(ranking.NDCG, on_old_index, before, judgements).summary(OLD_INDEX)
+        return metrics
+
+    def further_drops(self) -> list[str]:
+        return [f"{OLD_INDEX}_drop"] if self._is_judged and not self._collection.pairs else []
+
+    def findings(self, metrics: Metrics) -> list[str]:
+        lines = super().findings(metrics)
+        if "top10_overlap_old_index" in metrics:
+            lines.append(
+                "If you keep your index, and embed only the queries with this model, a query keeps "
+                f"{10 * metrics['top10_overlap_old_index']:.1f} of them."
+            )
+        if OLD_INDEX in metrics:
+            lines.append(
+                f"nDCG@10 is {metrics['baseline_ndcg_at_10']:.3f} for the baseline, "
+                f"{metrics['ndcg_at_10']:.3f} if this model embeds the documents again, and "
+                f"{metrics[OLD_INDEX]:.3f} on the old index."
+            )
+        if any(self._embedder.prompts[role] for role in ("query", "document")):
+            lines.append("It needs its prompts, which encode_query and encode_document add.")
+        return lines
+
+    def timed_examples(self) -> Sequence[Example]:
+        if self._collection.pairs:
+            return self.eval_examples
+        documents = sample(self._searched, TIMED_SAMPLE, self._config.seed)
+        return self._rows(document=[document.text for document in documents])
+
+    def timed_queries(self) -> Sequence[Example]:
+        return self.eval_examples[-min(len(self._queries) or TIMED_SAMPLE, TIMED_SAMPLE) :]
+
+    @classmethod
+    def for_serving(cls, checkpoint: Checkpoint, settings: Mapping[str, Any]) -> Self:
+        task = cls.__new__(cls)
+        task._checkpoint = checkpoint
+        task._load_embedder({})
+        return task
+
+    def _request_size(self) -> int:
+        """A request says what its text is only where queries and documents have other prompts."""
+        return 1 + (self._embedder.prompts["query"] != self._embedder.prompts["document"])
+
+    def serve(self, engine: Engine, row: Sequence[Any]) -> dict[str, Any]:
+        from runner.data.batching import read_outputs
+
+        text, *rest = request_texts(row, self._request_size())
+        if self._request_size() > 1 and rest not in (["query"], ["document"]):
+            raise UserError('Each row should be a text, and then "query" or "document".')
+        inputs = self.collate(self._rows(**{rest[0] if rest else "document": [text]}))
+        vectors = read_outputs(self, engine.infer(engine.adapt(inputs)), inputs)
+        return {"embedding": vectors[0].tolist()}

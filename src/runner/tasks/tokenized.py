@@ -1,0 +1,80 @@
+"""The tokenizer's part of every task whose model is a text encoder."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from runner.core.errors import UserError
+from runner.plugins import Checkpoint, Example, Inputs, Task
+
+REQUIREMENTS = ("jinja2", "protobuf", "sacremoses", "sentencepiece", "tokenizers")  # for serving
+
+
+class Tokenized(Task):
+    _checkpoint: Checkpoint
+
+    def _load_preprocessor(self, lengths: Mapping[str, int], own_limit: int | None = None) -> None:
+        """`own_limit` is the checkpoint's sequence length, if its tokenizer does not say it."""
+        from runner.models import pretrained, tokenizers
+
+        self._model_config = pretrained.load_config(self._checkpoint)
+
+        # Padding must not come where the head reads: XLNet's at the last token, others' first.
+        side = "left" if self._checkpoint.model_type == "xlnet" else "right"
+        self._tokenizer = tokenizers.load_fitting_tokenizer(self._checkpoint, padding_side=side)
+        if self._tokenizer.pad_token is None:
+            raise UserError(
+                f"The tokenizer of {self._checkpoint.name} has no token to pad with. Set its "
+                "pad_token, and save it again."
+            )
+        self._tokenizer.model_max_length = max(self._tokenizer.model_max_length, own_limit or 0)
+        self._token_limit = tokenizers.token_limit(self._model_config, self._tokenizer)
+        for key, length in lengths.items():
+            if length > self._token_limit:
+                raise UserError(f"{key} is {length}, but the model takes {self._token_limit}.")
+        # Saved with the tokenizer, so that a deployment truncates rows to the same length.
+        usual = min(own_limit or self._token_limit, self._token_limit)
+        self._tokenizer.model_max_length = lengths.get("data.max_length", usual)
+
+    def _padding_config(self) -> dict[str, Any]:
+        """Returns what the model's config lacks for its head to tell padding from text."""
+        is_unset = getattr(self._model_config, "pad_token_id", None) is None
+        return {"pad_token_id": self._tokenizer.pad_token_id} if is_unset else {}
+
+    def save_preprocessor(self, folder: Path) -> None:
+        from runner.models.tokenizers import save_tokenizer
+
+        save_tokenizer(self._tokenizer, folder, truncates=True)
+
+    def collate(self, examples: Sequence[Example]) -> Inputs:
+        features = [example.features for example in examples]
+        return dict(self._tokenizer.pad(features, return_tensors="np"))
+
+    def hidden_lengths(self, examples: Sequence[Example]) -> list[int]:
+        return [example.length for example in examples]
+
+    def synthetic_inputs(self, batch_size: int, length: int, *, padded: bool) -> Inputs:
+        tokenizer, length = self._tokenizer, min(length, self._token_limit)
+        words = np.setdiff1d(np.arange(tokenizer.vocab_size), tokenizer.all_special_ids)
+        generator = np.random.default_rng([batch_size, length])
+        examples = []
+        for row in range(batch_size):
+            size = max(length // (row + 1), 4) if padded else length
+            # Real text first, for the special tokens and the segments to be in their places.
+            text = " ".join(["a"] * size)
+            pair = text if row % 2 and size > 6 else None
+            features = dict(tokenizer(text, pair, truncation=True, max_length=size))
+            ids = np.array(features["input_ids"])
+            is_word = ~np.isin(ids, list({*tokenizer.all_special_ids} - {tokenizer.unk_token_id}))
+            ids = np.where(is_word, generator.choice(words, len(ids)), ids)
+            examples.append(Example(features | {"input_ids": ids.tolist()}, len(ids)))
+        return self.collate(examples)
+
+
+def request_texts(row: Sequence[Any], most: int) -> tuple[str, ...]:
+    if not 1 <= len(row) <= most or not all(isinstance(cell, str) for cell in row):
+        wanted = "one text or two" if most > 1 else "one text"
+        raise UserError(f'Each row should be {wanted}: {{"inputs": ["..."]}}.')
+    return tuple(map(str, row))
