@@ -2,8 +2,9 @@
 
 Usage: search_models.py embed|rerank BEIR_FOLDER NAME=MODEL...
 
-nDCG@10 is pytrec_eval's, and `runner` is never imported. The first model made the old index, and
-one with no OpenVINO file runs in torch and is not timed. Speeds are set against the first timed.
+nDCG@10 is pytrec_eval's, and no code of this package runs or scores a model. The first model made
+the old index. One with no OpenVINO file runs in torch, and is not timed. Speeds are set against the
+first model that is timed.
 """
 
 import csv
