@@ -30,6 +30,7 @@ class Job:
     # Set by the data stage.
     checkpoint: Checkpoint = field(init=False)
     task: Task = field(init=False)
+    task_name: str = field(init=False)
     backend: Backend = field(init=False)
     # As `checkpoint` and `task`, unless another model is delivered in the baseline's place.
     baseline_checkpoint: Checkpoint = field(init=False)

@@ -85,13 +85,11 @@ def test_the_search_ends_near_the_fewest_layers(open_task, recorder, needed, lef
         reporter=recorder,
         operations=lambda: operations,
         network=task.load_network,
+        task=task,
     )
 
     def search():
-        settings = PostTrainingSettings(max_drop=0.01)
-        return within_budget(
-            [], lambda ops: [*{op.module for op in ops}], compression, [], settings
-        )
+        return within_budget([], lambda ops: [*{op.module for op in ops}], compression, [], 0.01, 8)
 
     if left_float is None:
         with pytest.raises(UserError, match=r"still lose 0\.5000"):
@@ -102,6 +100,6 @@ def test_the_search_ends_near_the_fewest_layers(open_task, recorder, needed, lef
 
 @pytest.mark.parametrize(("drop", "warns"), [(0.01, False), (0.03, True)])
 def test_a_budget_that_the_evaluation_rows_miss_is_flagged(recorder, drop, warns):
-    scores = SimpleNamespace(metrics={"accuracy_drop": drop, "agreement": 0.9}, reporter=recorder)
+    scores = SimpleNamespace(metrics={"quality_drop": drop}, reporter=recorder)
     Quantization(PostTrainingSettings(max_drop=0.02)).measure(scores)
     assert ("the evaluation rows lose 0.0300" in recorder.warnings) == warns

@@ -86,7 +86,8 @@ def test_convolutions_compute_what_the_linear_layers_did(run_job, classifier_fol
 )
 def test_each_setting_reaches_nncf(plain, run_job, setting):
     changed = run_job(*PLAIN, "algorithm.overflow_fix=true", f"algorithm.{setting}")
-    assert changed.metrics["eval_loss"] != plain.metrics["eval_loss"]
+    weights = [(job.folder / "model/openvino_model.bin").read_bytes() for job in (plain, changed)]
+    assert weights[0] != weights[1]
 
 
 def test_calibration_on_one_row_is_flagged(run_job):

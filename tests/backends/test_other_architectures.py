@@ -109,7 +109,7 @@ def test_a_rewrite_that_changes_the_logits_is_not_delivered(run_job, monkeypatch
         port.replace_source_output(opset13.negative(port.get_source_output()).output(0))
         return True
 
-    monkeypatch.setattr(Quantization, "lower", negate)
+    monkeypatch.setattr(Quantization, "optimize_ir", negate)
     job = run_job("algorithm=quantization", *QUICK)
     assert "without that rewrite" in job.report.warnings
     assert job.metrics["agreement"] > 0.9

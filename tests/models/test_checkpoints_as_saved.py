@@ -102,7 +102,7 @@ def test_layers_that_the_config_leaves_out_stop_the_job(open_task, tmp_path):
 def test_a_new_head_is_announced_with_its_reason(open_task, configure, recorder, tmp_path):
     network = transformers.BertForPreTraining(tiny.config())
     open_task(saved(network, tmp_path / "pretrained")).load_network()
-    assert "no classification head, so it gets a new head" in str(recorder.all("note", "text"))
+    assert "no head to keep, so it gets a new head" in str(recorder.all("note", "text"))
     assert not recorder.warnings
 
     model = saved(transformers.BertForQuestionAnswering(tiny.config()), tmp_path / "reader")

@@ -78,7 +78,7 @@ def steady_clock(monkeypatch):
     measure = profile.median_latencies_ms
 
     def steady(*arguments):
-        fixed = {"baseline": 39, "skeleton": 2, "skeleton's head": profile.DEPTH}
+        fixed = {"baseline": 39, "f32": 39, "skeleton": 2, "skeleton's head": profile.DEPTH}
         keys = measure(*arguments)
         return {key: fixed.get(key) or profile.DEPTH * (1 + key[1] / key[0].count) for key in keys}
 

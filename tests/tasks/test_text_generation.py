@@ -15,7 +15,7 @@ from runner.core.errors import GateError, UnsupportedError
 from runner.measure.generation import generate
 from runner.planning.plan import make_plan
 from runner.runtime.openvino import EXACT, Runtime, read_ir
-from runner.stages import evaluate
+from runner.stages import generation
 
 COARSE = ("algorithm=int4_weights", "algorithm.all_layers=true", "algorithm.group_size=-1")
 
@@ -81,7 +81,7 @@ def test_stored_baseline_logits_change_no_figure(run_job, lm_job, monkeypatch):
     quick = (*lm_job("llama"), "data.window=24", "similarity.enabled=false")
     run_job(*quick, "algorithm=none")
     stored = run_job(*quick, *COARSE)
-    monkeypatch.setattr(evaluate, "MOST_STORED_LOGITS", 100)
+    monkeypatch.setattr(generation, "MOST_STORED_LOGITS", 100)
     computed = run_job(*quick, *COARSE)
     assert "baseline_logits" in stored.report.reused
     assert "baseline_logits" not in computed.report.reused
@@ -181,7 +181,7 @@ def test_a_model_that_predicts_nothing_is_flagged(open_task, lm_job, recorder):
         ([], UnsupportedError, "one of: activation_sparsity, none, weight_compression"),
         (["algorithm=distillation"], UnsupportedError, "does not work with text_generation"),
         (["algorithm=none", "backend=fx"], UnsupportedError, "backend=onnx or backend=openvino"),
-        (["algorithm=none", "gate.max_accuracy_drop=0.01"], UserError, "Use gate.min_similarity"),
+        (["algorithm=none", "gate.max_accuracy_drop=0.01"], UserError, "Use gate.max_quality_drop"),
         (["algorithm=none", "finetune.enabled=true"], UserError, "not trained here"),
         (["model=bert", "gate.min_similarity=0.9"], UserError, "for language models"),
         (

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from sklearn.linear_model import LogisticRegression
 
 import runner
-from runner.plugins import Example
+from runner.plugins import Example, Metric
 from runner.training import linear_probe, loop
 from runner.training.finetune import Check, FineTune, automatic_learning_rate
 
@@ -147,5 +147,7 @@ def test_batch_norm_keeps_its_statistics_under_the_automatic_rate(
 def test_a_convolutional_fine_tune_must_gain_on_its_probe(configure, right, loss, expected):
     hooks = FineTune(configure().finetune, load_network=None)
     hooks._stops_early = True
-    hooks._checks = [Check(torch.arange(10) < 8, 0.5), Check(torch.arange(10) < right, loss)]
+    hooks._metric, hooks._held_out = Metric("accuracy"), []
+    hooks._training = SimpleNamespace(task=SimpleNamespace(stack_labels=lambda _: np.ones(10)))
+    hooks._checks = [Check(np.arange(10) < 8, 0.5), Check(np.arange(10) < right, loss)]
     assert hooks._gained_nothing(SimpleNamespace(freezes_batch_norm=True)) == expected

@@ -205,7 +205,7 @@ class Task(ABC):
             return {}
         metric, labels = self.quality_metrics[0], self.stack_labels(examples)
         loss = self.loss(torch.from_numpy(logits), torch.from_numpy(labels))
-        return {metric.name: metric(self.to_predictions(logits), labels), "loss": float(loss)}
+        return {metric.name: metric(self.to_predictions(logits), labels), "loss": float(loss) + 0}
 
     def expect_training_rows(self, count: int) -> None:
         """Called before `train_examples` is read, if nothing trains and `count` rows will do."""

@@ -12,7 +12,7 @@ from runner.models.checkpoint import find_checkpoint
 from runner.models.operations import list_operations
 from runner.planning.plan import add_distillation, configure_for_task
 from runner.planning.support import check_support
-from runner.plugins import UNLABELLED, Checkpoint, Preview, Stage, Task, registry
+from runner.plugins import UNLABELLED, Checkpoint, Preview, Stage, registry
 from runner.stages.calibration import rows_wanted
 
 
@@ -25,7 +25,8 @@ class Data(Stage):
             if student := algorithm.student():
                 job.checkpoint = _fetch_other(job, "algorithm.student", *student)
         job.reporter.progress("Reading the data", 0, None)
-        job.reporter.environment(task=open_task(job), model_digest=job.baseline_checkpoint.digest)
+        open_task(job)
+        job.reporter.environment(task=job.task_name, model_digest=job.baseline_checkpoint.digest)
         if job.checkpoint is not job.baseline_checkpoint:
             job.task = job.baseline_task.for_checkpoint(job.checkpoint)
         if job.task.needs_teacher and add_distillation(job.plan):
@@ -52,8 +53,8 @@ class Data(Stage):
         return {}
 
 
-def open_task(job: Job) -> str:
-    """Reads the data into `job.task`, and returns the task's name."""
+def open_task(job: Job) -> None:
+    """Chooses the task, and reads the data into `job.task`."""
     config, checkpoint = job.config, job.baseline_checkpoint
     possible = [config.model.task] if config.model.task else recognising_tasks(checkpoint)
     tried, reason = possible[:1], None
@@ -75,9 +76,9 @@ def open_task(job: Job) -> str:
     if reason:
         job.reporter.note(reason)
     if job.checkpoint is not checkpoint:
-        _require_fit(plugin, job.checkpoint, "algorithm.student")
+        _require_fit(name, job.checkpoint, "algorithm.student")
     plugin.check_config(config)
-    return name
+    job.task_name = name
 
 
 def recognising_tasks(checkpoint: Checkpoint) -> list[str]:
@@ -105,15 +106,15 @@ def _fetch_other(job: Job, setting: str, model_id: str, revision: str | None) ->
     changes = {"id": model_id, "revision": revision, "weights": None}
     checkpoint = _fetch(job, job.config.model.model_copy(update=changes), setting)
     if hasattr(job, "task"):  # `open_task` checks a student, which is fetched before that
-        _require_fit(type(job.task), checkpoint, setting)
+        _require_fit(job.task_name, checkpoint, setting)
     return checkpoint
 
 
-def _require_fit(task: type[Task], checkpoint: Checkpoint, setting: str) -> None:
-    if not task.takes_checkpoint(checkpoint):
+def _require_fit(task: str, checkpoint: Checkpoint, setting: str) -> None:
+    if not registry.load("task", task).takes_checkpoint(checkpoint):
         raise UserError(
             f"{setting} is {checkpoint.name}, a {checkpoint.model_type} model that is not one for "
-            f"{task.export_task}. Give one that is."
+            f"{task}. Give one that is."
         )
 
 
