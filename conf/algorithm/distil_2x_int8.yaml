@@ -14,6 +14,7 @@ algorithm:
     cuts: 4
   distillation:
     hidden_layers: 2
+    spans_per_row: 3
 
 train:
-  learning_rate: 4.0e-4
+  learning_rate: 8.0e-4

@@ -67,3 +67,10 @@ def test_a_key_that_two_algorithms_have_is_ambiguous(configure):
 def test_an_undeclared_backend_is_refused_with_one_that_works(configure):
     with pytest.raises(UnsupportedError, match="Say backend=torch"):
         make_plan(configure("+algorithm.blend={}"))
+
+
+def test_a_package_keeps_its_task_when_a_later_release_has_one_of_that_name(tmp_path):
+    points = tmp_path / "stranger-1.dist-info/entry_points.txt"
+    points.write_text(f"{ENTRY_POINTS}[runner.tasks]\nquestion_answering = stranger:Measure\n")
+    registry._installed.cache_clear()
+    assert registry.load("task", "question_answering").__module__ == "stranger"

@@ -14,6 +14,7 @@ import psutil
 
 SAMPLE_SECONDS = 0.05
 LOG_SECONDS = 0.25
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 @contextmanager
@@ -65,6 +66,13 @@ def release_freed_memory() -> None:
     """glibc keeps freed blocks, which add up to gigabytes when tensor sizes vary."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
+
+
+def reuse_freed_memory() -> None:
+    """Has glibc keep freed blocks until `release_freed_memory`, since new pages are slow."""
+    if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
+        set_option(M_MMAP_THRESHOLD, 32 * 2**20)  # the most that it allows
+        set_option(M_TRIM_THRESHOLD, 2**30)
 
 
 def _process_record() -> int:

@@ -104,9 +104,14 @@ def read_outputs(task: Task, outputs: np.ndarray, inputs: Inputs) -> np.ndarray:
     import torch
 
     tensors = {name: torch.from_numpy(array) for name, array in inputs.items()}
-    with torch.no_grad():
-        # A copy, since a view would keep the batch's whole output in memory.
-        return np.array(task.read_outputs(torch.from_numpy(outputs), tensors).numpy())
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # an idle torch thread spins, and would slow the runtime's next call
+    try:
+        with torch.no_grad():
+            # A copy, since a view would keep the batch's whole output in memory.
+            return np.array(task.read_outputs(torch.from_numpy(outputs), tensors).numpy())
+    finally:
+        torch.set_num_threads(threads)
 
 
 def join_batches(rows: Sequence[Sequence[int]], outputs: Iterable[np.ndarray]) -> np.ndarray:

@@ -21,6 +21,14 @@ TRAIN_NAMES = ("train", "training")
 EVAL_NAMES = ("validation", "valid", "val", "dev", "eval", "test", "testing")
 # What lies beside a data set's files.
 COMPANIONS = re.compile(r"[.~].*|(readme|licen[cs]e|notes?|dataset_infos?)\b.*", re.IGNORECASE)
+# CoNLL-2003 names its files eng.train, eng.testa and eng.testb.
+SPLIT_SUFFIXES = {
+    ".train": "train",
+    ".dev": "dev",
+    ".testa": "dev",
+    ".testb": "test",
+    ".test": "test",
+}
 SHARD_NUMBER = re.compile(r"-\d+-of-\d+(-[0-9a-f]+)?$|^\d+$")
 
 T = TypeVar("T")
@@ -41,18 +49,33 @@ class Source:
         return [note for table in self.train + self.evaluation for note in table.notes] + others
 
 
-def open_source(data: DataConfig, *, prose: bool = False, names: Collection[str] = ()) -> Source:
+@dataclass(frozen=True)
+class OwnFormat:
+    """How a task reads a file, and its bundled sample."""
+
+    read: Callable[[Path, Layout], Table]
+    sample: Path
+    suffixes: tuple[str, ...] = ()  # besides those of tables
+
+
+def open_source(
+    data: DataConfig,
+    *,
+    prose: bool = False,
+    names: Collection[str] = (),
+    own: OwnFormat | None = None,
+) -> Source:
     """`prose`: the rows are running text, which may also come as plain text files.
 
     `names` are more column names by which a header is known.
     """
+    own = own or OwnFormat(partial(read_table, prose=prose), PROSE_SAMPLE if prose else SAMPLE)
     if data.id:
         name, splits = f"the hub's {data.id}", _hub_splits(data)
     elif data.path:
-        name, splits = str(data.path), _local_splits(data.path, _layout(data, names), prose)
+        name, splits = str(data.path), _local_splits(data.path, _layout(data, names), own)
     else:
-        name = "the bundled demo sample"
-        splits = _local_splits(PROSE_SAMPLE if prose else SAMPLE, Layout(), prose)
+        name, splits = "the bundled demo sample", _local_splits(own.sample, Layout(), own)
     train, evaluation = choose_splits(name, splits, data)
     return Source(
         name,
@@ -103,9 +126,9 @@ def _layout(data: DataConfig, usual: Collection[str]) -> Layout:
     return Layout(data.encoding, data.delimiter, data.quoting, data.header_line, data.sheet, names)
 
 
-def _local_splits(path: Path, layout: Layout, prose: bool) -> Splits:
+def _local_splits(path: Path, layout: Layout, own: OwnFormat) -> Splits:
     def reader(files: list[Path], layout: Layout = layout) -> Callable[[], list[Table]]:
-        return partial(_read_files, files, layout, prose)
+        return partial(_read_files, files, layout, own)
 
     if path.is_file():
         is_workbook = path.suffix.lower() == ".xlsx" and layout.sheet is None
@@ -116,19 +139,21 @@ def _local_splits(path: Path, layout: Layout, prose: bool) -> Splits:
             }
         return {"train": reader([path])}
     files: dict[str, list[Path]] = {}
+    suffixes = (*SUFFIXES, *own.suffixes)
     # The hub's layouts keep their files in data/, or in a folder for each split.
     for file in sorted(path.glob("*")) + sorted(path.glob("*/*")):
-        if file.suffix.lower() not in SUFFIXES or COMPANIONS.fullmatch(file.name) or file.is_dir():
+        if file.suffix.lower() not in suffixes or COMPANIONS.fullmatch(file.name) or file.is_dir():
             continue
         if file.parent == path or file.parent.name == "data":
             split = SHARD_NUMBER.sub("", file.stem).lower() or file.stem
+            split = SPLIT_SUFFIXES.get(file.suffix.lower(), split)
             files.setdefault(split, []).append(file)
         elif file.parent.name.lower() in TRAIN_NAMES + EVAL_NAMES:
             files.setdefault(file.parent.name.lower(), []).append(file)
     if not files:
         raise UserError(
             f"{path} has no data files. It needs train and validation files that end in one of: "
-            f"{', '.join(SUFFIXES)}."
+            f"{', '.join(suffixes)}."
         )
     return {split: reader(paths) for split, paths in by_split(files).items()}
 
@@ -142,10 +167,10 @@ def by_split(named: Mapping[str, T]) -> dict[str, T]:
     }
 
 
-def _read_files(files: list[Path], layout: Layout, prose: bool) -> list[Table]:
+def _read_files(files: list[Path], layout: Layout, own: OwnFormat) -> list[Table]:
     if len(files) > 1 and not all(SHARD_NUMBER.search(file.stem) for file in files):
         raise UserError(f"{files[0]} and {files[1]} are the same split. Keep one in the folder.")
-    return [read_table(file, layout, prose=prose) for file in files]
+    return [own.read(file, layout) for file in files]
 
 
 def _hub_splits(data: DataConfig) -> Splits:

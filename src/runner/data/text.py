@@ -16,8 +16,8 @@ from runner.data import other_tasks
 from runner.data.columns import Columns, UnclearColumnsError, choose_columns
 from runner.data.inline_labels import refuse_inline_labels
 from runner.data.labels import FASTTEXT_MARK, MISSING_MARKS, NO_LABEL, WHOLE_NUMBER, normalise
-from runner.data.sampling import hold_out
 from runner.data.sources import open_source
+from runner.data.splits import split_rows
 from runner.data.tables import Place, Table
 
 Texts = tuple[str, ...]
@@ -47,39 +47,16 @@ def read_text_data(reader: "RowReader", seed: int) -> TextData:
     evaluation = [row for table in source.evaluation for row in reader.read(table)]
     reader.check(source.name)
 
-    if source.eval_split is None:
-        # Only classes are stratified: scores and sets of labels repeat too seldom.
-        strata = {r.identity: r.label if type(r.label) is str else r.label is None for r in train}
-        chosen = hold_out(strata, data.eval_fraction, seed)
-        evaluation = [row for row in train if row.identity in chosen]
-        train = [row for row in train if row.identity not in chosen]
-    held_out = {row.identity for row in evaluation}
-    if copies := [row for row in train if row.identity in held_out]:
-        train = [row for row in train if row.identity not in held_out]
-        reporter.warn(
-            f"{len(copies)} training rows are also evaluation rows. They are left out of "
-            f"training and calibration. The first: {copies[0].place}.",
-            "train_eval_overlap",
-        )
-    if not evaluation:
-        raise UserError(
-            f"{source.name} has too few rows with text to evaluate on. Add more, or check "
-            "data.text_column."
-        )
+    def stratum(row: Row) -> tuple[int, Any]:
+        """Only classes are stratified: scores and sets of labels repeat too seldom."""
+        return row.identity, row.label if type(row.label) is str else row.label is None
 
-    split = f"the {source.eval_split} split" if source.eval_split else "held out by seed"
-    reporter.note(
-        f"Read {source.name}: {len(train)} rows for training, {len(evaluation)} for evaluation "
-        f"({split})."
-    )
-    for note in source.notes():
-        reporter.note(note)
+    train, evaluation = split_rows(source, (train, evaluation), data, reporter, seed, stratum)
     for columns in dict.fromkeys(reader.columns):
         reporter.note(
             f"Text: {' + '.join(columns.texts)}. Label: {', '.join(columns.labels) or 'none'}."
             + (f" Not used: {', '.join(columns.unused)}." if columns.unused else "")
         )
-    reporter.environment(data=source.name)
     return TextData(train, evaluation, reader.class_names)
 
 

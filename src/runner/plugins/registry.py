@@ -1,7 +1,7 @@
 """Finds plugins by name. The built-in ones are entry points too, imported only when used."""
 
 from functools import cache
-from importlib.metadata import EntryPoints, entry_points
+from importlib.metadata import EntryPoint, EntryPoints, entry_points
 from typing import Any, Literal, get_args
 
 from runner.core.errors import UserError, suggest
@@ -25,7 +25,12 @@ def family(model_type: str) -> Any:
 
 
 def is_built_in(kind: Kind, name: str) -> bool:
-    return any(point.module.startswith("runner.") for point in _installed(kind).select(name=name))
+    found = _installed(kind).select(name=name)
+    return bool(found) and all(map(_is_ours, found))
+
+
+def _is_ours(point: EntryPoint) -> bool:
+    return point.module.startswith("runner.")
 
 
 def packages() -> set[str]:
@@ -38,6 +43,9 @@ def load(kind: Kind, name: str) -> Any:
     found = _installed(kind).select(name=name)
     if not found:
         raise UserError(f"No {kind} named {name!r} is installed. {suggest(name, names(kind))}")
+    if kind == "task":  # a package keeps its task when a later release has one of that name
+        outside = EntryPoints(point for point in found if not _is_ours(point))
+        found = outside or found
     if len(targets := sorted({point.value for point in found})) > 1:
         raise UserError(
             f"Several packages register the {kind} {name!r}: {', '.join(targets)}. "

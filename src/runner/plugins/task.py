@@ -126,6 +126,10 @@ class Task(ABC):
     @abstractmethod
     def collate(self, examples: Sequence[Example]) -> Inputs: ...
 
+    def collate_in_few_shapes(self, examples: Sequence[Example]) -> Inputs:
+        """As `collate`, for training that compiles kernels for each shape. It may pad further."""
+        return self.collate(examples)
+
     @abstractmethod
     def synthetic_inputs(self, batch_size: int, length: int, *, padded: bool) -> Inputs:
         """Returns a batch that is the same in every call, truncated to the model's limit."""

@@ -35,5 +35,6 @@ class Pruning(Algorithm):
 
     def optimize_ir(self, ir: Any) -> bool:
         from runner.pruning.class_token import keep_only_the_class_token
+        from runner.pruning.smoothed_norms import fold_scales_into_norms
 
-        return keep_only_the_class_token(ir)
+        return keep_only_the_class_token(ir) | fold_scales_into_norms(ir)

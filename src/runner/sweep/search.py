@@ -1,10 +1,13 @@
 """The recipes that experiment=fastest tries, cheap ones first, and when one is not worth a job."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from runner.config import Config
-from runner.core.result import Result
+import yaml
+
+from runner.config import Config, parse
+from runner.core.result import CONFIG_FILE, Result
 from runner.planning.support import takes
 from runner.plugins import registry
 
@@ -16,6 +19,9 @@ class Recipe:
     algorithm: str  # an option of the group
     if_passed: str | None = None  # pointless once this milder recipe has missed the gate
     if_missed: str | None = None  # pointless once this faster or cheaper recipe has passed
+    # Pointless unless this milder recipe, if it was tried, passed with its whole interval. A pass
+    # would then be luck, and would not hold on other rows.
+    if_surely_passed: str | None = None
     prunes: bool = False
 
 
@@ -37,11 +43,11 @@ WEIGHT_RECIPES = (
     Recipe("int4_awq", if_missed="int4_weights"),
     Recipe("int4_mixed", if_missed="int4_awq"),
 )
-# A task may list these in its `search_recipes`.
+# A task may list these in its `search_recipes`, in the order in which to try them.
 SPEED_RECIPES = (
-    Recipe("distil_2x_int8", prunes=True),
-    Recipe("distil_3x_int8", if_passed="distil_2x_int8", prunes=True),
     Recipe("distil_1_5x_int8", if_missed="distil_2x_int8", prunes=True),
+    Recipe("distil_2x_int8", if_surely_passed="distil_1_5x_int8", prunes=True),
+    Recipe("distil_3x_int8", if_surely_passed="distil_2x_int8", prunes=True),
 )
 RECIPES = {recipe.algorithm: recipe for recipe in INT8_RECIPES + WEIGHT_RECIPES + SPEED_RECIPES}
 
@@ -83,6 +89,10 @@ def reason_to_skip(
         return "The baseline failed, so there is nothing to compare with."
     if (milder := by_recipe.get(recipe.if_passed or "")) and milder.status == "gate_failed":
         return f"Not tried, since {recipe.if_passed} is milder and missed the gate."
+    if (milder := by_recipe.get(recipe.if_surely_passed or "")) and not _surely_passed(milder):
+        return (
+            f"Not tried, since {recipe.if_surely_passed} is milder and may itself exceed the gate."
+        )
     better = RECIPES.get(recipe.if_missed or "")
     while better:
         if better.algorithm in by_recipe and by_recipe[better.algorithm].status == "finished":
@@ -94,3 +104,11 @@ def reason_to_skip(
     if seconds_left <= (max(trainings, default=0) if recipe.prunes else 0):
         return "There is too little time left for it. Raise search.minutes."
     return None
+
+
+def _surely_passed(result: Result) -> bool:
+    if result.status != "finished":
+        return False
+    gate = parse(Config, yaml.safe_load((result.folder / CONFIG_FILE).read_bytes())).gate
+    limits = gate.drop_limits.items()
+    return all(result.metrics.get(f"{name}_high", math.inf) <= limit for name, limit in limits)

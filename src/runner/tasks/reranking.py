@@ -36,6 +36,7 @@ USUAL_SPREAD = 4  # of a cross-encoder's logits
 class Reranking(SearchTask):
     export_task = "text-classification"
     likeness_metric = CONCORDANCE
+    search_recipes = ("distil_1_5x_int8", "distil_2x_int8")
     serving = Serving("string", {"score": 0.5}, REQUIREMENTS)
     most_queries, made_up_query_count, pairs_are_queries = 500, 100, True
 

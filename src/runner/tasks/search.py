@@ -40,7 +40,6 @@ class SearchTask(Tokenized):
     precedence = 1
     quality_metrics: tuple[Metric, ...] = ranking.METRICS
     unit_name = "queries"
-    search_recipes = ("distil_2x_int8", "distil_3x_int8", "distil_1_5x_int8")
     needs_teacher = finds_neighbours = True
     usual_length = 54
     timed_batch_size = 32  # sentence-transformers' default

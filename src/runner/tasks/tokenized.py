@@ -52,6 +52,13 @@ class Tokenized(Task):
         features = [example.features for example in examples]
         return dict(self._tokenizer.pad(features, return_tensors="np"))
 
+    def collate_in_few_shapes(self, examples: Sequence[Example]) -> Inputs:
+        longest = max(example.length for example in examples)
+        step = 2 ** max(longest.bit_length() - 3, 2)  # four lengths for each doubling
+        length = max(min(longest + -longest % step, self._token_limit), longest)
+        features = [example.features for example in examples]
+        return dict(self._tokenizer.pad(features, "max_length", length, return_tensors="np"))
+
     def hidden_lengths(self, examples: Sequence[Example]) -> list[int]:
         return [example.length for example in examples]
 

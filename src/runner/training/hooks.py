@@ -72,7 +72,12 @@ class Training:
     )
 
     def inputs(self, rows: Sequence[int]) -> dict[str, torch.Tensor]:
-        return to_device(self.task.collate([self.examples[row] for row in rows]), self.device)
+        return self.collate(self.task, [self.examples[row] for row in rows])
+
+    def collate(self, task: Task, examples: Sequence[Example]) -> dict[str, torch.Tensor]:
+        compiles_each_shape = self.bf16 and self.device.type == "cpu"
+        collate = task.collate_in_few_shapes if compiles_each_shape else task.collate
+        return to_device(collate(examples), self.device)
 
     def sampled_batches(self, count: int, seed: int) -> Stream:
         """Returns a sample of the training rows, in batches without padding."""

@@ -3,6 +3,7 @@
 import math
 import random
 import statistics
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -11,7 +12,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from runner.core.errors import UserError
-from runner.core.memory import release_freed_memory
+from runner.core.memory import release_freed_memory, reuse_freed_memory
 from runner.core.result import Metrics
 from runner.data.batching import chunks, shuffled_batches
 from runner.models.batch_norm import batch_norms
@@ -21,7 +22,7 @@ from runner.training.hooks import Hooks, Step, Training
 from runner.training.monitor import Monitor
 
 FEWEST_AUTO_EPOCHS = 2
-STEPS_BETWEEN_RELEASES = 10
+SECONDS_BETWEEN_RELEASES = 15
 SHORT_ROW_TOKENS = 128
 # Where transformers keeps the rates that no Dropout module holds.
 DROPOUT_ATTRIBUTES = ("dropout", "dropout_prob", "drop_prob")
@@ -30,6 +31,7 @@ DROPOUT_ATTRIBUTES = ("dropout", "dropout_prob", "drop_prob")
 def train(training: Training, hooks: Sequence[Hooks], section: str) -> Metrics:
     """Trains `training.network` in place. `section` is `finetune` or `train`, for messages."""
     network, reporter = training.network.to(training.device), training.reporter
+    reuse_freed_memory()
     for hook in hooks:
         hook.prepare(training)
     _configure(training)
@@ -48,6 +50,7 @@ def train(training: Training, hooks: Sequence[Hooks], section: str) -> Metrics:
     elif batches:
         monitor.evaluate(0)
     title = "Training" if section == "train" else "Fine-tuning"
+    released = time.monotonic()
     for number in range(training.first_step, len(batches)):
         reporter.progress(title, number, training.total_steps)
         for hook in hooks:
@@ -63,8 +66,9 @@ def train(training: Training, hooks: Sequence[Hooks], section: str) -> Metrics:
         if is_last:
             break
         checkpoints.save_if_due(done, ends_epoch=ends_epoch)
-        if number % STEPS_BETWEEN_RELEASES == 0:
+        if time.monotonic() - released > SECONDS_BETWEEN_RELEASES:
             release_freed_memory()
+            released = time.monotonic()
 
     metrics: Metrics = {f"{section}/steps": training.total_steps}
     for hook in hooks:

@@ -10,7 +10,7 @@ import torch
 
 from runner.core import digests
 from runner.data.batching import chunks, join_batches
-from runner.models.networks import forward, task_logits, to_device
+from runner.models.networks import forward, task_logits
 from runner.plugins import Example
 from runner.training.hooks import Source, Training
 
@@ -60,8 +60,7 @@ class NetworkOutputs:
 
     def _run(self, rows: Sequence[int], *, with_states: bool) -> tuple[Any, Any]:
         """Returns the inputs and the outputs."""
-        batch = self.source.task.collate([self.examples[row] for row in rows])
-        inputs = to_device(batch, self._training.device)
+        inputs = self._training.collate(self.source.task, [self.examples[row] for row in rows])
         with torch.no_grad(), self._training.autocast():
             return inputs, forward(self._network.eval(), inputs, hidden_states=with_states)
 

@@ -1,0 +1,3 @@
+name: ner
+id: dslim/bert-base-NER
+task: token_classification

@@ -1,0 +1,3 @@
+name: reader
+id: distilbert/distilbert-base-cased-distilled-squad
+task: question_answering

@@ -1,0 +1,175 @@
+"""The span of a passage that answers a question, or none."""
+
+import random
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from runner.core.errors import UserError
+from runner.data.batching import PADDING_LOGIT
+from runner.data.questions.squad import Question, made_up_question, read_questions
+from runner.data.sampling import sample
+from runner.data.tables import Place
+from runner.data.windows import Covered, cover
+from runner.measure import answers
+from runner.models.vision.description import numbered_labels
+from runner.plugins import UNLABELLED, Checkpoint, Engine, Example, Predictions, Serving
+from runner.plugins.task import Tensor
+from runner.tasks.tokenized import REQUIREMENTS, request_texts
+from runner.tasks.windowed import Windowed
+
+LONGEST_ANSWER = 30  # tokens
+ENOUGH_ROWS = 4000  # up to which each of algorithm.spans_per_row adds made-up questions
+
+
+class QuestionAnswering(Windowed):
+    """Its logits are [row, token, (start, end)]."""
+
+    export_task, architecture = "question-answering", "ForQuestionAnswering"
+    output_names = ("start_logits", "end_logits")
+    quality_metrics = answers.METRICS
+    likeness_metric = answers.AGREEMENT
+    unit_name = "questions"
+    usual_window, usual_length = 384, 54
+    serving = Serving("string", {"answer": "Ada", "start": 0, "end": 3}, REQUIREMENTS)
+
+    def _find_head(self) -> list[str] | None:
+        return numbered_labels(2) if self.recognises(self._checkpoint) else None
+
+    def _read(self) -> tuple[list[Question], list[Question]]:
+        train, evaluation = read_questions(self._config.data, self._reporter, self._config.seed)
+        self.labels, self.needs_new_head = numbered_labels(2), self._head is None
+        if self.needs_new_head:
+            if not any(question.span for question in train):
+                raise UserError(
+                    "The model has no head for question answering, and the training questions have "
+                    "no answers to train one on. Give answered training questions."
+                )
+            self._announce_new_head()
+        self._may_abstain = any(one.answers == () for one in [*train, *evaluation])
+        if self._may_abstain:
+            self._reporter.note("Some questions have no answer, so the model may give none.")
+        self._reporter.environment(texts_per_row=2)
+        return train, evaluation
+
+    def _cover(self, units: Sequence[Question]) -> list[Covered]:
+        passages, questions = [one.text for one in units], [one.question for one in units]
+        return list(cover(self._tokenizer, passages, questions))
+
+    def _window_labels(self, unit: Question, covered: Covered) -> list[Any]:
+        """A window that lacks the whole answer points at the class token."""
+        if unit.answers is None or (unit.answers and not unit.span):
+            return [UNLABELLED] * len(covered.windows)
+        first = last = -1
+        if unit.span:
+            first = int(np.searchsorted(covered.offsets[:, 1], unit.span[0], "right"))
+            last = max(int(np.searchsorted(covered.offsets[:, 0], unit.span[1])) - 1, first)
+        return [
+            (first - window.start + window.position, last - window.start + window.position)
+            if window.start <= first and last < window.end
+            else (self._class_token(window.features),) * 2
+            for window in covered.windows
+        ]
+
+    def _class_token(self, features: Mapping[str, list[int]]) -> int:
+        ids, token = features["input_ids"], self._tokenizer.cls_token_id
+        return ids.index(token) if token in ids else 0
+
+    def has_labels(self, examples: Sequence[Example]) -> bool:
+        if examples is self.eval_examples:  # an answer is scored even if the passage lacks it
+            return any(one.answers is not None for one in self._eval_units)
+        return super().has_labels(examples)
+
+    def to_predictions(self, logits: np.ndarray) -> np.ndarray:
+        return np.array([_best_span(row)[1:] for row in logits])
+
+    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return -logits.log_softmax(1).gather(1, labels[:, None]).mean()
+
+    def teacher_divergence(
+        self, logits: Tensor, teacher: Tensor, temperature: float, inputs: Mapping[str, Tensor]
+    ) -> Tensor:
+        padding = inputs["attention_mask"][..., None] == 0
+        ours, theirs = (
+            x.masked_fill(padding, PADDING_LOGIT).transpose(1, 2) for x in (logits, teacher)
+        )
+        return super().teacher_divergence(ours, theirs, temperature, inputs)
+
+    def sensitivity_terms(self, logits: Tensor) -> Tensor:
+        """The squared change of these is about the divergence between two softened answers."""
+        chances = (logits.detach() / 2).softmax(1)
+        return chances.sqrt() * (logits - (chances * logits).sum(1, keepdim=True))
+
+    def unit_labels(self) -> list[Any]:
+        return [UNLABELLED if one.answers is None else one.answers for one in self._eval_units]
+
+    def judge(self, logits: np.ndarray, baseline: np.ndarray, *, by_labels: bool) -> Predictions:
+        units = self._eval_units
+        chosen = [n for n, one in enumerate(units) if one.answers is not None or not by_labels]
+
+        def texts(outputs: np.ndarray) -> np.ndarray:
+            parts = self._by_unit(outputs)
+            found = (
+                units[n].text[slice(*self._answer(self._covered[n], parts[n]))] for n in chosen
+            )
+            return np.array(list(map(answers.normalised, found)), object)
+
+        numbers = {one.article: number for number, one in enumerate(units)}
+        groups = np.array([numbers[units[n].article] for n in chosen])
+        labels = np.array([answers.as_label(units[n].answers or ()) for n in chosen], object)
+        return Predictions(texts(logits), texts(baseline), labels if by_labels else None, groups)
+
+    def _answer(self, covered: Covered, by_window: Sequence[np.ndarray]) -> tuple[int, int]:
+        """Returns the characters of the best span in any window, and none for no answer."""
+        best, characters, no_answer = -np.inf, (0, 0), np.inf
+        for window, logits in zip(covered.windows, by_window, strict=True):
+            no_answer = min(no_answer, logits[self._class_token(window.features)].sum())
+            inner = logits[window.position :][: window.end - window.start]
+            if len(inner) and (found := _best_span(inner))[0] > best:
+                best, offsets = found[0], covered.offsets[window.start :]
+                characters = int(offsets[found[1], 0]), int(offsets[found[2], 1])
+        return (0, 0) if self._may_abstain and no_answer > best else characters
+
+    def transfer_examples(self, per_row: int) -> list[Example]:
+        """Adds rows only to a small set, since each is as long as a real one."""
+        units, seed = self._train_units, self._config.seed
+        count = max(ENOUGH_ROWS - len(units), 0)
+        generator = random.Random(f"{seed} transfer")
+        made = [
+            Question(made_up_question(one.text, generator), one.text, one.place, one.article)
+            for one in sample(units, count, seed) * per_row
+        ]
+        made = [one for one in made if one.identity not in self._held_out]
+        return self._examples(made, self._cover(made))
+
+    def save_preprocessor(self, folder: Path) -> None:
+        self._tokenizer.init_kwargs["may_abstain"] = self._may_abstain  # for a served model
+        super().save_preprocessor(folder)
+
+    @classmethod
+    def for_serving(cls, checkpoint: Checkpoint, settings: Mapping[str, Any]) -> Self:
+        task = cls.__new__(cls)
+        task._checkpoint = checkpoint
+        task._load_preprocessor({})
+        task._may_abstain = task._tokenizer.init_kwargs["may_abstain"]
+        return task
+
+    def serve(self, engine: Engine, row: Sequence[Any]) -> dict[str, Any]:
+        if len(texts := request_texts(row, 2)) != 2:
+            raise UserError("Each row should be a question and a passage.")
+        question = Question(texts[0], texts[1], Place("row", 1), "")
+        (covered,) = self._cover([question])
+        rows = self._examples([question], [covered])
+        outputs = [engine.infer(engine.adapt(self.collate([one])))[0] for one in rows]
+        start, end = self._answer(covered, outputs)
+        return {"answer": question.text[start:end], "start": start, "end": end}
+
+
+def _best_span(logits: np.ndarray) -> tuple[float, int, int]:
+    """Returns the highest sum of a start's and an end's logit, and those two tokens."""
+    ends = np.pad(logits[:, 1], (0, LONGEST_ANSWER - 1), constant_values=-np.inf)
+    sums = logits[:, :1] + np.lib.stride_tricks.sliding_window_view(ends, LONGEST_ANSWER)
+    start, further = divmod(int(sums.argmax()), LONGEST_ANSWER)
+    return float(sums.max()), start, start + further

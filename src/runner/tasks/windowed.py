@@ -1,0 +1,139 @@
+"""What the tasks share whose model gives outputs for each token, over overlapping windows."""
+
+import copy
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+from runner.config import Config
+from runner.core import digests
+from runner.core.errors import UserError
+from runner.core.events import Reporter
+from runner.data.labels import match_head
+from runner.data.sampling import sample
+from runner.data.windows import Covered
+from runner.plugins import Checkpoint, Example
+from runner.tasks.text import TextTask
+from runner.tasks.tokenized import Tokenized
+
+
+class Windowed(Tokenized):
+    """A row is a window, and a scored unit is the sentence or question that windows cover."""
+
+    precedence = -1  # a package's own task for such checkpoints goes first
+    architecture: ClassVar[str]  # how the names of its classes in transformers end
+    usual_window: ClassVar[int | None] = None  # in tokens. None: the model's limit
+
+    @classmethod
+    def recognises(cls, checkpoint: Checkpoint) -> bool:
+        return checkpoint.has_architecture(cls.architecture)
+
+    @classmethod
+    def takes_checkpoint(cls, checkpoint: Checkpoint) -> bool:
+        return cls.recognises(checkpoint) or TextTask.takes_checkpoint(checkpoint)
+
+    def __init__(self, config: Config, checkpoint: Checkpoint, reporter: Reporter) -> None:
+        self._config, self._checkpoint, self._reporter = config, checkpoint, reporter
+        self._head, self._head_order = self._find_head(), list[int]()
+        train, evaluation = self._read()
+        self._held_out = {unit.identity for unit in evaluation}
+        self._train_units = sample(train, config.data.max_train, config.seed)
+        self._eval_units = sample(evaluation, config.data.max_eval, config.seed)
+        self._load_window_tokenizer(config.lengths)
+        self.train_examples = self._examples(self._train_units, self._cover(self._train_units))
+        self._cover_evaluation()
+        if long := sum(len(one.windows) > 1 for one in self._covered):
+            reporter.note(
+                f"{long} evaluation {self.unit_name} do not fit {self._tokenizer.model_max_length} "
+                "tokens (data.max_length), and are covered by overlapping windows."
+            )
+
+    @abstractmethod
+    def _read(self) -> tuple[Sequence[Any], Sequence[Any]]:
+        """Returns the training and the evaluation units, and sets `labels` and `needs_new_head`."""
+
+    @abstractmethod
+    def _cover(self, units: Sequence[Any]) -> list[Covered]: ...
+
+    @abstractmethod
+    def _window_labels(self, unit: Any, covered: Covered) -> list[Any]:
+        """Returns the label of each of the unit's windows."""
+
+    def _load_window_tokenizer(self, lengths: Mapping[str, int]) -> None:
+        self._load_preprocessor(lengths)
+        if self.usual_window and "data.max_length" not in lengths:
+            self._tokenizer.model_max_length = min(self.usual_window, self._token_limit)
+
+    def _examples(self, units: Sequence[Any], covered: Sequence[Covered]) -> list[Example]:
+        return [
+            Example(window.features, len(window.features["input_ids"]), label)
+            for unit, one in zip(units, covered, strict=True)
+            for window, label in zip(one.windows, self._window_labels(unit, one), strict=True)
+        ]
+
+    def _cover_evaluation(self) -> None:
+        self._covered = self._cover(self._eval_units)
+        self.eval_examples = self._examples(self._eval_units, self._covered)
+
+    def _by_unit(self, rows: Any) -> list[Any]:
+        """Splits what there is for each evaluation window into a part for each unit."""
+        parts, start = [], 0
+        for one in self._covered:
+            parts.append(rows[start : (start := start + len(one.windows))])
+        return parts
+
+    def _find_head(self) -> list[str] | None:
+        from runner.models.classifier import head_labels
+
+        if not self.recognises(self._checkpoint):
+            return None
+        return head_labels(self._checkpoint, f"AutoModel{self.architecture}")
+
+    def _announce_new_head(self) -> None:
+        checkpoint = self._checkpoint
+        kind = next(iter(checkpoint.config.get("architectures") or ()), "")
+        if "For" in kind and not kind.endswith(("ForMaskedLM", "ForPreTraining")):
+            self._reporter.warn(
+                f"The head of {checkpoint.name}, a {kind}, does not fit this task and data. It is "
+                "thrown away, and a new one is trained.",
+                "head_replaced",
+            )
+        else:
+            self._reporter.note("The checkpoint has no head to keep, so it gets a new one.")
+
+    def load_network(self) -> Any:
+        from runner.models.classifier import load_classifier
+
+        return load_classifier(
+            *(self._checkpoint, f"AutoModel{self.architecture}", self.labels),
+            self._padding_config() | {"problem_type": None},
+            new_head=self.needs_new_head,
+            head_order=self._head_order,
+        )
+
+    def leave_out_rows_of(self, other: Self) -> None:
+        seen = other._held_out | {unit.identity for unit in other._train_units}
+        self._eval_units = [unit for unit in self._eval_units if unit.identity not in seen]
+        self._cover_evaluation()
+
+    def for_checkpoint(self, checkpoint: Checkpoint) -> Self:
+        other = copy.copy(self)
+        other._checkpoint = checkpoint
+        other._head = other._find_head()
+        other._head_order = match_head(self.labels, other._head) or []
+        other.needs_new_head = not other._head_order
+        other._load_window_tokenizer({"data.max_length": self._tokenizer.model_max_length})
+        units = self._train_units[:200] or self._eval_units[:200]
+        ours, theirs = (
+            [w.features["input_ids"] for one in task._cover(units) for w in one.windows]
+            for task in (self, other)
+        )
+        if ours != theirs or self._tokenizer.get_vocab() != other._tokenizer.get_vocab():
+            raise UserError(
+                f"{checkpoint.name} splits text into other tokens than {self._checkpoint.name}, "
+                "and this task is distilled token by token. Give a model with the same tokenizer."
+            )
+        return other
+
+    def transfer_digest(self) -> str:
+        return digests.of_values([unit.text for unit in self._train_units], sorted(self._held_out))
