@@ -56,6 +56,7 @@ finetune:
   batch_size: 32
   gradient_accumulation_steps: 1
   learning_rate: auto
+  rate_for_width: null
   warmup_fraction: 0.1
   weight_decay: 0.01
   max_grad_norm: 1.0
@@ -71,6 +72,7 @@ train:
   batch_size: 32
   gradient_accumulation_steps: 1
   learning_rate: auto
+  rate_for_width: null
   warmup_fraction: 0.03
   weight_decay: 0.01
   max_grad_norm: 1.0

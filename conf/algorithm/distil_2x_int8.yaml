@@ -1,5 +1,5 @@
 # @package _global_
-# For embedders and rerankers. Prunes to over 2 times plain int8's speed, distils and quantizes.
+# Prunes to over 2 times plain int8's speed, distils and quantizes.
 defaults:
   - /algorithm/refit_pruning@algorithm
   - /algorithm/distillation@algorithm
@@ -18,3 +18,4 @@ algorithm:
 
 train:
   learning_rate: 8.0e-4
+  rate_for_width: 384

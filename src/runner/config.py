@@ -118,6 +118,7 @@ class TrainConfig(Settings):
     batch_size: PositiveInt
     gradient_accumulation_steps: PositiveInt  # batches for each step
     learning_rate: PositiveFloat
+    rate_for_width: PositiveInt | None = None  # a wider encoder gets a lower learning_rate
     warmup_fraction: Fraction  # of the steps; the rate then falls linearly to zero
     weight_decay: NonNegativeFloat
     max_grad_norm: PositiveFloat

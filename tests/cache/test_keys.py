@@ -31,6 +31,7 @@ TRAINING = {
     "batch_size": 7,
     "gradient_accumulation_steps": 2,
     "learning_rate": 0.123,
+    "rate_for_width": 16,
     "warmup_fraction": 0.4,
     "weight_decay": 0.2,
     "max_grad_norm": 3,

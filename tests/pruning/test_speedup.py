@@ -7,11 +7,13 @@ import torch
 
 from runner import UserError
 from runner.measure.latency_table import Curve, Latencies
+from runner.measure.saturation import ideal_runtime
 from runner.models.surgery import find_units
 from runner.pruning.algorithm import GoalSettings
 from runner.pruning.allocation import Options, allocate
 from runner.pruning.class_token import keep_only_the_class_token
 from runner.pruning.goal import Goal, cut_share
+from runner.pruning.smoothed_norms import fold_scales_into_norms
 from runner.runtime.openvino import EXACT, Runtime, read_ir
 from runner.stages import benchmark, profile
 
@@ -133,3 +135,13 @@ def test_the_last_layer_computes_only_the_token_that_is_read(run_job, family_job
     ]
     assert sum(len(shape) == 3 and shape[1] == 1 for shape in shapes) == 3 * (family != "swin")
     torch.testing.assert_close(Runtime(ir, EXACT).logits(inputs), before)
+
+
+def test_smoothing_scales_are_folded_into_the_norms_before_them(run_job, family_job):
+    job = run_job("algorithm=quantization", "benchmark.enabled=false", *family_job("distilbert"))
+    ir = read_ir(job.folder / "model")
+    inputs = {name: values.numpy() for name, values in tiny.inputs("distilbert").items()}
+    before = ideal_runtime(ir.clone()).logits(inputs)
+    assert fold_scales_into_norms(ir)
+    assert not fold_scales_into_norms(ir)
+    torch.testing.assert_close(ideal_runtime(ir).logits(inputs), before, atol=1e-3, rtol=0)

@@ -26,6 +26,9 @@ from runner.sweep import finals, search
         ("int4_mixed", {"int4_weights": "finished", "int4_awq": "skipped"}, 99, "Not needed"),
         ("quantization", {"none": "failed"}, 99, "baseline failed"),
         ("none", {}, -1, None),
+        ("distil_3x_int8", {"distil_2x_int8": "gate_failed"}, 99, "may itself exceed"),
+        ("distil_2x_int8", {"distil_1_5x_int8": "interrupted"}, 99, None),
+        ("distil_1_5x_int8", {"distil_2x_int8": "finished"}, 99, "Not needed"),
     ],
 )
 def test_a_recipe_is_skipped_where_earlier_ones_make_it_pointless(
@@ -42,6 +45,16 @@ def test_a_recipe_is_skipped_where_earlier_ones_make_it_pointless(
     ]
     found = search.reason_to_skip([f"algorithm={recipe}"], others, seconds)
     assert found is None if reason is None else reason in found
+
+
+@pytest.mark.parametrize(("highest_drop", "is_tried"), [(0.009, True), (0.011, False)])
+def test_a_faster_recipe_follows_only_a_sure_pass(configure, tmp_path, highest_drop, is_tried):
+    (tmp_path / "config.yaml").write_text(configure("gate.max_quality_drop=0.01").model_dump_json())
+    metrics = {"quality_drop": 0.002, "quality_drop_high": highest_drop}
+    milder = Result(
+        status="finished", overrides=["algorithm=distil_2x_int8"], metrics=metrics, folder=tmp_path
+    )
+    assert (search.reason_to_skip(["algorithm=distil_3x_int8"], [milder], 99) is None) == is_tried
 
 
 def test_the_recipes_suit_the_model(configure, family_job, lm_job):

@@ -108,3 +108,17 @@ def test_unpadded_batches_give_their_outputs_in_the_rows_order():
     batches = Batches(task, examples, 2)
     assert [batch[:, 0].tolist() for batch in batches] == [[1], [0, 2], [3]]
     assert batches.in_order(batches)[:, -1].tolist() == [0, PADDING_LOGIT, 2, 3]
+
+
+@pytest.mark.parametrize(("width", "share"), [(8, 1 / 16), (64, 1)])
+def test_a_wider_encoder_gets_a_lower_rate(new_training, recorder, width, share):
+    settings = ("train.epochs=1", "train.learning_rate=1e-3", f"train.rate_for_width={width}")
+    train(new_training(*settings), [], "train")
+    assert max(recorder.curve("learning_rate")) == pytest.approx(1e-3 * share)
+
+
+def test_bf16_batches_are_padded_to_few_lengths(new_training):
+    exact, padded = new_training(), new_training(bf16=True)
+    for row in range(20):
+        ids, more = (one.inputs([row])["input_ids"][0].tolist() for one in (exact, padded))
+        assert more == ids + [0] * (-len(ids) % 4)

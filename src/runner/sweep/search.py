@@ -89,7 +89,7 @@ def reason_to_skip(
         return "The baseline failed, so there is nothing to compare with."
     if (milder := by_recipe.get(recipe.if_passed or "")) and milder.status == "gate_failed":
         return f"Not tried, since {recipe.if_passed} is milder and missed the gate."
-    if (milder := by_recipe.get(recipe.if_surely_passed or "")) and not _surely_passed(milder):
+    if (milder := by_recipe.get(recipe.if_surely_passed or "")) and _may_exceed_gate(milder):
         return (
             f"Not tried, since {recipe.if_surely_passed} is milder and may itself exceed the gate."
         )
@@ -106,9 +106,9 @@ def reason_to_skip(
     return None
 
 
-def _surely_passed(result: Result) -> bool:
+def _may_exceed_gate(result: Result) -> bool:
     if result.status != "finished":
-        return False
+        return result.status == "gate_failed"
     gate = parse(Config, yaml.safe_load((result.folder / CONFIG_FILE).read_bytes())).gate
     limits = gate.drop_limits.items()
-    return all(result.metrics.get(f"{name}_high", math.inf) <= limit for name, limit in limits)
+    return any(result.metrics.get(f"{name}_high", math.inf) > limit for name, limit in limits)

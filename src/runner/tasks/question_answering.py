@@ -21,7 +21,7 @@ from runner.tasks.tokenized import REQUIREMENTS, request_texts
 from runner.tasks.windowed import Windowed
 
 LONGEST_ANSWER = 30  # tokens
-ENOUGH_ROWS = 4000  # up to which each of algorithm.spans_per_row adds made-up questions
+ENOUGH_ROWS = 4000  # questions to distil on. With fewer, algorithm.spans_per_row makes some up
 
 
 class QuestionAnswering(Windowed):
@@ -32,7 +32,8 @@ class QuestionAnswering(Windowed):
     quality_metrics = answers.METRICS
     likeness_metric = answers.AGREEMENT
     unit_name = "questions"
-    usual_window, usual_length = 384, 54
+    usual_window, usual_length, usual_training_units = 384, 54, ENOUGH_ROWS
+    search_recipes = ("refit_int8", "distil_1_5x_int8", "distil_2x_int8")
     serving = Serving("string", {"answer": "Ada", "start": 0, "end": 3}, REQUIREMENTS)
 
     def _find_head(self) -> list[str] | None:

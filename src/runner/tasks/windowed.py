@@ -23,6 +23,7 @@ class Windowed(Tokenized):
     precedence = -1  # a package's own task for such checkpoints goes first
     architecture: ClassVar[str]  # how the names of its classes in transformers end
     usual_window: ClassVar[int | None] = None  # in tokens. None: the model's limit
+    usual_training_units: ClassVar[int | None] = None  # where no fine-tune needs them all
 
     @classmethod
     def recognises(cls, checkpoint: Checkpoint) -> bool:
@@ -37,7 +38,11 @@ class Windowed(Tokenized):
         self._head, self._head_order = self._find_head(), list[int]()
         train, evaluation = self._read()
         self._held_out = {unit.identity for unit in evaluation}
-        self._train_units = sample(train, config.data.max_train, config.seed)
+        fine_tunes = self.needs_new_head or config.finetune.enabled is True
+        most = config.data.max_train or (None if fine_tunes else self.usual_training_units)
+        self._train_units = sample(train, most, config.seed)
+        if len(self._train_units) < len(train) and not config.data.max_train:
+            reporter.note(f"{most:,} of the training {self.unit_name} are used (data.max_train).")
         self._eval_units = sample(evaluation, config.data.max_eval, config.seed)
         self._load_window_tokenizer(config.lengths)
         self.train_examples = self._examples(self._train_units, self._cover(self._train_units))

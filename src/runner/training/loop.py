@@ -176,4 +176,7 @@ def _attention_kernel(training: Training, rows: list[int]) -> AbstractContextMan
 def _learning_rate(training: Training, number: int) -> float:
     total, rising = training.total_steps, training.warmup_steps
     falling = (total - number) / max(total - training.decay_step, 1)
-    return training.settings.learning_rate * min((number + 1) / max(rising, 1), 1, falling)
+    peak = training.settings.learning_rate
+    if width := training.settings.rate_for_width:
+        peak *= min(width / getattr(training.network.config, "hidden_size", width), 1) ** 2
+    return peak * min((number + 1) / max(rising, 1), 1, falling)
