@@ -8,6 +8,7 @@ movement_sparsity:
   target_speedup: null
   speedup_against: baseline
   min_sparsity: 0
+  max_sparsity: null
   scoring: magnitude
   importance_regularization_factor: 0.05
   init_importance_threshold: null
@@ -28,6 +29,7 @@ target_sparsity: null
 target_speedup: null
 speedup_against: null
 min_sparsity: null
+max_sparsity: null
 scoring: null
 importance_regularization_factor: null
 init_importance_threshold: null

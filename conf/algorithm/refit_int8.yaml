@@ -1,5 +1,5 @@
 # @package _global_
-# Prunes to 1.5 times plain int8's speed with no training, then quantizes.
+# Prunes to 1.5 times plain int8's speed, but by at most 45%, with no training, then quantizes.
 defaults:
   - /algorithm/refit_pruning@algorithm
   - /algorithm/quantization@algorithm
@@ -9,3 +9,4 @@ algorithm:
   refit_pruning:
     target_speedup: 1.5
     speedup_against: unpruned
+    max_sparsity: 0.45

@@ -3,6 +3,7 @@ refit_pruning:
   target_speedup: null
   speedup_against: baseline
   min_sparsity: 0
+  max_sparsity: null
   refit_samples: 512
   ignored_scopes: []
   cuts: 6
@@ -14,6 +15,7 @@ target_sparsity: null
 target_speedup: null
 speedup_against: null
 min_sparsity: null
+max_sparsity: null
 refit_samples: null
 ignored_scopes: null
 cuts: null

@@ -68,6 +68,22 @@ def test_min_sparsity_cuts_further_only_where_the_latency_leaves_too_much():
     assert 0.375 <= sparsity(0.75, progress=0.5) < 0.75
 
 
+@pytest.mark.parametrize(
+    ("target", "is_bounded"), [(39 / 11.05, False), (39 / 5, True), (99, True)]
+)
+def test_max_sparsity_stops_a_cut_and_says_so(recorder, target, is_bounded):
+    sublayers = find_units(tiny.classifier())
+    goal = Goal.of(
+        GoalSettings(target_speedup=target, max_sparsity=0.4), sublayers, table(sublayers)
+    )
+    losses = [np.linspace(1 - n / 100, 0, one.count + 1) for n, one in enumerate(sublayers)]
+    for units, count in zip(sublayers, goal.counts(losses, 1), strict=True):
+        units.keep(list(range(count)), None)
+    goal.warn_if_bounded(recorder)
+    assert (0.3 if is_bounded else 0.1) < cut_share(sublayers) <= 0.4
+    assert ("max_sparsity=0.4" in recorder.warnings) == is_bounded
+
+
 def test_a_speedup_out_of_reach_names_the_most():
     sublayers = find_units(tiny.classifier())
     with pytest.raises(UserError, match=r"would be 19\.5 times as fast"):

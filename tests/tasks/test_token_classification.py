@@ -1,5 +1,7 @@
 """Taggers, checked against optimum-intel and seqeval."""
 
+import random
+
 import numpy as np
 import pytest
 import tiny_tokens
@@ -80,22 +82,18 @@ def test_a_new_head_learns_the_tags(fine_tuned):
 
 
 @pytest.mark.parametrize("scheme", ["IOB1", "IOB2", "BIOES"])
-def test_a_poor_taggers_figures_are_seqevals_in_any_scheme(
-    score, tmp_path, tmp_path_factory, scheme
-):
-    auto_class, folder = transformers.AutoModelForTokenClassification, tmp_path_factory.mktemp("a")
-    tiny_tokens.save(auto_class, folder, id2label=dict(enumerate(TAGS)), initializer_range=0.3)
-    rows = [
-        [(w, t) for (w, _), t in zip(one, in_scheme([t for _, t in one], scheme), strict=True)]
-        for one in VALIDATION
-    ]
+def test_the_figures_on_noisy_sentences_are_seqevals_in_any_scheme(score, tagger, tmp_path, scheme):
+    generator, rows = random.Random(0), []
+    for sentence in VALIDATION:
+        words, tags = zip(*sentence, strict=True)
+        words = [generator.choice(words) if generator.random() < 0.3 else one for one in words]
+        rows.append(list(zip(words, in_scheme(tags, scheme), strict=True)))
     write_conll(tmp_path / "test.conll", rows)
-    found = score(f"model.id={folder}")
-    tags = recount(
-        auto_class.from_pretrained(folder), transformers.AutoTokenizer.from_pretrained(folder), rows
-    )
+    found, folder = score(tagger), tagger.removeprefix("model.id=")
+    model = transformers.AutoModelForTokenClassification.from_pretrained(folder)
+    tags = recount(model, transformers.AutoTokenizer.from_pretrained(folder), rows)
     expected = seqeval.classification_report(*tags, output_dict=True, zero_division=0)
-    assert 0 < found["f1"] < 0.5
+    assert 0.2 < found["f1"] < 0.8
     for ours, theirs in (("f1", "f1-score"), ("precision", "precision"), ("recall", "recall")):
         assert found[ours] == pytest.approx(expected["micro avg"][theirs])
     for kind in ("GOOD", "BAD"):

@@ -55,7 +55,7 @@ def load_classifier(
     own_size = next((shapes[name][0] for name in outputs if name in shapes), len(labels))
     config.id2label = dict(enumerate(numbered_labels(own_size)))
     problem_type, config.problem_type = config.problem_type, None
-    may_lack = _is_in_the_head if new_head else None
+    may_lack = is_in_the_head if new_head else None
     network = load_weights(checkpoint, _loader(checkpoint, auto_class), config, may_lack)
     for name in outputs:
         tensor = network.get_parameter(name)
@@ -79,7 +79,7 @@ def _has_another_head(architecture: str, skeleton: Any) -> bool:
     return architecture != type(skeleton).__name__ and not architecture.endswith(HEADLESS)
 
 
-def _is_in_the_head(network: Any, weight: str) -> bool:
+def is_in_the_head(network: Any, weight: str) -> bool:
     return not weight.startswith(f"{network.base_model_prefix}.") or ".pooler." in weight
 
 

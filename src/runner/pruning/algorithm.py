@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from runner.config import Config, Fraction, Settings
-from runner.core.errors import UnsupportedError
+from runner.core.errors import UnsupportedError, UserError
 from runner.plugins import Algorithm
 from runner.scopes import Scopes
 
@@ -15,7 +15,9 @@ class GoalSettings(Settings):
     target_speedup: Annotated[float, Field(gt=1)] | None = None  # takes target_sparsity's place
     # unpruned: the same job without its pruning, so in int8 if it quantizes.
     speedup_against: Literal["baseline", "unpruned"] = "baseline"
-    min_sparsity: Fraction = 0  # with target_speedup, whose cut depends on the CPU
+    # These two bound the cut for a target_speedup, which depends on the CPU.
+    min_sparsity: Fraction = 0
+    max_sparsity: Fraction | None = None
     ignored_scopes: Scopes = []
 
 
@@ -24,6 +26,9 @@ class Pruning(Algorithm):
     needs_family = True
 
     def check(self, config: Config) -> None:
+        least, most = self.settings.min_sparsity, self.settings.max_sparsity
+        if most is not None and least > most:
+            raise UserError(f"min_sparsity={least} is above max_sparsity={most}. Change one.")
         if self.settings.target_speedup and config.runtime.engine != "openvino":
             raise UnsupportedError(
                 "target_speedup is measured on OpenVINO. Leave runtime.engine unset, or set "

@@ -1,6 +1,6 @@
 """What a cut aims at: a share of the weights, or a latency."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +31,7 @@ class Goal:
     budget: float  # for them all
     latencies: Latencies | None
     min_sparsity: float = 0
+    max_sparsity: float | None = None
 
     @classmethod
     def of(
@@ -47,14 +48,17 @@ class Goal:
         baseline_ms = latencies.fastest_baseline_ms or latencies.baseline_ms
         reference = baseline_ms if against == "baseline" else latencies.unpruned_ms
         heads = (cost[1] for cost, one in zip(costs, sublayers, strict=True) if one.is_attention)
-        if settings.target_speedup > (most := reference / (fixed + min(heads, default=0))):
+        most = reference / (fixed + min(heads, default=0))
+        if settings.target_speedup > most and settings.max_sparsity is None:
             raise UserError(
                 f"target_speedup={settings.target_speedup:g} is out of reach on this machine: cut "
                 f"to one head, the model would be {most:.1f} times as fast. Lower the target, "
                 "list quantization too, or ignore fewer layers."
             )
         budget = reference / settings.target_speedup - fixed
-        return cls(sublayers, costs, budget, latencies, settings.min_sparsity)
+        return cls(
+            sublayers, costs, budget, latencies, settings.min_sparsity, settings.max_sparsity
+        )
 
     def counts(self, losses: Sequence[np.ndarray], progress: float) -> list[int]:
         """Returns how many units each sublayer keeps at this `progress`, given its losses."""
@@ -65,17 +69,26 @@ class Goal:
             options.append(Options(counts, loss[counts], cost[counts], units.is_attention))
         whole = sum(cost[-1] for cost in self.costs)
         budget, least = whole - progress * (whole - self.budget), progress * self.min_sparsity
-        if self._sparsity(chosen := allocate(options, budget)) >= least:
-            return chosen
-        # Less time is allowed, so that the further cut is chosen for its latency too.
-        enough, too_much = 0.0, budget
+        most = 1 if self.max_sparsity is None else progress * self.max_sparsity
+        # The time allowed is changed, so that a bounded cut is chosen for its latency too.
+        sparsity = self._sparsity(chosen := allocate(options, budget))
+        if sparsity < least:
+            return self._nearest(options, 0, budget, lambda found: found >= least)
+        if sparsity > most:
+            return self._nearest(options, 2 * whole, budget, lambda found: found <= most)
+        return chosen
+
+    def _nearest(
+        self, options: list[Options], good: float, bad: float, holds: Callable[[float], bool]
+    ) -> list[int]:
+        """Returns the cut for the budget nearest to `bad` at which the sparsity `holds`."""
         for _ in range(BISECTIONS):
-            middle = (enough + too_much) / 2
-            if self._sparsity(allocate(options, middle)) >= least:
-                enough = middle
+            middle = (good + bad) / 2
+            if holds(self._sparsity(allocate(options, middle))):
+                good = middle
             else:
-                too_much = middle
-        return allocate(options, enough)
+                bad = middle
+        return allocate(options, good)
 
     def _sparsity(self, counts: Sequence[int]) -> float:
         sizes = np.array([units.weights_per_unit for units in self.sublayers])
@@ -89,6 +102,16 @@ class Goal:
         saved = sum(cost[-1] - cost[len(units.kept)] for units, cost in pairs)
         left_ms = self.latencies.unpruned_ms - saved
         return {"predicted_speedup": self.latencies.baseline_ms / left_ms}
+
+    def warn_if_bounded(self, reporter: Reporter) -> None:
+        pairs = zip(self.sublayers, self.costs, strict=True)
+        if self.max_sparsity and sum(cost[len(units.kept)] for units, cost in pairs) > self.budget:
+            reporter.warn(
+                f"On this CPU, target_speedup needs a deeper cut than max_sparsity="
+                f"{self.max_sparsity} allows, so the model is slower than that. To cut further, "
+                "raise algorithm.max_sparsity, and list distillation to keep the quality.",
+                "speedup_missed",
+            )
 
 
 def cut_share(sublayers: Sequence[Units]) -> float:

@@ -78,6 +78,15 @@ class QuestionAnswering(Windowed):
         ids, token = features["input_ids"], self._tokenizer.cls_token_id
         return ids.index(token) if token in ids else 0
 
+    def load_network(self) -> Any:
+        from runner.models.classifier import is_in_the_head
+        from runner.models.pretrained import load_config, load_weights
+
+        config = load_config(self._checkpoint)
+        config.update(self._padding_config() | {"num_labels": 2, "problem_type": None})
+        may_lack = is_in_the_head if self.needs_new_head else None
+        return load_weights(self._checkpoint, "AutoModelForQuestionAnswering", config, may_lack)
+
     def has_labels(self, examples: Sequence[Example]) -> bool:
         if examples is self.eval_examples:  # an answer is scored even if the passage lacks it
             return any(one.answers is not None for one in self._eval_units)

@@ -23,6 +23,7 @@ from runner.plugins.task import Tensor
 from runner.tasks.tokenized import REQUIREMENTS, request_texts
 from runner.tasks.windowed import Windowed
 
+AUTO_CLASS = "AutoModelForTokenClassification"
 # What a word is trained towards if the head lacks its BIOES prefix, in order of preference.
 STAND_INS = {"O": "O", "B": "BIS", "I": "IBS", "E": "EIBS", "S": "SBI"}
 LOSS_WEIGHT = 5  # most tokens are plainly outside any entity, so their mean divergence is small
@@ -36,6 +37,12 @@ class TokenClassification(Windowed):
     unit_name = "sentences"
     usual_length = 54
     serving = Serving("string", ANSWER, REQUIREMENTS)
+
+    def _find_head(self) -> list[str] | None:
+        from runner.models.classifier import head_labels
+
+        checkpoint = self._checkpoint
+        return head_labels(checkpoint, AUTO_CLASS) if self.recognises(checkpoint) else None
 
     def _read(self) -> tuple[list[Sentence], list[Sentence]]:
         config, head = self._config, self._head
@@ -144,6 +151,16 @@ class TokenClassification(Windowed):
             (*[UNTAGGED] * window.position, *by_token[window.start : window.end].tolist())
             for window in covered.windows
         ]
+
+    def load_network(self) -> Any:
+        from runner.models.classifier import load_classifier
+
+        return load_classifier(
+            *(self._checkpoint, AUTO_CLASS, self.labels),
+            self._padding_config() | {"problem_type": None},
+            new_head=self.needs_new_head,
+            head_order=self._head_order,
+        )
 
     def stack_labels(self, examples: Sequence[Example]) -> np.ndarray:
         labels = np.full((len(examples), max(row.length for row in examples)), UNTAGGED)

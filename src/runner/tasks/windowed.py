@@ -87,12 +87,9 @@ class Windowed(Tokenized):
             parts.append(rows[start : (start := start + len(one.windows))])
         return parts
 
+    @abstractmethod
     def _find_head(self) -> list[str] | None:
-        from runner.models.classifier import head_labels
-
-        if not self.recognises(self._checkpoint):
-            return None
-        return head_labels(self._checkpoint, f"AutoModel{self.architecture}")
+        """Returns the names of the outputs of the checkpoint's head, if it is this task's."""
 
     def _announce_new_head(self) -> None:
         checkpoint = self._checkpoint
@@ -105,16 +102,6 @@ class Windowed(Tokenized):
             )
         else:
             self._reporter.note("The checkpoint has no head to keep, so it gets a new one.")
-
-    def load_network(self) -> Any:
-        from runner.models.classifier import load_classifier
-
-        return load_classifier(
-            *(self._checkpoint, f"AutoModel{self.architecture}", self.labels),
-            self._padding_config() | {"problem_type": None},
-            new_head=self.needs_new_head,
-            head_order=self._head_order,
-        )
 
     def leave_out_rows_of(self, other: Self) -> None:
         seen = other._held_out | {unit.identity for unit in other._train_units}

@@ -79,6 +79,7 @@ class Pruner(Sparsifier):
         self._scores = [state[units.name] for units in self._sublayers]
 
     def finish(self, training: Training) -> Metrics:
+        self._goal.warn_if_bounded(training.reporter)
         return super().finish(training) | self._goal.prediction()
 
     def _lightest(self, sparsity: float, *, is_last: bool) -> list[list[int]]:

@@ -47,6 +47,7 @@ class RefitPruner(Hooks):
         for units in self._sublayers:
             masks_of(training.network).update(units.masks())
         sparsity = cut_share(self._sublayers)
+        self._goal.warn_if_bounded(training.reporter)
         warn_if_missed(self._settings, sparsity, training.reporter, WHOLE_UNITS)
         return {"sparsity": sparsity} | unit_counts(self._sublayers) | self._goal.prediction()
 

@@ -90,8 +90,9 @@ def read_conll(
 def _lines(path: Path, encoding: str, layout: Layout) -> Iterator[Line]:
     delimiter = layout.delimiter
     if not delimiter and path.suffix.lower() == ".csv":
-        head = "".join(islice(read_lines(path, encoding), SAMPLED_LINES))
-        delimiter = max("\t ,;", key=head.count)
+        head = list(filter(str.strip, islice(read_lines(path, encoding), SAMPLED_LINES)))
+        usual = (one for one in "\t;," if 2 * sum(one in text for text in head) > len(head))
+        delimiter = next(usual, None)
     for number, text in enumerate(read_lines(path, encoding), 1):
         if not text.strip():
             fields = []
