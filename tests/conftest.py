@@ -25,6 +25,10 @@ from runner.stages.data import recognising_tasks
 from runner.tracking.served_model import save_served_model
 from runner.training.hooks import Source, Training
 
+# With AMX, OpenVINO crashes on the narrow int8 convolutions of tiny models. See docs/backends.md.
+if torch.cpu.get_capabilities().get("amx_bf16"):
+    os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX512_CORE_BF16")
+
 
 class Recorder(Reporter):
     def __init__(self):

@@ -49,7 +49,7 @@ def test_a_command_makes_a_plan(command, tmp_path, request):
     for name, content in FILES.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
-    for name in ("photos", "clips", "reviews", "documents"):
+    for name in ("photos", "clips", "reviews", "documents", "sentences", "questions"):
         (tmp_path / name).mkdir()
     for overrides in jobs_of(command, tmp_path):
         config = plan.resolve(compose_values(overrides), overrides, tmp_path)

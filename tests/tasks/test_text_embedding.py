@@ -276,3 +276,10 @@ def test_a_logged_model_embeds_queries_and_documents(served, job, embedder):
     expected = SentenceTransformer(str(embedder))
     assert query["embedding"] == pytest.approx(expected.encode_query("good a"), abs=1e-4)
     assert document["embedding"] == pytest.approx(expected.encode_document("good a"), abs=1e-4)
+
+
+def test_the_baseline_is_exact_at_any_precision(run_job, job, embedder):
+    metrics = run_job(*job, "algorithm=weight_compression", "runtime.precision=auto").metrics
+    original = SentenceTransformer(str(embedder))
+    expected = trec_mean(JUDGED, ranked(original, original))
+    assert metrics["baseline_ndcg_at_10"] == pytest.approx(expected)

@@ -185,3 +185,8 @@ def _follow(
     result.error = f"The job's process was killed by {signal.Signals(-code).name} during {stage}."
     if -code == signal.SIGKILL:
         result.error += " If memory ran out, lower the batch size or data.max_length."
+    if -code == signal.SIGSEGV:
+        result.error += (
+            " On a CPU with AMX, OpenVINO crashes on some int8 convolutions. To avoid that, set "
+            "ONEDNN_MAX_CPU_ISA=AVX512_CORE_BF16, here and where you deploy the model."
+        )

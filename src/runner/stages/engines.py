@@ -8,8 +8,17 @@ from runner.plugins import Engine
 from runner.runtime.openvino import Runtime, read_ir
 
 
-def open_model(job: Job) -> Engine:
+def baseline_scoring_settings(job: Job) -> RuntimeConfig:
     settings = job.config.runtime
+    return (
+        settings.model_copy(update={"precision": "f32"})
+        if job.task.has_exact_baseline
+        else settings
+    )
+
+
+def open_model(job: Job, settings: RuntimeConfig | None = None) -> Engine:
+    settings = settings or job.config.runtime
     if settings.engine == "openvino":
         return Runtime(read_ir(job.folder / MODEL_FOLDER), settings)
     return job.backend.engine(job.folder / str(job.backend.kept_in), settings)

@@ -36,9 +36,12 @@ class Evaluate(Stage):
 
     def run(self, job: Job, output: Path) -> Metrics:
         task, config = job.task, job.config
+        settings = engines.baseline_scoring_settings(job)
 
         def open_model() -> Engine:
-            engine, name = engines.open_model(job), config.runtime.engine
+            # An uncompressed model is the baseline, and must not fail a gate against itself.
+            engine = engines.open_model(job, config.runtime if job.plan.algorithms else settings)
+            name = config.runtime.engine
             job.reporter.environment(
                 engine=name, precision=engine.precision, threads=engine.threads
             )
@@ -48,7 +51,7 @@ class Evaluate(Stage):
             count = min(limit, self.most_measured_rows)
             return Batches(task, sample(task.eval_examples, count, config.seed), 1)
 
-        metrics = self.score(job, open_model, partial(engines.open_baseline, job, config.runtime))
+        metrics = self.score(job, open_model, partial(engines.open_baseline, job, settings))
         quality, implied = implied_quality(metrics)
         if metric := chosen_metric(task, config.evaluation.metric, task.eval_examples):
             quality = {"name": metric.name, "greater_is_better": metric.greater_is_better}
@@ -95,7 +98,7 @@ def stored_baseline(job: Job, write: Callable[[Path], None]) -> Path:
         "model": job.keys["baseline_export"],
         "examples": digests.of_examples(job.baseline_task.eval_examples),
         "batch_size": job.config.data.eval_batch_size,
-        "runtime": job.config.runtime.model_dump(),
+        "runtime": engines.baseline_scoring_settings(job).model_dump(),
         "cpu": hardware.cpu_identity(),
     }
     return job.stored("baseline_logits", shaped_by, write)

@@ -58,7 +58,8 @@ def choose_winner(sweep: Sweep) -> None:
     if latency[base] / latency[winner] < 1 + TIMING_NOISE:
         winner = base
     elif config.gate.drop_limits:
-        holds, sentence = _confirm(job, engines[winner], engines[base], sweep.finals[winner])
+        judge = EXACT_BASELINE if exact and job.task.has_exact_baseline else base
+        holds, sentence = _confirm(job, engines[winner], engines[judge], sweep.finals[winner])
         if not holds:
             reason = f"the fastest job, {winner}, does not hold on the test rows"
             winner = base

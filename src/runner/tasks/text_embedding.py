@@ -40,6 +40,7 @@ class TextEmbedding(SearchTask):
     quality_metrics: tuple[Metric, ...] = (*ranking.METRICS, SPEARMAN, PEARSON)
     likeness_metric = Metric("cosine_similarity", ranking.similarities)
     search_recipes = ("distil_2x_int8", "distil_3x_int8", "distil_1_5x_int8")
+    has_exact_baseline = True  # as the index that a user has was made
     serving = Serving("string", {"embedding": [0.5]}, (*REQUIREMENTS, "safetensors"))
     most_queries, made_up_query_count, pairs_are_queries = 10_000, 500, False
 
