@@ -243,7 +243,7 @@ class TokenClassification(Windowed):
         return task
 
     def serve(self, engine: Engine, row: Sequence[Any]) -> dict[str, Any]:
-        sentence = Sentence.of_text(*request_texts(row, 1), Place("row", 1))
+        sentence = Sentence.of_text(request_texts(row, 1)[0], Place("row", 1))
         (covered,) = self._cover([sentence])
         rows = self._examples([sentence], [covered])
         outputs = (engine.infer(engine.adapt(self.collate([one]))) for one in rows)

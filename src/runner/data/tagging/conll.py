@@ -12,8 +12,10 @@ from runner.data.tables import Layout, Place, Table
 from runner.data.tables.decoding import find_encoding, read_lines
 from runner.data.tables.table import Rows
 
-SUFFIXES = (".conll", ".conll2003", ".conllu", ".iob", ".iob2", ".bio", ".bioes", ".bmes")
-SUFFIXES += (".train", ".dev", ".test", ".testa", ".testb")
+SUFFIXES = (
+    *(".conll", ".conll2003", ".conllu", ".iob", ".iob2", ".bio", ".bioes", ".bmes"),
+    *(".train", ".dev", ".test", ".testa", ".testb"),
+)
 TAG = re.compile(r"O|[BIESLUM][-_]\S+", re.IGNORECASE)
 HEADER = re.compile(r"(ner[ _]?)?(tags?|labels?)|ner|entity", re.IGNORECASE)
 SENTENCE_NUMBER = re.compile(r"sent(ence)?[ _]?(#|id|idx|no\.?|num(ber)?)", re.IGNORECASE)
