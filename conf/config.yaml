@@ -90,6 +90,7 @@ calibration:
 
 evaluation:
   metric: null
+  reference: null
 
 similarity:
   enabled: true
@@ -105,6 +106,7 @@ runtime:
   precision: auto
   threads: null
   engine: openvino
+  device: CPU
 
 benchmark:
   enabled: true
@@ -112,6 +114,7 @@ benchmark:
   sequence_length: null
   seconds: 10
   new_tokens: 32
+  serving: true
 
 gate:
   max_quality_drop: null
@@ -135,6 +138,7 @@ search:
   enabled: false
   minutes: 35
   finalists: 3
+  objective: auto
 
 objective: null
 stages: []
@@ -164,6 +168,11 @@ hydra:
         python -m runner model=bert 'algorithm=[movement_sparsity,distillation,quantization]' data=sst2
         python -m runner model=smollm2 algorithm=weight_compression data=wikitext2
         python -m runner -m experiment=fastest model=distilbert data=sst2
+
+      A saved model can be scored again, or asked for predictions:
+
+        python -m runner.evaluate JOB_FOLDER/model data.path=new.csv
+        python -m runner.predict JOB_FOLDER/model new.csv --output predictions.csv
 
       == Choices (group=option) ==
       $APP_CONFIG_GROUPS

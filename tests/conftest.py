@@ -21,6 +21,7 @@ from runner.models.checkpoint import find_checkpoint
 from runner.planning.compose import compose_values
 from runner.planning.plan import resolve
 from runner.plugins import registry
+from runner.report.card import write_card
 from runner.stages.data import recognising_tasks
 from runner.tracking.served_model import save_served_model
 from runner.training.hooks import Source, Training
@@ -55,6 +56,7 @@ class Outcome:
     metrics: dict
     folder: Path
     report: Recorder
+    result: Result
 
 
 @pytest.fixture(autouse=True)
@@ -158,6 +160,7 @@ def tiny_overrides(encoder_folder, reviews_folder, tmp_path_factory):
         "train.learning_rate=2e-3",
         "calibration.samples=32",
         "benchmark.seconds=0",
+        "benchmark.serving=false",  # it starts two processes
     ]
 
 
@@ -175,7 +178,12 @@ def run_job(tiny_overrides, configure, tmp_path_factory):
         folder.mkdir()
         config = configure(*tiny_overrides, f"output_dir={root}", *overrides)
         metrics = pipeline.run(config, folder, report)
-        return Outcome(metrics, folder, report)
+        result = Result(status="finished", overrides=list(overrides), folder=folder)
+        for event in report.events:
+            result.take(event)
+        if "size_mb" in metrics and not config.evaluation.reference:
+            write_card(result, config)
+        return Outcome(metrics, folder, report, result)
 
     return run
 

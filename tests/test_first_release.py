@@ -17,9 +17,11 @@ import torch
 from processes import install, results, start, store
 
 import runner
+from runner import predict
 from runner.planning import reference
 
 RELEASE = "9f53ffa"
+EXACT = "runtime.precision=f32"
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +44,7 @@ def test_its_example_plugin_runs_unchanged(source, use_plugins, run_job, tmp_pat
 
 
 def test_its_jobs_sweeps_references_models_and_stores_open(
-    source, classifier_folder, reviews_folder, tmp_path
+    source, classifier_folder, reviews_folder, run_job, tmp_path
 ):
     command = (
         *("-m", "model=custom", f"model.id={classifier_folder}", f"data.path={reviews_folder}"),
@@ -75,6 +77,14 @@ def test_its_jobs_sweeps_references_models_and_stores_open(
     answers = mlflow.pyfunc.load_model(logged).predict(texts)
     right = [one["label"].lower() == tiny.CLASSES[n % 2] for n, one in enumerate(answers)]
     assert sum(right) / 100 == stored["metrics"]["accuracy"]
+
+    moved, output = shutil.copytree(sweep / "0/model", tmp_path / "moved"), tmp_path / "out.csv"
+    predict.main([str(moved), str(reviews_folder / "validation.csv"), "-o", str(output), EXACT])
+    rows = list(csv.DictReader(output.read_text().splitlines()))
+    assert [row["prediction"] for row in rows] == [one["label"] for one in answers]
+    models = (f"model.id={moved}", f"evaluation.reference={sweep / '0/model'}")
+    scored = run_job(*models, "algorithm=none", "benchmark.enabled=false", EXACT)
+    assert scored.metrics["accuracy"] == stored["metrics"]["accuracy"]
 
     subprocess.run([sys.executable, "-m", "runner.report", sweep], check=True)
     rows = list(csv.DictReader((sweep / "report.csv").read_text("utf-8-sig").splitlines()))

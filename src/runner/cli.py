@@ -1,8 +1,6 @@
 """The command line: Hydra's entry, and the exit status. Imports nothing heavy."""
 
-import io
 import os
-import signal
 import sys
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,7 @@ from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from runner.core.command import as_a_command
 from runner.core.errors import JobError, UserError
 from runner.core.locks import posix_locks
 from runner.core.redact import redact
@@ -85,20 +84,10 @@ def _run_and_close_the_sweep() -> bool:
 def main() -> None:
     # Makes Hydra raise its errors to us instead of printing them.
     os.environ["HYDRA_FULL_ERROR"] = "1"
-    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # a search opens the checkpoint here
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # labels may not fit the locale
     extend_hydra()
-    try:
+    with as_a_command("Check that output_dir is a folder that you can write to."):
         posix_locks()
         with explained(sys.argv[1:]):
             sys.argv[1:] = with_first_algorithm(sys.argv[1:])
             if not _run_and_close_the_sweep():
                 sys.exit(1)
-    except UserError as error:
-        sys.exit(printable(f"Error: {redact(str(error))}"))
-    except OSError as error:
-        sys.exit(f"Error: {error}. Check that output_dir is a folder that you can write to.")
-    except KeyboardInterrupt:
-        sys.exit(130)

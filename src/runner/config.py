@@ -77,7 +77,7 @@ class DataConfig(Settings):
     # The data's label -> the model's label or index, or None for unlabelled.
     label_map: dict[str, str | None] | None
     eval_split: str | None
-    eval_fraction: Annotated[float, Field(gt=0, lt=1)]  # held out when there is only one split
+    eval_fraction: Annotated[float, Field(gt=0, le=1)]  # held out when there is only one split
     max_train: PositiveInt | None
     max_eval: PositiveInt | None
     max_corpus: PositiveInt = 100_000  # documents that are searched; a larger corpus is sampled
@@ -164,6 +164,12 @@ class RuntimeConfig(Settings):
     precision: Literal["auto", "f32"]
     threads: PositiveInt | None
     engine: str = "openvino"  # or one that the backend declares
+    device: str = "CPU"  # as OpenVINO names it
+
+    @field_validator("device")
+    @classmethod
+    def _in_capitals(cls, value: str) -> str:
+        return value.upper().replace(" ", "")
 
 
 class BenchmarkConfig(Settings):
@@ -172,10 +178,13 @@ class BenchmarkConfig(Settings):
     sequence_length: Annotated[int, Field(ge=4)] | None  # None: real evaluation rows
     seconds: NonNegativeFloat
     new_tokens: Annotated[int, Field(ge=2)]  # that a language model makes in each timing
+    serving: bool = True  # also measures throughput, memory and the time to load
 
 
 class EvaluationConfig(Settings):
     metric: str | None = None  # None: the task's first metric is its quality
+    # A saved model to compare with. model.id is then a saved model too, and is only measured.
+    reference: Path | None = None
 
 
 class GateConfig(Settings):
@@ -222,6 +231,7 @@ class SearchConfig(Settings):
     enabled: bool  # experiment=fastest turns it on
     minutes: PositiveFloat  # for the jobs; the finals follow
     finalists: PositiveInt
+    objective: Literal["auto", "latency", "throughput", "size"] = "auto"
 
 
 class CacheConfig(Settings):

@@ -9,7 +9,7 @@ from runner.cache import Cache
 from runner.config import Config
 from runner.core import digests
 from runner.core.events import Reporter
-from runner.core.result import Metrics
+from runner.core.result import MODEL_FOLDER, Metrics
 from runner.measure.parity import Gap
 from runner.planning.plan import Plan
 from runner.plugins import Backend, Checkpoint, Conversion, Task, registry
@@ -27,6 +27,7 @@ class Job:
     metrics: Metrics = field(default_factory=dict)
     export_gaps: list[Gap] = field(default_factory=list)  # one for each link from torch to the IR
     task_metrics: dict[str, bool] = field(default_factory=dict)  # whether greater is better
+    float_models: set[Path] = field(default_factory=set)  # the saved ones that are not compressed
     # Set by the data stage.
     checkpoint: Checkpoint = field(init=False)
     task: Task = field(init=False)
@@ -39,6 +40,21 @@ class Job:
     @property
     def config(self) -> Config:
         return self.plan.config
+
+    @property
+    def ir_folder(self) -> Path:
+        """The folder of the IR that is scored and timed."""
+        return self.checkpoint.ir_folder or self.folder / MODEL_FOLDER
+
+    @property
+    def is_compressed(self) -> bool:
+        saved = self.checkpoint.ir_folder
+        return saved not in self.float_models if saved else bool(self.plan.algorithms)
+
+    @property
+    def baseline_is_compressed(self) -> bool:
+        """Only a saved model that `runner.evaluate` compares with can be."""
+        return self.baseline_checkpoint.ir_folder not in (None, *self.float_models)
 
     @property
     def fine_tunes(self) -> bool:

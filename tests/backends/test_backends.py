@@ -60,7 +60,7 @@ def test_a_convolutional_network(quantize_resnet, family_job, open_task, backend
     pixels = torch.from_numpy(task.collate(task.eval_examples[:3])["pixel_values"])
     logits = Runtime(read_ir(outcome.folder / "model"), EXACT).logits({"pixel_values": pixels})
     assert logits.shape == (3, 2)
-    folders = {path.name for path in outcome.folder.iterdir()}
+    folders = {path.name for path in outcome.folder.iterdir() if path.is_dir()}
     assert folders == {"model", backend} - {"openvino"}
     if backend != "openvino":
         found = in_its_own_form(outcome.folder, backend, pixels)

@@ -54,7 +54,12 @@ CHANGES = {
     ),
     **dict.fromkeys(
         [
-            *("runtime.precision=f32", "runtime.threads=1", "benchmark.batch_size=2"),
+            *(
+                "runtime.precision=f32",
+                "runtime.threads=1",
+                "runtime.device=AUTO",
+                "benchmark.batch_size=2",
+            ),
             *("benchmark.sequence_length=64", "benchmark.seconds=3"),
             "data.eval_split=test",  # the table is timed on a typical evaluation row
         ],
@@ -87,7 +92,14 @@ CHANGES = {
             "model.document_prompt=a",
             *("gate.max_quality_drop=0.1", "evaluation.metric=macro_f1"),
             *("tracking.experiment=a", "tracking.uri=sqlite:///a.db", "tracking.log_model=true"),
-            *("search.minutes=1", "search.finalists=1", "output_dir={data}", "dry_run=true"),
+            *(
+                "search.objective=size",
+                "benchmark.serving=true",
+                "search.minutes=1",
+                "search.finalists=1",
+                "output_dir={data}",
+                "dry_run=true",
+            ),
         ],
         NONE,
     ),
@@ -97,6 +109,7 @@ NOT_FOR_THIS_JOB = {
     *("model.weights", "data.id", "data.subset", "data.revision", "runtime.engine", "device"),
     *("gate.min_similarity", "gate.reference", "gate.write_reference", "search.enabled", "stages"),
     *("cache.enabled", "cache.dir", "algorithm", "backend.name", "gate.min_top10_overlap"),
+    "evaluation.reference",
 }
 
 

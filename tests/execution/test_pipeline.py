@@ -127,7 +127,7 @@ def test_without_a_cache_only_the_model_is_left(run_job, classifier_folder, tmp_
     cache = ("cache.enabled=false", f"cache.dir={tmp_path / 'cache'}")
     outcome = run_job("algorithm=none", f"model.id={classifier_folder}", *cache)
     assert not (tmp_path / "cache").exists()
-    assert {path.name for path in outcome.folder.iterdir()} == {"model", "torch"}
+    assert {path.name for path in outcome.folder.iterdir() if path.is_dir()} == {"model", "torch"}
     assert read_ir(outcome.folder / "model").outputs
 
 

@@ -37,7 +37,8 @@ def test_the_command_records_a_run_and_says_where_it_is(launch, reviews_folder, 
     printed = process.communicate(timeout=600)[0]
     assert process.returncode == 0, printed
     (folder,) = tmp_path.glob("outputs/runs/*")
-    assert {path.name for path in folder.iterdir()} == {
+    assert {path.name for path in folder.iterdir()} - {"changed_rows.csv"} == {
+        *("baseline", "classes.csv", "report.html", "timed_inputs.npz"),
         "model",
         "torch",
         "config.yaml",
@@ -45,7 +46,7 @@ def test_the_command_records_a_run_and_says_where_it_is(launch, reviews_folder, 
         "memory.csv",
         "result.json",
     }
-    assert f"Model:   {folder / 'model'}" in printed
+    assert f"Model:    {folder / 'model'}" in printed
     assert shlex.split(printed.splitlines()[-1])[-4:] == [
         "mlflow",
         "ui",

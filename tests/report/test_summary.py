@@ -1,6 +1,11 @@
+import re
+
 import pytest
 
 from runner import Result
+from runner.planning.plan import make_plan
+from runner.report import summary
+from runner.report.advice import next_step
 from runner.report.console import JobConsole
 from runner.report.figures import against_faster_baseline, speed_verdict
 
@@ -40,6 +45,39 @@ def test_a_language_models_timings_are_against_the_faster_baseline():
     rates = {"baseline_tokens_per_second": 10, "speedup": 4, "speedup_vs_f32": 2}
     shown = against_faster_baseline(first_token | rates)
     assert (shown["baseline_first_token_ms"], shown["baseline_tokens_per_second"]) == (60, 20)
+
+
+def test_a_loss_is_positive_in_the_summary_as_in_the_gate(run_job, configure):
+    result = run_job("algorithm=none").result
+    result.metrics |= {"accuracy": 0.85, "baseline_accuracy": 0.9}
+    result.metrics |= {"quality_drop": 0.05, "quality_drop_low": -0.01, "quality_drop_high": 0.08}
+    assert ["Accuracy", "90.00%", "85.00%", "drop of 5.00 points"] in summary.comparison(result)
+    sentence = "The drop in accuracy is 5.00 points, with a 95% interval of -1.00 to 8.00 points."
+    assert sentence in summary.notes(result, configure())
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "metrics", "advice"),
+    [
+        ("quantization", {}, "algorithm=quantization_within_gate gate.max_quality_drop=0.02"),
+        ("quantization_within_gate", {}, "algorithm.max_drop=0.01 algorithm.tuning_samples=1000"),
+        ("refit_int8", {"sparsity": 0.4, "train/steps": 0}, "algorithm=prune45_int8"),
+        ("prune60_int8", {"sparsity": 0.6, "train/steps": 9}, "algorithm.target_sparsity=0.45"),
+        ("refit_distil_int8", {"sparsity": 0.8}, "target_speedup=2.44 algorithm.min_sparsity=0"),
+        ("int4_weights", {}, "algorithm=int4_awq"),
+    ],
+)
+def test_a_model_that_loses_too_much_gets_advice_that_can_be_followed(
+    configure, tmp_path, algorithm, metrics, advice
+):
+    job = (f"algorithm={algorithm}", "gate.max_quality_drop=0.02")
+    result = Result(status="gate_failed", metrics=metrics | {"quality_drop": 0.03}, folder=tmp_path)
+    found = next_step(result, configure(*job))
+    assert advice in found
+    settings = re.findall(r"algorithm[\w.]*=[\w.]*\w", found.partition(", or")[0])
+    assert make_plan(configure(*job[advice.startswith("algorithm=") :], *settings)).algorithms
+    result.metrics["quality_drop"] = 0.02
+    assert next_step(result, configure(*job)) is None
 
 
 def test_the_metrics_keep_their_meanings(run_job):

@@ -6,6 +6,7 @@ from runner import Result
 from runner.core.sweep_record import Sweep
 from runner.report.__main__ import main
 from runner.report.rows import rows_of
+from runner.sweep.timing import _with_speedups
 
 HOSTILE = "=<script>alert(1)</script>[bold]"
 
@@ -98,3 +99,32 @@ def test_speedups_are_against_f32_where_bf16_is_slower(sweep, capsys):
         assert "2.00x" not in shown
     assert rows_of(sweep)[0].metrics["latency_ms"] == 6.25
     assert "\x1b" not in printed
+
+
+def under_load(sweep, slowdowns):
+    for result, slowdown in zip(sweep.results(), slowdowns, strict=False):
+        result.environment |= {"timing_key": "one", "cpu": "Some CPU", "threads": 2}
+        result.metrics["latency_ms"] *= slowdown
+        result.metrics["baseline_latency_ms"] *= slowdown
+        result.warn("The same for all.", "few_rows")
+        result.save()
+
+
+def test_jobs_that_were_timed_under_load_are_put_on_one_scale(sweep, capsys):
+    under_load(sweep, [3, 1, 1, 2])
+    assert [row.metrics["latency_ms"] for row in rows_of(sweep)[:5]] == [10, 5, 12, 1, 1]
+    main([str(sweep.folder)])
+    page = (sweep.folder / "report.html").read_text()
+    for shown in (capsys.readouterr().out, page):
+        assert "3.0 times as slow while job 0 was timed" in shown
+    assert page.count("The same for all.") == page.count("CPU: Some CPU; threads: 2") == 1
+    assert page.count('href="./1/model"') == 1
+
+
+def test_timings_that_were_taken_together_replace_the_jobs_own(sweep):
+    under_load(sweep, [3, 1, 1, 1])
+    results = dict(zip("01", sweep.results(), strict=False))
+    # The machine was busy for job 0 and for the joint timing, and quiet for job 1.
+    sweep.timings = _with_speedups(results, {"0": 8, "1": 24})
+    shown = [(row.metrics["latency_ms"], row.metrics["speedup"]) for row in rows_of(sweep)[1:4]]
+    assert shown == [pytest.approx(one) for one in [(4, 2.5), (12, 10 / 12), (1, 10)]]

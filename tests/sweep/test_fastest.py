@@ -80,10 +80,13 @@ def hold_finals(run_job, configure, tiny_overrides, tmp_path, monkeypatch):
         config = configure(*tiny_overrides, f"data.path={data}", "gate.max_accuracy_drop=0.05")
         (folder / "config.yaml").write_text(config.model_dump_json())
         metrics = dict.fromkeys(["accuracy_drop", "accuracy_drop_low", "accuracy_drop_high"], 0)
-        metrics["speedup"] = 2
+        metrics |= {"speedup": 2, "size_mb": (8, 4, 2)[name], "baseline_size_mb": 8}
         Result(status="finished", overrides=list(own), metrics=metrics, folder=folder).save()
 
-    def hold(latencies):
+    def hold(latencies, objective="auto"):
+        search = config.search.model_copy(update={"objective": objective})
+        own = config.model_copy(update={"search": search})
+        (tmp_path / "0/config.yaml").write_text(own.model_dump_json())
         monkeypatch.setattr(Benchmark, "time", lambda *arguments: (dict(latencies), {}))
         finals.choose_winner(sweep := Sweep(jobs=list("012"), folder=tmp_path))
         return sweep, " ".join(sweep.verdict)
@@ -109,6 +112,20 @@ def test_a_winner_must_beat_the_faster_of_the_baselines_timings(hold_finals):
     assert (sweep.winner, sweep.finals["2"]["speedup"]) == ("2", 2)
     assert "2.00x as fast as the baseline" in verdict
     assert hold_finals({"0": 16, "f32": 10, "1": 12, "2": 11})[0].winner == "0"
+
+
+def test_a_search_can_go_by_size_or_by_throughput(hold_finals, monkeypatch):
+    slower = {"0": 10, "1": 11, "2": 12}
+    sweep, verdict = hold_finals(slower, "size")
+    assert (sweep.winner, "4.00x as small as the baseline" in verdict) == ("2", True)
+    monkeypatch.setattr(Benchmark, "throughputs", lambda *_: {"0": 5, "f32": 10, "1": 9, "2": 30})
+    sweep, verdict = hold_finals(slower, "throughput")
+    assert (sweep.winner, "3.00x as fast as the baseline" in verdict) == ("2", True)
+
+
+def test_a_search_for_throughput_prunes_for_batches(configure, family_job):
+    config = configure("model=custom", *family_job("bert"), "search.objective=throughput")
+    assert "benchmark.batch_size=32" in search.recipes_for(config)[1]
 
 
 def test_a_search_with_no_time_left_delivers_the_baseline(launch, configure, tmp_path):

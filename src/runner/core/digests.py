@@ -30,11 +30,12 @@ def of_examples(examples: Iterable[Any]) -> str:
 
 
 def of_files(files: Iterable[Path]) -> str:
-    contents = {}
-    for file in files:
-        with file.open("rb") as stream:
-            contents[file.name] = hashlib.file_digest(stream, "sha256").hexdigest()
-    return of_values(contents)
+    return of_values({file.name: of_content(file) for file in files})
+
+
+def of_content(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def of_code(*things: Any) -> str:

@@ -2,10 +2,13 @@
 
 import os
 import platform
+import re
 from importlib.metadata import version
 from typing import Any
 
 from runner.core.errors import UserError
+
+COMBINED_DEVICES = ("AUTO", "HETERO", "MULTI", "BATCH")
 
 
 def cpu_has_bf16() -> bool:
@@ -51,6 +54,24 @@ def check_device(device: str) -> None:
         ) from error
 
 
+def check_runtime_device(name: str) -> None:
+    """Takes a name such as GPU.1, or one that lists devices, such as AUTO:GPU,CPU."""
+    if name == "CPU":
+        return
+    import openvino
+
+    present = openvino.Core().available_devices
+    known = {*present, *(one.partition(".")[0] for one in present)}
+    known |= {f"{one}.0" for one in present}
+    mode, _, listed = name.partition(":")
+    devices = re.sub(r"\(\d+\)", "", listed).split(",") if mode in COMBINED_DEVICES else [name]
+    if name != "AUTO" and not all(one in known or one.startswith("-") for one in devices):
+        raise UserError(
+            f"runtime.device={name} is not available. OpenVINO finds these devices here: "
+            f"{', '.join(present)}. Choose one of them, or install the device's driver."
+        )
+
+
 def use_exact_cuda() -> None:
     """Convolutions on a GPU would otherwise run in TF32, which export parity would notice."""
     import torch
@@ -76,6 +97,7 @@ def describe() -> dict[str, Any]:
         "runner": version("compression-runner"),
         "python": platform.python_version(),
         "platform": platform.platform(),
+        "host": platform.node(),
         "cpu": cpu_identity()["name"],
         "cores": usable_cores(),
         "cpu_bf16": cpu_has_bf16(),

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import BaseModel, Field, model_validator
 
 from runner.core.errors import UserError
-from runner.core.events import code_of_text
+from runner.core.events import Event, code_of_text
 from runner.core.files import written_aside
 
 Status = Literal["finished", "gate_failed", "failed", "skipped", "killed", "interrupted"]
@@ -19,7 +19,14 @@ CONFIG_FILE = "config.yaml"
 LOG_FILE = "job.log"
 MEMORY_FILE = "memory.csv"
 ANSWERS_FILE = "answers.csv"
+CLASSES_FILE = "classes.csv"
+CHANGES_FILE = "changed_rows.csv"
+PAGE_FILE = "report.html"
+FINDINGS_FILES = (ANSWERS_FILE, CLASSES_FILE, CHANGES_FILE, PAGE_FILE)
+TIMED_INPUTS_FILE = "timed_inputs.npz"
+IR_FILE = "openvino_model.xml"
 MODEL_FOLDER = "model"
+BASELINE_FOLDER = "baseline"
 TORCH_FOLDER = "torch"
 NOT_APPLIED_FILE = "not_applied.json"  # in TORCH_FOLDER: the algorithms that only another form had
 SERVING_FILE, SERVING_FORMAT = "serving.json", 1  # in a logged MLflow model
@@ -81,6 +88,27 @@ class Result(Record):
     def warn(self, text: str, code: str) -> None:
         self.warnings.append(text)
         self.warning_codes.append(code)
+
+    def take(self, event: Event) -> None:
+        """Records what a running job reports."""
+        match event["kind"]:
+            case "metrics":
+                self.metrics |= event["values"]
+            case "environment":
+                self.environment |= event["values"]
+                quality = self.environment.pop("quality_metric", None)
+                self.quality_metric = quality or self.quality_metric
+            case "reused":
+                self.reused.append(event["name"])
+            case "warning":
+                self.warn(event["text"], event["code"])
+            case "end":
+                self.status, self.error = event["status"], event["error"]
+
+    @property
+    def model_folder(self) -> Path:
+        """The job's own `model/`, or the saved model that `runner.evaluate` measured."""
+        return Path(self.environment.get("saved_model") or self.folder / MODEL_FOLDER)
 
 
 def implied_quality(scores: Metrics) -> tuple[dict[str, Any] | None, Metrics]:

@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Literal
 
 from runner.core.errors import UserError
-from runner.core.result import Record, Result
+from runner.core.result import PAGE_FILE, Record, Result
 
 SWEEP_FILE, JOB_FILE = "sweep.json", "job.json"
-REPORT_FILES = PAGE_FILE, CSV_FILE = "report.html", "report.csv"
+CSV_FILE = "report.csv"
+REPORT_FILES = PAGE_FILE, CSV_FILE
 EARLIER_FOLDER = "earlier"  # holds results that no longer belong to the sweep
 
 
@@ -22,6 +23,8 @@ class Sweep(Record):
     winner: str | None = None
     verdict: list[str] = []  # what the search found, in sentences
     finals: dict[str, dict[str, float]] = {}  # latency and test scores
+    timings: dict[str, dict[str, float]] = {}  # of the jobs that were timed again together
+    is_evaluation: bool = False  # `runner.evaluate` made it, and its first job is the baseline
     overrides: list[str] = []
     swept: list[str] = []  # the overrides with several values
     command: str = ""  # a digest, by which the same command finds it again

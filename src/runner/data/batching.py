@@ -12,7 +12,7 @@ import numpy as np
 from runner.core import hardware
 from runner.core.events import Reporter
 from runner.core.memory import release_freed_memory
-from runner.plugins import Example, Inputs, Task
+from runner.plugins import Engine, Example, Inputs, Task
 
 T = TypeVar("T")
 
@@ -95,6 +95,10 @@ class Batches(Stream):
         """Returns the task's logits for all the rows, from a function that gives one batch's."""
         stream = self.tracked(*progress) if progress else self
         return self.in_order(read_outputs(self._task, model(one), one) for one in stream)
+
+
+def infer_rows(task: Task, engine: Engine, examples: Sequence[Example], size: int) -> np.ndarray:
+    return Batches(task, examples, size).run(lambda inputs: engine.infer(engine.adapt(inputs)))
 
 
 def read_outputs(task: Task, outputs: np.ndarray, inputs: Inputs) -> np.ndarray:

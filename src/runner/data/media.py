@@ -38,6 +38,7 @@ class Item:
     place: str
     label: str | None
     read: Callable[[], bytes]
+    spelling: str = ""  # of the label, as its folder is named
 
     @cached_property
     def digest(self) -> str:
@@ -49,6 +50,10 @@ class MediaData:
     train: list[Item]
     evaluation: list[Item]
     class_names: list[str]
+
+    @property
+    def spellings(self) -> dict[str, str]:
+        return {one.label: one.spelling for one in self.evaluation + self.train if one.label}
 
 
 def read_media(kind: Kind, data: DataConfig, seed: int, reporter: Reporter) -> MediaData:
@@ -163,14 +168,13 @@ def _unwrapped(folder: Path) -> Path:
 
 def _folder_items(kind: Kind, folder: Path, reporter: Reporter) -> list[Item]:
     items, others = [], []
-    for file in _files(folder, ()):
+    for file in files_in(folder):
         if file.suffix.lower() not in kind.suffixes:
             others.append(file)
             continue
         top, *below = file.relative_to(folder).parts
         label = normalise(top) if below and top.lower() not in UNLABELLED_FOLDERS else None
-        label = label or _annotated_label(file)
-        items.append(Item(str(file), label, partial(_read_file, file)))
+        items.append(file_item(file, label or _annotated_label(file), top))
     if not items:
         raise UserError(
             f"{folder} has no {kind.noun}s. It needs a folder for each class, with files that "
@@ -184,6 +188,10 @@ def _folder_items(kind: Kind, folder: Path, reporter: Reporter) -> list[Item]:
         )
     _mention_unlabelled(items, reporter)
     return items
+
+
+def file_item(file: Path, label: str | None = None, spelling: str = "") -> Item:
+    return Item(str(file), label, partial(_read_file, file), spelling)
 
 
 def _annotated_label(file: Path) -> str | None:
@@ -215,11 +223,11 @@ def _visible(folder: Path) -> list[Path]:
     ]
 
 
-def _files(folder: Path, parents: tuple[str, ...]) -> Iterator[Path]:
+def files_in(folder: Path, parents: tuple[str, ...] = ()) -> Iterator[Path]:
     """Follows links, as data sets are often made of them, but not round in a circle."""
     if (real := os.path.realpath(folder)) not in parents:
         for child in _visible(folder):
-            yield from _files(child, (*parents, real)) if child.is_dir() else [child]
+            yield from files_in(child, (*parents, real)) if child.is_dir() else [child]
 
 
 def _read_file(file: Path) -> bytes:
@@ -289,6 +297,8 @@ def request_item(row: Sequence[Any]) -> Item:
     """Returns the file in one row of a request to a served model."""
     try:
         (cell,) = row
+        if isinstance(cell, Item):
+            return cell
         content = cell if isinstance(cell, bytes) else base64.b64decode(cell)
     except (ValueError, TypeError):
         raise UserError("Each row should be one file's bytes, in base64.") from None

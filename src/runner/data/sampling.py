@@ -27,7 +27,9 @@ def sample_each_label(labels: Sequence[Hashable], limit: int, seed: int) -> list
 
 
 def hold_out(labels: Mapping[Key, Hashable], fraction: float, seed: int) -> set[Key]:
-    """Returns that share of each label's keys, but never all of a label that has several."""
+    """Returns that share of each label's keys. A share below 1 leaves each label some keys."""
+    if fraction == 1:
+        return set(labels)
     sizes, keys_by_label = Counter(labels.values()), defaultdict(list)
     for key, label in labels.items():
         # Labels with one key each, as in a sample of ImageNet, are shared out together.

@@ -73,7 +73,7 @@ def open_source(
     if data.id:
         name, splits = f"the hub's {data.id}", _hub_splits(data)
     elif data.path:
-        name, splits = str(data.path), _local_splits(data.path, _layout(data, names), own)
+        name, splits = str(data.path), _local_splits(data.path, layout_of(data, names), own)
     else:
         name, splits = "the bundled demo sample", _local_splits(own.sample, Layout(), own)
     train, evaluation = choose_splits(name, splits, data)
@@ -120,7 +120,7 @@ def split_name(name: str) -> str:
     return usual.pop() if len(usual) == 1 else stem
 
 
-def _layout(data: DataConfig, usual: Collection[str]) -> Layout:
+def layout_of(data: DataConfig, usual: Collection[str]) -> Layout:
     names = [name for name in (data.text_column, data.text_pair_column, data.label_column) if name]
     names += usual
     return Layout(data.encoding, data.delimiter, data.quoting, data.header_line, data.sheet, names)

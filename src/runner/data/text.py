@@ -38,6 +38,7 @@ class TextData:
     train: list[Row]
     evaluation: list[Row]
     class_names: list[str]
+    spellings: dict[str, str]  # of each normalised label, as it is first written
 
 
 def read_text_data(reader: "RowReader", seed: int) -> TextData:
@@ -57,7 +58,7 @@ def read_text_data(reader: "RowReader", seed: int) -> TextData:
             f"Text: {' + '.join(columns.texts)}. Label: {', '.join(columns.labels) or 'none'}."
             + (f" Not used: {', '.join(columns.unused)}." if columns.unused else "")
         )
-    return TextData(train, evaluation, reader.class_names)
+    return TextData(train, evaluation, reader.class_names, reader.spellings)
 
 
 def identity(texts: Texts) -> int:
@@ -90,6 +91,7 @@ class RowReader:
         self._blank_rows, self._unlabelled_rows = list[Place](), list[Place]()
         self.columns: list[Columns] = []
         self.class_names: list[str] = []
+        self.spellings: dict[str, str] = {}
 
     def read(self, table: Table) -> list[Row]:
         self.columns.append(columns := self._choose_columns(table))
@@ -147,8 +149,9 @@ class RowReader:
     def _read_label(self, cells: Sequence[Any], place: Place) -> Any:
         if isinstance(cells[0], list):
             raise other_tasks.multi_label_error(place, cells[0])
-        if label := self._normalise(cell_text(cells[0], place)):
+        if label := self._normalise(text := cell_text(cells[0], place)):
             self._labels.setdefault(label, place)
+            self.spellings.setdefault(label, text)
         return None if label in self._unlabelled else label
 
     def _check_labels(self) -> None:

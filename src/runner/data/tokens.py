@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from runner.data.text import Texts
 from runner.plugins import UNLABELLED, Example
 
 CHUNK_CHARACTERS = 200_000  # a tokenizer holds about 100 bytes for each
@@ -15,7 +14,7 @@ CHUNK_CHARACTERS = 200_000  # a tokenizer holds about 100 bytes for each
 
 class TokenizedRows(Sequence[Example]):
     def __init__(
-        self, tokenizer: Any, rows: Sequence[Texts], labels: Sequence[Any] | None = None
+        self, tokenizer: Any, rows: Sequence[Sequence[str]], labels: Sequence[Any] | None = None
     ) -> None:
         self._labels = [UNLABELLED] * len(rows) if labels is None else labels
         self.extras: dict[str, Sequence[int]] = {}  # more features, each with a number for each row
@@ -47,7 +46,7 @@ class TokenizedRows(Sequence[Example]):
         return Example(features, end - start, self._labels[row])
 
 
-def _chunks(rows: Sequence[Texts]) -> Iterator[Sequence[Texts]]:
+def _chunks(rows: Sequence[Sequence[str]]) -> Iterator[Sequence[Sequence[str]]]:
     start = size = 0
     for end, texts in enumerate(rows, 1):
         size += sum(map(len, texts))

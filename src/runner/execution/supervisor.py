@@ -16,17 +16,28 @@ from typing import Any
 
 import yaml
 
+from runner.config import Config
 from runner.core.errors import UnsupportedError, UserError
 from runner.core.events import Event
 from runner.core.files import remove_scratch
 from runner.core.locks import TimingLock
 from runner.core.memory import memory_log
 from runner.core.redact import redact, redact_file, remember_secrets
-from runner.core.result import ANSWERS_FILE, CONFIG_FILE, LOG_FILE, MEMORY_FILE, RESULT_FILE, Result
+from runner.core.result import (
+    CONFIG_FILE,
+    FINDINGS_FILES,
+    LOG_FILE,
+    MEMORY_FILE,
+    RESULT_FILE,
+    SCORED,
+    Result,
+)
 from runner.core.sweep_record import Sweep, SweepJob
 from runner.execution.processes import can_fork, start_worker
 from runner.planning.plan import make_plan, resolve
+from runner.report.card import write_card
 from runner.report.console import JobConsole
+from runner.report.pages import write_job_page
 from runner.tracking.abandoned import close_abandoned_jobs, marked_as_running
 from runner.tracking.job_run import UNSENT_FILE, Tracker
 from runner.tracking.store import Store
@@ -68,7 +79,7 @@ def supervise(request: Request, place: InSweep | None = None) -> Result:
     remember_secrets(values)
     is_dry, deadline = values.get("dry_run") is True, place.deadline if place else None
     result = Result(status="failed", overrides=redact(request.overrides), folder=folder)
-    for earlier in (RESULT_FILE, ANSWERS_FILE, UNSENT_FILE, LOG_FILE):
+    for earlier in (RESULT_FILE, *FINDINGS_FILES, UNSENT_FILE, LOG_FILE):
         (folder / earlier).unlink(missing_ok=True)
     console, store = JobConsole(), Store.named_by(values, cwd)
     sweep, child = (place.sweep.folder, (place.sweep, place.job)) if place else (None, None)
@@ -112,6 +123,8 @@ def supervise(request: Request, place: InSweep | None = None) -> Result:
         tracker = Tracker(store, values, result, child).start()
     redact_file(folder / LOG_FILE)
     if not is_dry:
+        if config and result.status in SCORED and "size_mb" in result.metrics:
+            _describe(result, config)
         _record(result, tracker)
     console.conclude(result, None if is_dry else config, store.ui_command)
     return result
@@ -121,6 +134,16 @@ def _save_config(values: Mapping[str, Any], folder: Path) -> None:
     """Saves it without OmegaConf, which would parse a `${` in the user's text."""
     text = yaml.safe_dump(redact(dict(values)), sort_keys=False, allow_unicode=True)
     (folder / CONFIG_FILE).write_text(text, encoding="utf-8")
+
+
+def _describe(result: Result, config: Config) -> None:
+    try:
+        if not config.evaluation.reference:  # a saved model's folder is the user's
+            write_card(result, config)
+        write_job_page(result, config)
+    except OSError as error:
+        result.status = "failed"
+        result.error = f"Cannot write {error.filename}: {error.strerror}. Free some space."
 
 
 def _record(result: Result, tracker: Tracker | None) -> None:
@@ -159,22 +182,11 @@ def _follow(
     for event in _events(events):
         if event["kind"] not in ("step", "progress"):
             event = redact(event)
-        match event["kind"]:
-            case "metrics":
-                result.metrics |= event["values"]
-            case "environment":
-                result.environment |= event["values"]
-                quality = result.environment.pop("quality_metric", None)
-                result.quality_metric = quality or result.quality_metric
-            case "reused":
-                result.reused.append(event["name"])
-            case "warning":
-                result.warn(event["text"], event["code"])
-            case "step" if tracker:
-                tracker.log_step(event["step"], event["values"])
-            case "end":
-                result.status, result.error = event["status"], event["error"]
-                return
+        result.take(event)
+        if event["kind"] == "end":
+            return
+        if event["kind"] == "step" and tracker:
+            tracker.log_step(event["step"], event["values"])
         console.show(event)
 
     code, stage = worker.wait(), console.stage

@@ -20,6 +20,7 @@ MIN_PASSES = 3
 class Speed:
     first_token_ms: float
     next_token_ms: float
+    next_token_p95_ms: float
 
 
 def greedy(decoder: Decoder, prompts: Inputs) -> Iterator[np.ndarray]:
@@ -89,6 +90,7 @@ def median_speeds(
         name: Speed(
             statistics.median(float(turn[name][0]) for turn in passes),
             statistics.median(float(step) for turn in passes for step in turn[name][1:]),
+            float(np.percentile([turn[name][1:] for turn in passes], 95)),
         )
         for name in decoders
     }

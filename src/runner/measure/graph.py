@@ -6,8 +6,8 @@ from pathlib import Path
 
 import openvino as ov
 
-from runner.core.result import Metrics
-from runner.runtime.openvino import IR_FILE, read_ir
+from runner.core.result import IR_FILE, Metrics
+from runner.runtime.openvino import read_ir
 
 WEIGHT_TYPES = {"int8": ("i8", "u8"), "int4": ("i4", "u4"), "nf4": ("nf4",)}
 WEIGHTED_OPS = ("MatMul", "Convolution", "GroupConvolution", "Gather")
@@ -17,6 +17,13 @@ DEQUANTIZING_OPS = ("Convert", "Subtract", "Multiply", "Reshape", "Transpose")
 def size_mb(folder: Path) -> float:
     xml = folder / IR_FILE
     return (xml.stat().st_size + xml.with_suffix(".bin").stat().st_size) / 1e6
+
+
+def describe(folder: Path, baseline: Path) -> Metrics:
+    """Returns a model's counts of operations, and its size beside the baseline's."""
+    size, baseline_size = size_mb(folder), size_mb(baseline)
+    sizes = {"size_mb": size, "baseline_size_mb": baseline_size}
+    return count_ops(folder) | sizes | {"compression_ratio": baseline_size / size}
 
 
 def count_ops(folder: Path) -> Metrics:

@@ -2,9 +2,13 @@
 
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from runner.core.events import Reporter
 from runner.plugins import Engine, Inputs
@@ -57,3 +61,22 @@ def repeat_for(
         reporter.progress("Timing", min(elapsed, seconds), seconds)
         passes.append(one_pass())
     return passes
+
+
+def mean_of_medians(passes: Sequence[Sequence[float]]) -> float:
+    """Returns the mean over the batches of each batch's median time."""
+    return float(np.median(passes, 0).mean())
+
+
+def save_batches(batches: Sequence[Inputs], file: Path) -> None:
+    arrays: Any = {f"{n}/{name}": one[name] for n, one in enumerate(batches) for name in one}
+    np.savez(file, **arrays)
+
+
+def load_batches(file: Path) -> list[Inputs]:
+    batches = defaultdict[str, Inputs](dict)
+    with np.load(file) as arrays:
+        for key, array in arrays.items():
+            number, _, name = key.partition("/")
+            batches[number][name] = array
+    return list(batches.values())

@@ -9,7 +9,8 @@ from runner.config import ModelConfig
 from runner.core import digests
 from runner.core.errors import UserError
 from runner.core.hub import explain_failure, is_reachable
-from runner.models import adapters, sentence_folder
+from runner.core.result import IR_FILE
+from runner.models import adapters, saved, sentence_folder
 from runner.models.vision.description import SOURCES, Description
 from runner.plugins import Checkpoint
 
@@ -36,6 +37,18 @@ def find_checkpoint(model: ModelConfig, setting: str = "model.id") -> Checkpoint
     return replace(found, allows_unused_weights=model.allow_unused_weights)
 
 
+def open_saved_model(model: ModelConfig, folder: Path) -> Checkpoint:
+    """Describes a folder of IR as a checkpoint, so that its task can prepare its inputs."""
+    config, description = _read_config(model.model_copy(update={"id": str(folder)}), folder)
+    ir = saved.ir_folder(saved.find_model_folder(folder)) or folder
+    files = [ir / IR_FILE, (ir / IR_FILE).with_suffix(".bin"), folder / "config.json"]
+    config, weights = (description.to_json(), files[1]) if description else (config, None)
+    digest = digests.of_files(files)
+    return Checkpoint(
+        str(folder), folder, digest, config, model.trust_remote_code, weights, ir_folder=ir
+    )
+
+
 def weight_files(folder: Path) -> list[Path]:
     return next(filter(None, (sorted(folder.glob(pattern)) for pattern in WEIGHT_FILES)), [])
 
@@ -54,7 +67,11 @@ def _in_folder(model: ModelConfig, folder: Path) -> Checkpoint:
             )
         return _with_own_weights(model, description, model.weights)
     if not (weights := weight_files(folder)):
-        raise UserError(f"{model.id} has no model.safetensors or pytorch_model.bin.")
+        advice = " It holds OpenVINO IR, which python -m runner.evaluate takes."
+        raise UserError(
+            f"{model.id} has no model.safetensors or pytorch_model.bin."
+            + advice * (folder / IR_FILE).exists()
+        )
     if description:
         return _with_own_weights(model, description, weights[0])
     return Checkpoint(model.id, folder, _digest(model, folder), config, model.trust_remote_code)
@@ -63,6 +80,8 @@ def _in_folder(model: ModelConfig, folder: Path) -> Checkpoint:
 def _read_config(model: ModelConfig, folder: Path) -> tuple[dict[str, Any], Description | None]:
     try:
         config = json.loads((folder / "config.json").read_bytes())
+        if config.get("model_type") in SOURCES and "preprocessing" in config:  # a job saved it
+            return config, Description.from_json(config)
         return config, None if "model_type" in config else _from_timm_config(config)
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise UserError(

@@ -48,6 +48,8 @@ class Embedder:
         self.width = self._width(hidden_size)
 
     def vectors(self, states: Tensor, mask: Tensor, prompt_lengths: Tensor | None) -> Tensor:
+        if states.ndim == 2:  # the saved model has pooled them
+            return states
         counted = mask
         if prompt_lengths is not None:
             counted = mask * (mask.cumsum(1) > prompt_lengths[:, None])

@@ -53,7 +53,7 @@ def save_tensors(tensors: State, file: Path) -> None:
     """Saves with the usual permissions. safetensors alone would let only the owner read."""
     file.touch()
     mode = file.stat().st_mode
-    save_file(tensors, file)
+    save_file(tensors, file, {"format": "pt"})
     file.chmod(mode)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.config import Config, parse
+from runner.core import hardware
 from runner.core.errors import UserError
 from runner.planning import reference
 from runner.planning.algorithms import (
@@ -29,10 +30,10 @@ STAGE_ORDER = (
     "benchmark",
     "gate",
 )
-
+STAGES_FOR_SAVED_MODELS = ("saved_models", "evaluate", "benchmark", "gate")
 
 PATHS = (
-    *("cache.dir", "data.path", "gate.reference", "model.weights"),
+    *("cache.dir", "data.path", "evaluation.reference", "gate.reference", "model.weights"),
     *("similarity.prompts", "similarity.baseline_answers"),
 )
 
@@ -129,9 +130,20 @@ def make_plan(config: Config) -> Plan:
         "compress": post_training,
         "benchmark": config.benchmark.enabled,
     }
-    stages = [name for name in _with_extra_stages(config.stages) if wanted.get(name, True)]
+    order: Sequence[str] = _with_extra_stages(config.stages)
+    if config.evaluation.reference:
+        if training or post_training or config.stages or config.tracking.log_model:
+            raise UserError(
+                "evaluation.reference only compares saved models. Use python -m runner.evaluate, "
+                "and set no algorithm, stages or tracking.log_model."
+            )
+        order = STAGES_FOR_SAVED_MODELS
+    stages = [name for name in order if wanted.get(name, True)]
     plan = Plan(config, training, post_training, stages, expanded)
     check_engine(config.runtime.engine, config.backend.name)
+    if config.runtime.device != "CPU" and config.runtime.engine != "openvino":
+        raise UserError("runtime.device is one of OpenVINO's. Leave runtime.engine unset.")
+    hardware.check_runtime_device(config.runtime.device)
     if config.model.task:
         configure_for_task(plan, config.model.task)
         registry.load("task", config.model.task).check_config(config)

@@ -23,7 +23,7 @@ EXACT = ("parameters", "baseline_parameters", "eval_samples", "eval_tokens")
 # A reference is written with these and the task's metrics. Timings belong to one machine.
 WRITTEN = ("agreement", "similarity", "sparsity", "activation_sparsity", "size_mb")
 FRACTIONS = re.compile("accuracy|agreement|sparsity|f1|spearman|pearson|_drop|_at_10|_overlap")
-TIMINGS = ("_ms", "speedup", "throughput", "_per_second", "time/", "peak_rss")
+TIMINGS = ("_ms", "speedup", "throughput", "_per_second", "_seconds", "time/", "peak_rss", "memory")
 
 
 class Expected(Settings):

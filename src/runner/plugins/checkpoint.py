@@ -30,6 +30,7 @@ class Checkpoint:
     allows_unused_weights: bool = False
     notes: tuple[str, ...] = ()  # what was assumed in reading it
     outer_folder: Path | None = None  # where sentence-transformers keeps `folder` inside another
+    ir_folder: Path | None = None  # set for a saved model, which has IR in place of weights
 
     @property
     def modules_folder(self) -> Path:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from runner.plugins.backend import Array
 
@@ -36,3 +36,20 @@ class Predictions:
     baseline: Array
     labels: Array | None = None  # None: the baseline's predictions take their place
     groups: Array | None = None  # entries with the same number are resampled together
+
+
+class ClassCounts(NamedTuple):
+    """How often one class or entity type is the label, is predicted, and is predicted rightly."""
+
+    rows: int
+    predicted: int
+    right: int
+    baseline_predicted: int
+    baseline_right: int
+
+    @classmethod
+    def of(cls, found: Array, baseline: Array, true: Array) -> "ClassCounts":
+        """Each array is zero where the class is absent. A prediction is right if it is equal."""
+        is_true = true != 0
+        by_model = [[one != 0, is_true & (one == true)] for one in (found, baseline)]
+        return cls(*(int(one.sum()) for one in [is_true, *by_model[0], *by_model[1]]))

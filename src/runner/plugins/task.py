@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self, cast
 
-from runner.config import Config
+from runner.config import Config, DataConfig
 from runner.core.errors import UnsupportedError, UserError, suggest
 from runner.core.events import Reporter
 from runner.core.result import Metrics
 from runner.plugins.backend import Array, Engine, Inputs
 from runner.plugins.checkpoint import Checkpoint
-from runner.plugins.quality import Metric, Predictions
+from runner.plugins.quality import ClassCounts, Metric, Predictions
 
 UNLABELLED = -1
 Tensor = Any  # a torch tensor, named without importing torch
@@ -69,17 +69,22 @@ class Task(ABC):
     generates: ClassVar[bool] = False  # the model has a KV cache
     stage_overrides: ClassVar[Mapping[str, str]] = {}  # registered stages to run in others' places
     serving: ClassVar[Serving | None] = None  # None: `tracking.log_model` is refused
+    prediction_columns: ClassVar[tuple[str, ...]] = ("prediction",)  # that `runner.predict` adds
+    rows_at_once: ClassVar[int] = 256  # that `predict` gets, and may sort into batches
     probe_lengths: ClassVar[tuple[int, ...]] = (7, 16, 89, 128)  # at which exports are checked
     length_unit: ClassVar[str | None] = "tokens"  # None: rows have no length
     calibration_samples: ClassVar[int] = 300  # what calibration.samples=auto means
     eval_batch_size: ClassVar[int] = 16  # what data.eval_batch_size=auto means
     timed_batch_size: ClassVar[int] = 1  # what benchmark.batch_size=auto means
+    throughput_batch_size: ClassVar[int] = 32  # the same, for `throughput`
 
     train_examples: Sequence[Example]
     eval_examples: Sequence[Example]
     labels: list[str]
     needs_new_head: bool
     output_scale: float = 1  # the typical spread of an output, for fitting a new head
+    texts_per_row: int | None = None  # in a request, where that depends on the data
+    label_spellings: Mapping[str, str] = {}  # where the data spells a label otherwise
 
     @classmethod
     @abstractmethod
@@ -166,6 +171,18 @@ class Task(ABC):
         """Returns what a user should know of a scored model, for the summary and its README."""
         return []
 
+    def count_classes(self, logits: Array, baseline: Array) -> Mapping[str, ClassCounts]:
+        """Returns each class's counts. Without labels, the baseline's predictions stand in."""
+        return {}
+
+    def changed_rows(self, logits: Array, baseline: Array) -> Sequence[Mapping[str, Any]] | None:
+        """Returns the cells of each row whose answer changed, or None if the task cannot tell."""
+        return None
+
+    def output_order(self) -> Sequence[int] | None:
+        """Returns each of `labels`' place among the checkpoint's outputs, if it has its own."""
+        return None
+
     def stack_labels(self, examples: Sequence[Example]) -> Array:
         """Returns these labelled rows' labels as the loss and the metrics take them."""
         import numpy as np
@@ -248,6 +265,17 @@ class Task(ABC):
     def serve(self, engine: Engine, row: Sequence[Any]) -> dict[str, Any]:
         """Answers one row of a request."""
         raise NotImplementedError(f"{type(self).__name__} must define serve() to be served")
+
+    def predict(
+        self, engine: Engine, rows: Sequence[Sequence[Any]], batch_size: int
+    ) -> Iterable[Sequence[Any]]:
+        """Returns each row's values for `prediction_columns`. The default asks `serve`."""
+        answers = (self.serve(engine, row) for row in rows)
+        return ([next(iter(one.values())) if len(one) == 1 else one] for one in answers)
+
+    def read_requests(self, path: Path, data: DataConfig) -> Any:
+        """Returns `runner.predict`'s input as `Requests`, or None for a table of texts."""
+        return None
 
 
 class GenerativeTask(Task):

@@ -19,8 +19,9 @@ def metric_value(value: float, greater_is_better: bool) -> str:
     return format(value, ".2%" if greater_is_better else "#.5g")
 
 
-def metric_change(drop: float, greater_is_better: bool) -> str:
-    return f"{0 - drop * 100:+.2f} points" if greater_is_better else f"{drop:+.1%}"
+def metric_drop(drop: float, greater_is_better: bool) -> str:
+    """A loss is positive wherever it is shown, as it is in `quality_drop` and in a gate."""
+    return f"{drop * 100 + 0:.2f} points" if greater_is_better else f"{drop + 0:.1%}"
 
 
 def f32_is_faster(metrics: Metrics) -> bool:
@@ -36,14 +37,18 @@ def against_faster_baseline(metrics: Metrics) -> Metrics:
     if f32_is_faster(metrics):
         share = metrics["speedup_vs_f32"] / metrics["speedup"]
         factors = {"baseline_latency_ms": share, "baseline_tokens_per_second": 1 / share}
-        factors["baseline_throughput"] = 1 / share
         shown |= {name: metrics[name] * by for name, by in factors.items() if name in metrics}
         shown["speedup"] = metrics["speedup_vs_f32"]
-    for timing in ("first_token_ms", "query_latency_ms"):
+    best = {
+        "first_token_ms": min,
+        "query_latency_ms": min,
+        "latency_p95_ms": min,
+        "throughput": max,
+    }
+    for timing, better in best.items():
         if f"f32_{timing}" in metrics:
-            shown[f"baseline_{timing}"] = min(
-                metrics[f"{one}_{timing}"] for one in ("baseline", "f32")
-            )
+            both = (metrics[f"{one}_{timing}"] for one in ("baseline", "f32"))
+            shown[f"baseline_{timing}"] = better(both)
     return shown
 
 

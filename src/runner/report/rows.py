@@ -1,5 +1,6 @@
 """A sweep's jobs as the rows of one table, for the console, the CSV and the page."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -13,7 +14,7 @@ from hydra.errors import HydraException
 from runner.core.events import USELESS_BASELINE, USELESS_MODEL
 from runner.core.result import SCORED, Metrics, Result
 from runner.core.sweep_record import Sweep
-from runner.report.figures import against_faster_baseline
+from runner.report.timings import on_one_scale
 
 COSTS = ("latency_ms", "size_mb")
 
@@ -30,6 +31,8 @@ class Row:
     greater_is_better: bool = True
     scored_on: tuple[str, str] = ("", "")  # in words, and a digest; rows that share it compare
     can_ship: bool = False
+    result: Result | None = None  # None for a baseline's row
+    timing_key: str = ""  # rows that share it timed the same baseline on the same work
     fronts: set[str] = field(default_factory=set)  # the costs against which nothing beats it
 
 
@@ -46,14 +49,25 @@ def rows_of(sweep: Sweep) -> list[Row]:
     rows = []
     for job, result, own in zip(sweep.jobs, results, settings, strict=True):
         row = Row(job, result.status, {key: own.get(key, "") for key in differing}, {})
-        row.error, row.can_ship = result.error or "", can_ship(result)
+        row.error, row.can_ship, row.result = result.error or "", can_ship(result), result
+        row.timing_key = result.environment.get("timing_key", "")
         row.warnings = list(zip(result.warning_codes, result.warnings, strict=True))
         if result.status in SCORED:
             row.metrics, row.scored_on = result.metrics, _scored_on(result)
             if metric := result.quality_metric:
                 row.quality, row.greater_is_better = metric["name"], metric["greater_is_better"]
         rows.append(row)
-    rows = [*_baselines(rows), *rows]
+    groups = _by_baseline(rows)
+    for group in groups:
+        if timed := {row.job: row.metrics for row in group if "baseline_latency_ms" in row.metrics}:
+            # Without the key, as in an older sweep, the jobs may have timed different work.
+            sets = [timed] if group[0].timing_key else [{job: own} for job, own in timed.items()]
+            again = sweep.finals | sweep.timings
+            scaled = {job: own for one in sets for job, own in on_one_scale(one, again).items()}
+            for row in group:
+                row.metrics = scaled.get(row.job, row.metrics)
+    if not sweep.is_evaluation:  # whose first job is the baseline
+        rows = [*_baselines(groups), *rows]
     for group in comparable(rows).values():
         for cost in COSTS:
             for row in pareto_front([row for row in group if row.can_ship], cost):
@@ -89,21 +103,21 @@ def pareto_front(rows: Sequence[Row], cost: str) -> list[Row]:
     return front
 
 
-def _baselines(rows: Sequence[Row]) -> Iterator[Row]:
+def _by_baseline(rows: Sequence[Row]) -> list[list[Row]]:
     groups = defaultdict(list)
     for row in rows:
         if row.quality:
             own = (row.metrics.get(f"baseline_{name}") for name in ("quality", "size_mb"))
-            groups[(row.quality, row.scored_on, *own)].append(row)
-    for group in groups.values():
-        # Each job timed it afresh. One job's timings stand for all, so that they fit together.
-        shown = {row.job: against_faster_baseline(row.metrics) for row in group}
-        timed = [row for row in group if "baseline_latency_ms" in row.metrics]
-        timed.sort(key=lambda row: shown[row.job]["baseline_latency_ms"])
-        first = timed[(len(timed) - 1) // 2] if timed else group[0]
+            groups[(row.quality, row.scored_on, row.timing_key, *own)].append(row)
+    return list(groups.values())
+
+
+def _baselines(groups: Sequence[Sequence[Row]]) -> Iterator[Row]:
+    for group in groups:
+        first = min(group, key=lambda row: row.metrics.get("baseline_latency_ms", math.inf))
         metrics: Metrics = {
             name.removeprefix("baseline_"): value
-            for name, value in shown[first.job].items()
+            for name, value in first.metrics.items()
             if name.startswith("baseline_")
         }
         metrics[str(first.quality)] = metrics["quality"]
@@ -114,7 +128,7 @@ def _baselines(rows: Sequence[Row]) -> Iterator[Row]:
                 shared[key] = value
         is_sound = USELESS_BASELINE not in dict(first.warnings)
         baseline = replace(first, job="baseline", status="", settings=shared, metrics=metrics)
-        yield replace(baseline, error="", warnings=(), can_ship=is_sound, fronts=set())
+        yield replace(baseline, error="", warnings=(), can_ship=is_sound, fronts=set(), result=None)
 
 
 def _settings(override: str) -> Iterator[tuple[str, str]]:

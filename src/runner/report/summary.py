@@ -1,5 +1,6 @@
 """The table and the notes that end a job."""
 
+from collections.abc import Callable
 from typing import Any
 
 from rich import box
@@ -9,16 +10,20 @@ from rich.table import Table
 from runner.config import Config
 from runner.core.result import (
     ANSWERS_FILE,
-    MODEL_FOLDER,
+    BASELINE_FOLDER,
+    CHANGES_FILE,
+    CLASSES_FILE,
+    PAGE_FILE,
     RESULT_FILE,
     TORCH_FOLDER,
     Metrics,
     Result,
 )
+from runner.report.advice import next_step
 from runner.report.figures import (
     against_faster_baseline,
     f32_is_faster,
-    metric_change,
+    metric_drop,
     metric_title,
     metric_value,
     speed_verdict,
@@ -35,57 +40,82 @@ PROSE_DEMO = (
 
 
 def print_summary(console: Console, result: Result, config: Config, ui_command: str | None) -> None:
-    console.print(_table(result), soft_wrap=False)
-    for line in (
+    headings, *lines = comparison(result)
+    table = Table(*headings, box=box.SIMPLE_HEAD)
+    for line in lines:
+        table.add_row(*line)
+    console.print(table, soft_wrap=False)
+    for note in notes(result, config):
+        console.print(note)
+    for code, warning in zip(result.warning_codes, result.warnings, strict=True):
+        console.print(f"Warning: {warning} [{code}]", style="yellow")
+    for remark in filter(None, [next_step(result, config), demo_notice(result, config)]):
+        console.print(remark, style="yellow")
+    console.print(f"\nModel:    {result.model_folder}")
+    if (result.folder / TORCH_FOLDER).is_dir():
+        console.print(f"Torch:    runner.load({str(result.folder)!r})")
+    form = config.backend.name
+    places = {} if form == TORCH_FOLDER else {form: form}
+    places |= {"Baseline": BASELINE_FOLDER, "Answers": ANSWERS_FILE, "Classes": CLASSES_FILE}
+    places |= {"Changes": CHANGES_FILE, "Report": PAGE_FILE, "Result": RESULT_FILE}
+    for title, name in places.items():
+        if (result.folder / name).exists():
+            console.print(f"{title + ':':<9} {result.folder / name}")
+    console.print(f"MLflow:   {ui_command}")
+
+
+def notes(result: Result, config: Config) -> list[str]:
+    return [
         *_quality_notes(result),
         *result.environment.get("findings", ()),
         *_compression_notes(result.metrics, result.environment),
         *_runtime_notes(result, config),
-    ):
-        console.print(line)
-    for code, warning in zip(result.warning_codes, result.warnings, strict=True):
-        console.print(f"Warning: {warning} [{code}]", style="yellow")
-    if not (config.data.path or config.data.id):
-        console.print(PROSE_DEMO if "eval_tokens" in result.metrics else DEMO, style="yellow")
-    console.print(f"\nModel:   {result.folder / MODEL_FOLDER}")
-    if (result.folder / TORCH_FOLDER).is_dir():
-        console.print(f"Torch:   runner.load({str(result.folder)!r})")
-    if (form := result.folder / config.backend.name).is_dir() and form.name != TORCH_FOLDER:
-        console.print(f"{form.name + ':':<8} {form}")
-    if "similarity" in result.metrics:
-        console.print(f"Answers: {result.folder / ANSWERS_FILE}")
-    console.print(f"Result:  {result.folder / RESULT_FILE}")
-    console.print(f"MLflow:  {ui_command}")
+    ]
 
 
-def _table(result: Result) -> Table:
+def demo_notice(result: Result, config: Config) -> str | None:
+    if config.data.path or config.data.id:
+        return None
+    return PROSE_DEMO if "eval_tokens" in result.metrics else DEMO
+
+
+def comparison(result: Result) -> list[list[str]]:
+    """Returns the headings and the rows of the table that sets a model beside its baseline."""
     metrics = against_faster_baseline(result.metrics)
     own = result.environment.get("task_metrics", {})
-    table = Table("", "Baseline", "Compressed", "Change", box=box.SIMPLE_HEAD)
+    title = "This model" if "saved_model" in result.environment else "Compressed"
+    table = [["", "Baseline", title, "Change"]]
 
-    def add(title: str, name: str, form: str, change: str) -> None:
-        values = (metrics[key] for key in (f"baseline_{name}", name))
-        table.add_row(title, *(format(value, form) for value in values), change)
+    def add(title: str, name: str, form: str, change: Callable[[float], str]) -> None:
+        """`change` gets the model's figure over the baseline's."""
+        if name in metrics:
+            before, after = metrics[f"baseline_{name}"], metrics[name]
+            table.append([title, format(before, form), format(after, form), change(after / before)])
+
+    def quicker(share: float) -> str:
+        return speed_verdict(1 / share)
 
     for name in (name for name in metrics if name.startswith(tuple(own))):
         if (before := metrics.get(f"baseline_{name}")) is not None:
             after, higher = metrics[name], own.get(name, True)
             drop = before - after if higher else after / max(before, 1e-12) - 1
             values = (metric_value(value, higher) for value in (before, after))
-            table.add_row(metric_title(name), *values, metric_change(drop, higher))
-    add("Size (MB)", "size_mb", ".1f", f"{1 / metrics['compression_ratio']:.0%} of the bytes")
-    kept = metrics["parameters"] / metrics["baseline_parameters"]
-    add("Parameters", "parameters", ",", f"{kept:.0%} kept")
+            word = "drop" if higher else "rise"
+            table.append([metric_title(name), *values, f"{word} of {metric_drop(drop, higher)}"])
+    add("Size (MB)", "size_mb", ".1f", "{:.0%} of the bytes".format)
+    add("Parameters", "parameters", ",", "{:.0%} kept".format)
     if "tokens_per_second" in metrics:
-        first = metrics["baseline_first_token_ms"] / metrics["first_token_ms"]
-        add("First token (ms)", "first_token_ms", ".1f", speed_verdict(first))
-        add("Tokens a second", "tokens_per_second", ".1f", speed_verdict(metrics["speedup"]))
+        add("First token (ms)", "first_token_ms", ".1f", quicker)
+        add("Tokens a second", "tokens_per_second", ".1f", speed_verdict)
     elif "query_latency_ms" in metrics:
-        single = metrics["baseline_query_latency_ms"] / metrics["query_latency_ms"]
-        add("Documents a second", "throughput", ",.1f", speed_verdict(metrics["speedup"]))
-        add("One query (ms)", "query_latency_ms", ".2f", speed_verdict(single))
-    elif "latency_ms" in metrics:
-        add("Latency (ms)", "latency_ms", ".2f", speed_verdict(metrics["speedup"]))
+        add("Documents a second", "throughput", ",.1f", speed_verdict)
+        add("One query (ms)", "query_latency_ms", ".2f", quicker)
+    else:
+        add("Latency (ms)", "latency_ms", ".2f", quicker)
+        add("95th percentile (ms)", "latency_p95_ms", ".2f", quicker)
+        add("Rows a second", "throughput", ",.1f", speed_verdict)
+    add("Memory (MB)", "serving_memory_mb", ",.0f", "{:.0%} of the memory".format)
+    add("Loading (s)", "load_seconds", ".2f", quicker)
     return table
 
 
@@ -100,14 +130,18 @@ def _quality_notes(result: Result) -> list[str]:
         notes.append(f"The models agree on {metrics['agreement']:.1%} of the predictions.")
     if (metric := result.quality_metric) and "quality_drop_low" in metrics:
         name, higher = metric["name"], metric["greater_is_better"]
-        ends = [metric_change(metrics[f"quality_drop_{end}"], higher) for end in ("high", "low")]
+        low, drop, high = (
+            metric_drop(metrics[f"quality_drop{end}"], higher) for end in ("_low", "", "_high")
+        )
         if f"baseline_{name}" not in metrics:
             notes.append(
                 f"The rows have no labels, so the quality is the {name} with the baseline's "
                 f"predictions: {metric_value(metrics['quality'], higher)}."
             )
-        first, last = ends if higher else reversed(ends)
-        notes.append(f"With 95% confidence, {name} changed by {first.split()[0]} to {last}.")
+        notes.append(
+            f"The {'drop' if higher else 'rise'} in {name} is {drop}, with a 95% interval of "
+            f"{low.split()[0]} to {high}."
+        )
     if "kl_divergence" in metrics:
         notes.append(f"The KL divergence from the baseline is {metrics['kl_divergence']:.4f}.")
     if "similarity" in metrics:
@@ -170,6 +204,8 @@ def _runtime_notes(result: Result, config: Config) -> list[str]:
             f"Timed at batch {size} on {rows} with "
             f"{environment['threads']} threads, against the baseline running in "
         )
+        if (device := config.runtime.device) != "CPU":
+            timing = f"Timed at batch {size} on {rows} on {device}, against the baseline in "
         if f32_is_faster(metrics):
             timing += f"{exact}, which is faster on this CPU than OpenVINO's default settings."
         elif metrics["speedup_vs_f32"] != metrics["speedup"]:
@@ -177,4 +213,6 @@ def _runtime_notes(result: Result, config: Config) -> list[str]:
         else:
             timing += f"{precision}."
         notes.append(timing)
+        if (batch := environment.get("throughput_batch_size", size)) != size:
+            notes.append(f"Rows a second are timed on real rows, in batches of {batch}.")
     return notes

@@ -9,8 +9,9 @@ from rich.table import Table
 from runner.core.result import MODEL_FOLDER
 from runner.core.sweep_record import REPORT_FILES, Sweep
 from runner.core.terminal import PlainConsole
-from runner.report.figures import TIMING_NOISE, against_faster_baseline, metric_title, metric_value
+from runner.report.figures import TIMING_NOISE, metric_title, metric_value
 from runner.report.rows import Row, rows_of
+from runner.report.timings import drift_warning
 
 FORMS = {
     "kl_divergence": ("KL", ".4f"),
@@ -19,8 +20,10 @@ FORMS = {
     "top10_overlap": ("Same top 10", ".1%"),
     "size_mb": ("MB", ",.1f"),
     "latency_ms": ("ms", ",.2f"),
-    "throughput": ("Documents/s", ",.1f"),
+    "latency_p95_ms": ("p95 ms", ",.2f"),
+    "throughput": ("Rows/s", ",.1f"),
     "tokens_per_second": ("Tokens/s", ".1f"),
+    "serving_memory_mb": ("Memory MB", ",.0f"),
 }
 PIPE_WIDTH = 400  # a log has no width, and rich would assume 80
 FRONTS = {"latency_ms": "speed", "size_mb": "size"}
@@ -45,7 +48,7 @@ def cells(rows: Sequence[Row], winner: str | None) -> tuple[list[str], list[list
 
 
 def _figures(row: Row, qualities: dict[str, bool], winner: str | None) -> Iterator[tuple[str, str]]:
-    metrics = against_faster_baseline(row.metrics)
+    metrics = row.metrics
     status = "do not ship" if row.status == "finished" and not row.can_ship else row.status
     yield "Status", "winner" if row.job == winner else status.replace("_", " ")
     for name, is_fraction in qualities.items():
@@ -80,13 +83,17 @@ def print_report(sweep: Sweep) -> None:
     for row in rows:
         if row.error:
             console.print(f"Job {row.job} ({row.status}): {row.error}", soft_wrap=True)
-    if sweep.status == "interrupted":
+    if drift := drift_warning({row.job: row.metrics for row in rows}):
+        console.print(f"Warning: {drift}", style="yellow", soft_wrap=True)
+    if sweep.status == "interrupted" and not sweep.is_evaluation:
         console.print("The sweep is unfinished. The same command resumes it.", style="yellow")
     for sentence in ["", *sweep.verdict] if sweep.verdict else ():
         console.print(sentence, soft_wrap=True)
     console.print()
     if sweep.winner:
         console.print(f"Winner:  {sweep.folder / sweep.winner / MODEL_FOLDER}", soft_wrap=True)
-    console.print(f"Sweep:   {sweep.folder}", soft_wrap=True)
+    console.print(
+        f"{'Results:' if sweep.is_evaluation else 'Sweep:  '} {sweep.folder}", soft_wrap=True
+    )
     files = ", ".join(str(sweep.folder / name) for name in REPORT_FILES)
     console.print(f"Report:  {files}", soft_wrap=True)

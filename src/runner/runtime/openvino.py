@@ -1,5 +1,6 @@
-"""An IR compiled for the CPU. Scoring, timing and parity all run through this."""
+"""An IR compiled for a device. Scoring, timing and parity all run through this."""
 
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,12 @@ import numpy as np
 import openvino as ov
 
 from runner.config import RuntimeConfig
+from runner.core.errors import UserError
 from runner.core.files import written_aside
+from runner.core.result import IR_FILE
 from runner.plugins import Inputs
 from runner.runtime import ports
 
-IR_FILE = "openvino_model.xml"
 EXACT = RuntimeConfig(precision="f32", threads=None)
 
 
@@ -41,21 +43,48 @@ def input_shapes(model: ov.Model | ov.CompiledModel) -> ports.Shapes:
     }
 
 
+def read_saved_ir(folder: Path) -> ov.Model:
+    """As `read_ir`, for files that a user gave."""
+    try:
+        return read_ir(folder)
+    except RuntimeError as error:
+        reason = str(error).strip().rpartition("\n")[2]
+        raise UserError(
+            f"OpenVINO cannot read {folder / IR_FILE}: {reason[:200]} Copy the model again."
+        ) from error
+
+
+def properties(settings: RuntimeConfig) -> dict[str, Any]:
+    found: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY"}
+    if settings.precision == "f32":
+        found |= {
+            "INFERENCE_PRECISION_HINT": "f32",
+            "KV_CACHE_PRECISION": "f32",
+            "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
+        }
+    if settings.threads:
+        found["INFERENCE_NUM_THREADS"] = settings.threads
+    return found
+
+
 class Runtime:
-    def __init__(self, model: ov.Model, settings: RuntimeConfig) -> None:
-        properties: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY"}
-        if settings.precision == "f32":
-            properties |= {
-                "INFERENCE_PRECISION_HINT": "f32",
-                "KV_CACHE_PRECISION": "f32",
-                "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
-            }
-        if settings.threads:
-            properties["INFERENCE_NUM_THREADS"] = settings.threads
-        self._compiled = _core().compile_model(model, "CPU", properties)
-        self._request = self._compiled.create_infer_request()
-        self.precision = self._compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
-        self.threads = self._compiled.get_property("INFERENCE_NUM_THREADS")
+    def __init__(
+        self, model: ov.Model, settings: RuntimeConfig, output_order: Sequence[int] | None = None
+    ) -> None:
+        """With `output_order`, logit n is the model's logit `output_order[n]`."""
+        try:
+            self._compiled = _core().compile_model(model, settings.device, properties(settings))
+        except RuntimeError as error:
+            if settings.device == "CPU":
+                raise
+            raise UserError(
+                f"OpenVINO cannot compile the model for runtime.device={settings.device}: "
+                f"{' '.join(str(error).split())[-300:]} Say runtime.device=CPU."
+            ) from error
+        self._request, self._output_order = self._compiled.create_infer_request(), output_order
+        precision = self._setting("INFERENCE_PRECISION_HINT")
+        self.precision = precision.get_type_name() if precision else "the device's default"
+        self.threads = self._setting("INFERENCE_NUM_THREADS") or 0
         self._shapes = input_shapes(self._compiled)
         self._output_names = [ports.output_name(one.get_names()) for one in self._compiled.outputs]
         self._is_stateful = bool(model.get_sinks())
@@ -65,12 +94,16 @@ class Runtime:
         """Returns what the runtime approximates in a model with a KV cache, besides precision."""
         if not self._is_stateful and not any(name.startswith(ports.PAST) for name in self._shapes):
             return {}
-        setting = self._compiled.get_property
-        cache = setting("KV_CACHE_PRECISION").get_type_name()
+        cache = self._setting("KV_CACHE_PRECISION") if self._is_stateful else None
         return {
-            "kv_cache_precision": cache if self._is_stateful else "f32",
-            "dynamic_quantization_group_size": setting("DYNAMIC_QUANTIZATION_GROUP_SIZE"),
+            "kv_cache_precision": cache.get_type_name() if cache else "f32",
+            "dynamic_quantization_group_size": self._setting("DYNAMIC_QUANTIZATION_GROUP_SIZE"),
         }
+
+    def _setting(self, name: str) -> Any:
+        """Returns None for a property that the device does not have."""
+        has_it = name in self._compiled.get_property("SUPPORTED_PROPERTIES")
+        return self._compiled.get_property(name) if has_it else None
 
     def adapt(self, inputs: Inputs) -> Inputs:
         return ports.feed(self._shapes, inputs)
@@ -86,7 +119,8 @@ class Runtime:
     def _run(self, feed: Inputs) -> np.ndarray:
         outputs = self._request.infer(feed).to_tuple()
         self._past = ports.past_from(self._output_names, outputs)
-        return ports.task_outputs(self._output_names, outputs)
+        found = ports.task_outputs(self._output_names, outputs)
+        return found[..., self._output_order] if self._output_order else found
 
     def logits(self, inputs: Inputs) -> np.ndarray:
         return self.infer(self.adapt(inputs))

@@ -8,6 +8,7 @@ from runner.plugins import Inputs
 
 # A stateless decoder's KV cache, as optimum-intel names it: past_key_values.0.key, present.0.key
 PAST, PRESENT = "past_key_values", "present"
+POOLED = "sentence_embedding"  # optimum-cli exports an embedder with its pooling
 
 Shapes = Mapping[str, Sequence[int | None]]  # by input; None is a dynamic axis
 
@@ -39,10 +40,12 @@ def past_from(names: Sequence[str], outputs: Sequence[np.ndarray]) -> Inputs:
 
 def task_outputs(names: Sequence[str], outputs: Sequence[np.ndarray]) -> np.ndarray:
     """Returns the outputs besides the KV cache. Several are stacked along a new last axis."""
+    if POOLED in names:
+        return np.asarray(outputs[names.index(POOLED)])
     found = [one for name, one in zip(names, outputs, strict=True) if not name.startswith(PRESENT)]
     return np.asarray(found[0]) if len(found) == 1 else np.stack(found, -1)
 
 
 def output_name(names: Iterable[str]) -> str:
     """Picks one of an IR output's names, so that the KV cache is always recognised."""
-    return min(names, key=lambda name: (not name.startswith(PRESENT), name), default="")
+    return min(names, key=lambda name: (not name.startswith((PRESENT, POOLED)), name), default="")

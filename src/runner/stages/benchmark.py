@@ -1,56 +1,102 @@
 """Times the saved model against the baseline. Never cached: a timing belongs to its moment."""
 
 import random
-from collections.abc import Mapping, Sequence
+import statistics
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from runner.core.result import Metrics
+import numpy as np
+
+from runner.core import digests, hardware
+from runner.core.result import TIMED_INPUTS_FILE, Metrics
 from runner.data.batching import chunks
 from runner.job import Job
-from runner.measure.latency import median_latencies_ms
+from runner.measure.footprint import footprint
+from runner.measure.latency import mean_of_medians, save_batches, timings_ms
 from runner.plugins import Example, Inputs, Stage, Task
 from runner.stages.engines import exact_settings, open_baseline, open_model
 
 FIXED_LENGTH_BATCHES = 8
 REAL_ROWS = 64
 TOLERATED_SHARE = 0.9  # of a predicted speed-up
+PREFIXES = {"model": "", "baseline": "baseline_", "f32": "f32_"}
+THROUGHPUT_SHARE = 0.3  # of benchmark.seconds, on top of them
+FEWEST_BATCHES, MOST_BATCHES, THROUGHPUT_TOKENS = 3, 8, 6000
+USUAL_PROMPT = 32  # tokens
 
 
 class Benchmark(Stage):
     inputs = ("baseline_export", "export")
     runs_alone = True
+    times_single_calls = True  # so a sweep can time its models again on the same batches
 
     def run(self, job: Job, output: Path) -> Metrics:
+        metrics = self._compare(job)
+        _check_prediction(job, metrics)
+        if job.config.benchmark.serving and job.config.runtime.engine == "openvino":
+            job.reporter.progress("Loading each model alone", 0, None)
+            folders = {"model": job.ir_folder, "baseline": job.outputs["baseline_export"]}
+            for name, task in (("model", job.task), ("baseline", job.baseline_task)):
+                found = footprint(folders[name], job.config.runtime, _usual_row(task), job.folder)
+                metrics |= {PREFIXES[name] + figure: value for figure, value in found.items()}
+        return metrics
+
+    def _compare(self, job: Job) -> Metrics:
         runtimes = {"baseline": open_baseline(job, job.config.runtime), "model": open_model(job)}
-        precision = runtimes["baseline"].precision
         job.reporter.environment(
-            baseline_precision=precision,
+            baseline_precision=runtimes["baseline"].precision,
             length_unit=job.task.length_unit,
             timed_batch_size=job.timed_batch_size,
+            timing_key=_timing_key(job),
         )
         if exact := exact_settings(job, runtimes["baseline"]):
             runtimes["f32"] = open_baseline(job, exact)
         latency, metrics = self.time(job, runtimes)
         job.reporter.environment(timed_at=datetime.now(UTC).isoformat(timespec="seconds"))
         f32_latency = latency.get("f32", latency["baseline"])
-        metrics |= {
+        if job.config.benchmark.serving and "throughput" not in metrics:
+            if f32_latency >= latency["baseline"]:  # it would lose in batches too, and take long
+                runtimes.pop("f32", None)
+            metrics |= twins("throughput", self.throughputs(job, runtimes))
+        if self.times_single_calls and job.config.runtime.engine == "openvino":
+            save_batches(self.batches(job, job.task), job.folder / TIMED_INPUTS_FILE)
+        return metrics | {
             "latency_ms": latency["model"],
             "baseline_latency_ms": latency["baseline"],
             "speedup": latency["baseline"] / latency["model"],
             "speedup_vs_f32": f32_latency / latency["model"],
             "speedup_vs_fastest": min(f32_latency, latency["baseline"]) / latency["model"],
         }
-        _check_prediction(job, metrics)
-        return metrics
 
     def time(self, job: Job, runtimes: Mapping[str, Any]) -> tuple[dict[str, float], Metrics]:
         """Returns each runtime's latency, and further metrics of `baseline` and `model`."""
-        batches = dict.fromkeys(runtimes, self.batches(job, job.baseline_task))
-        batches["model"] = self.batches(job, job.task)
-        seconds = job.config.benchmark.seconds
-        return median_latencies_ms(runtimes, batches, seconds, job.reporter), {}
+        batches = for_each_runtime(job, runtimes, partial(self.batches, job))
+        timed = timings_ms(runtimes, batches, job.config.benchmark.seconds, job.reporter)
+        return {name: float(np.median(own)) for name, own in timed.items()}, slow_calls(timed)
+
+    def throughputs(self, job: Job, runtimes: Mapping[str, Any]) -> dict[str, float]:
+        """Returns each runtime's rows a second, on real rows in batches of like length."""
+        size = job.timed_batch_size if job.timed_batch_size > 1 else job.task.throughput_batch_size
+        examples = job.baseline_task.timed_examples()
+        count = FEWEST_BATCHES
+        if job.task.length_unit == "tokens":
+            usual = size * statistics.fmean(example.length for example in examples)
+            count = min(max(round(THROUGHPUT_TOKENS / usual), FEWEST_BATCHES), MOST_BATCHES)
+        rows = chunks(spread_by_length(examples, count, size), size)
+
+        def collate(task: Task) -> list[Inputs]:
+            own = task.timed_examples()
+            return [task.collate([own[row] for row in batch]) for batch in rows]
+
+        job.reporter.environment(throughput_batch_size=size)
+        seconds = THROUGHPUT_SHARE * job.config.benchmark.seconds
+        timed = timings_ms(
+            runtimes, for_each_runtime(job, runtimes, collate), seconds, job.reporter
+        )
+        return {name: 1000 * size / mean_of_medians(own) for name, own in timed.items()}
 
     def batches(self, job: Job, task: Task) -> list[Inputs]:
         size = job.timed_batch_size
@@ -67,6 +113,38 @@ class Benchmark(Stage):
         rows = spread_by_length(examples, batches * size)
         random.Random(job.config.seed).shuffle(rows)
         return rows
+
+
+def for_each_runtime(
+    job: Job, names: Iterable[str], make: Callable[[Task], list[Inputs]]
+) -> dict[str, list[Inputs]]:
+    """A student has its own tokenizer, so `model` may need other batches than the baseline."""
+    made = {task: make(task) for task in {job.task, job.baseline_task}}
+    return {name: made[job.task if name == "model" else job.baseline_task] for name in names}
+
+
+def twins(metric: str, by_runtime: Mapping[str, float]) -> Metrics:
+    return {PREFIXES[name] + metric: one for name, one in by_runtime.items() if name in PREFIXES}
+
+
+def slow_calls(timings: Mapping[str, Any]) -> Metrics:
+    return twins("latency_p95_ms", {n: float(np.percentile(t, 95)) for n, t in timings.items()})
+
+
+def _usual_row(task: Task) -> Inputs:
+    examples = task.timed_examples()
+    inputs = task.collate([examples[spread_by_length(examples, 1)[0]]])
+    # A language model's row is a whole window, whose logits would outweigh the model.
+    return {n: array[:, :USUAL_PROMPT] for n, array in inputs.items()} if task.generates else inputs
+
+
+def _timing_key(job: Job) -> str:
+    """Jobs with the same key time the same baseline on the same work."""
+    config, task = job.config, job.baseline_task
+    settings = config.benchmark.model_dump(exclude={"seconds", "serving"})
+    lengths = [example.length for example in task.timed_examples()]
+    work = [job.baseline_checkpoint.digest, job.task_name, task.labels, lengths, settings]
+    return digests.of_values(work, config.runtime.model_dump(), hardware.cpu_identity())[:16]
 
 
 def _check_prediction(job: Job, metrics: Metrics) -> None:

@@ -26,7 +26,7 @@ class Data(Stage):
                 job.checkpoint = _fetch_other(job, "algorithm.student", *student)
         job.reporter.progress("Reading the data", 0, None)
         open_task(job)
-        job.reporter.environment(task=job.task_name, model_digest=job.baseline_checkpoint.digest)
+        job.reporter.environment(task=job.task_name)
         if job.checkpoint is not job.baseline_checkpoint:
             job.task = job.baseline_task.for_checkpoint(job.checkpoint)
         if job.task.needs_teacher and add_distillation(job.plan):
@@ -34,7 +34,7 @@ class Data(Stage):
         if not job.trains:
             job.task.expect_training_rows(sum(rows_wanted(job, job.plan.algorithms.values())))
         _check_rows(job)
-        job.reporter.environment(eval_digest=_eval_digest(job))
+        record_data(job)
         job.backend = job.open_backend(config.backend.name, job.task)
         if config.device != "cpu" and not (job.trains or job.backend.uses_device):
             job.reporter.warn(
@@ -53,10 +53,21 @@ class Data(Stage):
         return {}
 
 
-def open_task(job: Job) -> None:
-    """Chooses the task, and reads the data into `job.task`."""
+def record_data(job: Job) -> None:
+    digest = job.baseline_checkpoint.digest
+    job.reporter.environment(task=job.task_name, model_digest=digest, eval_digest=_eval_digest(job))
+    if count := job.baseline_task.texts_per_row:
+        job.reporter.environment(texts_per_row=count)
+
+
+def open_task(job: Job, known: str | None = None) -> None:
+    """Chooses the task unless it is `known`, and reads the data into `job.task`."""
     config, checkpoint = job.config, job.baseline_checkpoint
-    possible = [config.model.task] if config.model.task else recognising_tasks(checkpoint)
+    if known := config.model.task or known:
+        config = config.model_copy(
+            update={"model": config.model.model_copy(update={"task": known})}
+        )
+    possible = [known] if known else recognising_tasks(checkpoint)
     tried, reason = possible[:1], None
     if possible[1:]:
         reason = f"The task is {tried[0]}. For {' or '.join(possible[1:])}, set model.task."
@@ -68,7 +79,12 @@ def open_task(job: Job) -> None:
             job.task = job.baseline_task = plugin(config, checkpoint, job.reporter)
             break
         except OtherTaskError as error:
-            if config.model.task or error.task in tried:
+            if known and not job.config.model.task:
+                raise UserError(
+                    f"{error.evidence} But the model is for {known}. Give it data of that kind. "
+                    f"{error.advice}".strip()
+                ) from None
+            if known or error.task in tried:
                 raise
             tried.append(error.task)
             choice = f"So the task is {error.task}, unless model.task names another."

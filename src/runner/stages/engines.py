@@ -2,7 +2,6 @@
 
 from runner.config import RuntimeConfig
 from runner.core import digests
-from runner.core.result import MODEL_FOLDER
 from runner.job import Job
 from runner.plugins import Engine
 from runner.runtime.openvino import Runtime, read_ir
@@ -10,17 +9,23 @@ from runner.runtime.openvino import Runtime, read_ir
 
 def baseline_scoring_settings(job: Job) -> RuntimeConfig:
     settings = job.config.runtime
-    return (
-        settings.model_copy(update={"precision": "f32"})
-        if job.task.has_exact_baseline
-        else settings
-    )
+    is_exact = job.task.has_exact_baseline and not job.baseline_is_compressed
+    return settings.model_copy(update={"precision": "f32"}) if is_exact else settings
+
+
+def model_scoring_settings(job: Job) -> RuntimeConfig:
+    """An uncompressed model is the baseline, and must not fail a gate against itself."""
+    settings = job.config.runtime
+    is_exact = job.task.has_exact_baseline and not job.is_compressed
+    return settings.model_copy(update={"precision": "f32"}) if is_exact else settings
 
 
 def open_model(job: Job, settings: RuntimeConfig | None = None) -> Engine:
     settings = settings or job.config.runtime
     if settings.engine == "openvino":
-        return Runtime(read_ir(job.folder / MODEL_FOLDER), settings)
+        # A job's own model was given the baseline's order of classes as it was loaded.
+        order = job.task.output_order() if job.checkpoint.ir_folder else None
+        return Runtime(read_ir(job.ir_folder), settings, order)
     return job.backend.engine(job.folder / str(job.backend.kept_in), settings)
 
 
@@ -40,6 +45,8 @@ def open_baseline(job: Job, settings: RuntimeConfig) -> Engine:
 def exact_settings(job: Job, baseline: Engine) -> RuntimeConfig | None:
     """Returns the settings for a second timing of the baseline in f32, unless this is one."""
     settings = job.config.runtime
+    if job.baseline_is_compressed or settings.device != "CPU":
+        return None
     # A KV cache is reduced even where the arithmetic is f32.
     reduces_cache = isinstance(baseline, Runtime) and baseline.shortcuts()
     if baseline.precision == "f32" and (settings.precision == "f32" or not reduces_cache):

@@ -1,5 +1,6 @@
 """Scores the saved model and the baseline, loaded from disk, on the same rows."""
 
+import filecmp
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +12,7 @@ import numpy as np
 from runner.core import digests, hardware
 from runner.core.errors import UserError
 from runner.core.events import USELESS_BASELINE, USELESS_MODEL
-from runner.core.result import MODEL_FOLDER, Metrics, implied_quality
+from runner.core.result import IR_FILE, Metrics, implied_quality
 from runner.data.batching import Batches
 from runner.data.sampling import sample
 from runner.job import Job
@@ -19,6 +20,7 @@ from runner.measure.parity import require_finite
 from runner.measure.quality import Paired, chosen_metric, compare, defect
 from runner.plugins import Engine, Measurement, Stage, Task
 from runner.stages import engines
+from runner.stages.changes import record_changes
 
 LOGITS_FILE = "logits.npy"
 OpenEngine = Callable[[], Any]
@@ -27,6 +29,7 @@ OpenEngine = Callable[[], Any]
 class Evaluate(Stage):
     inputs = ("baseline_export", "export")
     most_measured_rows = sys.maxsize  # that an algorithm's own measurement may ask for
+    _logits: tuple[np.ndarray, np.ndarray] | None = None  # the model's and the baseline's
 
     def preflight(self, job: Job) -> None:
         if (name := job.config.evaluation.metric) and not job.task.has_labels(
@@ -39,11 +42,12 @@ class Evaluate(Stage):
         settings = engines.baseline_scoring_settings(job)
 
         def open_model() -> Engine:
-            # An uncompressed model is the baseline, and must not fail a gate against itself.
-            engine = engines.open_model(job, config.runtime if job.plan.algorithms else settings)
-            name = config.runtime.engine
+            engine = engines.open_model(job, engines.model_scoring_settings(job))
             job.reporter.environment(
-                engine=name, precision=engine.precision, threads=engine.threads
+                engine=config.runtime.engine,
+                runtime_device=config.runtime.device,
+                precision=engine.precision,
+                threads=engine.threads,
             )
             return engine
 
@@ -65,7 +69,11 @@ class Evaluate(Stage):
             metrics |= algorithm.measure(
                 Measurement(job.folder, config, known, job.reporter, some_batches)
             )
-        _record_findings(job, task.findings(job.metrics | metrics))
+        if self._logits:
+            record_changes(job, *self._logits)
+        job.reporter.environment(unit_name=task.unit_name)
+        if findings := task.findings(job.metrics | metrics):
+            job.reporter.environment(findings=findings)
         return metrics
 
     def score(self, job: Job, model: OpenEngine, baseline: OpenEngine) -> Metrics:
@@ -76,7 +84,9 @@ class Evaluate(Stage):
             np.save(folder / LOGITS_FILE, logits)
 
         task, expected = job.task, np.load(stored_baseline(job, score_baseline) / LOGITS_FILE)
-        found = _logits(job, task, model(), "Scoring")
+        engine = model()
+        found = expected if _is_the_baseline(job) else _logits(job, task, engine, "Scoring")
+        self._logits = found, expected
         metric = chosen_metric(task, job.config.evaluation.metric, task.eval_examples)
         if metric is None:
             return task.score(found, expected)
@@ -84,13 +94,16 @@ class Evaluate(Stage):
         return compare(task, metric, (found, expected)) | task.score(found, expected)
 
 
-def _record_findings(job: Job, findings: list[str]) -> None:
-    """Puts them in the summary, and beside the model for whoever gets only its folder."""
-    job.reporter.environment(unit_name=job.task.unit_name)
-    if findings:
-        job.reporter.environment(findings=findings)
-        text = "\n\n".join(["# About this model", *findings]) + "\n"
-        (job.folder / MODEL_FOLDER / "README.md").write_text(text, encoding="utf-8")
+def _is_the_baseline(job: Job) -> bool:
+    """Whether the saved file has the baseline's very bytes, and so needs no second scoring."""
+    baseline = job.outputs.get("baseline_export")
+    if not baseline or job.config.runtime.engine != "openvino":
+        return False
+    if engines.model_scoring_settings(job) != engines.baseline_scoring_settings(job):
+        return False
+    files = (IR_FILE, Path(IR_FILE).with_suffix(".bin"))
+    is_same_input = job.task is job.baseline_task
+    return is_same_input and all(filecmp.cmp(baseline / n, job.ir_folder / n, False) for n in files)
 
 
 def stored_baseline(job: Job, write: Callable[[Path], None]) -> Path:

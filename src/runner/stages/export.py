@@ -6,13 +6,20 @@ from pathlib import Path
 
 from runner.core.errors import RunnerError
 from runner.core.files import link_or_copy, scratch_folder, written_aside
-from runner.core.result import MODEL_FOLDER, NOT_APPLIED_FILE, TORCH_FOLDER, Metrics
+from runner.core.result import (
+    BASELINE_FOLDER,
+    MODEL_FOLDER,
+    NOT_APPLIED_FILE,
+    TORCH_FOLDER,
+    Metrics,
+)
 from runner.job import Job
 from runner.measure import graph, parity
 from runner.measure.generation import logits_in_steps
 from runner.measure.parity import Gap
 from runner.measure.saturation import ideal_runtime
-from runner.models.store import count_masks
+from runner.models.saved import Origin
+from runner.models.store import WEIGHTS_FILE, count_masks
 from runner.plugins import Stage
 from runner.runtime.openvino import read_ir, save_ir
 
@@ -34,6 +41,9 @@ class Export(Stage):
             ]
             job.task.save_preprocessor(aside)
             shutil.copyfile(network / "config.json", aside / "config.json")
+            _describe_origin(job, aside)
+        if job.fine_tunes:
+            _keep_the_baseline(job)
         if job.backend.kept_in:
             _keep(job, source, job.backend.kept_in)
             _check_with_default_options(job, source, job.folder / job.backend.kept_in)
@@ -44,15 +54,30 @@ class Export(Stage):
             if later:
                 (job.folder / TORCH_FOLDER / NOT_APPLIED_FILE).write_text(json.dumps(later))
 
-        size, baseline_size = graph.size_mb(model), graph.size_mb(baseline)
-        return graph.count_ops(model) | {
+        return graph.describe(model, baseline) | {
             "num_binary_masks": count_masks(job.folder / TORCH_FOLDER),
-            "size_mb": size,
-            "baseline_size_mb": baseline_size,
-            "compression_ratio": baseline_size / size,
             "export_max_abs_diff": max(gap.absolute for gap in gaps),
             "export_max_rel_diff": max(gap.relative for gap in gaps),
         }
+
+
+def _describe_origin(job: Job, folder: Path) -> None:
+    Origin.of_job(
+        job.config.model_dump(mode="json"),
+        folder,
+        task=job.task_name,
+        texts_per_row=job.baseline_task.texts_per_row,
+        label_spellings=job.baseline_task.label_spellings,
+    ).save()
+
+
+def _keep_the_baseline(job: Job) -> None:
+    """Saves the fine-tuned model as a checkpoint, since the cache may be deleted."""
+    source = job.outputs["baseline"]
+    with written_aside(job.folder / BASELINE_FOLDER, is_folder=True) as aside:
+        job.baseline_task.save_preprocessor(aside)
+        shutil.copyfile(source / "config.json", aside / "config.json")
+        link_or_copy(source / WEIGHTS_FILE, aside / "model.safetensors")
 
 
 def _check_and_optimize(job: Job, source: Path, folder: Path) -> list[Gap]:

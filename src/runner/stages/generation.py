@@ -14,7 +14,7 @@ from runner.measure.generation import median_speeds
 from runner.plugins import Inputs
 from runner.runtime.openvino import Runtime
 from runner.stages import similarity
-from runner.stages.benchmark import Benchmark
+from runner.stages.benchmark import Benchmark, twins
 from runner.stages.evaluate import Evaluate, OpenEngine, evaluation_batches, stored_baseline
 
 MOST_STORED_LOGITS = 2**28  # of the baseline: 1 GiB
@@ -62,6 +62,8 @@ def _baseline_logits(job: Job, baseline: OpenEngine) -> Iterator[np.ndarray]:
 
 
 class TimeGeneration(Benchmark):
+    times_single_calls = False
+
     def time(self, job: Any, runtimes: Mapping[str, Any]) -> tuple[dict[str, float], Metrics]:
         """A language model's latency is that of each token after the first."""
         settings, task, rows = job.config.benchmark, job.task, job.timed_batch_size
@@ -75,9 +77,21 @@ class TimeGeneration(Benchmark):
         prompts = {name: array[:, :room] for name, array in batch.items()}
         job.reporter.environment(prompt_tokens=prompts["input_ids"].shape[1], new_tokens=new_tokens)
         speeds = median_speeds(runtimes, prompts, new_tokens, settings.seconds, job.reporter)
+        job.reporter.environment(throughput_batch_size=rows)
         metrics: Metrics = {}
-        for name, prefix in {"model": "", "baseline": "baseline_", "f32": "f32_"}.items():
-            if name in speeds:
-                metrics[f"{prefix}first_token_ms"] = speeds[name].first_token_ms
-                metrics[f"{prefix}tokens_per_second"] = rows * 1000 / speeds[name].next_token_ms
+        for name, speed in speeds.items():
+            answer_ms = speed.first_token_ms + (new_tokens - 1) * speed.next_token_ms
+            figures = {
+                "first_token_ms": speed.first_token_ms,
+                "tokens_per_second": rows * 1000 / speed.next_token_ms,
+                "latency_p95_ms": speed.next_token_p95_ms,
+                "throughput": rows * 1000 / answer_ms,
+            }
+            for figure, value in figures.items():
+                metrics |= twins(figure, {name: value})
         return {name: speed.next_token_ms for name, speed in speeds.items()}, metrics
+
+    def throughputs(self, job: Any, runtimes: Mapping[str, Any]) -> dict[str, float]:
+        """A search goes by tokens a second, since the length of an answer is arbitrary."""
+        latency, _ = self.time(job, runtimes)
+        return {name: 1000 * job.timed_batch_size / ms for name, ms in latency.items()}

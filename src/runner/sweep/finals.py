@@ -3,6 +3,7 @@
 import math
 import shlex
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 import yaml
 
@@ -36,10 +37,8 @@ def choose_winner(sweep: Sweep) -> None:
         sweep.verdict = ["There is no winner: the baseline failed, or is no better than chance."]
         return
     config = parse(Config, yaml.safe_load((baseline.folder / CONFIG_FILE).read_bytes()))
-    others = sorted(
-        (one for one in passed if one is not baseline),
-        key=lambda one: -against_faster_baseline(one.metrics)["speedup"],
-    )
+    objective = config.search.objective
+    others = sorted((one for one in passed if one is not baseline), key=partial(_cost, objective))
     finalists = {_name(sweep, one): one for one in [baseline, *others[: config.search.finalists]]}
     base = _name(sweep, baseline)
     job = open_quietly(config, baseline.folder)
@@ -54,30 +53,71 @@ def choose_winner(sweep: Sweep) -> None:
         name: {"latency_ms": ms, "speedup": latency[base] / ms} for name, ms in latency.items()
     }
 
-    winner, reason = min(latency, key=latency.__getitem__), "no job that passed the gate is faster"
-    if latency[base] / latency[winner] < 1 + TIMING_NOISE:
+    costs, lines = _final_costs(job, engines, finalists, latency)
+    winner, better = (
+        min(costs, key=costs.__getitem__),
+        "smaller" if objective == "size" else "faster",
+    )
+    reason = f"no job that passed the gate is {better}"
+    if costs[base] / costs[winner] < 1 + TIMING_NOISE:
         winner = base
     elif config.gate.drop_limits:
         judge = EXACT_BASELINE if exact and job.task.has_exact_baseline else base
         holds, sentence = _confirm(job, engines[winner], engines[judge], sweep.finals[winner])
         if not holds:
-            reason = f"the fastest job, {winner}, does not hold on the test rows"
+            reason = f"the best job, {winner}, does not hold on the test rows"
             winner = base
         notes.append(sentence)
     result, sweep.winner = finalists[winner], winner
     timed = ", ".join(f"{recipe_of(finalists[n].overrides)} {latency[n]:.2f} ms" for n in latency)
+    gain = costs[base] / costs[winner]
+    verdict = f"{gain:.2f}x as small" if objective == "size" else speed_verdict(gain)
     command = [one for one in result.overrides if not one.startswith(SEARCH_KEYS)]
     sweep.verdict = [
         f"The baseline wins (job {base}): {reason}."
         if winner == base
         else f"The winner is {recipe_of(result.overrides)} (job {winner}): "
-        f"{speed_verdict(sweep.finals[winner]['speedup'])} as the baseline.",
+        f"{verdict} as the baseline.",
         f"Timed again together: {timed}.",
+        *lines,
         *([] if winner == base else _doubts(result.metrics, job.drop_limits)),
         *notes,
         *([] if winner == base else result.environment.get("findings", ())),
         f"To make it again: python -m runner {shlex.join(command)}",
     ]
+
+
+def _cost(objective: str, result: Result) -> float:
+    """Returns what the search keeps low, as a share of the baseline's."""
+    metrics = against_faster_baseline(result.metrics)
+    if objective == "size":
+        return metrics["size_mb"] / metrics["baseline_size_mb"]
+    if objective == "throughput" and "throughput" in metrics:
+        return metrics["baseline_throughput"] / metrics["throughput"]
+    return 1 / metrics["speedup"]
+
+
+def _final_costs(
+    job: Job,
+    engines: Mapping[str, Engine],
+    finalists: Mapping[str, Result],
+    latency: dict[str, float],
+) -> tuple[dict[str, float], list[str]]:
+    """Returns each finalist's cost and, unless that is its latency, a sentence that lists them."""
+    objective = job.config.search.objective
+    if objective == "size":
+        costs = figures = {name: result.metrics["size_mb"] for name, result in finalists.items()}
+    elif objective == "throughput":
+        figures, base = job.stage("benchmark").throughputs(job, engines), next(iter(finalists))
+        figures[base] = max(figures[base], figures.pop(EXACT_BASELINE, 0))
+        costs = {name: 1 / rate for name, rate in figures.items()}
+    else:
+        return latency, []
+    unit = "MB" if objective == "size" else "tokens/s" if job.task.generates else "rows/s"
+    listed = (
+        f"{recipe_of(finalists[n].overrides)} {one:,.1f} {unit}" for n, one in figures.items()
+    )
+    return costs, [f"The search went by {objective}: {', '.join(listed)}."]
 
 
 def _confirm(

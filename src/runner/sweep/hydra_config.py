@@ -59,6 +59,10 @@ class Multirun:
         own: Any = {name: self._unresolved[name] for name in names}
         return plain(OmegaConf.create(own, parent=self._config))
 
+    def settings(self, without: str | None) -> dict[str, Any]:
+        """Returns the config for the sweep's record. An interpolation stays as it is written."""
+        return {key: one for key, one in self._unresolved.items() if key not in ("hydra", without)}
+
     def steer(self, folder: Path, overrides: list[str], algorithms: list[str]) -> None:
         hydra, text = self._hydra, str(folder).replace("${", "\\${")
         with ExitStack() as unlocked:

@@ -53,7 +53,7 @@ RECIPES = {recipe.algorithm: recipe for recipe in INT8_RECIPES + WEIGHT_RECIPES 
 
 
 def recipes_for(config: Config) -> tuple[list[str], list[str]]:
-    """Returns the algorithms to try, and the gate's override if the user set no limit."""
+    """Returns the algorithms to try, and the overrides that the gate and the objective need."""
     from runner.models.checkpoint import find_checkpoint
     from runner.stages.data import recognising_tasks
     from runner.sweep.quiet_job import open_quietly
@@ -70,6 +70,10 @@ def recipes_for(config: Config) -> tuple[list[str], list[str]]:
         recipes += [RECIPES[algorithm] for algorithm in task.search_recipes]
     can_prune = checkpoint.model_type in registry.names("family")
     limits = [] if gate.drop_limits or gate.floors else task.default_gate.split()
+    if config.benchmark.batch_size == "auto":  # pruning aims at the batches that are timed
+        sizes = {"latency": 1, "throughput": task.throughput_batch_size}
+        if (size := sizes.get(config.search.objective)) not in (None, task.timed_batch_size):
+            limits.append(f"benchmark.batch_size={size}")
     return [recipe.algorithm for recipe in recipes if can_prune or not recipe.prunes], limits
 
 

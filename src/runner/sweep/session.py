@@ -23,6 +23,7 @@ from runner.report.table import print_report
 from runner.sweep.hydra_config import Multirun
 from runner.sweep.jobs import HYDRA_FILE, jobs_are_current, set_aside
 from runner.sweep.search import recipes_for
+from runner.sweep.timing import time_together
 from runner.tracking.store import Store
 from runner.tracking.sweep_run import finish_parent, start_parent
 
@@ -54,7 +55,9 @@ class Session:
         sweep.overrides, sweep.swept = redact(multirun.overrides + gate), redact(multirun.swept)
         sweep.status, sweep.winner, sweep.verdict, sweep.finals = "running", None, [], {}
         sweep.deadline = start + 60 * search.minutes if search.enabled else None
-        sweep.mlflow_run_id = start_parent(self.store, sweep)
+        sweep.timings = {}
+        settings = multirun.settings(without="algorithm" if search.enabled else None)
+        sweep.mlflow_run_id = start_parent(self.store, sweep, settings)
         sweep.save()
         multirun.steer(sweep.folder, multirun.overrides + gate, algorithms)
 
@@ -78,23 +81,14 @@ class Session:
         sweep.save()
         if self.is_search and not interrupted and results:
             self._hold_finals()
+        elif not interrupted:
+            time_together(sweep)
         statuses = {result.status for result in results}
         is_clean = statuses <= {"finished", "skipped"} and not crashed
         went_well = sweep.winner if self.is_search else is_clean
         if not interrupted and not (crashed and "killed" in statuses):
             sweep.status = "finished" if went_well else "failed"
-        sweep.save()
-        files = [sweep.folder / SWEEP_FILE, *(write_report(sweep) if results else ())]
-        try:
-            finish_parent(self.store, sweep, results, files)
-        except Exception as error:
-            print(
-                f"Warning: MLflow missed the end of the sweep ({redact(str(error))[:200]}). Send "
-                f"it later with python -m runner.tracking {sweep.folder}"
-            )
-        if results:
-            print_report(sweep)
-            print(f"MLflow:  {self.store.ui_command}")
+        report_sweep(sweep, self.store, shows_table=bool(results))
         self._held.close()
         return sweep.status == "finished"
 
@@ -145,6 +139,22 @@ class Session:
             )
             return True
         return False
+
+
+def report_sweep(sweep: Sweep, store: Store, *, shows_table: bool) -> None:
+    """Saves an ended sweep with its report, and closes its run."""
+    sweep.save()
+    files = [sweep.folder / SWEEP_FILE, *(write_report(sweep) if sweep.jobs else ())]
+    try:
+        finish_parent(store, sweep, sweep.results(), files)
+    except Exception as error:
+        print(
+            f"Warning: MLflow missed the end of the sweep ({redact(str(error))[:200]}). Send "
+            f"it later with python -m runner.tracking {sweep.folder}"
+        )
+    if shows_table:
+        print_report(sweep)
+        print(f"MLflow:  {store.ui_command}")
 
 
 def plan_dry_sweep(multirun: Multirun) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from runner.config import DataConfig
 from runner.core import digests
 from runner.core.errors import UnsupportedError, UserError
 from runner.data.audio import CLIPS, count_samples, decode_clip
@@ -18,6 +19,7 @@ from runner.data.media import (
     select_evaluation,
     select_training,
 )
+from runner.data.requests import Requests, file_requests
 from runner.plugins import Checkpoint, Example, Inputs, Serving
 from runner.tasks.classification import ANSWER, Classification
 
@@ -27,6 +29,7 @@ class AudioClassification(Classification):
     auto_class = "AutoModelForAudioClassification"
     probe_lengths = (4000, 12345, 16000)
     length_unit = "samples"
+    throughput_batch_size = 8
     serving = Serving("binary", ANSWER, ("soundfile",))
 
     @classmethod
@@ -78,6 +81,12 @@ class AudioClassification(Classification):
         # longer than a short clip, and they would hide from the student what its teacher saw.
         off = dict.fromkeys(["layerdrop", "mask_time_prob", "mask_feature_prob"], 0.0)
         return super()._config_changes() | off
+
+    def read_requests(self, path: Path, data: DataConfig) -> Requests:
+        return file_requests(path, data, CLIPS)
+
+    def _describe_row(self, number: int) -> dict[str, Any]:
+        return {"row": self._evaluation[number].place}
 
     def _request_inputs(self, row: Sequence[Any]) -> Inputs:
         clip = decode_clip(request_item(row), self._extractor.sampling_rate)

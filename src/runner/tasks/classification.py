@@ -1,6 +1,6 @@
 """One class for each row, from a logit for each class, or from one logit for two classes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ def macro_f1(predictions: np.ndarray, labels: np.ndarray) -> float:
 
 class Classification(NamedClasses):
     problem_type = SINGLE_LABEL
+    prediction_columns = ("prediction", "score")
     quality_metrics = (ACCURACY, Metric("macro_f1", macro_f1))
 
     def _choose_head(self, data: Any) -> None:
@@ -38,6 +39,7 @@ class Classification(NamedClasses):
         if head and len(head) == 1:
             head = self._two_classes({label for label, _ in train + evaluation}, data.class_names)
         self._map_labels(train, evaluation, data.class_names, head)
+        self._keep_spellings(data.spellings)
         wants_one = self._config.finetune.single_logit
         self._one_logit = wants_one if self.needs_new_head else len(self._head or ()) == 1
         if self._one_logit and len(self.labels) != 2:
@@ -46,6 +48,8 @@ class Classification(NamedClasses):
     def _two_classes(self, found: set[str], names: Sequence[str]) -> list[str] | None:
         """Returns the classes that a head with one output tells apart, if the data has two."""
         name, (output,) = self._checkpoint.name, self._head or [""]
+        if saved := self._checkpoint.config.get("class_names"):  # a job made this head
+            return list(saved)
         if classes := one_logit_classes(found, output, self._config.data.class_map, names):
             self._reporter.note(
                 f"{name} has one output, which is read as a logit for the class {classes[1]!r}. "
@@ -63,6 +67,9 @@ class Classification(NamedClasses):
             self._one_logit &= self._head is None
             return super()._match_head()
         found = [str(normalise(label)) for label in self.labels]
+        if self._checkpoint.config.get("class_names") == self.labels:
+            self._one_logit = True
+            return [0]
         classes = one_logit_classes(found, self._head[0], None, ()) or found
         self._one_logit = len(found) == 2 and classes == found
         return [0] if self._one_logit else None
@@ -108,11 +115,17 @@ class Classification(NamedClasses):
             metrics[name] = float(np.equal(best, paired.labels[:, None]).any(1).mean())
         return metrics
 
-    def _answer(self, logits: np.ndarray) -> dict[str, Any]:
+    def _shown_label(self, label: Any) -> str:
+        return self._class_names()[label]
 
-        chances = scipy.special.softmax(_by_class(logits))
-        labels = [f"not {self.labels[0]}", *self.labels][-len(chances) :]
-        return {"label": labels[chances.argmax()], "score": float(chances.max())}
+    def _prediction_cells(self, logits: np.ndarray) -> Iterable[Sequence[Any]]:
+        logits, names = _by_class(logits), self._class_names()
+        names = [f"not {names[0]}", *names][-logits.shape[1] :]
+        chances = scipy.special.softmax(logits, 1).max(1) if len(logits) else logits[:, 0]
+        return zip([names[one] for one in logits.argmax(1)], chances.tolist(), strict=True)
+
+    def _answer(self, logits: np.ndarray) -> dict[str, Any]:
+        return dict(zip(ANSWER, next(iter(self._prediction_cells(logits[None]))), strict=True))
 
 
 def _by_class(logits: Any) -> Any:

@@ -9,8 +9,10 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
+from runner.config import DataConfig
 from runner.core import digests
 from runner.core.errors import UserError
+from runner.data.batching import Stream, chunks
 from runner.data.images import IMAGES, check_image, decode_image
 from runner.data.media import (
     Item,
@@ -20,8 +22,9 @@ from runner.data.media import (
     select_evaluation,
     select_training,
 )
+from runner.data.requests import Requests, file_requests
 from runner.models.vision.description import SOURCES, Description
-from runner.plugins import Checkpoint, Example, Inputs, Serving
+from runner.plugins import Checkpoint, Engine, Example, Inputs, Serving
 from runner.tasks.classification import ANSWER, Classification
 
 SYNTHETIC_SIDE = 256
@@ -32,6 +35,7 @@ class ImageClassification(Classification):
     auto_class = "AutoModelForImageClassification"
     probe_lengths = (1, 2, 3)  # an image has no length, so these only vary the probes
     length_unit = None
+    throughput_batch_size = 8
     serving = Serving("binary", ANSWER, ("pillow", "timm", "torchvision"))
 
     @classmethod
@@ -124,8 +128,23 @@ class ImageClassification(Classification):
         size = (SYNTHETIC_SIDE, SYNTHETIC_SIDE)
         return self._pixels([Image.fromarray(pixels).resize(size) for pixels in coarse])
 
+    def read_requests(self, path: Path, data: DataConfig) -> Requests:
+        return file_requests(path, data, IMAGES)
+
+    def _describe_row(self, number: int) -> dict[str, Any]:
+        return {"row": self._evaluation[number].place}
+
     def _request_inputs(self, row: Sequence[Any]) -> Inputs:
         return self._pixels([decode_image(request_item(row))])
+
+    def _request_logits(
+        self, engine: Engine, rows: Sequence[Sequence[Any]], batch_size: int
+    ) -> np.ndarray:
+        def pixels(some: Sequence[Sequence[Any]]) -> Inputs:
+            return self._pixels(decode_image(request_item(row)) for row in some)
+
+        batches = Stream(pixels, chunks(rows, batch_size))
+        return np.concatenate([engine.infer(engine.adapt(one)) for one in batches])
 
     def _pixels(self, images: Iterable[Any]) -> Inputs:
         # One at a time, since a batch of decoded photographs can take gigabytes.

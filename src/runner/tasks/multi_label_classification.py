@@ -1,6 +1,6 @@
 """Any number of labels for a text, each with a logit of its own."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -24,6 +24,7 @@ class MultiLabelClassification(TextTask, NamedClasses):
     problem_type = "multi_label_classification"
     quality_metrics = (Metric("micro_f1", f1), Metric("macro_f1", partial(f1, axis=0)))
     reader = LabelSetReader
+    prediction_columns = ("prediction", "score")
     serving = Serving("string", {"labels": ["name"], "scores": [0.5]}, REQUIREMENTS)
 
     def _choose_head(self, data: Any) -> None:
@@ -63,7 +64,13 @@ class MultiLabelClassification(TextTask, NamedClasses):
         chances = logits.detach().sigmoid()
         return logits * (chances * (1 - chances)).sqrt()
 
+    def _shown_label(self, label: Any) -> list[str]:
+        return [self.labels[index] for index in label]
+
+    def _prediction_cells(self, logits: np.ndarray) -> Iterable[Sequence[Any]]:
+        return (list(self._answer(row).values()) for row in logits)
+
     def _answer(self, logits: np.ndarray) -> dict[str, Any]:
         found = [index for index in np.argsort(-logits) if logits[index] > 0]
         scores = (1 / (1 + np.exp(-logits[found]))).tolist()
-        return {"labels": [self.labels[index] for index in found], "scores": scores}
+        return {"labels": self._shown_label(found), "scores": scores}

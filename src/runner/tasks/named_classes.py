@@ -1,12 +1,16 @@
 """Maps the data's labels to a head's named outputs, or checks that they can train a new head."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from runner.core.errors import UserError
-from runner.data.labels import is_numbered_like, map_labels
+from runner.data.labels import is_numbered_like, map_labels, normalise
+from runner.measure.quality import Paired
 from runner.models import heads
+from runner.plugins import ClassCounts
 from runner.tasks.supervised import Supervised, shown
 
 Labelled = Sequence[tuple[str, object]]  # each label in some rows, with its row's place
@@ -28,6 +32,8 @@ class NamedClasses(Supervised):
                 "order. Check the printed mapping, and set data.label_map if it is wrong.",
                 "label_order_assumed",
             )
+        if self._checkpoint.ir_folder and not mapping.fits_head:
+            self._refuse_other_labels([*evaluation, *train], head or [])
         self._indices, self.labels = mapping.indices, mapping.classes
         self.needs_new_head = not mapping.fits_head
         if pairs := [
@@ -43,6 +49,36 @@ class NamedClasses(Supervised):
                 return self._reporter.note(fact)
             advice = "Check the printed label mapping, and set data.label_map if it is wrong."
             self._reporter.warn(f"{fact} {advice}", "classes_missing")
+
+    def count_classes(self, logits: np.ndarray, baseline: np.ndarray) -> dict[str, ClassCounts]:
+        metric = self.quality_metrics[0]
+        metric = metric if self.has_labels(self.eval_examples) else self.likeness_metric
+        paired = Paired.of(self, metric, (logits, baseline), self.eval_examples)
+        arrays = (paired.predictions, paired.baseline, paired.labels)
+        return {
+            name: ClassCounts.of(*(x == number if x.ndim == 1 else x[:, number] for x in arrays))
+            for number, name in enumerate(self._class_names())
+        }
+
+    def _class_names(self) -> list[str]:
+        return [self.label_spellings.get(label, label) for label in self.labels]
+
+    def _keep_spellings(self, spellings: Mapping[str, str]) -> None:
+        """A new head's classes are in lower case. Predictions are spelled as the data is."""
+        self.label_spellings = {
+            label: spelled
+            for label in (self.labels if self.needs_new_head else ())
+            if (spelled := spellings.get(label, label)) != label and spelled.lower() == label
+        }
+
+    def _refuse_other_labels(self, rows: Labelled, head: Sequence[str]) -> None:
+        known = set(map(normalise, head))
+        label, place = next((row for row in rows if row[0] not in known), rows[0])
+        raise UserError(
+            f"{place} has the label {label!r}, which {self._checkpoint.name} does not predict. "
+            f"Its classes are {shown(head)} Correct the label, or map each of the data's labels "
+            "with data.label_map."
+        )
 
     def _check_new_classes(self, train: Labelled, evaluation: Labelled) -> None:
         # A typo or a spreadsheet's total row must not become a class, or cost the model its head.

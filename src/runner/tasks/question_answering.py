@@ -1,15 +1,22 @@
 """The span of a passage that answers a question, or none."""
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from runner.config import DataConfig
 from runner.core.errors import UserError
 from runner.data.batching import PADDING_LOGIT
-from runner.data.questions.squad import Question, made_up_question, read_questions
+from runner.data.questions.squad import (
+    Question,
+    made_up_question,
+    question_requests,
+    read_questions,
+)
+from runner.data.requests import Requests
 from runner.data.sampling import sample
 from runner.data.tables import Place
 from runner.data.windows import Covered, cover
@@ -32,6 +39,8 @@ class QuestionAnswering(Windowed):
     quality_metrics = answers.METRICS
     likeness_metric = answers.AGREEMENT
     unit_name = "questions"
+    texts_per_row, throughput_batch_size = 2, 8
+    prediction_columns = ("prediction", "score")
     usual_window, usual_length, usual_training_units = 384, 54, ENOUGH_ROWS
     search_recipes = ("refit_int8", "distil_1_5x_int8", "distil_2x_int8")
     serving = Serving("string", {"answer": "Ada", "start": 0, "end": 3}, REQUIREMENTS)
@@ -52,8 +61,14 @@ class QuestionAnswering(Windowed):
         self._may_abstain = any(one.answers == () for one in [*train, *evaluation])
         if self._may_abstain:
             self._reporter.note("Some questions have no answer, so the model may give none.")
-        self._reporter.environment(texts_per_row=2)
         return train, evaluation
+
+    def _load_window_tokenizer(self, lengths: Mapping[str, int]) -> None:
+        super()._load_window_tokenizer(lengths)
+        # A saved model is scored as it answers, whatever kind of questions the data has.
+        saved = self._tokenizer.init_kwargs.get("may_abstain")
+        if self._checkpoint.ir_folder and saved is not None:
+            self._may_abstain = saved
 
     def _cover(self, units: Sequence[Question]) -> list[Covered]:
         passages, questions = [one.text for one in units], [one.question for one in units]
@@ -122,7 +137,7 @@ class QuestionAnswering(Windowed):
         def texts(outputs: np.ndarray) -> np.ndarray:
             parts = self._by_unit(outputs)
             found = (
-                units[n].text[slice(*self._answer(self._covered[n], parts[n]))] for n in chosen
+                units[n].text[slice(*self._answer(self._covered[n], parts[n])[:2])] for n in chosen
             )
             return np.array(list(map(answers.normalised, found)), object)
 
@@ -131,16 +146,38 @@ class QuestionAnswering(Windowed):
         labels = np.array([answers.as_label(units[n].answers or ()) for n in chosen], object)
         return Predictions(texts(logits), texts(baseline), labels if by_labels else None, groups)
 
-    def _answer(self, covered: Covered, by_window: Sequence[np.ndarray]) -> tuple[int, int]:
-        """Returns the characters of the best span in any window, and none for no answer."""
-        best, characters, no_answer = -np.inf, (0, 0), np.inf
+    def changed_rows(self, logits: np.ndarray, baseline: np.ndarray) -> list[dict[str, Any]]:
+        found = self.judge(logits, baseline, by_labels=False)
+        return [
+            {"row": str(one.place), "question": one.question, "label": list(one.answers or ())}
+            | {"baseline_prediction": before, "prediction": after}
+            for one, before, after in zip(
+                self._eval_units, found.baseline, found.model, strict=True
+            )
+            if before != after
+        ]
+
+    def _answer(self, covered: Covered, by_window: Iterable[np.ndarray]) -> tuple[int, int, float]:
+        """Returns the characters of the best span in any window, and its chance in that window.
+
+        For no answer, the span is empty.
+        """
+        best, nothing = (-np.inf, 0, 0, 0.0), (np.inf, 0, 0, 0.0)
         for window, logits in zip(covered.windows, by_window, strict=True):
-            no_answer = min(no_answer, logits[self._class_token(window.features)].sum())
             inner = logits[window.position :][: window.end - window.start]
-            if len(inner) and (found := _best_span(inner))[0] > best:
-                best, offsets = found[0], covered.offsets[window.start :]
-                characters = int(offsets[found[1], 0]), int(offsets[found[2], 1])
-        return (0, 0) if self._may_abstain and no_answer > best else characters
+            abstaining = logits[self._class_token(window.features)]
+            whole = np.logaddexp.reduce(np.vstack([inner, abstaining])).sum()
+            nothing = min(nothing, (abstaining.sum(), 0, 0, np.exp(abstaining.sum() - whole)))
+            if len(inner) and (found := _best_span(inner))[0] > best[0]:
+                offsets = covered.offsets[window.start :]
+                best = (
+                    found[0],
+                    offsets[found[1], 0],
+                    offsets[found[2], 1],
+                    np.exp(found[0] - whole),
+                )
+        _, start, end, chance = nothing if self._may_abstain and nothing[0] > best[0] else best
+        return int(start), int(end), float(chance)
 
     def transfer_examples(self, per_row: int) -> list[Example]:
         """Adds rows only to a small set, since each is as long as a real one."""
@@ -163,18 +200,29 @@ class QuestionAnswering(Windowed):
         task = cls.__new__(cls)
         task._checkpoint = checkpoint
         task._load_preprocessor({})
-        task._may_abstain = task._tokenizer.init_kwargs["may_abstain"]
+        if (saved := task._tokenizer.init_kwargs.get("may_abstain")) is None:  # from optimum-cli
+            task._load_window_tokenizer({})
+        task._may_abstain = bool(saved)
         return task
 
     def serve(self, engine: Engine, row: Sequence[Any]) -> dict[str, Any]:
         if len(texts := request_texts(row, 2)) != 2:
             raise UserError("Each row should be a question and a passage.")
         question = Question(texts[0], texts[1], Place("row", 1), "")
-        (covered,) = self._cover([question])
-        rows = self._examples([question], [covered])
-        outputs = [engine.infer(engine.adapt(self.collate([one])))[0] for one in rows]
-        start, end = self._answer(covered, outputs)
+        ((_, covered, logits),) = self._infer(engine, [question], 1)
+        start, end, _ = self._answer(covered, logits)
         return {"answer": question.text[start:end], "start": start, "end": end}
+
+    def read_requests(self, path: Path, data: DataConfig) -> Requests:
+        return question_requests(path, data)
+
+    def predict(
+        self, engine: Engine, rows: Sequence[Sequence[Any]], batch_size: int
+    ) -> Iterator[Sequence[Any]]:
+        questions = [Question(asked, text, Place("row", 1), "") for asked, text in rows]
+        for question, covered, logits in self._infer(engine, questions, batch_size):
+            start, end, chance = self._answer(covered, logits)
+            yield question.text[start:end], chance
 
 
 def _best_span(logits: np.ndarray) -> tuple[float, int, int]:

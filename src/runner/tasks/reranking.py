@@ -3,14 +3,18 @@
 import json
 import random
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from runner.config import DataConfig
 from runner.core.errors import UnsupportedError, UserError
 from runner.core.result import Metrics
+from runner.data.batching import infer_rows
+from runner.data.requests import Requests, open_texts, pair_requests
+from runner.data.search import columns
 from runner.data.search.made_up import shortened
 from runner.data.search.rows import Shape
 from runner.data.text import Texts
@@ -39,6 +43,7 @@ class Reranking(SearchTask):
     search_recipes = ("distil_1_5x_int8", "distil_2x_int8")
     serving = Serving("string", {"score": 0.5}, REQUIREMENTS)
     most_queries, made_up_query_count, pairs_are_queries = 500, 100, True
+    texts_per_row = 2
 
     @classmethod
     def recognises(cls, checkpoint: Checkpoint) -> bool:
@@ -72,7 +77,6 @@ class Reranking(SearchTask):
                 f"{len(self._head) or 'no such head'}. Give a trained cross-encoder."
             )
         self._load_tokenizer(lengths)
-        self._reporter.environment(texts_per_row=2)
 
     def _load_tokenizer(self, lengths: Mapping[str, int]) -> None:
         checkpoint = self._checkpoint
@@ -210,6 +214,10 @@ class Reranking(SearchTask):
             "score_spread": float(baseline_logits.std()),
         }
 
+    def changed_rows(self, logits: np.ndarray, baseline: np.ndarray) -> list[dict[str, Any]]:
+        ours, theirs = self._rank(logits), self._rank(baseline)
+        return self._changed_queries(ours, theirs, self._candidates.__getitem__)
+
     def findings(self, metrics: Metrics) -> list[str]:
         return [
             *super().findings(metrics),
@@ -234,3 +242,13 @@ class Reranking(SearchTask):
         return {
             "score": float(engine.infer(engine.adapt(self.collate(self._pairs([texts]))))[0, 0])
         }
+
+    def read_requests(self, path: Path, data: DataConfig) -> Requests:
+        table = open_texts(path, data, columns.ALL_NAMES)
+        return pair_requests(table, data, columns.QUERY, columns.PASSAGE)
+
+    def predict(
+        self, engine: Engine, rows: Sequence[Sequence[Any]], batch_size: int
+    ) -> Iterable[Sequence[Any]]:
+        examples = list(self._pairs(list(map(tuple, rows))))
+        return list(infer_rows(self, engine, examples, batch_size).tolist())

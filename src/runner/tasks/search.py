@@ -4,7 +4,7 @@ import copy
 import random
 import re
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import Any, ClassVar, Self
@@ -30,6 +30,7 @@ USUAL_TRAINING_DOCUMENTS = 4000  # unless data.max_train says otherwise
 COMMON_TOKENS = 12_000  # a vocabulary lists its frequent words first
 FEW_NEIGHBOURS = 0.7
 TIMED_SAMPLE = 2000  # rows from which the timed ones are chosen
+SHOWN_CHARACTERS = 200  # of a document that has no id
 OTHER_TASKS = {
     "regression": "text_regression",
     "multi_label_classification": "multi_label_classification",
@@ -157,6 +158,26 @@ class SearchTask(Tokenized):
                 "baseline's 10 best documents."
             )
         return lines
+
+    def _changed_queries(
+        self, ranks: Any, baseline_ranks: Any, documents_of: Callable[[int], Sequence[int]]
+    ) -> list[dict[str, Any]]:
+        """Lists the queries whose best document changed. The ranks index `documents_of(query)`."""
+
+        def best(query: int, found: Any) -> str:
+            document = self._collection.documents[documents_of(query)[found[query, 0]]]
+            return document.id or document.text[:SHOWN_CHARACTERS]
+
+        return [
+            {
+                "query": query.text,
+                "baseline_prediction": best(n, baseline_ranks),
+                "prediction": best(n, ranks),
+                "top10_overlap": ranking.overlap(ranks[n : n + 1], baseline_ranks[n : n + 1]),
+            }
+            for n, query in enumerate(self._queries)
+            if ranks[n, 0] != baseline_ranks[n, 0]
+        ]
 
     def _check_task(self, shape: Shape | None, evidence: str) -> None:
         if self._config.model.task is None and not (shape and self._is_meant(shape)):

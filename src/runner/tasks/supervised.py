@@ -3,7 +3,7 @@
 import copy
 import re
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from runner.config import Config
 from runner.core.errors import UnsupportedError
 from runner.core.events import Reporter
+from runner.data.batching import Stream
 from runner.data.labels import match_head
 from runner.models import heads
 from runner.models.vision.description import Description, numbered_labels
@@ -61,6 +62,47 @@ class Supervised(Task):
     def _answer(self, logits: np.ndarray) -> dict[str, Any]:
         """Returns what a served model answers for one row's outputs."""
 
+    @abstractmethod
+    def _prediction_cells(self, logits: np.ndarray) -> Iterable[Sequence[Any]]:
+        """Returns each row's values for `prediction_columns`."""
+
+    @abstractmethod
+    def _describe_row(self, number: int) -> dict[str, Any]:
+        """Returns the cells by which a user knows an evaluation row."""
+
+    def _shown_label(self, label: Any) -> Any:
+        """Returns an `Example`'s label as a prediction is shown."""
+        return label[0]
+
+    def _differ(self, logits: np.ndarray, baseline: np.ndarray) -> np.ndarray:
+        differences = self.to_predictions(logits) != self.to_predictions(baseline)
+        return np.asarray(differences.reshape(len(logits), -1).any(1))
+
+    def changed_rows(self, logits: np.ndarray, baseline: np.ndarray) -> list[dict[str, Any]]:
+        rows, changed = np.flatnonzero(self._differ(logits, baseline)), []
+        answers = (self._prediction_cells(one[rows]) for one in (baseline, logits))
+        for row, before, after in zip(rows, *answers, strict=True):
+            example = self.eval_examples[row]
+            label = self._shown_label(example.label) if example.is_labelled else ""
+            cells = {"label": label, "baseline_prediction": before[0], "prediction": after[0]}
+            changed.append(self._describe_row(row) | cells)
+        return changed
+
+    def output_order(self) -> Sequence[int] | None:
+        return self._head_order
+
+    def predict(
+        self, engine: Engine, rows: Sequence[Sequence[Any]], batch_size: int
+    ) -> Iterable[Sequence[Any]]:
+        return self._prediction_cells(self._request_logits(engine, rows, batch_size))
+
+    def _request_logits(
+        self, engine: Engine, rows: Sequence[Sequence[Any]], batch_size: int
+    ) -> np.ndarray:
+        """Runs the rows one at a time, since padding would change some models' answers."""
+        inputs = Stream(self._request_inputs, rows)
+        return np.concatenate([engine.infer(engine.adapt(one)) for one in inputs])
+
     def _config_changes(self) -> dict[str, Any]:
         return {"problem_type": self.problem_type}
 
@@ -106,6 +148,7 @@ class Supervised(Task):
         # transformers leaves its default names out of config.json.
         names = config.get("id2label") or dict(enumerate(numbered_labels(2)))
         task.labels = config.get("class_names") or [names[key] for key in sorted(names, key=int)]
+        task.label_spellings = settings.get("label_spellings", {})
         task._checkpoint = checkpoint
         task._load_preprocessor({})
         return task

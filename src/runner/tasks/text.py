@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from runner.core import digests
+from runner.data.batching import infer_rows
 from runner.data.sampling import sample
 from runner.data.spans import draw_spans
 from runner.data.text import Row, RowReader, TextData, read_text_data
 from runner.data.tokens import TokenizedRows
-from runner.plugins import Checkpoint, Example, Inputs
+from runner.plugins import Checkpoint, Engine, Example, Inputs
 from runner.tasks.supervised import SINGLE_LABEL, Supervised, declared_problem_type
 from runner.tasks.tokenized import Tokenized, request_texts
 
@@ -40,7 +43,7 @@ class TextTask(Tokenized, Supervised):
         config = self._config
         reader = self.reader(config.data, self._reporter, self._head or ())
         data = read_text_data(reader, config.seed)
-        self._reporter.environment(texts_per_row=len(data.evaluation[0].texts))
+        self.texts_per_row = len(data.evaluation[0].texts)
         self._train_rows = sample(data.train, config.data.max_train, config.seed)
         self._eval_rows = sample(data.evaluation, config.data.max_eval, config.seed)
         self._train_texts = [row.texts for row in self._train_rows]
@@ -56,6 +59,15 @@ class TextTask(Tokenized, Supervised):
 
     def _request_inputs(self, row: Sequence[Any]) -> Inputs:
         return self.collate(TokenizedRows(self._tokenizer, [request_texts(row, 2)]))
+
+    def _request_logits(
+        self, engine: Engine, rows: Sequence[Sequence[Any]], batch_size: int
+    ) -> np.ndarray:
+        return infer_rows(self, engine, list(TokenizedRows(self._tokenizer, rows)), batch_size)
+
+    def _describe_row(self, number: int) -> dict[str, Any]:
+        row = self._eval_rows[number]
+        return {"row": str(row.place)} | dict(zip(("text", "text_pair"), row.texts, strict=False))
 
     def transfer_examples(self, per_row: int) -> list[Example]:
         spans = draw_spans(self._train_texts, per_row, self._held_out, self._config.seed)

@@ -1,16 +1,21 @@
 """A vector for each text, as a sentence-transformers model gives it."""
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from runner.config import DataConfig
 from runner.core.errors import UnsupportedError, UserError
 from runner.core.result import Metrics
+from runner.data.batching import infer_rows, read_outputs
+from runner.data.columns import find_column
+from runner.data.requests import Requests, open_texts, text_columns
 from runner.data.sampling import sample
+from runner.data.search import columns
 from runner.data.search.made_up import made_up_passages
 from runner.data.search.rows import Shape
 from runner.data.text import identity
@@ -31,6 +36,7 @@ OLD_INDEX = "ndcg_at_10_old_index"
 TRANSFER_QUERIES, TRANSFER_PASSAGES = (4, 7000), (2, 2800)
 LOSS_WEIGHT = 30  # brings the vectors' error level with distillation's error in the hidden states
 LEAST_SPREAD = 0.05  # of the vectors' mean square, for a batch whose vectors hardly differ
+DECIMALS = 8  # of a written vector. More would only spell out f32's rounding
 UNJUDGED_GATE = f"gate.max_quality_drop=0.05 gate.min_top10_overlap={FEW_NEIGHBOURS}"
 
 
@@ -43,6 +49,7 @@ class TextEmbedding(SearchTask):
     has_exact_baseline = True  # as the index that a user has was made
     serving = Serving("string", {"embedding": [0.5]}, (*REQUIREMENTS, "safetensors"))
     most_queries, made_up_query_count, pairs_are_queries = 10_000, 500, False
+    _role: str  # of the texts that `predict` gets
 
     @classmethod
     def recognises(cls, checkpoint: Checkpoint) -> bool:
@@ -63,7 +70,7 @@ class TextEmbedding(SearchTask):
             given = {"query": model.query_prompt, "document": model.document_prompt}
             given["default"] = model.query_prompt
             embedder.prompts |= {role: text for role, text in given.items() if text is not None}
-            self._reporter.environment(texts_per_row=self._request_size())
+            self.texts_per_row = self._request_size()
         for note in embedder.notes:
             self._reporter.note(note)
         if any(prompts := [embedder.prompts[role] for role in ("query", "document")]):
@@ -224,6 +231,12 @@ class TextEmbedding(SearchTask):
             metrics |= Paired(ranking.NDCG, on_old_index, before, judgements).summary(OLD_INDEX)
         return metrics
 
+    def changed_rows(self, logits: np.ndarray, baseline: np.ndarray) -> list[dict[str, Any]] | None:
+        if self._collection.pairs:
+            return None
+        ours, theirs = (self._search(vectors, vectors) for vectors in (logits, baseline))
+        return self._changed_queries(ours, theirs, lambda _: range(len(self._searched)))
+
     def further_drops(self) -> list[str]:
         return [f"{OLD_INDEX}_drop"] if self._is_judged and not self._collection.pairs else []
 
@@ -258,6 +271,7 @@ class TextEmbedding(SearchTask):
         task = cls.__new__(cls)
         task._checkpoint = checkpoint
         task._load_embedder({})
+        task._role = settings.get("role", "document")
         return task
 
     def _request_size(self) -> int:
@@ -265,11 +279,26 @@ class TextEmbedding(SearchTask):
         return 1 + (self._embedder.prompts["query"] != self._embedder.prompts["document"])
 
     def serve(self, engine: Engine, row: Sequence[Any]) -> dict[str, Any]:
-        from runner.data.batching import read_outputs
-
         text, *rest = request_texts(row, self._request_size())
         if self._request_size() > 1 and rest not in (["query"], ["document"]):
             raise UserError('Each row should be a text, and then "query" or "document".')
         inputs = self.collate(self._rows(**{rest[0] if rest else "document": [text]}))
         vectors = read_outputs(self, engine.infer(engine.adapt(inputs)), inputs)
         return {"embedding": vectors[0].tolist()}
+
+    def read_requests(self, path: Path, data: DataConfig) -> Requests:
+        """A document is embedded with its title, as a job does."""
+        table = open_texts(path, data, columns.ALL_NAMES)
+        body = find_column(table, data, "text_column") or columns.named(table, columns.BODY)
+        body = body or columns.named(table, columns.QUERY) or text_columns(table, data, 1)[0]
+        title = None if data.text_column else columns.named(table, columns.TITLE)
+        if self._request_size() > 1:
+            table.notes.append(f"Each text gets the prompt of a {self._role} (--role).")
+        return Requests.of_columns(table, [title, body] if title and title != body else [body])
+
+    def predict(
+        self, engine: Engine, rows: Sequence[Sequence[Any]], batch_size: int
+    ) -> Iterator[Sequence[Any]]:
+        examples = list(self._rows(**{self._role: [" ".join(row).strip() for row in rows]}))
+        for vector in infer_rows(self, engine, examples, batch_size).astype(np.float64):
+            yield [vector.round(DECIMALS).tolist()]

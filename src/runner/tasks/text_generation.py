@@ -1,5 +1,6 @@
 """Causal language models: perplexity on windows of a text, and answers to prompts."""
 
+import copy
 import itertools
 import random
 import re
@@ -10,12 +11,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from runner.config import Config
+from runner.config import Config, DataConfig
 from runner.core.errors import UserError
 from runner.core.events import USELESS_BASELINE, USELESS_MODEL, Reporter
 from runner.core.result import Metrics
 from runner.data.batching import chunks
 from runner.data.corpus import Document, read_corpus
+from runner.data.requests import Requests, open_texts, text_columns
+from runner.data.search.columns import named
 from runner.measure import perplexity
 from runner.measure.generation import generate
 from runner.plugins import Checkpoint, Example, GenerativeTask, Inputs, Serving
@@ -27,6 +30,7 @@ CHARACTERS_PER_TOKEN = 8
 TOKENS_NEAR_A_CUT = 1000
 UNKNOWN_WORD = re.compile(r" ?<unk>")
 FEW_TOKENS = 200
+PROMPT_NAMES = ("prompt", "question", "instruction")
 RUINED = 2  # times the baseline's perplexity
 
 
@@ -34,7 +38,7 @@ class TextGeneration(GenerativeTask):
     export_task = "text-generation-with-past"
     probe_lengths = (7, 16, 89)
     calibration_samples = 128
-    eval_batch_size = 1
+    eval_batch_size = throughput_batch_size = texts_per_row = 1
     quality_metrics = (perplexity.PERPLEXITY,)
     serving = Serving("string", {"answer": "text"}, REQUIREMENTS)
 
@@ -75,6 +79,16 @@ class TextGeneration(GenerativeTask):
             )
         self._rows_wanted = config.data.max_train
         self.eval_examples = self._windows()
+
+    def for_checkpoint(self, checkpoint: Checkpoint) -> Self:
+        other = copy.copy(self)
+        other._load_tokenizer(checkpoint, self._answering)
+        if other._tokenizer.get_vocab() != self._tokenizer.get_vocab():
+            raise UserError(
+                f"{checkpoint.name} has another tokenizer than {self._checkpoint.name}, so their "
+                "perplexities do not compare. Evaluate them apart."
+            )
+        return other
 
     def expect_training_rows(self, count: int) -> None:
         self._rows_wanted = min(count, self._rows_wanted or count)
@@ -174,6 +188,11 @@ class TextGeneration(GenerativeTask):
         count = min(self.token_limit - prompt.length, self._answering["new_tokens"])
         (tokens,) = generate(engine, self.collate([prompt]), count, self.stop_tokens)
         return {"answer": self.answer(tokens).strip()}
+
+    def read_requests(self, path: Path, data: DataConfig) -> Requests:
+        table = open_texts(path, data, PROMPT_NAMES)
+        column = None if data.text_column else named(table, PROMPT_NAMES)
+        return Requests.of_columns(table, [column] if column else text_columns(table, data, 1))
 
     def _windows(self) -> list[Example]:
         data, documents = self._config.data, self._corpus.evaluation

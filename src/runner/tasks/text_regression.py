@@ -1,6 +1,6 @@
 """A number for a text or a pair of texts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from runner.plugins.task import Tensor
 from runner.tasks.supervised import declared_problem_type
 from runner.tasks.text import TextTask
 from runner.tasks.tokenized import REQUIREMENTS
+
+NOTABLE_CHANGE = 0.25  # of the standard deviation of the baseline's scores
 
 
 class TextRegression(TextTask):
@@ -38,6 +40,8 @@ class TextRegression(TextTask):
         self._mean, self._spread = float(scores.mean()), float(scores.std())
         self.output_scale = self._spread or 1
         if self.needs_new_head:
+            if checkpoint.ir_folder:
+                raise UserError(f"{checkpoint.name} has {outputs} outputs, so it gives no score.")
             if not self._spread:
                 raise UserError(
                     "The model has no head with one output, and the training rows have no scores "
@@ -91,6 +95,12 @@ class TextRegression(TextTask):
                     "score_scale_differs",
                 )
         return {}
+
+    def _differ(self, logits: np.ndarray, baseline: np.ndarray) -> np.ndarray:
+        return np.asarray(abs(logits - baseline)[:, 0] > NOTABLE_CHANGE * baseline.std())
+
+    def _prediction_cells(self, logits: np.ndarray) -> Iterable[Sequence[Any]]:
+        return list(logits.tolist())
 
     def _answer(self, logits: np.ndarray) -> dict[str, Any]:
         return {"score": float(logits[0])}

@@ -1,24 +1,35 @@
 """A tag for each word, from which entities follow."""
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from runner.config import DataConfig
 from runner.core.errors import UserError
 from runner.core.result import Metrics
-from runner.data.batching import PADDING_LOGIT, join_batches
+from runner.data.batching import PADDING_LOGIT
+from runner.data.requests import Requests
 from runner.data.spans import MIN_WORDS, SHARE_OF_ROW
 from runner.data.tables import Place
-from runner.data.tagging.sentences import Sentence, read_sentences
+from runner.data.tagging.sentences import Sentence, read_sentences, sentence_requests
 from runner.data.tagging.tags import parse_tags
 from runner.data.windows import Covered, cover
 from runner.measure import entities
 from runner.measure.entities import UNTAGGED
 from runner.models.vision.description import numbered_labels
-from runner.plugins import UNLABELLED, Checkpoint, Engine, Example, Predictions, Serving
+from runner.plugins import (
+    UNLABELLED,
+    Checkpoint,
+    ClassCounts,
+    Engine,
+    Example,
+    Predictions,
+    Serving,
+)
 from runner.plugins.task import Tensor
 from runner.tasks.tokenized import REQUIREMENTS, request_texts
 from runner.tasks.windowed import Windowed
@@ -62,11 +73,13 @@ class TokenClassification(Windowed):
             name for name, tag in self._data_tags.items() if tag.kind.casefold() not in kinds
         ]
         if head and lacking and config.finetune.enabled is not True:
+            retrain = " Or train a new head, with finetune.enabled=true."
             raise UserError(
                 f"{places[lacking[0]]} has the tag {lacking[0]!r}, which {self._checkpoint.name} "
-                f"lacks. Its tags are: {', '.join(head[:40])}. Correct the tag, rename its type "
-                "with 'data.label_map={PERSON:PER}', or train a new head with "
-                "finetune.enabled=true."
+                f"lacks. Its tags are: {', '.join(head[:40])}. Correct the tag, or rename its "
+                "type with 'data.label_map={PERSON:PER}'."
+                + retrain
+                * (not self._checkpoint.ir_folder)
             )
         self.needs_new_head = not head or bool(lacking)
         self._use_labels(self._new_labels(train) if self.needs_new_head else head or [])
@@ -221,6 +234,34 @@ class TokenClassification(Windowed):
                 metrics[f"entities/{name}"] = int(np.count_nonzero(true))
         return metrics
 
+    def count_classes(self, logits: np.ndarray, baseline: np.ndarray) -> dict[str, ClassCounts]:
+        found = self.judge(logits, baseline, by_labels=self.has_labels(self.eval_examples))
+        keys = (
+            found.model,
+            found.baseline,
+            found.baseline if found.labels is None else found.labels,
+        )
+        return {
+            kind: ClassCounts.of(*(entities.of_kind(one, number) for one in keys))
+            for number, kind in list(enumerate(self._kinds))[1:]
+        }
+
+    def changed_rows(self, logits: np.ndarray, baseline: np.ndarray) -> list[dict[str, Any]]:
+        def shown(sentence: Sentence, keys: np.ndarray) -> str:
+            return "; ".join("{type}: {text}".format(**e) for e in self._entities(sentence, keys))
+
+        found, changed = self.judge(logits, baseline, by_labels=False), []
+        ends = np.cumsum([len(sentence.spans) for sentence in self._eval_units])[:-1]
+        both = (np.split(keys, ends) for keys in (found.baseline, found.model))
+        for sentence, before, after in zip(self._eval_units, *both, strict=True):
+            if (before != after).any():
+                codes = self._true_codes(sentence)
+                true = entities.entity_keys(codes, np.zeros(len(codes)))
+                keys = {"label": true, "baseline_prediction": before, "prediction": after}
+                cells = {name: shown(sentence, one) for name, one in keys.items()}
+                changed.append({"row": str(sentence.place), "text": sentence.text} | cells)
+        return changed
+
     def transfer_examples(self, per_row: int) -> list[Example]:
         generator, spans = random.Random(self._config.seed), []
         seen = self._held_out | {sentence.identity for sentence in self._train_units}
@@ -243,19 +284,42 @@ class TokenClassification(Windowed):
         return task
 
     def serve(self, engine: Engine, row: Sequence[Any]) -> dict[str, Any]:
-        sentence = Sentence.of_text(request_texts(row, 1)[0], Place("row", 1))
-        (covered,) = self._cover([sentence])
-        rows = self._examples([sentence], [covered])
-        outputs = (engine.infer(engine.adapt(self.collate([one]))) for one in rows)
-        logits = join_batches([[number] for number in range(len(rows))], outputs)
-        codes = _word_codes(sentence, covered, self.to_predictions(logits))
-        keys, found = entities.entity_keys(codes, np.zeros(len(codes))), []
+        ((found,),) = self.predict(engine, [request_texts(row, 1)], 1)
+        return {"entities": found}
+
+    def read_requests(self, path: Path, data: DataConfig) -> Requests:
+        return sentence_requests(path, data)
+
+    def predict(
+        self, engine: Engine, rows: Sequence[Sequence[Any]], batch_size: int
+    ) -> Iterator[Sequence[Any]]:
+        """A text gets its entities, and a list of words an IOB2 tag for each."""
+        place = Place("row", 1)
+        sentences = [
+            Sentence.of_text(one, place) if isinstance(one, str) else Sentence.of_words(one, place)
+            for (one,) in rows
+        ]
+        for (given,), unit in zip(rows, self._infer(engine, sentences, batch_size), strict=True):
+            codes = _word_codes(*unit[:2], self.to_predictions(unit[2]))
+            keys = entities.entity_keys(codes, np.zeros(len(codes)))
+            yield [self._entities(unit[0], keys) if isinstance(given, str) else self._tags(keys)]
+
+    def _entities(self, sentence: Sentence, keys: np.ndarray) -> list[dict[str, Any]]:
+        found = []
         for word in np.flatnonzero(keys):
             kind, length = divmod(int(keys[word]), entities.LONGEST)
             start, end = sentence.spans[word][0], sentence.spans[word + length - 1][1]
             text = sentence.text[start:end]
             found.append({"type": self._kinds[kind], "text": text, "start": start, "end": end})
-        return {"entities": found}
+        return found
+
+    def _tags(self, keys: np.ndarray) -> list[str]:
+        tags = ["O"] * len(keys)
+        for word in np.flatnonzero(keys):
+            kind, length = divmod(int(keys[word]), entities.LONGEST)
+            name = self._kinds[kind]
+            tags[word : word + length] = [f"B-{name}", *[f"I-{name}"] * (length - 1)]
+        return tags
 
 
 def _first_tokens(sentence: Sentence, covered: Covered) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ REQUIREMENTS = ("jinja2", "protobuf", "sacremoses", "sentencepiece", "tokenizers
 
 
 class Tokenized(Task):
+    rows_at_once: ClassVar[int] = 16_384  # so that most batches of one length are full
     _checkpoint: Checkpoint
 
     def _load_preprocessor(self, lengths: Mapping[str, int], own_limit: int | None = None) -> None:
@@ -50,6 +51,9 @@ class Tokenized(Task):
 
     def collate(self, examples: Sequence[Example]) -> Inputs:
         features = [example.features for example in examples]
+        if "attention_mask" in features[0] and len({example.length for example in examples}) == 1:
+            # The tokenizer would take ten times as long to find that there is nothing to pad.
+            return {name: np.array([one[name] for one in features]) for name in features[0]}
         return dict(self._tokenizer.pad(features, return_tensors="np"))
 
     def collate_in_few_shapes(self, examples: Sequence[Example]) -> Inputs:

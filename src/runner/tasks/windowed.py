@@ -2,17 +2,21 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
+
+import numpy as np
 
 from runner.config import Config
 from runner.core import digests
 from runner.core.errors import UserError
 from runner.core.events import Reporter
+from runner.data.batching import infer_rows
 from runner.data.labels import match_head
 from runner.data.sampling import sample
 from runner.data.windows import Covered
-from runner.plugins import Checkpoint, Example
+from runner.models.saved import Origin
+from runner.plugins import Checkpoint, Engine, Example
 from runner.tasks.text import TextTask
 from runner.tasks.tokenized import Tokenized
 
@@ -21,6 +25,7 @@ class Windowed(Tokenized):
     """A row is a window, and a scored unit is the sentence or question that windows cover."""
 
     precedence = -1  # a package's own task for such checkpoints goes first
+    rows_at_once = 4096
     architecture: ClassVar[str]  # how the names of its classes in transformers end
     usual_window: ClassVar[int | None] = None  # in tokens. None: the model's limit
     usual_training_units: ClassVar[int | None] = None  # where no fine-tune needs them all
@@ -66,7 +71,8 @@ class Windowed(Tokenized):
 
     def _load_window_tokenizer(self, lengths: Mapping[str, int]) -> None:
         self._load_preprocessor(lengths)
-        if self.usual_window and "data.max_length" not in lengths:
+        is_own = self._checkpoint.ir_folder and Origin.find(self._checkpoint.folder)
+        if self.usual_window and "data.max_length" not in lengths and not is_own:
             self._tokenizer.model_max_length = min(self.usual_window, self._token_limit)
 
     def _examples(self, units: Sequence[Any], covered: Sequence[Covered]) -> list[Example]:
@@ -80,12 +86,23 @@ class Windowed(Tokenized):
         self._covered = self._cover(self._eval_units)
         self.eval_examples = self._examples(self._eval_units, self._covered)
 
-    def _by_unit(self, rows: Any) -> list[Any]:
-        """Splits what there is for each evaluation window into a part for each unit."""
+    def _by_unit(self, rows: Any, covered: Sequence[Covered] | None = None) -> list[Any]:
+        """Splits what there is for each window into a part for each unit."""
         parts, start = [], 0
-        for one in self._covered:
+        for one in covered or self._covered:
             parts.append(rows[start : (start := start + len(one.windows))])
         return parts
+
+    def _infer(
+        self, engine: Engine, units: Sequence[Any], batch_size: int
+    ) -> Iterator[tuple[Any, Covered, np.ndarray]]:
+        """Yields each unit with its windows, and their logits."""
+        covered = self._cover(units)
+        logits = infer_rows(self, engine, self._examples(units, covered), batch_size)
+        return zip(units, covered, self._by_unit(logits, covered), strict=True)
+
+    def output_order(self) -> Sequence[int] | None:
+        return self._head_order
 
     @abstractmethod
     def _find_head(self) -> list[str] | None:
@@ -123,7 +140,7 @@ class Windowed(Tokenized):
         if ours != theirs or self._tokenizer.get_vocab() != other._tokenizer.get_vocab():
             raise UserError(
                 f"{checkpoint.name} splits text into other tokens than {self._checkpoint.name}, "
-                "and this task is distilled token by token. Give a model with the same tokenizer."
+                "and this task compares models token by token. Give one with the same tokenizer."
             )
         return other
 

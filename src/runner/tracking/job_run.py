@@ -4,7 +4,7 @@ import json
 import re
 import socket
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,8 @@ from typing import Any
 from runner.core.files import scratch_folder
 from runner.core.redact import redact
 from runner.core.result import (
-    ANSWERS_FILE,
     CONFIG_FILE,
+    FINDINGS_FILES,
     LOG_FILE,
     MEMORY_FILE,
     MODEL_FOLDER,
@@ -22,12 +22,13 @@ from runner.core.result import (
 )
 from runner.core.sweep_record import Sweep, SweepJob
 from runner.tracking.served_model import save_served_model
-from runner.tracking.store import MAX_VALUE_LENGTH, PARENT_TAG, Store
+from runner.tracking.store import MAX_VALUE_LENGTH, PARENT_TAG, Store, as_key
 
 FLUSH_SECONDS = 5
 UNSENT_FILE = "unsent.json"  # the points of curves that the store missed
 UNSENT_FORMAT = 1
 INCOMPLETE = "tracking_incomplete"  # the code of the warning about that
+PRESETS = ("model=", "algorithm=", "experiment=", "data=")
 
 Child = tuple[Sweep, SweepJob]  # a job's place in a sweep
 Point = tuple[str, float, int, int]  # a metric's name, value, time in milliseconds and step
@@ -95,7 +96,10 @@ class Tracker:
         tags["host"] = socket.gethostname()
         name = " | ".join(tags[key] for key in ("model", "algorithm", "backend", "data"))
         if isinstance(model := self._values.get("model"), Mapping):
+            tags["checkpoint"] = str(model.get("id"))[:MAX_VALUE_LENGTH]
             tags["model"] = str(model.get("name"))[:MAX_VALUE_LENGTH]
+        if presets := [one for one in self._result.overrides if one.startswith(PRESETS)]:
+            tags["preset"] = " ".join(presets)[:MAX_VALUE_LENGTH]
         if child:
             sweep, job = child
             for earlier in store.children(str(sweep.mlflow_run_id), job.number):
@@ -108,16 +112,12 @@ class Tracker:
         self._attempt(self._log_params)
 
     def _log_params(self) -> None:
-        from mlflow.entities import Param
-
         # MLflow's comparison plots the first few params that differ, so the choice goes first.
-        settings = {"algorithm": describe(self._values)["algorithm"]}
-        settings |= {key: text for key, text in _flatten(self._values) if text != "{}"}
-        params = [Param(_key(key), value[:MAX_VALUE_LENGTH]) for key, value in settings.items()]
-        self.store.client.log_batch(self._result.mlflow_run_id, params=params)
+        choice = {"algorithm": describe(self._values)["algorithm"]}
+        self.store.log_settings(str(self._result.mlflow_run_id), choice, self._values)
 
     def _queue(self, name: str, value: float, step: int) -> None:
-        self._pending.append((_key(name), value, int(time.time() * 1000), step))
+        self._pending.append((as_key(name), value, int(time.time() * 1000), step))
         self._last_steps[name] = step
 
     def _flush(self) -> None:
@@ -135,15 +135,31 @@ class Tracker:
         client, run = self.store.client, result.mlflow_run_id
         try:
             self._flush()
-            for name in (CONFIG_FILE, LOG_FILE, RESULT_FILE, MEMORY_FILE, ANSWERS_FILE):
+            for tag in ("cpu", "task"):
+                if value := result.environment.get(tag):
+                    client.set_tag(run, tag, value)
+            for name in (CONFIG_FILE, LOG_FILE, RESULT_FILE, MEMORY_FILE, *FINDINGS_FILES):
                 if (result.folder / name).exists():
                     client.log_artifact(run, str(result.folder / name))
             if result.status == "finished" and self._values["tracking"].get("log_model"):
                 with scratch_folder(result.folder) as scratch:
                     save_served_model(result, self._values, scratch / MODEL_FOLDER)
                     client.log_artifacts(run, str(scratch / MODEL_FOLDER), MODEL_FOLDER)
+                    self._list_among_models(str(run), scratch / MODEL_FOLDER)
         finally:
             self.store.end_run(str(run), result.status, result.error)
+
+    def _list_among_models(self, run: str, folder: Path) -> None:
+        """MLflow's page of models does not show one that is only among a run's artifacts."""
+        from mlflow.entities import LoggedModelOutput
+
+        client, tags = self.store.client, describe(self._values)
+        # A model's name may not have these characters.
+        name = re.sub(r"[/:.%\"']", "-", f"{tags['model']} {tags['algorithm']}")[:250]
+        model = client.create_logged_model(self.store.experiment_id, name, run, tags).model_id
+        client.log_model_artifacts(model, str(folder))
+        client.finalize_logged_model(model, "READY")
+        client.log_outputs(run, [LoggedModelOutput(model, 0)])
 
     def _attempt(self, write: Callable[[], object]) -> None:
         try:
@@ -177,16 +193,3 @@ def describe(values: Mapping[str, Any]) -> dict[str, str]:
         else data.get("id") or "demo sample",
     }
     return {key: str(value)[:MAX_VALUE_LENGTH] for key, value in tags.items()}
-
-
-def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in values.items():
-        # A label map's keys are the user's text, which MLflow may refuse as keys.
-        if isinstance(value, Mapping) and value and key != "label_map":
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", str(value)
-
-
-def _key(name: str) -> str:
-    return re.sub(r"[^\w./ -]", "_", name)

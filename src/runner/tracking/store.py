@@ -2,9 +2,10 @@
 
 import logging
 import os
+import re
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -78,6 +79,18 @@ class Store:
             self.client.set_tag(run, "error", error[:MAX_VALUE_LENGTH])
         self.client.set_terminated(run, RUN_STATUS.get(status, "FAILED"))
 
+    def log_settings(self, run: str, first: Mapping[str, str], values: Mapping[str, Any]) -> None:
+        """Logs a config as params. Those in `first` come first, and take its values' place."""
+        from mlflow.entities import Param
+
+        settings = {
+            **first,
+            **{key: text for key, text in _flatten(values) if text != "{}"},
+            **first,
+        }
+        params = {as_key(key): value[:MAX_VALUE_LENGTH] for key, value in settings.items()}
+        self.client.log_batch(run, params=[Param(*pair) for pair in params.items()])
+
     def children(self, parent: str, number: int | None = None) -> list[Any]:
         # Both go into a query, and the first comes from a file.
         conditions = [f"tags.`{PARENT_TAG}` = '{int(parent, 16):032x}'"]
@@ -115,3 +128,16 @@ class Store:
             if found := client.get_experiment_by_name(self.experiment):
                 return client, found.experiment_id
             return client, client.create_experiment(self.experiment, artifacts, TRAINING_VIEW)
+
+
+def as_key(name: str) -> str:
+    return re.sub(r"[^\w./ -]", "_", name)
+
+
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in values.items():
+        # A label map's keys are the user's text, which MLflow may refuse as keys.
+        if isinstance(value, Mapping) and value and key != "label_map":
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", str(value)

@@ -1,24 +1,36 @@
 """A sweep's parent run."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from runner.core.redact import redact
 from runner.core.result import Result
 from runner.core.sweep_record import Sweep
 from runner.tracking.store import MAX_VALUE_LENGTH, Store
 
+KEY = re.compile(r"\w+(\.\w+)*")
 
-def start_parent(store: Store, sweep: Sweep) -> str:
-    """Reopens the run of a sweep that resumes."""
+
+def start_parent(store: Store, sweep: Sweep, values: Mapping[str, Any] | None = None) -> str:
+    """Reopens the run of a sweep that resumes. `values` are its config, before any swept value."""
     try:
         if sweep.mlflow_run_id and _is_active(store, sweep.mlflow_run_id):
             store.client.update_run(sweep.mlflow_run_id, "RUNNING")
             return sweep.mlflow_run_id
         command = " ".join(sweep.overrides)
         tags = {"sweep_folder": str(sweep.folder), "command": command[:MAX_VALUE_LENGTH]}
-        name = f"sweep: {' '.join(sweep.swept) or command}"[:250]
+        kind = "evaluation" if sweep.is_evaluation else "sweep"
+        name = f"{kind}: {' '.join(sweep.swept) or command}"[:250]
         run = store.client.create_run(store.experiment_id, tags=tags, run_name=name)
+        pairs = (one.lstrip("+~").partition("=") for one in sweep.overrides)
+        typed = {key: text for key, is_set, text in pairs if is_set and KEY.fullmatch(key)}
+        # A swept section's values are only those of its first option.
+        swept = {one.lstrip("+~").partition("=")[0] for one in sweep.swept}
+        fixed = {key: value for key, value in (values or {}).items() if key not in swept}
+        store.log_settings(run.info.run_id, typed, redact(fixed))
         return str(run.info.run_id)
     except Exception as error:
         raise store.refusal(error) from error
@@ -38,6 +50,8 @@ def finish_parent(
     counts = {"jobs": len(results)} | Counter(f"jobs_{result.status}" for result in results)
     for name, count in counts.items():
         client.log_metric(parent, name, count)
+    if cpus := {result.environment.get("cpu") for result in results} - {None}:
+        client.set_tag(parent, "cpu", ", ".join(sorted(map(str, cpus))))
     if sweep.winner:
         client.set_tag(parent, "winner", str(sweep.folder / sweep.winner))
     for file in files:

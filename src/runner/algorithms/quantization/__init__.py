@@ -74,9 +74,9 @@ class Quantization(Int8Algorithm):
         budget, drop = self.settings.max_drop, measurement.metrics.get("quality_drop", 0)
         if budget is not None and drop > budget:
             measurement.reporter.warn(
-                f"The tuning rows met algorithm.max_drop={budget}, but the evaluation rows lose "
-                f"{drop:.4f}. A few hundred rows measure a drop only roughly. Give more training "
-                "rows and raise algorithm.tuning_samples, or lower max_drop.",
+                f"The saved model does not keep its budget: it loses {drop:.4f} on the evaluation "
+                f"rows, and algorithm.max_drop is {budget}. The tuning rows met that budget, but a "
+                "few hundred rows measure a drop only roughly.",
                 "tuning_drop_exceeded",
             )
         return {}

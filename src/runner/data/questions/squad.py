@@ -13,6 +13,7 @@ from runner.config import DataConfig
 from runner.core.errors import OtherTaskError, UserError
 from runner.core.events import Reporter
 from runner.data.columns import NO_COLUMN, choose_columns, find_column
+from runner.data.requests import Requests, open_texts, pair_requests
 from runner.data.search.columns import named, read_number
 from runner.data.search.made_up import SENTENCE_END
 from runner.data.sources import OwnFormat, open_source
@@ -66,6 +67,16 @@ def read_questions(
         )
     # By passage, so that no passage is on both sides.
     return split_rows(source, rows, data, reporter, seed, lambda one: (one.text, 0), "questions")
+
+
+def question_requests(path: Path, data: DataConfig) -> Requests:
+    """SQuAD's own JSON gets a row for each question."""
+    table = articles = open_texts(path, data, (*QUESTION, *PASSAGE, *ANSWERS))
+    if "paragraphs" in table.columns:
+        rows = [(place, row | {"context": text}) for place, _, text, row in _nested(articles)]
+        columns = list(dict.fromkeys(name for _, row in rows for name in row))
+        table = Table(table.source, columns, rows.__iter__, table.notes)
+    return pair_requests(table, data, QUESTION, PASSAGE)
 
 
 def made_up_question(passage: str, generator: random.Random) -> str:

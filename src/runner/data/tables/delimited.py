@@ -81,7 +81,9 @@ def _uses_quotes(lines: Lines, delimiter: str, layout: Layout) -> bool:
         return True
     if delimiter == NO_DELIMITER:
         # A CSV of one column quotes every text that has a comma or a quote.
-        return not re.search('[",]', re.sub(rf"(?m)^{QUOTED_CELL.pattern}$", "", "".join(lines())))
+        return all(
+            QUOTED_CELL.fullmatch(one) or not re.search('[",]', one) for one in _cells(lines)
+        )
     head = grid.sample_of(_split(lines(), delimiter))
     header = grid.named_header(head, layout) or next((r for r in head if len(r[1]) > 1), (1, []))
     if header[1] and all(map(QUOTED_CELL.fullmatch, header[1])):
@@ -93,6 +95,18 @@ def _uses_quotes(lines: Lines, delimiter: str, layout: Layout) -> bool:
                 return True  # a cell holds a tab or a line break
             has_stray |= any('"' in cell and not QUOTED_CELL.fullmatch(cell) for cell in cells)
     return not has_stray
+
+
+def _cells(lines: Lines) -> Iterator[str]:
+    """Yields the cells of a one-column file. A cell goes on for as long as its quote is open."""
+    parts, is_open = [], False
+    for line in lines():
+        parts.append(line)
+        is_open ^= line.count('"') % 2 == 1
+        if not (is_open and parts[0].startswith('"')):
+            yield "".join(parts).removesuffix("\n")
+            parts, is_open = [], False
+    yield "".join(parts)
 
 
 def _split(lines: Iterable[str], delimiter: str) -> Iterator[Record]:

@@ -2,10 +2,10 @@
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from runner.core.errors import OtherTaskError, UserError
 from runner.core.events import Reporter
 from runner.data.columns import NO_COLUMN, choose_columns, find_column
 from runner.data.labels import normalise
+from runner.data.requests import Requests, open_texts, text_columns
 from runner.data.search.columns import named
 from runner.data.sources import OwnFormat, open_source
 from runner.data.splits import split_rows
@@ -25,6 +26,7 @@ SAMPLE = Path(__file__).parent / "sample"
 WORD_NAMES = ("tokens", "words")
 TAG_NAMES = ("ner_tags", "tags", "ner", "labels", "ner_labels", "entities", "label")
 ONE_WORD, ONE_TAG = ("word", "token"), ("ner_tag", "tag")
+NAMES = (*WORD_NAMES, *TAG_NAMES, *ONE_WORD, *ONE_TAG)
 WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|\S")
 
 
@@ -60,16 +62,8 @@ def read_sentences(
     data: DataConfig, reporter: Reporter, seed: int
 ) -> tuple[list[Sentence], list[Sentence], list[str]]:
     """Returns the training and the evaluation sentences, and the names of tags that are numbers."""
-
-    def read(path: Path, layout: Layout) -> Table:
-        suffix = path.suffix.lower()
-        may_be = suffix in (".txt", ".tsv", ".csv") and conll.looks_like_conll(path, layout)
-        if suffix in conll.SUFFIXES or may_be:
-            return conll.read_conll(path, layout, data.text_column, data.label_column)
-        return _by_sentence(read_table(path, layout))
-
-    own = OwnFormat(read, SAMPLE, conll.SUFFIXES)
-    source = open_source(data, names=(*WORD_NAMES, *TAG_NAMES, *ONE_WORD, *ONE_TAG), own=own)
+    own = OwnFormat(partial(_read_file, data), SAMPLE, conll.SUFFIXES)
+    source = open_source(data, names=NAMES, own=own)
     rows = [
         [sentence for table in tables for sentence in _sentences(table, data) if sentence.spans]
         for tables in (source.train, source.evaluation)
@@ -84,6 +78,35 @@ def read_sentences(
         source, rows, data, reporter, seed, lambda one: (one.identity, not one.tags), "sentences"
     )
     return train, evaluation, list(next(iter(names), ()))
+
+
+def sentence_requests(path: Path, data: DataConfig) -> Requests:
+    """A request is a text, or a list of words where the file has split them."""
+    table = open_texts(path, data, NAMES, partial(_read_file, data))
+    unlabelled = data.model_copy(update={"label_column": None})
+    words, tags = _columns(table, unlabelled)
+    column = words or text_columns(table, data, 1)[0]
+    if table.columns is conll.COLUMNS:
+        table = replace(table, columns=conll.COLUMNS[:2])
+
+    def request(cells: Mapping[str, Any], place: Place) -> Sequence[Any] | None:
+        cell = cells.get(column)
+        is_split = len(_as_list(cells.get(tags or ""))) > 1 or column == named(table, WORD_NAMES)
+        if isinstance(cell, list) or is_split:
+            words = [cell_text(word, place) for word in _as_list(cell)]
+            return (words,) if words else None
+        # Not stripped, since the entities' offsets count from its start.
+        return (str(cell),) if cell_text(cell, place) else None
+
+    return Requests(table, request)
+
+
+def _read_file(data: DataConfig, path: Path, layout: Layout) -> Table:
+    suffix = path.suffix.lower()
+    may_be = suffix in (".txt", ".tsv", ".csv") and conll.looks_like_conll(path, layout)
+    if suffix in conll.SUFFIXES or may_be:
+        return conll.read_conll(path, layout, data.text_column, data.label_column)
+    return _by_sentence(read_table(path, layout))
 
 
 def _by_sentence(table: Table) -> Table:

@@ -1,0 +1,29 @@
+"""How each command starts, and how its errors become a message and an exit status."""
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from runner.core.errors import UserError
+from runner.core.redact import redact
+from runner.core.terminal import printable
+
+
+@contextmanager
+def as_a_command(advice: str) -> Iterator[None]:
+    """`advice` follows an error of the operating system."""
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # labels may not fit the locale
+    try:
+        yield
+    except UserError as error:
+        sys.exit(printable(f"Error: {redact(str(error))}"))
+    except OSError as error:
+        sys.exit(printable(f"Error: {error}. {advice}"))
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,136 @@
+"""The rows that `runner.predict` answers, from a table or from a folder of files."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runner.config import DataConfig
+from runner.core.errors import UserError
+from runner.data.columns import NO_COLUMN, UnclearColumnsError, choose_columns, find_column
+from runner.data.media import Kind, file_item, files_in
+from runner.data.search.columns import named
+from runner.data.search.text_files import TEXT_SUFFIXES, is_text_folder
+from runner.data.sources import layout_of
+from runner.data.tables import SUFFIXES, Layout, Place, Table, read_table
+from runner.data.tables.decoding import find_encoding, read_lines
+from runner.data.tables.table import Rows
+from runner.data.text import cell_text
+
+PATH_NAMES = ("path", "file", "file_name", "filename", "image", "audio")
+
+
+@dataclass(frozen=True)
+class Requests:
+    table: Table
+    # Makes a row's cells into a request, as `Task.serve` takes it. None: the row is blank.
+    request: Callable[[Mapping[str, Any], Place], Sequence[Any] | None]
+
+    @classmethod
+    def of_columns(cls, table: Table, columns: Sequence[str]) -> "Requests":
+        def texts(cells: Mapping[str, Any], place: Place) -> tuple[str, ...] | None:
+            found = tuple([cell_text(cells.get(column), place) for column in columns])
+            return found if any(found) else None
+
+        table.notes.append(f"The model reads the column(s) {', '.join(columns)}.")
+        return cls(table, texts)
+
+
+def open_texts(
+    path: Path,
+    data: DataConfig,
+    names: Collection[str] = (),
+    read: Callable[[Path, Layout], Table] = read_table,
+) -> Table:
+    """Opens a table, or a folder in which each text file is one row."""
+    if not path.is_dir():
+        return read(path, layout_of(data, names))
+    if not is_text_folder(path):
+        raise UserError(
+            f"{path} is not a folder of text files. Give one table, which ends in one of: "
+            f"{', '.join(SUFFIXES)}."
+        )
+
+    def rows() -> Rows:
+        for place, row in files.rows():
+            file = path / row["path"]
+            lines = read_lines(file, find_encoding(file, data.encoding)[0], are_rows=False)
+            yield place, row | {"text": "".join(lines)}
+
+    files = _list_files(path, TEXT_SUFFIXES, "text file")
+    return Table(files.source, ["path", "text"], rows, files.notes)
+
+
+def text_columns(table: Table, data: DataConfig, count: int | None) -> tuple[str, ...]:
+    """`count` is how many texts the model takes, if that is known."""
+    texts = None
+    with suppress(UnclearColumnsError):  # a label column rules itself out as the text
+        texts = choose_columns(table, data.model_copy(update={"label_column": None})).texts
+    texts = (
+        texts or choose_columns(table, data.model_copy(update={"label_column": NO_COLUMN})).texts
+    )
+    if count and len(texts) != count:
+        settings = "data.text_column" + " and data.text_pair_column" * (count > 1)
+        raise UserError(
+            f"The model takes {count} text(s) in a row, and {table.source} seems to have "
+            f"{len(texts)}. Its columns are {', '.join(table.columns)}. Set {settings}."
+        )
+    return texts
+
+
+def text_requests(path: Path, data: DataConfig, count: int | None) -> Requests:
+    table = open_texts(path, data)
+    return Requests.of_columns(table, text_columns(table, data, count))
+
+
+def pair_requests(
+    table: Table, data: DataConfig, first: Sequence[str], second: Sequence[str]
+) -> Requests:
+    """`first` and `second` are the usual names of the two columns."""
+    one = find_column(table, data, "text_column") or named(table, first)
+    other = find_column(table, data, "text_pair_column") or named(table, second)
+    is_named = one and other and one != other
+    columns = (str(one), str(other)) if is_named else text_columns(table, data, 2)
+    return Requests.of_columns(table, columns)
+
+
+def file_requests(path: Path, data: DataConfig, kind: Kind) -> Requests:
+    """Takes a folder of images or clips, one such file, or a table of their paths."""
+    root = path if path.is_dir() else path.parent
+    if path.is_dir() or path.suffix.lower() in kind.suffixes:
+        table, column = _list_files(path, kind.suffixes, kind.noun), "path"
+    else:
+        table = read_table(path, layout_of(data, PATH_NAMES))
+        only = table.columns[0] if len(table.columns) == 1 else ""
+        column = find_column(table, data, "text_column") or named(table, PATH_NAMES) or only
+        if not column:
+            raise UserError(
+                f"Cannot tell which column of {path} has each {kind.noun}'s path. It has "
+                f"{', '.join(table.columns)}. Set data.text_column."
+            )
+
+    def request(cells: Mapping[str, Any], place: Place) -> Sequence[Any] | None:
+        if not (name := cell_text(cells.get(column), place)):
+            return None
+        if not (root / name).is_file():
+            raise UserError(f"{place} names {root / name}, which is not a file. Correct it.")
+        return (file_item(root / name),)
+
+    return Requests(table, request)
+
+
+def _list_files(path: Path, suffixes: Collection[str], noun: str) -> Table:
+    root, every = (path, list(files_in(path))) if path.is_dir() else (path.parent, [path])
+    files = [file for file in every if file.suffix.lower() in suffixes]
+    if not files:
+        raise UserError(f"{path} has no {noun}s, which end in one of: {', '.join(suffixes)}.")
+
+    def rows() -> Rows:
+        for number, file in enumerate(files, 1):
+            yield Place(f"{path}, file", number), {"path": file.relative_to(root).as_posix()}
+
+    skipped = len(every) - len(files)
+    return Table(
+        str(path), ["path"], rows, [f"{skipped} other file(s) are skipped."] * bool(skipped)
+    )

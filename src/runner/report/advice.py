@@ -1,0 +1,53 @@
+"""The next thing to try, when a model has lost too much."""
+
+from runner.config import Config
+from runner.core.events import USELESS_BASELINE, USELESS_MODEL
+from runner.core.result import Result
+
+# Where no gate says how much is too much: a fall in a fraction, and a relative rise in an error.
+USUAL_DROP, USUAL_RISE = 0.01, 0.1
+
+
+def next_step(result: Result, config: Config) -> str | None:
+    """Returns None if the model's loss is within the gate, or is small where there is none."""
+    metrics, gate, codes = result.metrics, config.gate, result.warning_codes
+    is_fraction = (result.quality_metric or {}).get("greater_is_better", True)
+    limits = gate.drop_limits or {"quality_drop": USUAL_DROP if is_fraction else USUAL_RISE}
+    is_over = any(metrics.get(name, 0) > limit for name, limit in limits.items())
+    is_over |= any(metrics.get(name, 1) < floor for name, floor in gate.floors.items())
+    if not (is_over or USELESS_MODEL in codes) or USELESS_BASELINE in codes:
+        return None
+    advice = _milder(result, config, min(limits.values()))
+    return advice and f"To lose less, {advice}"
+
+
+def _milder(result: Result, config: Config, budget: float) -> str | None:
+    algorithms, sparsity = config.algorithm, result.metrics.get("sparsity")
+    search = f"-m experiment=fastest gate.max_quality_drop={budget:g}"
+    if sparsity and "train/steps" in result.metrics and not result.metrics["train/steps"]:
+        return "try algorithm=prune45_int8, which distils the model after it cuts it."
+    if sparsity:
+        pruning = next((one for one in algorithms.values() if "target_sparsity" in one), {})
+        cut = f"algorithm.target_sparsity={sparsity * 0.75:.2f}"
+        if speedup := pruning.get("target_speedup"):
+            cut = f"algorithm.target_speedup={1 + (speedup - 1) * 0.6:.2f} algorithm.min_sparsity=0"
+        teacher = "" if "distillation" in algorithms else " list distillation,"
+        return f"cut less with {cut},{teacher} or let {search} choose a recipe."
+    if "weight_compression" in algorithms:
+        recipe = result.environment.get("weight_recipe", {})
+        if str(recipe.get("mode")).startswith("int8"):
+            return "leave the most sensitive layers in float with algorithm.ignored_scopes."
+        better = "int4_awq" if not recipe.get("awq") else "int4_mixed"
+        better = "int8_weights" if recipe.get("ratio", 1) < 1 else better
+        return f"try algorithm={better}."
+    if (tuned := algorithms.get("quantization", {}).get("max_drop")) is not None:
+        return (
+            f"tune on more rows to a tighter budget, such as algorithm.max_drop={tuned / 2:g} "
+            "algorithm.tuning_samples=1000, or train with algorithm=qat."
+        )
+    if "quantization" in algorithms:
+        return (
+            f"try algorithm=quantization_within_gate gate.max_quality_drop={budget:g}, which "
+            "leaves the most sensitive layers in float."
+        )
+    return None if set(algorithms) == {"none"} else f"let {search} choose a recipe."

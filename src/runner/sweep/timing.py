@@ -1,0 +1,76 @@
+"""Times a sweep's models against each other, so that a change of load cannot reorder them."""
+
+import platform
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+
+import yaml
+
+from runner.config import Config, parse
+from runner.core.errors import UserError
+from runner.core.events import Reporter
+from runner.core.result import CONFIG_FILE, SCORED, TIMED_INPUTS_FILE, Result
+from runner.core.sweep_record import Sweep
+from runner.models.saved import ir_folder
+from runner.report.figures import against_faster_baseline
+
+# All are in memory at once. A larger sweep is only scaled to one baseline.
+MOST_MODELS, MOST_MEGABYTES = 24, 3000
+
+
+def time_together(sweep: Sweep) -> None:
+    """Sets the sweep's `timings`, if its jobs ran on this machine and left their batches."""
+    results = {
+        job: result
+        for job, result in zip(sweep.jobs, sweep.results(), strict=True)
+        if result.status in SCORED and (result.folder / TIMED_INPUTS_FILE).exists()
+    }
+    is_here = all(one.environment.get("host") == platform.node() for one in results.values())
+    megabytes = sum(result.metrics["size_mb"] for result in results.values())
+    if is_here and 1 < len(results) <= MOST_MODELS and megabytes <= MOST_MEGABYTES:
+        print("\nTiming the models against each other.", flush=True)
+        with suppress(OSError, RuntimeError, UserError):  # such as a model that was deleted
+            sweep.timings = _with_speedups(results, _time(results))
+
+
+def _time(results: Mapping[str, Result]) -> dict[str, float]:
+    import numpy as np
+
+    from runner.measure.latency import load_batches, mean_of_medians, timings_ms
+    from runner.runtime.openvino import Runtime, read_ir
+
+    runtimes, batches, seconds = {}, {}, 0.0
+    for job, result in results.items():
+        config = parse(Config, yaml.safe_load((result.folder / CONFIG_FILE).read_bytes()))
+        ir = read_ir(ir_folder(result.model_folder) or result.model_folder)
+        runtimes[job] = Runtime(ir, config.runtime)
+        batches[job] = load_batches(result.folder / TIMED_INPUTS_FILE)
+        seconds = max(seconds, config.benchmark.seconds)
+    timed = timings_ms(runtimes, batches, seconds, Reporter(lambda event: None))
+    is_by_document = {job: "query_latency_ms" in one.metrics for job, one in results.items()}
+    return {
+        job: mean_of_medians(passes) if is_by_document[job] else float(np.median(passes))
+        for job, passes in timed.items()
+    }
+
+
+def _with_speedups(
+    results: Mapping[str, Result], together: Mapping[str, float]
+) -> dict[str, dict[str, float]]:
+    """The baseline is not timed again. Its latency follows from the quietest of its jobs."""
+    own = {job: against_faster_baseline(result.metrics) for job, result in results.items()}
+    # This timing may have been under load itself, so the quietest job also sets the scale.
+    scale = min(1, *(own[job]["latency_ms"] / together[job] for job in results))
+    groups, timings = defaultdict(list), {}
+    for job, result in results.items():
+        groups[result.environment["timing_key"]].append(job)
+    for jobs in groups.values():
+        quietest = min(jobs, key=lambda job: own[job]["baseline_latency_ms"])
+        baseline = together[quietest] * own[quietest]["speedup"]
+        for job in jobs:
+            timings[job] = {
+                "latency_ms": scale * together[job],
+                "speedup": baseline / together[job],
+            }
+    return timings

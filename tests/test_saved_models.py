@@ -1,0 +1,320 @@
+"""A delivered model of each task is moved away from its job, and then scored and asked again."""
+
+import csv
+import functools
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tiny
+import tiny_search
+import tiny_tokens
+import transformers
+from processes import store
+from sentence_transformers import CrossEncoder, SentenceTransformer
+from seqeval.metrics import f1_score as entity_f1
+from sklearn.metrics import accuracy_score, f1_score
+from transformers.data.metrics.squad_metrics import compute_f1
+
+from runner import Result, UserError, evaluate, predict
+from runner.models.saved import Origin
+
+KINDS = ("classifier", "topics", "ratings", "embedder", "reranker", "tagger", "reader", "llama")
+KINDS += ("vit", "resnet", "wav2vec2")
+SPELLED = {"negative": "Not_Happy", "positive": "Happy"}
+VALIDATION = [(text, SPELLED[label]) for text, label in tiny.reviews(100, seed=2)]
+EXACT = "runtime.precision=f32"
+
+
+@pytest.fixture(scope="module")
+def delivered(run_job, family_job, lm_job, tmp_path_factory):
+    """Returns a kind's moved model, its job and that job's overrides for data."""
+
+    def overrides(kind, folder):
+        data, model = folder / "data", folder / "checkpoint"
+        match kind:
+            case "classifier":
+                train = [(text, SPELLED[label]) for text, label in tiny.reviews(320, seed=1)]
+                return [f"data.path={tiny.write_splits(data, train, VALIDATION)}"]
+            case "topics":
+                kind = {"problem_type": "multi_label_classification"}
+                tiny.save(tiny.classifier(labels=list(tiny.TOPICS), **kind), model)
+                tiny.write_topics(data)
+            case "ratings":
+                tiny.save(tiny.classifier(labels=["score"], problem_type="regression"), model)
+                tiny.write_ratings(data)
+            case "embedder" | "reranker":
+                model = getattr(tiny_search, f"save_{kind}")(model)
+                tiny_search.write_beir(data, *tiny_search.collection(50, 20))
+            case "tagger":
+                tags = dict(enumerate(tiny_tokens.TAGS))
+                tiny_tokens.save(transformers.AutoModelForTokenClassification, model, id2label=tags)
+                tiny_tokens.write_conll(data / "validation.conll", tiny_tokens.sentences(40, 2))
+            case "reader":
+                tiny_tokens.save(transformers.AutoModelForQuestionAnswering, model)
+                tiny_tokens.write_squad(data / "validation.json", tiny_tokens.articles(8, 2))
+            case "llama":
+                return [*lm_job(kind)[:-1], "similarity.enabled=false"]
+            case _:
+                return list(family_job(kind))
+        return [f"model.id={model}", f"data.path={data}"]
+
+    @functools.cache
+    def deliver(kind):
+        own = overrides(kind, folder := tmp_path_factory.mktemp(kind))
+        algorithm = (
+            ["algorithm=quantization"] if kind == "classifier" else ["algorithm=none", EXACT]
+        )
+        job = run_job(*own, *algorithm, "benchmark.enabled=false")
+        shutil.copytree(job.folder / "model", folder / "moved")
+        return folder / "moved", job, [one for one in own + algorithm[1:] if "model.id" not in one]
+
+    return deliver
+
+
+@pytest.fixture
+def measure(run_job):
+    def run(reference, model, *overrides):
+        models = (f"evaluation.reference={reference}", f"model.id={model}")
+        return run_job(*models, "algorithm=none", "benchmark.enabled=false", *overrides)
+
+    return run
+
+
+@pytest.fixture
+def ask(tmp_path):
+    def run(model, source, *arguments, suffix="jsonl"):
+        output = tmp_path / f"predictions.{suffix}"
+        predict.main([str(model), str(source), "--output", str(output), *arguments])
+        with output.open(newline="", encoding="utf-8") as file:
+            return list(map(json.loads, file) if suffix == "jsonl" else csv.DictReader(file))
+
+    return run
+
+
+def column(rows, name):
+    return [row[name] for row in rows]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_saved_model_gets_its_jobs_scores(delivered, measure, tmp_path, kind):
+    model, job, data = delivered(kind)
+    found = measure(model, shutil.copytree(model, tmp_path / "copy"), *data).metrics
+    for name in ("quality", "eval_samples", "size_mb", *job.result.environment["task_metrics"]):
+        assert found.get(name) == job.metrics.get(name), name
+    assert found["quality_drop"] == 0
+
+
+def test_each_cards_snippet_runs_without_this_package(delivered):
+    cards = {str(delivered(k)[0]): (delivered(k)[0] / "README.md").read_text() for k in KINDS}
+    snippets = {at: re.search(r"```python\n(.*)```", card, re.S)[1] for at, card in cards.items()}
+    program = (
+        "import json, os, sys\n"
+        "sys.modules['runner'] = None\n"
+        "for folder, code in json.load(sys.stdin).items():\n"
+        "    os.chdir(folder); print('RAN', end=' '); exec(code, {})"
+    )
+    ended = subprocess.run(
+        [sys.executable, "-c", program], input=json.dumps(snippets), capture_output=True, text=True
+    )
+    assert ended.returncode == 0, ended.stderr[-3000:]
+    printed = dict(zip(KINDS, ended.stdout.split("RAN ")[1:], strict=True))
+    assert all(map(str.strip, printed.values()))
+    assert "happy" in printed["classifier"]
+    card = cards[str(delivered("classifier")[0])]
+    for fact in ("content digest", "fine-tuned", "95% interval", "tuned on this CPU", "Accuracy"):
+        assert fact in card
+
+
+def test_scikit_learn_gives_the_jobs_scores_from_the_predictions(delivered, ask):
+    model, job, (data,) = delivered("classifier")
+    rows = ask(model, f"{data.partition('=')[2]}/validation.csv", suffix="csv")
+    assert list(rows[0]) == ["text", "label", "prediction", "score"]
+    assert [(row["text"], row["label"]) for row in rows] == VALIDATION
+    true, found = column(rows, "label"), column(rows, "prediction")
+    assert accuracy_score(true, found) == job.metrics["accuracy"] > 0.9
+    assert f1_score(true, found, average="macro") == job.metrics["macro_f1"]
+    with (job.folder / "classes.csv").open(encoding="utf-8-sig") as file:
+        classes = {row["class"]: float(row["f1"]) for row in csv.DictReader(file)}
+    assert list(classes.values()) == pytest.approx(
+        f1_score(true, found, labels=list(classes), average=None)
+    )
+
+
+def test_the_other_tasks_predictions_give_their_jobs_scores(delivered, ask):
+    def answers(kind, name):
+        model, job, own = delivered(kind)
+        data = next(one for one in own if one.startswith("data.path")).partition("=")[2]
+        return ask(model, f"{data}/{name}"), job.metrics
+
+    rows, metrics = answers("tagger", "validation.conll")
+    assert entity_f1(column(rows, "tags"), column(rows, "prediction")) == pytest.approx(
+        metrics["f1"]
+    )
+    rows, metrics = answers("reader", "validation.json")
+    scores = [compute_f1(row["answers"][0]["text"], row["prediction"]) for row in rows]
+    assert np.mean(scores) == pytest.approx(metrics["f1"])
+    assert all(0 < row["score"] <= 1 for row in rows)
+    rows, metrics = answers("ratings", "validation.csv")
+    errors = [float(row["score"]) - row["prediction"] for row in rows]
+    assert np.mean(np.square(errors)) ** 0.5 == pytest.approx(metrics["rmse"], rel=1e-5)
+    rows, metrics = answers("topics", "validation.csv")
+    flags = [
+        [[n in row[key] for n in tiny.TOPICS] for row in rows] for key in ("labels", "prediction")
+    ]
+    assert f1_score(*flags, average="micro") == pytest.approx(metrics["micro_f1"])
+    for kind in ("vit", "resnet", "wav2vec2"):
+        rows, metrics = answers(kind, "validation")
+        right = [row["path"].startswith(row["prediction"].lower()) for row in rows]
+        assert np.mean(right) == metrics["accuracy"], kind
+
+
+def test_search_models_predict_what_their_own_library_does(delivered, ask, tmp_path):
+    corpus, asked, _ = tiny_search.collection(50, 20)
+    options = {"backend": "openvino", "model_kwargs": dict(tiny_search.EXACT)}
+    texts, model = tiny_search.texts_of(corpus), delivered("embedder")[0]
+    rows = ask(model, model.with_name("data") / "corpus.jsonl")
+    expected = SentenceTransformer(str(model), **options).encode_document(texts)
+    np.testing.assert_allclose(column(rows, "prediction"), expected, atol=1e-5)
+
+    pairs, model = list(zip(asked.values(), texts, strict=False)), delivered("reranker")[0]
+    file = tiny.write_csv(
+        tmp_path / "pairs.csv", [one[::-1] for one in pairs], ("Passage", "Query")
+    )
+    expected = CrossEncoder(str(model), **options).predict(pairs)
+    np.testing.assert_allclose(column(ask(model, file), "prediction"), expected, atol=1e-4)
+
+
+def test_a_language_model_answers_each_prompt(delivered, ask, tmp_path):
+    file = tiny.write_csv(tmp_path / "prompts.csv", [(1, "the river"), (2, "a")], ("n", "prompt"))
+    rows = ask(delivered("llama")[0], file, "similarity.new_tokens=3")
+    assert [(row["n"], type(row["prediction"])) for row in rows] == [("1", str), ("2", str)]
+
+
+def test_predict_keeps_every_row_and_column_across_chunks(delivered, ask, tmp_path, monkeypatch):
+    monkeypatch.setattr("runner.tasks.tokenized.Tokenized.rows_at_once", 7)
+    given = [(n, "-1.5", text) for n, (text, _) in enumerate(VALIDATION)]
+    given[3:5] = [(3, "=1+1", ""), (4, "é", "good, great\nsuperb")]
+    file = tiny.write_csv(tmp_path / "new.csv", given, ("", "score", "Review"))
+    rows = ask(delivered("classifier")[0], file, suffix="csv")
+    assert list(rows[0]) == ["", "score", "Review", "prediction", "model_score"]
+    assert column(rows, "Review") == [text for *_, text in given]
+    assert column(rows, "score")[2:5] == ["-1.5", "'=1+1", "é"]
+    assert column(rows, "prediction")[3:5] == ["", "Happy"]
+    assert accuracy_score([label for _, label in VALIDATION], column(rows, "prediction")) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("{model} {rows} -o {rows}", "would replace the input"),
+        ("{model} {rows} -o {tmp}/out.xlsx", "ends in .csv"),
+        ("{tmp} {rows} -o {tmp}/out.csv", "has no openvino_model.xml"),
+        ("{job}/baseline {rows} -o {tmp}/out.csv", "is a checkpoint.*algorithm=none"),
+        ("{model} {rows} -o {tmp}/out.csv", "line 4 has 3 cells"),
+        ("{model} {rows} -o {tmp}/out.csv runtime.device=npu", "NPU is not available.*CPU"),
+        ("{model} {rows} -o {tmp}/out.csv train.epochs=2", "no setting train.epochs"),
+    ],
+)
+def test_predict_refuses_bad_input_and_leaves_no_file(delivered, tmp_path, arguments, message):
+    model, job, _ = delivered("classifier")
+    rows = tiny.write_csv(tmp_path / "rows.csv", [("good", "a"), ("bad", "b"), ("a", "b", "c")])
+    with pytest.raises(SystemExit, match=message):
+        predict.main(arguments.format(model=model, rows=rows, tmp=tmp_path, job=job.folder).split())
+    assert list(tmp_path.iterdir()) == [rows]
+
+
+def test_the_kept_baseline_is_a_checkpoint_that_needs_no_training(delivered, run_job):
+    _, job, data = delivered("classifier")
+    again = run_job(f"model.id={job.folder / 'baseline'}", *data, "algorithm=none")
+    assert "finetune/steps" in job.metrics
+    assert "finetune/steps" not in again.metrics
+    assert again.metrics["accuracy"] == job.metrics["baseline_accuracy"]
+    assert not (again.folder / "baseline").exists()
+
+
+def test_a_model_with_its_classes_in_another_order_is_scored_by_name(delivered, measure, tmp_path):
+    model, job, data = delivered("classifier")
+    swapped = shutil.copytree(model, tmp_path / "swapped")
+    config = json.loads((swapped / "config.json").read_text())
+    config["id2label"] = dict(zip("10", config["id2label"].values(), strict=True))
+    (swapped / "config.json").write_text(json.dumps(config))
+    found = measure(model, swapped, *data)
+    assert found.metrics["accuracy"] == pytest.approx(1 - job.metrics["accuracy"])
+    assert "class_lost" in found.result.warning_codes
+    with (found.folder / "changed_rows.csv").open(encoding="utf-8-sig") as file:
+        changed = list(csv.DictReader(file))
+    assert [(row["text"], row["label"].lower()) for row in changed] == [
+        (text, label.lower()) for text, label in VALIDATION
+    ]
+    assert all(row["prediction"] != row["baseline_prediction"] for row in changed)
+
+
+def test_a_class_that_is_never_predicted_is_named(run_job, tmp_path):
+    network = tiny.classifier(labels=("negative", "positive", "rare"))
+    network.classifier.bias.data[2] = -100
+    rows = tiny.reviews(30, seed=2) + [(text, "rare") for text, _ in tiny.reviews(3, seed=3)]
+    data = tiny.write_csv(tmp_path / "data/validation.csv", rows).parent
+    model = tiny.save(network, tmp_path / "model")
+    job = run_job(f"model.id={model}", f"data.path={data}", "algorithm=none")
+    assert re.search("never predicts . of its 3 classes.*rare", job.report.warnings)
+
+
+def test_data_that_does_not_fit_a_saved_model_is_refused(delivered, measure, tmp_path):
+    model, other = delivered("classifier")[0], delivered("ratings")[0]
+    file = tiny.write_csv(tmp_path / "new.csv", [*VALIDATION, ("good", "so-so")])
+    with pytest.raises(UserError, match=r"line 102 has the label 'so-so'.*does not predict"):
+        measure(model, model, f"data.path={file}", "data.eval_fraction=1")
+    with pytest.raises(UserError, match="do not compare"):
+        measure(model, other, f"data.path={file}")
+    with pytest.raises(SystemExit, match="no second one"):
+        evaluate.main([str(model), f"data.path={file}", "gate.max_quality_drop=0.01"])
+
+
+def test_only_a_jobs_own_data_is_split_as_that_job_split_it(configure, tmp_path):
+    own, new = (tiny.write_csv(tmp_path / f"{n}.csv", tiny.reviews(40, n)) for n in range(2))
+    config = configure(f"data.path={own}", "seed=3", "data.label_map={negative:a,positive:b}")
+    Origin.of_job(config.model_dump(mode="json"), tmp_path, task="text_classification").save()
+    mapped = {"data.label_map": {"negative": "a", "positive": "b"}}
+
+    def inherited(path, *overrides):
+        data = configure(f"data.path={path}").data.model_dump(mode="json")
+        return evaluate._inherited_settings([tmp_path], data, overrides)
+
+    assert inherited(own.rename(tmp_path / "renamed.csv")) == mapped | {"seed": 3}
+    assert inherited(new) == mapped | {"data.eval_fraction": 1}
+    assert inherited(new, "data.label_map=null", "data.eval_fraction=0.5") == {}
+
+
+def test_evaluate_compares_our_model_with_one_that_optimum_exported(delivered, tmp_path):
+    from optimum.exporters.openvino import main_export
+
+    model, job, _ = delivered("classifier")
+    main_export(str(job.folder / "baseline"), tmp_path / "theirs", "text-classification")
+    file = tiny.write_csv(tmp_path / "next week.csv", VALIDATION)
+    command = [sys.executable, "-m", "runner.evaluate", "theirs", model, f"data.path='{file.name}'"]
+    command += ["benchmark.seconds=0", "gate.max_quality_drop=0.05", "runtime.device=cpu"]
+    before = sorted(model.iterdir())
+    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stdout + ended.stderr
+    (folder,) = tmp_path.glob("outputs/evaluations/*")
+    theirs, ours = (Result.load(folder / name) for name in "01")
+    assert theirs.metrics["accuracy"] == ours.metrics["baseline_accuracy"]
+    for name in ("accuracy", "macro_f1", "baseline_accuracy", "eval_samples"):
+        assert ours.metrics[name] == job.metrics[name]
+    for twin in ("", "baseline_"):
+        assert ours.metrics[f"{twin}latency_p95_ms"] >= ours.metrics[f"{twin}latency_ms"]
+        assert min(ours.metrics[twin + name] for name in ("throughput", "load_seconds")) > 0
+        assert 0 < ours.metrics[f"{twin}serving_memory_mb"] < ours.metrics["peak_rss_mb/benchmark"]
+    assert set(json.loads((folder / "sweep.json").read_text())["timings"]) == {"0", "1"}
+    assert ours.environment["cpu"] in (folder / "report.html").read_text()
+    assert (folder / "1/report.html").exists()
+    assert sorted(model.iterdir()) == before
+    client = store(tmp_path)
+    tags = client.get_run(ours.mlflow_run_id).data.tags
+    assert (tags["checkpoint"], tags["cpu"]) == (str(model), ours.environment["cpu"])
+    assert client.get_run(tags["mlflow.parentRunId"]).data.params["benchmark.seconds"] == "0"
