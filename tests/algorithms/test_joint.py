@@ -65,12 +65,17 @@ OUTSIDE = {
 }
 LENGTHS = {"bert": (16, 89, 128), "swin": (None,), "wav2vec2": (12345, 16000)}
 PREPROCESSOR = {"bert": "tokenizer.json"}
-CASES = [
-    (family, *case)
-    for family in LENGTHS
-    for case in itertools.product(QUANTIZATION, SPARSITY, ("alone", "teacher"))
-    if family == "bert" or case[0] != "customised"
-]
+
+
+def matrix():
+    """By default, each quantization and sparsity runs with or without a teacher, in turn."""
+    for number, family in enumerate(LENGTHS):
+        pairs = itertools.product(QUANTIZATION, SPARSITY)
+        pairs = [pair for pair in pairs if family == "bert" or pair[0] != "customised"]
+        for turn, pair in enumerate(pairs, number):
+            for place, teacher in enumerate(("alone", "teacher")):
+                marks = [pytest.mark.slow] * (place != turn % 2)
+                yield pytest.param(family, *pair, teacher, marks=marks)
 
 
 def overrides(quantization, sparsity, teacher):
@@ -184,7 +189,7 @@ def check_logits(folder, family, network, tolerance):
     assert np.abs(ideal_logits(model, arrays[:1])[0] - found[0]).max() <= limit
 
 
-@pytest.mark.parametrize(("family", "quantization", "sparsity", "teacher"), CASES)
+@pytest.mark.parametrize(("family", "quantization", "sparsity", "teacher"), list(matrix()))
 def test_the_matrix(run_job, family_job, family, quantization, sparsity, teacher):
     chosen = overrides(quantization, sparsity, teacher)
     outcome = run_job(*family_job(family), *SHORT_RUN, *chosen)
@@ -202,7 +207,7 @@ def test_the_matrix(run_job, family_job, family, quantization, sparsity, teacher
     check_logits(outcome.folder, family, network, 1e-4 if quantization == "float" else 0.03)
 
 
-@pytest.mark.parametrize("quantization", ["float", "default"])
+@pytest.mark.parametrize("quantization", [pytest.param("float", marks=pytest.mark.slow), "default"])
 @pytest.mark.parametrize("family", ["bert", "vit", "swin", "wav2vec2"])
 def test_a_model_without_whole_sublayers_exports_and_runs(
     run_job, family_job, family, quantization

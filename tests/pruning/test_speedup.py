@@ -111,8 +111,8 @@ def steady_clock(monkeypatch):
 def test_a_job_prunes_by_its_table_and_says_if_the_model_is_slower(
     run_job, monkeypatch, pruning, measured, warns
 ):
-    timings = {"baseline": measured, "model": 1}
-    monkeypatch.setattr(benchmark, "median_latencies_ms", lambda *arguments: timings)
+    timings = {"baseline": [[measured]], "model": [[1]]}
+    monkeypatch.setattr(benchmark, "timings_ms", lambda *arguments: timings)
     outcome = run_job(
         f"algorithm=[{pruning},distillation,quantization]",
         *("algorithm.target_speedup=4", "algorithm.spans_per_row=0"),

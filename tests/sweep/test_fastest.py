@@ -26,7 +26,7 @@ from runner.sweep import finals, search
         ("int4_mixed", {"int4_weights": "finished", "int4_awq": "skipped"}, 99, "Not needed"),
         ("quantization", {"none": "failed"}, 99, "baseline failed"),
         ("none", {}, -1, None),
-        ("distil_3x_int8", {"distil_2x_int8": "gate_failed"}, 99, "may itself exceed"),
+        ("distil_3x_int8", {"distil_2x_int8": "gate_failed"}, 99, "close to the gate"),
         ("distil_2x_int8", {"distil_1_5x_int8": "interrupted"}, 99, None),
         ("distil_1_5x_int8", {"distil_2x_int8": "finished"}, 99, "Not needed"),
     ],
@@ -47,10 +47,13 @@ def test_a_recipe_is_skipped_where_earlier_ones_make_it_pointless(
     assert found is None if reason is None else reason in found
 
 
-@pytest.mark.parametrize(("highest_drop", "is_tried"), [(0.009, True), (0.011, False)])
-def test_a_faster_recipe_follows_only_a_sure_pass(configure, tmp_path, highest_drop, is_tried):
+@pytest.mark.parametrize(
+    ("drop", "highest", "is_tried"),
+    [(0.002, 0.009, True), (0.002, 0.011, False), (0.006, 0.007, False)],
+)
+def test_a_faster_recipe_follows_only_a_sure_pass(configure, tmp_path, drop, highest, is_tried):
     (tmp_path / "config.yaml").write_text(configure("gate.max_quality_drop=0.01").model_dump_json())
-    metrics = {"quality_drop": 0.002, "quality_drop_high": highest_drop}
+    metrics = {"quality_drop": drop, "quality_drop_high": highest}
     milder = Result(
         status="finished", overrides=["algorithm=distil_2x_int8"], metrics=metrics, folder=tmp_path
     )

@@ -76,6 +76,8 @@ def test_an_interrupted_sweep_resumes_and_lists_every_job_once(launch, quick, tm
     assert [run.data.tags["status"] for run in children] == statuses
     assert "Say backend=onnx" in children[1].data.tags["error"]
     assert children[3].info.run_name == "seed=1 runtime.engine=openvino"
+    assert parent.data.params["seed"] == "0,1"
+    assert parent.data.params["calibration.batch_size"] == "1"
     attached = {file.path for file in store(tmp_path).list_artifacts(parent.info.run_id)}
     assert attached == {"sweep.json", "report.html", "report.csv"}
 

@@ -3,6 +3,7 @@ import socket
 import subprocess
 import sys
 
+import mlflow
 import pytest
 from mlflow import MlflowClient
 
@@ -69,3 +70,18 @@ def test_importing_runner_turns_telemetry_off():
     )
     clean = {name: value for name, value in os.environ.items() if "TELEMETRY" not in name}
     assert subprocess.run([sys.executable, "-c", check], env=clean).returncode == 0
+
+
+def test_a_logged_model_is_listed_and_a_run_names_its_checkpoint(run_job, configure, tmp_path):
+    overrides = ("algorithm=none", "tracking.log_model=true", f"output_dir={tmp_path}")
+    result = run_job(*overrides, "benchmark.enabled=false").result
+    values = configure("model=custom", "model.id=my/bert.v2", *overrides).model_dump(mode="json")
+    tracker = Tracker(store := Store.named_by(values, tmp_path), values, result).start()
+    assert tracker.finish(), result.warnings
+    (model,) = store.client.search_logged_models([store.experiment_id])
+    assert (model.source_run_id, model.status) == (result.mlflow_run_id, "READY")
+    served = mlflow.pyfunc.load_model(model.artifact_location)
+    assert served.predict(["good great"])[0]["label"] == "positive"
+    tags = store.client.get_run(result.mlflow_run_id).data.tags
+    assert (tags["checkpoint"], tags["preset"]) == ("my/bert.v2", "algorithm=none")
+    assert tags["cpu"] == result.environment["cpu"]

@@ -19,8 +19,8 @@ class Recipe:
     algorithm: str  # an option of the group
     if_passed: str | None = None  # pointless once this milder recipe has missed the gate
     if_missed: str | None = None  # pointless once this faster or cheaper recipe has passed
-    # Pointless unless this milder recipe, if it was tried, passed with its whole interval. A pass
-    # would then be luck, and would not hold on other rows.
+    # Pointless unless this milder recipe, if it was tried, passed with its whole interval and used
+    # at most half of the budget. A pass would otherwise be luck, and would not hold on other rows.
     if_surely_passed: str | None = None
     prunes: bool = False
 
@@ -93,10 +93,8 @@ def reason_to_skip(
         return "The baseline failed, so there is nothing to compare with."
     if (milder := by_recipe.get(recipe.if_passed or "")) and milder.status == "gate_failed":
         return f"Not tried, since {recipe.if_passed} is milder and missed the gate."
-    if (milder := by_recipe.get(recipe.if_surely_passed or "")) and _may_exceed_gate(milder):
-        return (
-            f"Not tried, since {recipe.if_surely_passed} is milder and may itself exceed the gate."
-        )
+    if (milder := by_recipe.get(recipe.if_surely_passed or "")) and _is_close_to_the_gate(milder):
+        return f"Not tried, since {recipe.if_surely_passed} is milder and came close to the gate."
     better = RECIPES.get(recipe.if_missed or "")
     while better:
         if better.algorithm in by_recipe and by_recipe[better.algorithm].status == "finished":
@@ -110,9 +108,11 @@ def reason_to_skip(
     return None
 
 
-def _may_exceed_gate(result: Result) -> bool:
+def _is_close_to_the_gate(result: Result) -> bool:
     if result.status != "finished":
         return result.status == "gate_failed"
     gate = parse(Config, yaml.safe_load((result.folder / CONFIG_FILE).read_bytes())).gate
-    limits = gate.drop_limits.items()
-    return any(result.metrics.get(f"{name}_high", math.inf) > limit for name, limit in limits)
+    return any(
+        max(result.metrics.get(f"{name}_high", math.inf), 2 * result.metrics[name]) > limit
+        for name, limit in gate.drop_limits.items()
+    )
