@@ -11,7 +11,7 @@ os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-# oneDNN compiles a bf16 kernel for each shape, and its default cache is too small for a model's.
-os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "4096")
+# oneDNN compiles a bf16 kernel for each shape, and a pruned model's layers all differ in shape.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16384")
 
 __all__ = ["JobError", "Result", "RunnerError", "UserError", "load", "run"]

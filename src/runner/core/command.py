@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from runner.core.errors import UserError
+from runner.core.errors import RunnerError
 from runner.core.redact import redact
 from runner.core.terminal import printable
 
@@ -21,7 +21,7 @@ def as_a_command(advice: str) -> Iterator[None]:
         sys.stdout.reconfigure(errors="backslashreplace")  # labels may not fit the locale
     try:
         yield
-    except UserError as error:
+    except RunnerError as error:
         sys.exit(printable(f"Error: {redact(str(error))}"))
     except OSError as error:
         sys.exit(printable(f"Error: {error}. {advice}"))

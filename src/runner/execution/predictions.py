@@ -14,6 +14,7 @@ from runner.core.events import Reporter
 from runner.core.files import written_aside
 from runner.core.spreadsheet import as_cells
 from runner.data.requests import Requests, text_requests
+from runner.measure.parity import require_finite
 from runner.models import heads
 from runner.models.checkpoint import open_saved_model
 from runner.models.saved import Origin
@@ -33,6 +34,7 @@ class CountingRuntime(Runtime):
 
     def infer(self, adapted: Inputs) -> Array:
         found = super().infer(adapted)
+        require_finite(found)
         self.on_rows(len(found))
         return found
 
