@@ -102,7 +102,7 @@ def _split_prose(
     end = len(text.rstrip())
     target = round(end * (1 - fraction))
     cuts = (text.find(mark, target, target + MAX_CUT_SHIFT) + 1 for mark in ("\n", " "))
-    cut = next((cut for cut in cuts if 0 < cut < end), target)
+    cut = target and next((cut for cut in cuts if 0 < cut < end), target)
     return (
         _from_prose(text[:cut], source, 1, passage_length),
         _from_prose(text[cut:], source, text.count("\n", 0, cut) + 1, passage_length),
