@@ -136,7 +136,7 @@ cache:
 
 search:
   enabled: false
-  minutes: 35
+  minutes: 40
   finalists: 3
   objective: auto
 

@@ -1,4 +1,5 @@
 import itertools
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -49,3 +50,15 @@ def test_the_latency_is_the_median_of_the_calls_after_the_warm_up(recorder, monk
     start = clock[0]
     median_latencies_ms({"fast": models["fast"]}, {"fast": [0]}, 0.3, recorder)
     assert clock[0] - start == pytest.approx(7 + 0.3, abs=0.01)
+
+
+def test_long_calls_take_turns_one_by_one(recorder):
+    calls = []
+
+    def model(name):
+        return SimpleNamespace(adapt=str, infer=lambda _: (calls.append(name), time.sleep(0.055)))
+
+    median_latencies_ms(
+        {name: model(name) for name in "ab"}, dict.fromkeys("ab", "xy"), 0, recorder
+    )
+    assert "".join(calls) == "aabb" + "abab" * 3

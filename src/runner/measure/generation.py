@@ -85,6 +85,7 @@ def median_speeds(
             durations[name] = np.diff([start, *(time.perf_counter() for _ in steps)]) * 1000
         return durations
 
+    one_pass()
     passes = repeat_for(one_pass, seconds, MIN_PASSES, reporter)
     return {
         name: Speed(

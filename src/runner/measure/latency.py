@@ -4,6 +4,7 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from runner.plugins import Engine, Inputs
 # A turn of several calls lets a model run with warm caches, as it would when deployed alone.
 CALLS_IN_A_TURN = 8
 MIN_PASSES = 2
+# Longer calls take turns one by one, since a burst of load could cover one model's whole turn.
+LONG_CALL_MS = 50
 
 
 def median_latencies_ms(
@@ -37,25 +40,26 @@ def timings_ms(
     """Returns each model's time for each pass and batch, after at least `seconds` in all."""
     adapted = {name: list(map(runtime.adapt, batches[name])) for name, runtime in runtimes.items()}
 
-    def one_pass() -> dict[str, list[float]]:
+    def one_pass(turn: int) -> dict[str, list[float]]:
         timings: dict[str, list[float]] = {name: [] for name in runtimes}
-        for first in range(0, max(map(len, batches.values())), CALLS_IN_A_TURN):
+        for first in range(0, max(map(len, batches.values())), turn):
             for name, runtime in runtimes.items():
-                for inputs in adapted[name][first : first + CALLS_IN_A_TURN]:
+                for inputs in adapted[name][first : first + turn]:
                     before = time.perf_counter()
                     runtime.infer(inputs)
                     timings[name].append(1000 * (time.perf_counter() - before))
         return timings
 
-    passes = repeat_for(one_pass, seconds, MIN_PASSES, reporter)
+    is_long = min(map(statistics.median, one_pass(CALLS_IN_A_TURN).values())) > LONG_CALL_MS
+    turn, fewest = (1, MIN_PASSES + 1) if is_long else (CALLS_IN_A_TURN, MIN_PASSES)
+    passes = repeat_for(partial(one_pass, turn), seconds, fewest, reporter)
     return {name: [one[name] for one in passes] for name in runtimes}
 
 
 def repeat_for(
     one_pass: Callable[[], Any], seconds: float, fewest: int, reporter: Reporter
 ) -> list[Any]:
-    """Returns each pass's result, after a warm-up in which each shape's kernels are built."""
-    one_pass()
+    """Returns each pass's result. Run one pass first, in which each shape's kernels are built."""
     passes, start = list[Any](), time.perf_counter()
     while (elapsed := time.perf_counter() - start) < seconds or len(passes) < fewest:
         reporter.progress("Timing", min(elapsed, seconds), seconds)
