@@ -70,7 +70,8 @@ def test_the_command_records_a_run_and_says_where_it_is(launch, reviews_folder, 
         steps = [point.step for point in client.get_metric_history(run.info.run_id, name)]
         assert sorted(steps) == list(range(result["metrics"]["train/steps"]))
     artifacts = {artifact.path for artifact in client.list_artifacts(run.info.run_id)}
-    assert artifacts == {"config.yaml", "job.log", "result.json", "memory.csv"}
+    files = {path.name for path in folder.iterdir() if path.is_file()}
+    assert artifacts == files - {"timed_inputs.npz"}
     memory = list(csv.DictReader((folder / "memory.csv").read_text().splitlines()))
     assert {"start-up", "train"} <= {row["stage"] for row in memory}
     in_training = max(float(row["rss_mb"]) for row in memory if row["stage"] == "train")

@@ -6,6 +6,7 @@ import shlex
 from pathlib import Path
 
 from runner.config import Config
+from runner.core.redact import redact
 from runner.core.result import Result
 from runner.report import summary
 from runner.report.pages import conditions, templates
@@ -40,7 +41,7 @@ def write_card(result: Result, config: Config) -> None:
         found=found,
         model_type=json.loads((folder / "config.json").read_bytes())["model_type"],
     )
-    (folder / CARD_FILE).write_text(text, encoding="utf-8", errors="backslashreplace")
+    (folder / CARD_FILE).write_text(redact(text), encoding="utf-8", errors="backslashreplace")
 
 
 def _short(name: str) -> str:
