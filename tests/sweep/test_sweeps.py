@@ -169,7 +169,9 @@ def test_a_damaged_model_is_made_again_and_users_text_stays_text(launch, quick, 
     assert (weights.read_bytes(), tokenizer.exists()) == (whole, True)
 
 
-@pytest.mark.parametrize("launcher", ["parallel", "submitit_local"])
+@pytest.mark.parametrize(
+    "launcher", ["parallel", pytest.param("submitit_local", marks=pytest.mark.slow)]
+)
 def test_parallel_jobs_share_their_stages(launch, quick, tmp_path, launcher):
     process = launch(
         "-m", *quick, f"hydra/launcher={launcher}", "cache.dir=cache", "benchmark.batch_size=1,2"
