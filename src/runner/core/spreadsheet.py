@@ -18,10 +18,17 @@ def write_csv(file: Path, rows: Iterable[Iterable[Any]]) -> None:
         csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC).writerows(map(as_cells, rows))
 
 
-def as_cells(row: Iterable[Any]) -> list[Any]:
-    """Writes a list or an object as JSON, and keeps a text from being read as a formula."""
+def as_cells(row: Iterable[Any], *, keeps_numbers: bool = False) -> list[Any]:
+    """Writes a list or an object as JSON, and keeps a text from being read as a formula.
+
+    `keeps_numbers` is for cells from a user's own table, where -1 is a number and not a text.
+    """
     return [
-        (f"'{cell}" if FORMULA.match(cell) and not NUMBER.fullmatch(cell) else cell)
+        (
+            f"'{cell}"
+            if FORMULA.match(cell) and not (keeps_numbers and NUMBER.fullmatch(cell))
+            else cell
+        )
         if isinstance(cell, str)
         else json.dumps(cell, ensure_ascii=False, default=str)
         if isinstance(cell, list | dict)

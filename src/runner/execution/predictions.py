@@ -156,7 +156,7 @@ def _row_writer(file: IO[str], suffix: str, names: list[str]) -> Callable[[list[
     if suffix in (".csv", ".tsv"):
         writer = csv.writer(file, "excel" if suffix == ".csv" else "excel-tab")
         writer.writerow(as_cells(names))
-        return lambda row: writer.writerow(as_cells(row))
+        return lambda row: writer.writerow(as_cells(row, keeps_numbers=True))
     encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
     def write(row: list[Any]) -> None:
