@@ -102,4 +102,4 @@ def test_the_search_ends_near_the_fewest_layers(open_task, recorder, needed, lef
 def test_a_budget_that_the_evaluation_rows_miss_is_flagged(recorder, drop, warns):
     scores = SimpleNamespace(metrics={"quality_drop": drop}, reporter=recorder)
     Quantization(PostTrainingSettings(max_drop=0.02)).measure(scores)
-    assert ("the evaluation rows lose 0.0300" in recorder.warnings) == warns
+    assert ("it loses 0.0300 on the evaluation rows" in recorder.warnings) == warns
