@@ -125,6 +125,31 @@ def test_a_job_prunes_by_its_table_and_says_if_the_model_is_slower(
     assert ("speedup_missed" in outcome.report.all("warning", "code")) == warns
 
 
+@pytest.mark.parametrize(("length", "changes"), [("null", True), (24, False)])
+def test_the_table_changes_length_between_calls_as_the_timed_rows_do(
+    run_job, monkeypatch, length, changes
+):
+    measure, lengths = profile.median_latencies_ms, set()
+
+    def note_lengths(runtimes, batches, *arguments):
+        lengths.update(
+            tuple(next(iter(one.values())).shape[1] for one in own) for own in batches.values()
+        )
+        return measure(runtimes, batches, *arguments)
+
+    monkeypatch.setattr(profile, "median_latencies_ms", note_lengths)
+    goal = ("algorithm.target_speedup=1.1", "algorithm.max_sparsity=0.2")
+    run_job(
+        "algorithm=refit_pruning",
+        *goal,
+        f"benchmark.sequence_length={length}",
+        "benchmark.enabled=false",
+        "benchmark.seconds=0.001",
+    )
+    (timed,) = lengths  # the baseline and every stand-in get the same
+    assert {one != other for one, other in itertools.pairwise(timed)} == {changes}
+
+
 @pytest.mark.usefixtures("steady_clock")
 @pytest.mark.parametrize("family", ["swin", "wav2vec2"])
 def test_other_inputs_have_a_table_too(run_job, family_job, family):

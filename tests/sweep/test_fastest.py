@@ -29,6 +29,9 @@ from runner.sweep import finals, search
         ("distil_3x_int8", {"distil_2x_int8": "gate_failed"}, 99, "close to the gate"),
         ("distil_2x_int8", {"distil_1_5x_int8": "interrupted"}, 99, None),
         ("distil_1_5x_int8", {"distil_2x_int8": "finished"}, 99, "Not needed"),
+        ("distil_1_4x_int8", {"refit_int8": "finished"}, 99, "Not needed"),
+        ("distil_1_5x_int8", {"distil_1_4x_int8": "gate_failed"}, 99, "close to the gate"),
+        ("a_plugins_own", {"quantization": "gate_failed"}, 99, None),
     ],
 )
 def test_a_recipe_is_skipped_where_earlier_ones_make_it_pointless(

@@ -11,19 +11,17 @@ RANGE = 4.0  # of every quantized activation
 
 
 class SyntheticSublayer:
-    def __init__(self, shape: tuple[int, int, int], *, int8: bool, float_attention: bool) -> None:
-        """`shape` is the input's: rows, tokens and features."""
-        self._shape, self._int8, self._float_attention = shape, int8, float_attention
+    def __init__(self, features: int, *, int8: bool, float_attention: bool) -> None:
+        self._features, self._int8, self._float_attention = features, int8, float_attention
         self._random = np.random.default_rng(0)
 
-    def inputs(self) -> dict[str, np.ndarray]:
-        rows, tokens, _ = self._shape
-        states = self._random.standard_normal(self._shape, np.float32)
+    def inputs(self, rows: int, tokens: int) -> dict[str, np.ndarray]:
+        states = self._random.standard_normal((rows, tokens, self._features), np.float32)
         return {"states": states, "mask": np.zeros((rows, 1, 1, tokens), np.float32)}
 
     def stack(self, depth: int, width: int, head_size: int | None) -> ov.Model:
         """Builds `depth` attention sublayers or, with no head size, feed-forward ones."""
-        first = states = ops.parameter([-1, -1, self._shape[2]], np.float32, name="states")
+        first = states = ops.parameter([-1, -1, self._features], np.float32, name="states")
         mask = ops.parameter([-1, 1, 1, -1], np.float32, name="mask")
         for _ in range(depth):
             inputs = self._quantized(states)
@@ -31,7 +29,7 @@ class SyntheticSublayer:
                 inner = self._attention(inputs, mask, width, head_size)
             else:
                 inner = ops.gelu(self._linear(inputs, width), "erf")
-            added = ops.add(self._linear(self._quantized(inner), self._shape[2]), states)
+            added = ops.add(self._linear(self._quantized(inner), self._features), states)
             normed = ops.mvn(added, np.array([-1]), True, 1e-12, "inside_sqrt")
             states = ops.add(ops.multiply(normed, 1 + self._vector(normed)), self._vector(normed))
         return ov.Model([ops.gather(states, np.int64(-1), np.int64(1))], [first, mask])

@@ -33,7 +33,7 @@ SHARES = (1 / 12, 1 / 4, 1 / 2, 1)  # of a sublayer's units
 class Kind:
     """Sublayers of one kind cost the same."""
 
-    shape: tuple[int, int, int]
+    shapes: tuple[tuple[int, int, int], ...]  # of its input, for each timed batch
     head_size: int | None
     count: int
 
@@ -52,7 +52,7 @@ class Profile(Stage):
     def settings(self, job: Job) -> Mapping[str, Any]:
         return {
             "checkpoint": [job.checkpoint.digest, job.family_digest()],
-            "shapes": [max(array.shape for array in batch.values()) for batch in _typical(job)],
+            "shapes": [list(map(_shape, batches)) for batches in _typical(job)],
             "runtime": job.config.runtime.model_dump(),
             "seconds": job.config.benchmark.seconds,
             "int8": repr(_switches(job)),
@@ -70,15 +70,25 @@ def _switches(job: Job) -> Switches | None:
     return next((one.switches() for one in chosen if isinstance(one, QuantizationSettings)), None)
 
 
-def _typical(job: Job) -> tuple[Inputs, Inputs]:
-    """Returns a typical batch for the baseline, and one for the network that will be pruned."""
+def _typical(job: Job) -> tuple[list[Inputs], list[Inputs]]:
+    """Returns typical batches for the baseline, and for the network that will be pruned.
 
-    def median(task: Task) -> Inputs:
-        timed = job.stage("benchmark").batches(job, task)
-        batches = sorted(timed, key=lambda one: next(iter(one.values())).size)
-        return batches[len(batches) // 2]
+    They differ in length if the rows do. Each change of shape costs OpenVINO a fixed time for
+    each operation, which only dropping whole sublayers saves.
+    """
+    calls = max(CALLS_IN_A_TURN // job.timed_batch_size, FEWEST_CALLS)
 
-    return median(job.baseline_task), median(job.task)
+    def middle_half(task: Task) -> list[Inputs]:
+        batches = sorted(job.stage("benchmark").batches(job, task), key=_shape)
+        shares = (0.25 + (number + 0.5) / calls / 2 for number in range(calls))
+        chosen = [batches[int(share * len(batches))] for share in shares]
+        return chosen[::2] + chosen[1::2]
+
+    return middle_half(job.baseline_task), middle_half(job.task)
+
+
+def _shape(batch: Inputs) -> tuple[int, ...]:
+    return max(array.shape for array in batch.values())
 
 
 def measure_latencies(job: Job, output: Path) -> Latencies:
@@ -89,18 +99,20 @@ def measure_latencies(job: Job, output: Path) -> Latencies:
     runtimes: dict[Any, Engine] = {
         "baseline": Runtime(read_ir(job.outputs["baseline_export"]), settings)
     }
-    inputs: dict[Any, Inputs] = {"baseline": batches[0], "skeleton": batches[1]}
+    inputs: dict[Any, list[Inputs]] = {"baseline": batches[0], "skeleton": batches[1]}
     if exact := exact_settings(job, runtimes["baseline"]):
         runtimes["f32"] = Runtime(read_ir(job.outputs["baseline_export"]), exact)
         inputs["f32"] = batches[0]
 
     def add(key: Any, kind: Kind, count: int, *, int8: Switches | None) -> None:
         float_attention = bool(int8 and int8.float_attention)
-        synthetic = SyntheticSublayer(kind.shape, int8=bool(int8), float_attention=float_attention)
+        features = kind.shapes[0][2]
+        synthetic = SyntheticSublayer(features, int8=bool(int8), float_attention=float_attention)
         model = synthetic.stack(DEPTH, count * (kind.head_size or 1), kind.head_size)
         for algorithm in job.plan.algorithms.values() if int8 else ():
             algorithm.optimize_ir(model)
-        runtimes[key], inputs[key] = Runtime(model, settings), synthetic.inputs()
+        runtimes[key] = Runtime(model, settings)
+        inputs[key] = [synthetic.inputs(rows, tokens) for rows, tokens, _ in kind.shapes]
 
     for kind in dict.fromkeys(kinds):
         for count in kind.counts:
@@ -110,9 +122,7 @@ def measure_latencies(job: Job, output: Path) -> Latencies:
         _cut_to_one_head(network, sublayers)
         job.open_backend("openvino", job.task).convert(network, folder)
         runtimes["skeleton"] = Runtime(read_ir(folder), settings)
-        calls = max(CALLS_IN_A_TURN // job.timed_batch_size, FEWEST_CALLS)
-        turns = {key: [batch] * calls for key, batch in inputs.items()}
-        timed = median_latencies_ms(runtimes, turns, job.config.benchmark.seconds, job.reporter)
+        timed = median_latencies_ms(runtimes, inputs, job.config.benchmark.seconds, job.reporter)
 
     def curve(kind: Kind) -> Curve:
         # Noise must not make a bigger sublayer look cheaper.
@@ -128,7 +138,20 @@ def measure_latencies(job: Job, output: Path) -> Latencies:
     )
 
 
-def _kinds(network: Any, sublayers: Sequence[Units], batch: Inputs) -> list[Kind]:
+def _kinds(network: Any, sublayers: Sequence[Units], batches: Sequence[Inputs]) -> list[Kind]:
+    distinct = {_shape(batch): batch for batch in batches}
+    found = {key: _output_shapes(network, sublayers, batch) for key, batch in distinct.items()}
+    return [
+        Kind(
+            tuple(found[_shape(batch)][units.output] for batch in batches),
+            units.unit_width if units.is_attention else None,
+            units.count,
+        )
+        for units in sublayers
+    ]
+
+
+def _output_shapes(network: Any, sublayers: Sequence[Units], batch: Inputs) -> dict[Any, Any]:
     shapes: dict[torch.nn.Module, Any] = {}
 
     def keep(module: torch.nn.Module, inputs: Any, output: torch.Tensor) -> None:
@@ -138,10 +161,7 @@ def _kinds(network: Any, sublayers: Sequence[Units], batch: Inputs) -> list[Kind
         for units in sublayers:
             hooks.enter_context(units.output.register_forward_hook(keep))
         run_network(network, batch)
-    return [
-        Kind(shapes[units.output], units.unit_width if units.is_attention else None, units.count)
-        for units in sublayers
-    ]
+    return shapes
 
 
 def _cut_to_one_head(network: Any, sublayers: Sequence[Units]) -> None:

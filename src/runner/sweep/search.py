@@ -43,9 +43,15 @@ WEIGHT_RECIPES = (
     Recipe("int4_awq", if_missed="int4_weights"),
     Recipe("int4_mixed", if_missed="int4_awq"),
 )
-# A task may list these in its `search_recipes`, in the order in which to try them.
+# A task lists these in its `search_recipes`, in the order in which to try them, or its own.
 SPEED_RECIPES = (
-    Recipe("distil_1_5x_int8", if_missed="distil_2x_int8", prunes=True),
+    Recipe("distil_1_4x_int8", if_missed="refit_int8", prunes=True),
+    Recipe(
+        "distil_1_5x_int8",
+        if_missed="distil_2x_int8",
+        if_surely_passed="distil_1_4x_int8",
+        prunes=True,
+    ),
     Recipe("distil_2x_int8", if_surely_passed="distil_1_5x_int8", prunes=True),
     Recipe("distil_3x_int8", if_surely_passed="distil_2x_int8", prunes=True),
 )
@@ -67,7 +73,7 @@ def recipes_for(config: Config) -> tuple[list[str], list[str]]:
         task = open_quietly(config, config.output_dir).task
     if task.search_recipes:
         recipes = [recipe for recipe in recipes if not recipe.prunes]
-        recipes += [RECIPES[algorithm] for algorithm in task.search_recipes]
+        recipes += map(_recipe, task.search_recipes)
     can_prune = checkpoint.model_type in registry.names("family")
     limits = [] if gate.drop_limits or gate.floors else task.default_gate.split()
     if config.benchmark.batch_size == "auto":  # pruning aims at the batches that are timed
@@ -75,6 +81,11 @@ def recipes_for(config: Config) -> tuple[list[str], list[str]]:
         if (size := sizes.get(config.search.objective)) not in (None, task.timed_batch_size):
             limits.append(f"benchmark.batch_size={size}")
     return [recipe.algorithm for recipe in recipes if can_prune or not recipe.prunes], limits
+
+
+def _recipe(algorithm: str) -> Recipe:
+    """A task's own recipe is tried whatever became of the others."""
+    return RECIPES.get(algorithm) or Recipe(algorithm, prunes=True)
 
 
 def recipe_of(overrides: Sequence[str]) -> str | None:
@@ -85,7 +96,7 @@ def recipe_of(overrides: Sequence[str]) -> str | None:
 def reason_to_skip(
     overrides: Sequence[str], others: Sequence[Result], seconds_left: float
 ) -> str | None:
-    recipe = RECIPES[str(recipe_of(overrides))]
+    recipe = _recipe(str(recipe_of(overrides)))
     by_recipe = {recipe_of(result.overrides): result for result in others}
     if recipe.algorithm == BASELINE:
         return None

@@ -42,7 +42,7 @@ class QuestionAnswering(Windowed):
     texts_per_row, throughput_batch_size = 2, 8
     prediction_columns = ("prediction", "score")
     usual_window, usual_length, usual_training_units = 384, 54, ENOUGH_ROWS
-    search_recipes = ("refit_int8", "distil_1_5x_int8", "distil_2x_int8")
+    search_recipes = ("refit_int8", "distil_1_4x_int8", "distil_1_5x_int8", "distil_2x_int8")
     serving = Serving("string", {"answer": "Ada", "start": 0, "end": 3}, REQUIREMENTS)
 
     def _find_head(self) -> list[str] | None:
