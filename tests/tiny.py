@@ -22,6 +22,7 @@ FAMILIES = ("bert", "distilbert", "roberta", "vit", "swin", "wav2vec2")
 AUTO_CLASSES = {
     "vit": transformers.AutoModelForImageClassification,
     "swin": transformers.AutoModelForImageClassification,
+    "dinov2": transformers.AutoModelForImageClassification,
     "wav2vec2": transformers.AutoModelForAudioClassification,
 }
 
@@ -39,6 +40,7 @@ def config(family="bert", layers=None, **changes):
         "distilbert": text
         | {"dim": WIDTH, "n_layers": layers, "n_heads": HEADS, "hidden_dim": NEURONS},
         "vit": usual | {"image_size": SIDE, "patch_size": 8},
+        "dinov2": usual | {"image_size": SIDE, "patch_size": 8, "mlp_ratio": NEURONS // WIDTH},
         # Two stages, the second twice as wide. The first has shifted windows.
         "swin": {
             "image_size": SIDE,

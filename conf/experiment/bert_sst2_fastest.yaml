@@ -5,6 +5,8 @@ defaults:
   - override /algorithm: refit_distil_int8
 
 algorithm:
+  refit_pruning:
+    target_speedup: 3.4
   quantization:
     embedding_bits: 4
 

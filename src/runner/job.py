@@ -95,7 +95,7 @@ class Job:
 
     def family_digest(self) -> str:
         """Covers the model's family in a cache key. It is a plugin, so no import leads to it."""
-        return repr(registry.family(self.checkpoint.model_type))
+        return repr(registry.family(self.checkpoint.family_name))
 
     def open_backend(self, name: str, task: Task) -> Backend:
         conversion = Conversion(

@@ -175,9 +175,9 @@ def test_a_wrong_export_fails_the_job(run_job, classifier_folder, monkeypatch):
 
 
 def test_a_family_that_cannot_be_pruned_is_refused_before_its_weights_load(run_job, tmp_path):
-    tiny.config("electra").save_pretrained(tmp_path)
+    tiny.config("albert").save_pretrained(tmp_path)
     (tmp_path / "model.safetensors").write_text("not weights")
-    with pytest.raises(UnsupportedError, match="does not work with electra"):
+    with pytest.raises(UnsupportedError, match="does not work with albert"):
         run_job("algorithm=movement_sparsity", f"model.id={tmp_path}")
 
 

@@ -7,7 +7,7 @@ from runner.backends.fx import FX
 from runner.core.errors import UnsupportedError
 from runner.planning import support
 from runner.planning.plan import make_plan
-from runner.plugins import registry
+from runner.plugins import Checkpoint, registry
 
 
 def test_the_docs_show_the_table_that_the_plugins_declare():
@@ -28,8 +28,9 @@ def test_what_the_table_leaves_out_is_refused_with_a_backend_that_works(configur
 
 def test_a_backend_refuses_the_model_types_that_it_is_blocked_on(monkeypatch):
     monkeypatch.setattr(FX, "blocked", {"swin": "the exporter fails"})
+    swin = Checkpoint("swin", Path(), "", {"model_type": "swin"}, trust_remote_code=False)
     with pytest.raises(UnsupportedError, match=r"the exporter fails\. Say backend=onnx or"):
-        support.check_support({}, "fx", "image_classification", "swin")
+        support.check_support({}, "fx", "image_classification", swin)
     assert "`fx` does not take swin models" in support.table()
 
 

@@ -76,7 +76,7 @@ def test_their_gate_can_fail(run_job, span_job):
         run_job(*span_job, *ruined, "evaluation.metric=distance", "gate.max_quality_drop=0.05")
 
 
-@pytest.mark.parametrize("backend", ["onnx", "fx"])
+@pytest.mark.parametrize("backend", ["onnx", pytest.param("fx", marks=pytest.mark.slow)])
 def test_several_outputs_keep_their_names_on_other_backends(run_job, span_job, backend):
     job = run_job(*span_job, "algorithm=none", f"backend={backend}", "benchmark.enabled=false")
     assert job.metrics["agreement"] == 1

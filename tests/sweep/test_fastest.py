@@ -26,11 +26,11 @@ from runner.sweep import finals, search
         ("int4_mixed", {"int4_weights": "finished", "int4_awq": "skipped"}, 99, "Not needed"),
         ("quantization", {"none": "failed"}, 99, "baseline failed"),
         ("none", {}, -1, None),
-        ("distil_3x_int8", {"distil_2x_int8": "gate_failed"}, 99, "close to the gate"),
+        ("distil_3x_int8", {"distil_2x_int8": "gate_failed"}, 99, "milder and missed"),
         ("distil_2x_int8", {"distil_1_5x_int8": "interrupted"}, 99, None),
         ("distil_1_5x_int8", {"distil_2x_int8": "finished"}, 99, "Not needed"),
-        ("distil_1_4x_int8", {"refit_int8": "finished"}, 99, "Not needed"),
-        ("distil_1_5x_int8", {"distil_1_4x_int8": "gate_failed"}, 99, "close to the gate"),
+        ("refit_mild_int8", {"refit_int8": "finished"}, 99, "Not needed"),
+        ("refit_mild_int8", {"refit_int8": "gate_failed"}, 99, None),
         ("a_plugins_own", {"quantization": "gate_failed"}, 99, None),
     ],
 )
@@ -134,6 +134,7 @@ def test_a_search_for_throughput_prunes_for_batches(configure, family_job):
     assert "benchmark.batch_size=32" in search.recipes_for(config)[1]
 
 
+@pytest.mark.slow
 def test_a_search_with_no_time_left_delivers_the_baseline(launch, configure, tmp_path):
     process = launch("experiment=fastest", "search.minutes=0.001")
     printed = process.communicate(timeout=900)[0]

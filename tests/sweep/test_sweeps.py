@@ -188,7 +188,9 @@ def test_parallel_jobs_share_their_stages(launch, quick, tmp_path, launcher):
     ("objective", "direction", "best"),
     [
         ("accuracy", "maximize", "best_params"),
-        ("[accuracy,size_mb]", "[maximize,minimize]", "solutions"),
+        pytest.param(
+            "[accuracy,size_mb]", "[maximize,minimize]", "solutions", marks=pytest.mark.slow
+        ),
     ],
 )
 def test_an_optuna_study_survives_a_failed_trial(

@@ -121,6 +121,8 @@ def test_pruning_distillation_and_int8_keep_the_quality(run_job, reader, data):
     )
     metrics = job.metrics
     assert "finetune/steps" not in metrics
+    assert job.report.curve("eval/window_f1")
+    assert not job.report.curve("eval/f1")  # that name is for SQuAD's F1 alone
     assert metrics["parameters"] < 0.85 * metrics["baseline_parameters"]
     assert metrics["num_int8"] > 0
     assert [metrics["exact_match"], metrics["f1"]] == pytest.approx(recount_delivered(job))

@@ -178,7 +178,7 @@ def test_the_figures_are_a_recount_from_the_delivered_folder(run_job, job, embed
     [
         ("algorithm=[movement_sparsity,qat]", "algorithm.target_sparsity=0.3", "train.epochs=2"),
         ("algorithm=quantization", "algorithm.max_drop=0.01", "backend=onnx"),
-        ("algorithm=quantization", "backend=fx"),
+        pytest.param(("algorithm=quantization", "backend=fx"), marks=pytest.mark.slow),
         ("algorithm=weight_compression", "backend=torch"),
     ],
     ids=lambda recipe: recipe[-1],

@@ -155,6 +155,23 @@ def test_plain_text_is_judged_by_the_baseline(run_job, tagger, tmp_path):
     assert job.metrics["quality"] == job.metrics["agreement"] > 0.9
 
 
+@pytest.mark.parametrize(("setting", "weight"), [("null", 2), ("0", 0)])
+def test_labels_weigh_more_in_a_taggers_distillation(run_job, tagger, data, setting, weight):
+    curve = run_job(
+        *(tagger, f"data.path={data}", "algorithm=distillation", "algorithm.hidden_weight=0"),
+        *(
+            f"algorithm.task_weight={setting}",
+            "algorithm.spans_per_row=0",
+            "train.epochs=1",
+            *QUICK,
+        ),
+    ).report.curve
+    parts = zip(curve("task_loss"), curve("distillation_loss"), strict=True)
+    expected = [weight * labels + 0.9 * teacher for labels, teacher in parts]
+    assert curve("loss") == pytest.approx(expected, rel=1e-4, abs=1e-7)
+    assert min(curve("task_loss")) > 0
+
+
 def test_an_interval_resamples_sentences(open_task, tagger, tmp_path):
     """One long sentence of two is lost, so a resample loses all or nothing."""
     write_conll(tmp_path / "test.conll", sentences(2, 3, parts=(12, 12)))

@@ -44,6 +44,25 @@ DISTILBERT = Family(
         "DistilBertSelfAttention": ("MultiHeadSelfAttention", "DistilBertSdpaAttention")
     },
 )
+DEBERTA_V2 = Family(
+    blocks="encoder.layer.*",
+    sublayers=(
+        replace(
+            BERT.sublayers[0],
+            inputs=tuple(f"attention.self.{name}_proj" for name in ("query", "key", "value")),
+            # v3 projects the relative positions with its query and key layers.
+            optional_inputs=("attention.self.pos_key_proj", "attention.self.pos_query_proj"),
+        ),
+        BERT.sublayers[1],
+    ),
+)
+MODERNBERT = Family(
+    blocks="layers.*",
+    sublayers=(
+        Sublayer(("attn.Wqkv",), "attn.Wo", body="attn", head_size="head_dim", fused=3),
+        Sublayer(("mlp.Wi",), "mlp.Wo", body="mlp", fused=2),
+    ),
+)
 MPNET = Family(
     blocks="encoder.layer.*",
     sublayers=(
@@ -66,6 +85,24 @@ VIT = Family(
         "ViTAttention": ("ViTSdpaAttention",),
         "ViTSelfAttention": ("ViTSdpaSelfAttention",),
     },
+)
+MLP = Sublayer(inputs=("mlp.fc1",), output="mlp.fc2", body="mlp")
+DINOV2 = Family(blocks="encoder.layer.*", sublayers=(_attention("attention.attention"), MLP))
+TIMM_VIT = Family(
+    blocks="blocks.*",
+    sublayers=(
+        Sublayer(
+            inputs=("attn.qkv",),
+            output="attn.proj",
+            body="attn",
+            head_count="num_heads",
+            total_width="attn_dim",
+            results=1,
+            fused=3,
+            body_class="Attention",
+        ),
+        replace(MLP, body_class="Mlp"),
+    ),
 )
 SWIN = Family(
     blocks="encoder.layers.*.blocks.*",

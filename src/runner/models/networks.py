@@ -1,7 +1,9 @@
 """One way to call a network, whether it comes from transformers, timm or torchvision."""
 
 import inspect
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from types import SimpleNamespace
 from typing import Any
 
@@ -42,9 +44,17 @@ def forward(
     network: Any, inputs: Mapping[str, torch.Tensor], *, hidden_states: bool = False
 ) -> Any:
     """Returns the named outputs, with `hidden_states` if asked for and the network has them."""
-    if is_plain(network):
-        return SimpleNamespace(logits=network(inputs["pixel_values"]), hidden_states=())
-    return network(**arguments(network, inputs), output_hidden_states=hidden_states)
+    if not is_plain(network):
+        return network(**arguments(network, inputs), output_hidden_states=hidden_states)
+    states: list[torch.Tensor] = []
+
+    def keep(block: torch.nn.Module, given: tuple[torch.Tensor], output: torch.Tensor) -> None:
+        states.extend([output] if states else [given[0], output])
+
+    with ExitStack() as hooks:
+        for block in find_blocks(network).values() if hidden_states else ():
+            hooks.enter_context(block.register_forward_hook(keep))
+        return SimpleNamespace(logits=network(inputs["pixel_values"]), hidden_states=states)
 
 
 def select_outputs(outputs: Any, names: Sequence[str]) -> torch.Tensor:
@@ -73,9 +83,22 @@ def encoder_prefix(network: Any) -> str:
     return next((f"{name}." for name, one in network.named_children() if one is encoder), "")
 
 
+def family_name_of(network: Any) -> str:
+    architecture = network.config.architecture if is_plain(network) else ""
+    return registry.family_name(network.config.model_type, architecture)
+
+
 def family_of(network: Any) -> Family | None:
-    family: Family | None = registry.family(network.config.model_type)
+    family: Family | None = registry.family(family_name_of(network))
     return family
+
+
+def find_blocks(network: Any) -> dict[str, torch.nn.Module]:
+    """Returns the encoder's blocks by path, or none for a network with no family."""
+    if not (family := family_of(network)):
+        return {}
+    pattern = re.escape(encoder_prefix(network) + family.blocks).replace(r"\*", r"\d+")
+    return {path: one for path, one in network.named_modules() if re.fullmatch(pattern, path)}
 
 
 def sensitivity_probe(

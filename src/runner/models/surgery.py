@@ -1,7 +1,6 @@
 """Cuts heads, neurons and emptied sublayers out of a network's tensors."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -10,7 +9,7 @@ from torch import nn
 
 from runner.core.errors import UnsupportedError, UserError
 from runner.models.masks import Masks
-from runner.models.networks import encoder_prefix
+from runner.models.networks import encoder_prefix, family_name_of, find_blocks
 from runner.plugins import Sublayer, registry
 
 # On a sublayer's block: the original indices of the units that are left, by the body's path.
@@ -56,26 +55,30 @@ class Units:
 
     def __init__(self, block_path: str, block: nn.Module, layout: Sublayer) -> None:
         self.name = f"{block_path}.{layout.body}"
-        self.input_paths = [f"{block_path}.{path}" for path in layout.inputs]
+        modules = dict(block.named_modules())
+        _require_layout(self.name, modules, layout)
+        inputs = [*layout.inputs, *(path for path in layout.optional_inputs if path in modules)]
+        self.input_paths = [f"{block_path}.{path}" for path in inputs]
         self.output_path = f"{block_path}.{layout.output}"
         self.paths = [*self.input_paths, self.output_path]
         self.norm_path = layout.norm and f"{block_path}.{layout.norm}"
         self.is_attention = bool(layout.head_count or layout.head_size)
-        self._block, self._layout = block, layout
+        self.fused, self._block, self._layout = layout.fused, block, layout
         self._body = block.get_submodule(layout.body)
         self.output = cast(nn.Linear, block.get_submodule(layout.output))
-        self._inputs = [cast(nn.Linear, block.get_submodule(path)) for path in layout.inputs]
+        self._inputs = [cast(nn.Linear, block.get_submodule(path)) for path in inputs]
         width = self.output.in_features
         heads = getattr(self._body, layout.head_count) if layout.head_count else width
         self.unit_width = getattr(self._body, layout.head_size or "", width // heads)
         self.count = width // self.unit_width  # before any cut
-        if any(linear.out_features != width for linear in self._inputs):
+        if any(linear.out_features != self.fused * width for linear in self._inputs):
             raise UnsupportedError(
                 f"{self.name} cannot be pruned, since its layers differ in width, as they do with "
-                "grouped or fused projections. Try algorithm=quantization."
+                "grouped projections. Try algorithm=quantization."
             )
-        fan = self.output.out_features + sum(linear.in_features for linear in self._inputs)
-        self.weights_per_unit = self.unit_width * fan
+        self.projections = self.fused * len(inputs)
+        fan_in = self.fused * sum(linear.in_features for linear in self._inputs)
+        self.weights_per_unit = self.unit_width * (self.output.out_features + fan_in)
 
     @property
     def kept(self) -> list[int]:
@@ -90,11 +93,12 @@ class Units:
         vars(self._block).setdefault(KEPT_UNITS, {})[layout.body] = kept
         units = torch.tensor(positions, dtype=torch.long, device=self.output.weight.device)
         index = unit_columns(units, self.unit_width)
+        rows = torch.cat([index + part * self.output.in_features for part in range(self.fused)])
         for linear in self._inputs:
-            linear.weight = _select(linear.weight, 0, index, optimizer)
+            linear.weight = _select(linear.weight, 0, rows, optimizer)
             if linear.bias is not None:
-                linear.bias = _select(linear.bias, 0, index, optimizer)
-            linear.out_features = len(index)
+                linear.bias = _select(linear.bias, 0, rows, optimizer)
+            linear.out_features = len(rows)
         self.output.weight = _select(self.output.weight, 1, index, optimizer)
         self.output.in_features = len(index)
         if layout.head_count:
@@ -116,11 +120,11 @@ class Units:
         stays = torch.zeros(self.count, dtype=torch.bool)
         stays[self.kept] = True
         stays = stays.repeat_interleave(self.unit_width)
-        masks = {}
+        masks, rows = {}, stays.repeat(self.fused)
         for path, linear in zip(self.input_paths, self._inputs, strict=True):
-            masks[f"{path}.weight"] = stays[:, None].repeat(1, linear.in_features)
+            masks[f"{path}.weight"] = rows[:, None].repeat(1, linear.in_features)
             if linear.bias is not None:
-                masks[f"{path}.bias"] = stays.clone()
+                masks[f"{path}.bias"] = rows.clone()
         masks[f"{self.output_path}.weight"] = stays.repeat(self.output.out_features, 1)
         if self.output.bias is not None:
             masks[f"{self.output_path}.bias"] = stays.new_ones(self.output.out_features)
@@ -135,15 +139,24 @@ class Units:
             self._block.set_submodule(layout.output, Dropped(output, expands=layout.is_reshaped))
 
 
+def _require_layout(name: str, modules: Mapping[str, nn.Module], layout: Sublayer) -> None:
+    body = type(modules.get(layout.body)).__name__
+    missing = [path for path in (*layout.inputs, layout.output) if path not in modules]
+    if missing or layout.body_class not in (None, body):
+        cause = f"has no {missing[0]}" if missing else f"has the class {body}"
+        raise UnsupportedError(
+            f"This variant of the model cannot be pruned, since {name} {cause}. Try "
+            "algorithm=quantization."
+        )
+
+
 def find_units(network: Any) -> list[Units]:
     """Returns each sublayer of a network that has not been cut yet."""
-    family = registry.load("family", network.config.model_type)
-    blocks = encoder_prefix(network) + family.blocks
-    is_block = re.compile(re.escape(blocks).replace(r"\*", r"\d+")).fullmatch
-    found = [(path, block) for path, block in network.named_modules() if is_block(path)]
-    if not found:
-        raise UserError(f"The model has no module named {blocks}. Correct its family's `blocks`.")
-    return [Units(path, block, layout) for path, block in found for layout in family.sublayers]
+    family = registry.load("family", family_name_of(network))
+    if not (blocks := find_blocks(network)):
+        name = encoder_prefix(network) + family.blocks
+        raise UserError(f"The model has no module named {name}. Correct its family's `blocks`.")
+    return [Units(path, one, layout) for path, one in blocks.items() for layout in family.sublayers]
 
 
 def kept_units(network: nn.Module) -> dict[str, list[int]]:

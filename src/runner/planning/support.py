@@ -4,13 +4,14 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from runner.core.errors import UnsupportedError, UserError, suggest
-from runner.plugins import registry
+from runner.plugins import Checkpoint, registry
 
 
 def check_support(
-    algorithms: Mapping[str, Any], backend: str, task: str | None, model_type: str | None = None
+    algorithms: Mapping[str, Any], backend: str, task: str | None, model: Checkpoint | None = None
 ) -> None:
-    """The task and the model type are checked once they are known."""
+    """The task and the model are checked once they are known."""
+    model_type = model.model_type if model else None
     for name, algorithm in algorithms.items():
         if task and not takes(algorithm, task):
             others = [
@@ -23,9 +24,10 @@ def check_support(
                 f"{name} does not work with {task}. Its tasks are: {', '.join(tasks)}. For "
                 f"{task}, set algorithm to one of: {', '.join(others)}."
             )
-        if not _allows(types := _model_types(algorithm), model_type):
+        kind = model.family_name if model and algorithm.needs_family else model_type
+        if not _allows(types := _model_types(algorithm), kind):
             raise UnsupportedError(
-                f"{name} does not work with {model_type}. Its model types are: {', '.join(types)}."
+                f"{name} does not work with {kind}. Its model types are: {', '.join(types)}."
             )
     if problem := _obstacle(algorithms, backend, task, model_type):
         working = working_backends(algorithms, task, model_type)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from runner.plugins.registry import family_name
+
 
 @dataclass(frozen=True)
 class Adapter:
@@ -50,6 +52,10 @@ class Checkpoint:
     @property
     def model_type(self) -> str:
         return str(self.config["model_type"])
+
+    @property
+    def family_name(self) -> str:
+        return family_name(self.model_type, str(self.config.get("architecture", "")))
 
     @property
     def takes_waveforms(self) -> bool:

@@ -12,7 +12,7 @@ class Sublayer:
     output: str  # the linear layer whose columns do
     body: str  # the module that is replaced when no head or neuron is left
     norm: str | None = None  # the layer norm after its residual sum, if one follows
-    # The rest is for attention, and names attributes of the body. Give one of the first two.
+    # These are for attention, and names attributes of the body. Give one of the first two.
     head_count: str | None = None
     head_size: str | None = None
     total_width: str | None = None
@@ -20,6 +20,10 @@ class Sublayer:
     head_argument: int | None = None  # the position of an argument that is [row, head, ...]
     results: int = 2  # how many values the body returns
     is_reshaped: bool = False  # the block reshapes its output, where others only add it
+    # These are for either kind.
+    fused: int = 1  # how many projections each input layer stacks, such as 3 for one QKV layer
+    optional_inputs: tuple[str, ...] = ()  # further input layers, which only some configs have
+    body_class: str | None = None  # its name, where a model type has variants that cannot be cut
 
 
 @dataclass(frozen=True)

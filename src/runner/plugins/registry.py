@@ -8,6 +8,7 @@ from runner.core.errors import UserError, suggest
 
 Kind = Literal["stage", "task", "algorithm", "backend", "family"]
 GROUPS: dict[Kind, str] = {kind: f"{kind}s".replace("ys", "ies") for kind in get_args(Kind)}
+TIMM_VIT_PREFIXES = ("vit_", "deit_", "deit3_")  # all of timm's models have one model type
 
 
 @cache
@@ -19,14 +20,15 @@ def names(kind: Kind) -> list[str]:
     return sorted(_installed(kind).names)
 
 
-def family(model_type: str) -> Any:
-    """Returns the `Family` that describes this model type, or None."""
-    return load("family", model_type) if model_type in names("family") else None
+def family_name(model_type: str, architecture: str = "") -> str:
+    """Returns the name under which a model's family would be registered."""
+    is_timm_vit = model_type == "timm" and architecture.startswith(TIMM_VIT_PREFIXES)
+    return "timm_vit" if is_timm_vit and "timm" not in names("family") else model_type
 
 
-def is_built_in(kind: Kind, name: str) -> bool:
-    found = _installed(kind).select(name=name)
-    return bool(found) and all(map(_is_ours, found))
+def family(name: str) -> Any:
+    """Returns the `Family` of this name, or None."""
+    return load("family", name) if name in names("family") else None
 
 
 def _is_ours(point: EntryPoint) -> bool:
@@ -43,7 +45,7 @@ def load(kind: Kind, name: str) -> Any:
     found = _installed(kind).select(name=name)
     if not found:
         raise UserError(f"No {kind} named {name!r} is installed. {suggest(name, names(kind))}")
-    if kind == "task":  # a package keeps its task when a later release has one of that name
+    if kind in ("task", "family"):  # a package keeps its own when a later release has that name
         outside = EntryPoints(point for point in found if not _is_ours(point))
         found = outside or found
     if len(targets := sorted({point.value for point in found})) > 1:

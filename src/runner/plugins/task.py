@@ -62,6 +62,7 @@ class Task(ABC):
     unit_name: str = "rows"  # what `unit_labels` counts, in the plural
     search_recipes: ClassVar[tuple[str, ...]] = ()  # to search in place of the usual pruning ones
     needs_teacher: ClassVar[bool] = False  # it has no loss, so any training is distillation
+    label_weight: ClassVar[float] = 1  # multiplies the labels' share of distillation's loss
     has_exact_baseline: ClassVar[bool] = False  # the baseline is scored in f32 on any CPU
     finds_neighbours: ClassVar[bool] = False  # it reports `top10_overlap`
     usual_length: ClassVar[int | None] = None  # epochs=auto takes fewer steps on longer rows

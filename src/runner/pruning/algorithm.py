@@ -6,7 +6,7 @@ from pydantic import Field
 
 from runner.config import Config, Fraction, Settings
 from runner.core.errors import UnsupportedError, UserError
-from runner.plugins import Algorithm
+from runner.plugins import Algorithm, Preview
 from runner.scopes import Scopes
 
 
@@ -34,6 +34,11 @@ class Pruning(Algorithm):
                 "target_speedup is measured on OpenVINO. Leave runtime.engine unset, or set "
                 "target_sparsity instead."
             )
+
+    def inspect(self, preview: Preview) -> None:
+        from runner.models.surgery import find_units
+
+        find_units(preview.network())  # refuses a variant that its family does not describe
 
     def needs_latencies(self) -> bool:
         return self.settings.target_speedup is not None

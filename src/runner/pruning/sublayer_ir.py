@@ -19,7 +19,7 @@ class SyntheticSublayer:
         states = self._random.standard_normal((rows, tokens, self._features), np.float32)
         return {"states": states, "mask": np.zeros((rows, 1, 1, tokens), np.float32)}
 
-    def stack(self, depth: int, width: int, head_size: int | None) -> ov.Model:
+    def stack(self, depth: int, width: int, head_size: int | None, *, gated: bool) -> ov.Model:
         """Builds `depth` attention sublayers or, with no head size, feed-forward ones."""
         first = states = ops.parameter([-1, -1, self._features], np.float32, name="states")
         mask = ops.parameter([-1, 1, 1, -1], np.float32, name="mask")
@@ -27,6 +27,9 @@ class SyntheticSublayer:
             inputs = self._quantized(states)
             if head_size:
                 inner = self._attention(inputs, mask, width, head_size)
+            elif gated:
+                both = ops.split(self._linear(inputs, 2 * width), np.int64(-1), 2)
+                inner = ops.multiply(ops.gelu(both.output(0), "erf"), both.output(1))
             else:
                 inner = ops.gelu(self._linear(inputs, width), "erf")
             added = ops.add(self._linear(self._quantized(inner), self._features), states)

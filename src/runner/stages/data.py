@@ -74,7 +74,7 @@ def open_task(job: Job, known: str | None = None) -> None:
     while True:
         name, plugin = tried[-1], registry.load("task", tried[-1])
         configure_for_task(job.plan, name)
-        check_support(job.plan.algorithms, config.backend.name, name, job.checkpoint.model_type)
+        check_support(job.plan.algorithms, config.backend.name, name, job.checkpoint)
         try:
             job.task = job.baseline_task = plugin(config, checkpoint, job.reporter)
             break

@@ -10,7 +10,18 @@ from runner.core.files import scratch_folder
 from runner.job import Job, cache_key
 from runner.measure import parity
 from runner.models.networks import logits
-from runner.plugins import Checkpoint, Task, registry
+from runner.plugins import Checkpoint, Task
+
+KNOWN_TO_EXPORT = (
+    "bert",
+    "distilbert",
+    "mpnet",
+    "roberta",
+    "swin",
+    "vit",
+    "wav2vec2",
+    "xlm-roberta",
+)
 
 
 def check_model(job: Job, checkpoint: Checkpoint, task: Task, backends: set[str]) -> None:
@@ -18,7 +29,7 @@ def check_model(job: Job, checkpoint: Checkpoint, task: Task, backends: set[str]
         network: Any = task.load_network()
         if job.backend.conversion.generates:  # exporting a language model takes minutes
             require_optimum_exporter(network.config, task.export_task)
-        elif not registry.is_built_in("family", checkpoint.model_type):  # our tests export those
+        elif checkpoint.model_type not in KNOWN_TO_EXPORT:
             job.reporter.progress("Trying the export", 0, None)
             for backend in sorted(backends):
                 _try_export(job, checkpoint, task, backend, network)

@@ -36,6 +36,7 @@ class Kind:
     shapes: tuple[tuple[int, int, int], ...]  # of its input, for each timed batch
     head_size: int | None
     count: int
+    is_gated: bool
 
     @property
     def counts(self) -> list[int]:
@@ -108,7 +109,9 @@ def measure_latencies(job: Job, output: Path) -> Latencies:
         float_attention = bool(int8 and int8.float_attention)
         features = kind.shapes[0][2]
         synthetic = SyntheticSublayer(features, int8=bool(int8), float_attention=float_attention)
-        model = synthetic.stack(DEPTH, count * (kind.head_size or 1), kind.head_size)
+        model = synthetic.stack(
+            DEPTH, count * (kind.head_size or 1), kind.head_size, gated=kind.is_gated
+        )
         for algorithm in job.plan.algorithms.values() if int8 else ():
             algorithm.optimize_ir(model)
         runtimes[key] = Runtime(model, settings)
@@ -146,6 +149,7 @@ def _kinds(network: Any, sublayers: Sequence[Units], batches: Sequence[Inputs]) 
             tuple(found[_shape(batch)][units.output] for batch in batches),
             units.unit_width if units.is_attention else None,
             units.count,
+            not units.is_attention and units.projections > 1,
         )
         for units in sublayers
     ]

@@ -45,13 +45,8 @@ WEIGHT_RECIPES = (
 )
 # A task lists these in its `search_recipes`, in the order in which to try them, or its own.
 SPEED_RECIPES = (
-    Recipe("distil_1_4x_int8", if_missed="refit_int8", prunes=True),
-    Recipe(
-        "distil_1_5x_int8",
-        if_missed="distil_2x_int8",
-        if_surely_passed="distil_1_4x_int8",
-        prunes=True,
-    ),
+    Recipe("refit_mild_int8", if_passed="quantization", if_missed="refit_int8", prunes=True),
+    Recipe("distil_1_5x_int8", if_missed="distil_2x_int8", prunes=True),
     Recipe("distil_2x_int8", if_surely_passed="distil_1_5x_int8", prunes=True),
     Recipe("distil_3x_int8", if_surely_passed="distil_2x_int8", prunes=True),
 )
@@ -74,7 +69,7 @@ def recipes_for(config: Config) -> tuple[list[str], list[str]]:
     if task.search_recipes:
         recipes = [recipe for recipe in recipes if not recipe.prunes]
         recipes += map(_recipe, task.search_recipes)
-    can_prune = checkpoint.model_type in registry.names("family")
+    can_prune = checkpoint.family_name in registry.names("family")
     limits = [] if gate.drop_limits or gate.floors else task.default_gate.split()
     if config.benchmark.batch_size == "auto":  # pruning aims at the batches that are timed
         sizes = {"latency": 1, "throughput": task.throughput_batch_size}
@@ -105,7 +100,8 @@ def reason_to_skip(
     if (milder := by_recipe.get(recipe.if_passed or "")) and milder.status == "gate_failed":
         return f"Not tried, since {recipe.if_passed} is milder and missed the gate."
     if (milder := by_recipe.get(recipe.if_surely_passed or "")) and _is_close_to_the_gate(milder):
-        return f"Not tried, since {recipe.if_surely_passed} is milder and came close to the gate."
+        outcome = "missed" if milder.status == "gate_failed" else "came close to"
+        return f"Not tried, since {recipe.if_surely_passed} is milder and {outcome} the gate."
     better = RECIPES.get(recipe.if_missed or "")
     while better:
         if better.algorithm in by_recipe and by_recipe[better.algorithm].status == "finished":

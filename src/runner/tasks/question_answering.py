@@ -9,6 +9,7 @@ import numpy as np
 
 from runner.config import DataConfig
 from runner.core.errors import UserError
+from runner.core.result import Metrics
 from runner.data.batching import PADDING_LOGIT
 from runner.data.questions.squad import (
     Question,
@@ -42,7 +43,8 @@ class QuestionAnswering(Windowed):
     texts_per_row, throughput_batch_size = 2, 8
     prediction_columns = ("prediction", "score")
     usual_window, usual_length, usual_training_units = 384, 54, ENOUGH_ROWS
-    search_recipes = ("refit_int8", "distil_1_4x_int8", "distil_1_5x_int8", "distil_2x_int8")
+    # The distillation that fits in an hour loses more than a refit alone. See docs/results.md.
+    search_recipes = ("refit_int8", "refit_mild_int8")
     serving = Serving("string", {"answer": "Ada", "start": 0, "end": 3}, REQUIREMENTS)
 
     def _find_head(self) -> list[str] | None:
@@ -112,6 +114,11 @@ class QuestionAnswering(Windowed):
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         return -logits.log_softmax(1).gather(1, labels[:, None]).mean()
+
+    def measure(self, logits: np.ndarray, examples: Sequence[Example]) -> Metrics:
+        """Its F1 is of each window's tokens against one answer, so it gets a name of its own."""
+        found = dict(super().measure(logits, examples))
+        return {"window_f1": found.pop("f1")} | found
 
     def teacher_divergence(
         self, logits: Tensor, teacher: Tensor, temperature: float, inputs: Mapping[str, Tensor]

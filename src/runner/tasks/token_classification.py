@@ -47,6 +47,8 @@ class TokenClassification(Windowed):
     likeness_metric = entities.AGREEMENT
     unit_name = "sentences"
     usual_length = 54
+    # A tagger was often trained on other text, so the labels settle what it is unsure of.
+    label_weight = 4 * LOSS_WEIGHT
     serving = Serving("string", ANSWER, REQUIREMENTS)
 
     def _find_head(self) -> list[str] | None:

@@ -58,7 +58,8 @@ class Distiller(Hooks):
         logits = logits[:, : own.shape[1]] if own.ndim > 2 else logits  # to this batch's length
         divergence = task.teacher_divergence(own, logits, settings.temperature, step.inputs)
         losses = {"task_loss": step.loss, "distillation_loss": divergence}
-        task_weight = 1 - settings.alpha if settings.task_weight is None else settings.task_weight
+        if (task_weight := settings.task_weight) is None:
+            task_weight = (1 - settings.alpha) * task.label_weight
         step.loss = task_weight * step.loss + settings.alpha * divergence
         if self._student.layers:
             student = [torch.cat(rows) for rows in self._student.states(step.outputs, step.rows)]
@@ -73,7 +74,8 @@ class Distiller(Hooks):
         counts = [model.token_counts() for model in models]
         if not all(counts):
             training.reporter.note(
-                "A timm or torchvision model shows no hidden states, so only logits are matched."
+                "Of timm's and torchvision's models, only timm's ViT and DeiT show hidden states, "
+                "so only logits are matched."
             )
             return
         wanted = min(self._settings.hidden_layers, *(len(tokens) - 1 for tokens in counts))

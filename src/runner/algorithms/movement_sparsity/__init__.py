@@ -59,6 +59,7 @@ class MovementSparsity(Pruning):
     def inspect(self, preview: Preview) -> None:
         from runner.algorithms.movement_sparsity.targets import check_targets
 
+        super().inspect(preview)
         if self.settings.control == "penalty":
             preview.reporter.note("The penalty decides the sparsity: target_sparsity is not used.")
         if self.settings.names_scopes:

@@ -85,7 +85,9 @@ def surviving_units(units: Units, masks: Masks) -> list[int]:
     """Returns the units that keep any weight in an input's rows or bias, or an output column."""
     remains = masks[f"{units.output_path}.weight"].any(0)
     for path in units.input_paths:
-        remains = remains | masks[f"{path}.weight"].any(1) | masks.get(f"{path}.bias", remains)
+        rows = masks[f"{path}.weight"].any(1)
+        rows = rows | masks.get(f"{path}.bias", rows)
+        remains = remains | rows.view(units.fused, -1).any(0)
     return list(remains.view(units.count, -1).any(1).nonzero().flatten().tolist())
 
 

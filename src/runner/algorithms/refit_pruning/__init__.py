@@ -16,6 +16,7 @@ class RefitPruning(Pruning):
     def inspect(self, preview: Preview) -> None:
         from runner.algorithms.refit_pruning.pruner import find_sublayers
 
+        super().inspect(preview)
         if patterns := self.settings.ignored_scopes:
             preview.check_scopes("algorithm.refit_pruning.ignored_scopes", patterns)
             find_sublayers(preview.network(), patterns, preview.operations)
