@@ -55,7 +55,7 @@ def throughput(folder, source):
     texts.sort(key=lambda text: encode([text])["input_ids"].size)
     batches = [encode(texts[n : n + BATCH_SIZE]) for n in range(0, len(texts), BATCH_SIZE)]
     seconds = []
-    for _ in range(4):  # the first warms up
+    while len(seconds) < 4 or sum(seconds) < 3:  # the first pass warms up
         start = time.perf_counter()
         for inputs in batches:
             model(inputs)

@@ -62,3 +62,22 @@ def test_long_calls_take_turns_one_by_one(recorder):
         {name: model(name) for name in "ab"}, dict.fromkeys("ab", "xy"), 0, recorder
     )
     assert "".join(calls) == "aabb" + "abab" * 3
+
+
+def test_only_short_calls_are_repeated_and_share_the_cost_of_a_new_shape(recorder, monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(latency, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+
+    def model(seconds):
+        shapes = [None]
+
+        def infer(shape):
+            clock[0] += seconds + (0.004 if shape != shapes[-1] else 0)
+            shapes.append(shape)
+
+        return SimpleNamespace(adapt=str, infer=infer)
+
+    models = {"short": model(0.002), "long": model(0.1)}
+    timed = latency.timings_ms(models, dict.fromkeys(models, "xy"), 0, recorder, repeats=4)
+    found = {name: latency.mean_of_medians(passes) for name, passes in timed.items()}
+    assert found == pytest.approx({"short": 3, "long": 104})

@@ -36,9 +36,14 @@ def timings_ms(
     batches: Mapping[str, Sequence[Inputs]],
     seconds: float,
     reporter: Reporter,
+    repeats: int = 1,
 ) -> dict[str, list[list[float]]]:
-    """Returns each model's time for each pass and batch, after at least `seconds` in all."""
+    """Returns each model's time for each pass and batch, after at least `seconds` in all.
+
+    A short call's time is the mean of `repeats` in a row, of which only the first changes shape.
+    """
     adapted = {name: list(map(runtime.adapt, batches[name])) for name, runtime in runtimes.items()}
+    calls = dict.fromkeys(runtimes, 1)
 
     def one_pass(turn: int) -> dict[str, list[float]]:
         timings: dict[str, list[float]] = {name: [] for name in runtimes}
@@ -46,12 +51,15 @@ def timings_ms(
             for name, runtime in runtimes.items():
                 for inputs in adapted[name][first : first + turn]:
                     before = time.perf_counter()
-                    runtime.infer(inputs)
-                    timings[name].append(1000 * (time.perf_counter() - before))
+                    for _ in range(calls[name]):
+                        runtime.infer(inputs)
+                    timings[name].append(1000 * (time.perf_counter() - before) / calls[name])
         return timings
 
-    is_long = min(map(statistics.median, one_pass(CALLS_IN_A_TURN).values())) > LONG_CALL_MS
-    turn, fewest = (1, MIN_PASSES + 1) if is_long else (CALLS_IN_A_TURN, MIN_PASSES)
+    warm_up = one_pass(CALLS_IN_A_TURN)
+    short = [name for name, own in warm_up.items() if statistics.median(own) <= LONG_CALL_MS]
+    calls |= dict.fromkeys(short, repeats)
+    turn, fewest = (CALLS_IN_A_TURN, MIN_PASSES) if short else (1, MIN_PASSES + 1)
     passes = repeat_for(partial(one_pass, turn), seconds, fewest, reporter)
     return {name: [one[name] for one in passes] for name in runtimes}
 

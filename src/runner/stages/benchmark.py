@@ -25,6 +25,7 @@ TOLERATED_SHARE = 0.9  # of a predicted speed-up
 PREFIXES = {"model": "", "baseline": "baseline_", "f32": "f32_"}
 THROUGHPUT_SHARE = 0.3  # of benchmark.seconds, on top of them
 FEWEST_BATCHES, MOST_BATCHES, THROUGHPUT_TOKENS = 3, 8, 6000
+BATCHES_OF_ONE_SHAPE = 4  # in a row, as when a whole file is sorted by length
 USUAL_PROMPT = 32  # tokens
 
 
@@ -93,9 +94,8 @@ class Benchmark(Stage):
 
         job.reporter.environment(throughput_batch_size=size)
         seconds = THROUGHPUT_SHARE * job.config.benchmark.seconds
-        timed = timings_ms(
-            runtimes, for_each_runtime(job, runtimes, collate), seconds, job.reporter
-        )
+        batches = for_each_runtime(job, runtimes, collate)
+        timed = timings_ms(runtimes, batches, seconds, job.reporter, BATCHES_OF_ONE_SHAPE)
         return {name: 1000 * size / mean_of_medians(own) for name, own in timed.items()}
 
     def batches(self, job: Job, task: Task) -> list[Inputs]:
