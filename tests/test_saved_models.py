@@ -22,6 +22,8 @@ from transformers.data.metrics.squad_metrics import compute_f1
 
 from runner import Result, UserError, evaluate, predict
 from runner.models.saved import Origin
+from runner.runtime.openvino import Runtime
+from runner.tasks.tokenized import Tokenized
 
 KINDS = ("classifier", "topics", "ratings", "embedder", "reranker", "tagger", "reader", "llama")
 KINDS += ("vit", "resnet", "wav2vec2")
@@ -318,3 +320,21 @@ def test_evaluate_compares_our_model_with_one_that_optimum_exported(delivered, t
     tags = client.get_run(ours.mlflow_run_id).data.tags
     assert (tags["checkpoint"], tags["cpu"]) == (str(model), ours.environment["cpu"])
     assert client.get_run(tags["mlflow.parentRunId"]).data.params["benchmark.seconds"] == "0"
+
+
+def test_a_long_input_needs_few_batch_sizes_and_gets_the_same_answers(
+    delivered, ask, tmp_path, monkeypatch
+):
+    model = delivered("ratings")[0]
+    table = tiny.write_csv(tmp_path / "texts.csv", tiny.reviews(300, seed=5))
+    expected, sizes, infer = column(ask(model, table), "prediction"), set(), Runtime.infer
+
+    def note_size(runtime, inputs):
+        sizes.add(len(inputs["input_ids"]))
+        return infer(runtime, inputs)
+
+    monkeypatch.setattr(Runtime, "infer", note_size)
+    monkeypatch.setattr(Tokenized, "rows_at_once", 100)
+    found = column(ask(model, table, "data.eval_batch_size=12"), "prediction")
+    assert found == pytest.approx(expected, abs=1e-4)
+    assert {8, 12} <= sizes <= {1, 2, 4, 8, 12}

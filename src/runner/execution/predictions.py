@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+
 from runner.config import Config
 from runner.core.errors import UserError
 from runner.core.events import Reporter
@@ -27,15 +29,20 @@ CHUNK_CHARACTERS = 8_000_000
 Row = tuple[Mapping[str, Any], Sequence[Any] | None]  # its cells, and its request unless blank
 
 
-class CountingRuntime(Runtime):
+class StreamingRuntime(Runtime):
     """Reports its progress within a chunk, which a large model may take minutes for."""
 
     on_rows: Callable[[int], None]
+    full_batch = 0  # smaller batches are filled up to a power of two
 
     def infer(self, adapted: Inputs) -> Array:
-        found = super().infer(adapted)
+        rows = len(next(iter(adapted.values())))
+        # OpenVINO keeps kernels for each shape, so new batch sizes would make its memory grow.
+        if (size := min(1 << (rows - 1).bit_length(), self.full_batch)) > rows:
+            adapted = {name: one[np.arange(size) % rows] for name, one in adapted.items()}
+        found = super().infer(adapted)[:rows]
         require_finite(found)
-        self.on_rows(len(found))
+        self.on_rows(rows)
         return found
 
 
@@ -52,7 +59,7 @@ class Predictor:
         settings = config.similarity.model_dump() | {"role": role}
         settings["label_spellings"] = origin.label_spellings if origin else {}
         self._task: Task = plugin.for_serving(checkpoint, settings)
-        self._engine = CountingRuntime(
+        self._engine = StreamingRuntime(
             read_saved_ir(Path(str(checkpoint.ir_folder))), config.runtime
         )
 
@@ -81,6 +88,8 @@ class Predictor:
         added = [self._free_name(name, columns) for name in task.prediction_columns]
         size = self._config.data.eval_batch_size
         size, blank, done = task.eval_batch_size if size == "auto" else size, [None] * len(added), 0
+        if total > task.rows_at_once and not task.generates:
+            self._engine.full_batch = size
         with (
             written_aside(output) as aside,
             aside.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
