@@ -33,7 +33,10 @@ class Embedder:
         self.notes: list[str] = []
         self._modules = sentence_folder.read_modules(self._folder)
         if not self._modules:
-            self.notes.append(f"{self._name} lists no modules, so its tokens are mean-pooled.")
+            unless = ", unless its IR has an output sentence_embedding" * bool(checkpoint.ir_folder)
+            self.notes.append(
+                f"{self._name} lists no modules, so its tokens are mean-pooled{unless}."
+            )
         self._pooling: dict[str, Any] = {
             "word_embedding_dimension": hidden_size,
             "pooling_mode_mean_tokens": True,
