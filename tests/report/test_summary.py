@@ -63,7 +63,7 @@ def test_a_loss_is_positive_in_the_summary_as_in_the_gate(run_job, configure):
         ("quantization_within_gate", {}, "algorithm.max_drop=0.01 algorithm.tuning_samples=1000"),
         ("refit_int8", {"sparsity": 0.4, "train/steps": 0}, "algorithm=prune45_int8"),
         ("prune60_int8", {"sparsity": 0.6, "train/steps": 9}, "algorithm.target_sparsity=0.45"),
-        ("refit_distil_int8", {"sparsity": 0.8}, "target_speedup=2.44 algorithm.min_sparsity=0"),
+        ("refit_distil_int8", {"sparsity": 0.8}, "target_speedup=2.20 algorithm.min_sparsity=0"),
         ("int4_weights", {}, "algorithm=int4_awq"),
     ],
 )
