@@ -53,7 +53,8 @@ class Profile(Stage):
     def settings(self, job: Job) -> Mapping[str, Any]:
         return {
             "checkpoint": [job.checkpoint.digest, job.family_digest()],
-            "shapes": [list(map(_shape, batches)) for batches in _typical(job)],
+            # Not every length, or scoring a few more rows would make the job train again.
+            "shapes": [_median_shape(job, task) for task in (job.baseline_task, job.task)],
             "runtime": job.config.runtime.model_dump(),
             "seconds": job.config.benchmark.seconds,
             "int8": repr(_switches(job)),
@@ -80,12 +81,22 @@ def _typical(job: Job) -> tuple[list[Inputs], list[Inputs]]:
     calls = max(CALLS_IN_A_TURN // job.timed_batch_size, FEWEST_CALLS)
 
     def middle_half(task: Task) -> list[Inputs]:
-        batches = sorted(job.stage("benchmark").batches(job, task), key=_shape)
+        batches = _timed_batches(job, task)
         shares = (0.25 + (number + 0.5) / calls / 2 for number in range(calls))
         chosen = [batches[int(share * len(batches))] for share in shares]
         return chosen[::2] + chosen[1::2]
 
     return middle_half(job.baseline_task), middle_half(job.task)
+
+
+def _timed_batches(job: Job, task: Task) -> list[Inputs]:
+    return sorted(job.stage("benchmark").batches(job, task), key=_shape)
+
+
+def _median_shape(job: Job, task: Task) -> tuple[tuple[int, ...], bool]:
+    """Returns it, and whether the shapes vary."""
+    shapes = list(map(_shape, _timed_batches(job, task)))
+    return shapes[len(shapes) // 2], shapes[0] != shapes[-1]
 
 
 def _shape(batch: Inputs) -> tuple[int, ...]:
