@@ -15,6 +15,7 @@ from safetensors.torch import load_file, save_file
 from runner.core.errors import UserError
 from runner.models import fixed_hooks, quantizers
 from runner.models.masks import masks_of
+from runner.models.merged_tokens import merge_tokens, merged_percents
 from runner.models.networks import is_plain
 from runner.models.surgery import find_units, fix_norm, fixed_norms, kept_units
 from runner.models.vision import classifier as vision
@@ -22,6 +23,7 @@ from runner.models.vision.description import SOURCES, Description
 from runner.models.vision.state_dict import load_into
 
 FORMAT = 1
+FORMAT_WITH_MERGING = 2  # so that an earlier release refuses what it would load without merging
 STRUCTURE_FILE = "structure.json"
 WEIGHTS_FILE = "network.safetensors"
 MASKS_FILE = "masks.safetensors"
@@ -38,7 +40,8 @@ def save_network(network: Any, folder: Path) -> None:
     if masks := masks_of(network):
         save_tensors(masks, folder / MASKS_FILE)
     structure = {
-        "format": FORMAT,
+        "format": FORMAT_WITH_MERGING if merged_percents(network) else FORMAT,
+        "merged_tokens": merged_percents(network),
         "kept_units": kept_units(network),
         "fixed_norms": fixed_norms(network),
         "masks": len(masks),
@@ -91,10 +94,10 @@ def _build_transformer(folder: Path, *, trust_remote_code: bool) -> Any:
 def restore_network(network: Any, folder: Path) -> None:
     """Makes a dense network of the same architecture into the saved one, in place."""
     structure = json.loads((folder / STRUCTURE_FILE).read_text())
-    if structure["format"] != FORMAT:
+    if structure["format"] not in (FORMAT, FORMAT_WITH_MERGING):
         raise UserError(
-            f"{folder} has format {structure['format']}, and this release reads {FORMAT}. "
-            "Upgrade compression-runner."
+            f"{folder} has format {structure['format']}, and this release reads up to "
+            f"{FORMAT_WITH_MERGING}. Upgrade compression-runner."
         )
     if kept := structure["kept_units"]:
         for units in find_units(network):
@@ -102,6 +105,7 @@ def restore_network(network: Any, folder: Path) -> None:
                 units.keep(kept[units.name], optimizer=None)
     for path in structure.get("fixed_norms", ()):
         fix_norm(network, path)
+    merge_tokens(network, structure.get("merged_tokens", {}))
     if structure.get("quantizers"):
         quantizers.attach(network, structure["quantizers"])
     state = load_file(folder / WEIGHTS_FILE)

@@ -97,7 +97,7 @@ def takes(plugin: Any, task: str) -> bool:
 
 
 def _model_types(algorithm: Any) -> Any:
-    return registry.names("family") if algorithm.needs_family else algorithm.model_types
+    return algorithm.model_types or (registry.names("family") if algorithm.needs_family else None)
 
 
 def _allows(declared: tuple[str, ...] | None, chosen: str | None) -> bool:

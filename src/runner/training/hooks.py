@@ -56,6 +56,7 @@ class Training:
     freezes_batch_norm: bool = False  # its statistics stay, and its scales and shifts train
     min_epochs: int = 1  # a floor for epochs=auto, if raised in `prepare`
     max_epochs: int = 10  # its ceiling, if lowered in `prepare`. The floor wins over it
+    pruning_from_step: int = 0  # the first step at which the network is worth ranking units in
     quantizers_from_step: int = 0  # the first step at which the network is ready for them
     extras: dict[str, torch.nn.Parameter] = field(default_factory=dict)  # trained, not delivered
     # Set between `prepare` and `start`.

@@ -15,6 +15,7 @@ from runner.training.hooks import Hooks, Source, Step, Training
 
 FITTED_ROWS = 256
 RIDGE = 0.01
+STUDENT_HEAD_START = 0.15  # the share of the steps in which a student learns the task, uncut
 
 
 class Distiller(Hooks):
@@ -46,6 +47,7 @@ class Distiller(Hooks):
             self._projections = self._fit_projections(training)
             training.extras |= {f"projection.{n}": p for n, p in enumerate(self._projections)}
         if self._settings.student:
+            training.pruning_from_step = int(STUDENT_HEAD_START * training.total_steps)
             # Ranges calibrated on an untrained student would not fit it for long.
             training.quantizers_from_step = max(
                 training.quantizers_from_step, training.total_steps // 2

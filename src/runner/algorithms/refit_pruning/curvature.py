@@ -1,7 +1,7 @@
 """What a pass over some rows shows of each sublayer: its units' outputs, and how they matter."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from runner.plugins import Task
 
 # Against the margins, about as distillation's defaults weigh the two.
 HIDDEN_WEIGHT, HIDDEN_LAYERS = 12, 4
+SAMPLED_TOKENS = 48  # of an image, on average. Its patches are many and much alike
 
 
 class Curvature:
@@ -23,11 +24,20 @@ class Curvature:
         self.slopes, self._has_bias = zeros(outputs, outputs), units.output.bias is not None
         self._products, self._sums, self._total = zeros(inputs, inputs), zeros(inputs), zeros(())
 
-    def add(self, inputs: torch.Tensor, gradients: torch.Tensor) -> None:
+    def add(
+        self, inputs: torch.Tensor, gradients: torch.Tensor, sampler: torch.Generator | None = None
+    ) -> None:
+        """With a `sampler`, only some tokens are added, and they stand for the others."""
+        most = SAMPLED_TOKENS * len(inputs)
         inputs, gradients = (tokens.flatten(0, -2).float() for tokens in (inputs, gradients))
-        self.slopes.addmm_(gradients.T, gradients)
         # Tokens count as they matter: in the last layers that is the class token alone.
         weights = gradients.norm(dim=1, keepdim=True)
+        if sampler and len(inputs) > most:
+            chances = (most * weights / weights.sum().clamp(min=1e-30)).clamp(max=1)
+            drawn = torch.rand(len(inputs), generator=sampler).to(chances) < chances[:, 0]
+            inputs, chances = inputs[drawn], chances[drawn]
+            gradients, weights = gradients[drawn] / chances.sqrt(), weights[drawn] / chances
+        self.slopes.addmm_(gradients.T, gradients)
         weighted = inputs * weights
         self._products.addmm_(weighted.T, inputs)
         self._sums += weighted.sum(0)
@@ -49,6 +59,7 @@ def measure_curvatures(
     sublayers: Sequence[Units],
     batches: Iterable[Mapping[str, torch.Tensor]],
     with_hidden_states: bool = False,
+    autocast: Callable[[], AbstractContextManager[Any]] = nullcontext,
 ) -> list[Curvature]:
     """Runs the batches, which need no labels, and leaves the network in evaluation mode."""
     curvatures = [Curvature(units) for units in sublayers]
@@ -63,14 +74,16 @@ def measure_curvatures(
         for units in sublayers:
             hooks.enter_context(units.output.register_forward_hook(keep))
         for batch in batches:
-            found = forward(network, batch, hidden_states=with_hidden_states)
+            with autocast():
+                found = forward(network, batch, hidden_states=with_hidden_states)
             probe = sensitivity_probe(task, found, batch, generator)
             if with_hidden_states:
                 probe = probe + _hidden_probe(found.hidden_states, generator)
             inputs, outputs = zip(*(seen[units.output] for units in sublayers), strict=True)
             gradients = torch.autograd.grad(probe, outputs)
             for curvature, *pair in zip(curvatures, inputs, gradients, strict=True):
-                curvature.add(*pair)
+                is_image = task.length_unit is None
+                curvature.add(*pair, generator if is_image else None)
     return curvatures
 
 
@@ -78,6 +91,7 @@ def _hidden_probe(states: Sequence[torch.Tensor], generator: torch.Generator) ->
     """Projects the states on a random direction, to estimate their relative squared error."""
     terms = []
     for layer in states[:0:-1][:: max((len(states) - 1) // HIDDEN_LAYERS, 1)]:
+        layer = layer.float()
         direction = torch.randn(layer.shape, generator=generator).to(layer)
         row_norm = layer.detach().norm() / len(layer) ** 0.5
         terms.append((layer * direction).sum() / row_norm)

@@ -29,7 +29,7 @@ class RefitPruner(Hooks):
             network, settings.ignored_scopes, lambda: list_operations(network, training.task)
         )
         self._goal = Goal.of(settings, self._sublayers, training.latencies)
-        self._progress_at = schedule(settings, training.total_steps)
+        self._progress_at = schedule(settings, training.total_steps, training.pruning_from_step)
         training.quantizers_from_step = max(
             training.quantizers_from_step, max(self._progress_at) + 1
         )
@@ -57,7 +57,9 @@ class RefitPruner(Hooks):
         if not number:
             batches = batches.tracked(training.reporter, "Ranking heads and neurons")
         network, hidden = training.network, training.needs_hidden_states
-        measured = measure_curvatures(network, training.task, present, batches, hidden)
+        measured = measure_curvatures(
+            network, training.task, present, batches, hidden, training.autocast
+        )
         curvatures = dict(zip(present, measured, strict=True))
         rankings = {units: rank_units(units, curvatures[units]) for units in present}
         losses = [rankings[one].losses if one.kept else np.zeros(1) for one in self._sublayers]
@@ -70,14 +72,16 @@ class RefitPruner(Hooks):
         fix_idle_norms(training, self._sublayers)
 
 
-def schedule(settings: RefitSettings, total_steps: int) -> dict[int, float]:
+def schedule(settings: RefitSettings, total_steps: int, first: int = 0) -> dict[int, float]:
     """Returns the share of the whole cut that is done, by the step before which it is made."""
     if not total_steps:
         return {0: 1.0}
-    last = int(settings.cutting_share * total_steps)
+    span = int(settings.cutting_share * (total_steps - first))
     times = (cut / (settings.cuts - 1) for cut in range(settings.cuts))
     # The early cuts are the big ones: the network has most to spare then, and steps cost most.
-    return {round(time * last): 1 - (1 - settings.first_cut) * (1 - time) ** 2 for time in times}
+    return {
+        first + round(time * span): 1 - (1 - settings.first_cut) * (1 - time) ** 2 for time in times
+    }
 
 
 def find_sublayers(

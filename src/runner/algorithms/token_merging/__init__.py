@@ -1,0 +1,46 @@
+"""Merges a vision transformer's similar tokens, so that its later blocks have fewer to compute."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from runner.config import Config, Settings
+from runner.core.errors import UserError
+from runner.plugins import Algorithm, Preview
+
+
+class TokenMergingSettings(Settings):
+    token_reduction: Annotated[float, Field(gt=0, lt=1)] = 0.55  # on average over the blocks
+    first_block: Annotated[float, Field(ge=0, lt=1)] = 0.25  # as a share of the depth
+
+
+class TokenMerging(Algorithm):
+    Settings = TokenMergingSettings
+    settings: TokenMergingSettings
+    trains = True
+    takes_steps = False
+    # Two runtimes may merge different tokens where two pairs are about equally similar.
+    rounds_activations = True
+    needs_family = True
+    tasks = ("image_classification",)
+    model_types = ("dinov2", "timm_vit", "vit")
+
+    def check(self, config: Config) -> None:
+        for name, settings in config.algorithm.items():
+            if settings.get("target_speedup"):
+                raise UserError(
+                    f"The latency table of {name} does not cover token_merging. Set "
+                    "algorithm.target_sparsity in place of algorithm.target_speedup."
+                )
+
+    def inspect(self, preview: Preview) -> None:
+        from runner.algorithms.token_merging.schedule import schedule
+        from runner.models.surgery import find_units
+
+        find_units(preview.network())  # refuses attention that depends on the tokens' positions
+        schedule(self.settings.token_reduction, self.settings.first_block, preview.network())
+
+    def hooks(self) -> Any:
+        from runner.algorithms.token_merging.schedule import Merger
+
+        return Merger(self.settings.token_reduction, self.settings.first_block)
