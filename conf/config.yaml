@@ -24,6 +24,7 @@ model:
 
 data:
   path: null
+  unlabelled: null
   id: null
   subset: null
   revision: null
@@ -88,6 +89,9 @@ calibration:
   max_tokens: 128
   min_tokens: 32
 
+export:
+  min_length: null
+
 evaluation:
   metric: null
   reference: null
@@ -139,6 +143,7 @@ search:
   minutes: 40
   finalists: 3
   objective: auto
+  student: true
 
 objective: null
 stages: []

@@ -1,21 +1,5 @@
 # @package _global_
-# Prunes to over 1.5 times plain int8's speed, distils and quantizes.
+# As distil_1_5x_float, then quantizes.
 defaults:
-  - /algorithm/refit_pruning@algorithm
-  - /algorithm/distillation@algorithm
+  - distil_1_5x_float
   - /algorithm/quantization@algorithm
-  - _self_
-
-algorithm:
-  refit_pruning:
-    target_speedup: 1.7
-    speedup_against: unpruned
-    refit_samples: 256
-    cuts: 4
-  distillation:
-    hidden_layers: 2
-    spans_per_row: 3
-
-train:
-  learning_rate: 8.0e-4
-  rate_for_width: 384

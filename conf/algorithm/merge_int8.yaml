@@ -1,6 +1,5 @@
 # @package _global_
-# Merges a vision transformer's tokens, with no training, then quantizes.
+# As merge_float, then quantizes.
 defaults:
-  - /algorithm/token_merging@algorithm
+  - merge_float
   - /algorithm/quantization@algorithm
-  - _self_

@@ -1,11 +1,5 @@
 # @package _global_
-# Prunes 60% with distillation, then quantizes.
+# As prune60_float, then quantizes.
 defaults:
-  - /algorithm/movement_sparsity@algorithm
-  - /algorithm/distillation@algorithm
+  - prune60_float
   - /algorithm/quantization@algorithm
-  - _self_
-
-algorithm:
-  movement_sparsity:
-    target_sparsity: 0.60

@@ -1,11 +1,5 @@
 # @package _global_
-# Prunes 75% with distillation, then quantizes.
+# As prune75_float, then quantizes.
 defaults:
-  - /algorithm/movement_sparsity@algorithm
-  - /algorithm/distillation@algorithm
+  - prune75_float
   - /algorithm/quantization@algorithm
-  - _self_
-
-algorithm:
-  movement_sparsity:
-    target_sparsity: 0.75

@@ -1,12 +1,5 @@
 # @package _global_
-# Prunes to 1.5 times plain int8's speed, but by at most 45%, with no training, then quantizes.
+# As refit_float, then quantizes.
 defaults:
-  - /algorithm/refit_pruning@algorithm
+  - refit_float
   - /algorithm/quantization@algorithm
-  - _self_
-
-algorithm:
-  refit_pruning:
-    target_speedup: 1.5
-    speedup_against: unpruned
-    max_sparsity: 0.45

@@ -1,12 +1,10 @@
 # @package _global_
-# Our fastest BERT. Add data=sst2 or data.path=FOLDER.
+# Our fastest model from BERT. Add data=sst2 or data.path=FOLDER.
 defaults:
   - override /model: bert
-  - override /algorithm: refit_distil_int8
+  - override /algorithm: student_int8
 
 algorithm:
-  refit_pruning:
-    target_speedup: 3.4
   quantization:
     embedding_bits: 4
 

@@ -62,6 +62,7 @@ class BackendConfig(Settings):
 
 class DataConfig(Settings):
     path: Path | None
+    unlabelled: Path | None = None  # more texts, which only a teacher labels
     id: str | None
     subset: str | None  # a hub set's config name
     revision: str | None
@@ -172,6 +173,11 @@ class RuntimeConfig(Settings):
         return value.upper().replace(" ", "")
 
 
+class ExportConfig(Settings):
+    # The IR pads a shorter single row to this many tokens. auto: a length that most rows fit.
+    min_length: Annotated[int, Field(ge=2)] | Literal["auto"] | None = None
+
+
 class BenchmarkConfig(Settings):
     enabled: bool
     batch_size: PositiveInt | Literal["auto"]
@@ -232,6 +238,7 @@ class SearchConfig(Settings):
     minutes: PositiveFloat  # for the jobs; the finals follow
     finalists: PositiveInt
     objective: Literal["auto", "latency", "throughput", "size"] = "auto"
+    student: bool = True  # it may try a small pretrained checkpoint in the model's place
 
 
 class CacheConfig(Settings):
@@ -247,6 +254,7 @@ class Config(Settings):
     finetune: FinetuneConfig
     train: TrainConfig
     calibration: CalibrationConfig
+    export: ExportConfig = ExportConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
     similarity: SimilarityConfig
     runtime: RuntimeConfig

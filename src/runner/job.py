@@ -28,6 +28,8 @@ class Job:
     export_gaps: list[Gap] = field(default_factory=list)  # one for each link from torch to the IR
     task_metrics: dict[str, bool] = field(default_factory=dict)  # whether greater is better
     float_models: set[Path] = field(default_factory=set)  # the saved ones that are not compressed
+    # Where several models are timed together, the task of each that has its own preprocessor.
+    students: dict[str, Task] = field(default_factory=dict)
     # Set by the data stage.
     checkpoint: Checkpoint = field(init=False)
     task: Task = field(init=False)

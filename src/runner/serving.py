@@ -14,7 +14,8 @@ from runner.config import RuntimeConfig
 from runner.core.errors import UserError
 from runner.core.result import SERVING_FILE, SERVING_FORMAT
 from runner.plugins import Checkpoint, registry
-from runner.runtime.openvino import Runtime, read_ir
+from runner.runtime.openvino import read_ir
+from runner.runtime.static_shapes import StaticRuntime, static_lengths
 
 
 class ServedModel:
@@ -29,7 +30,8 @@ class ServedModel:
         task = pkgutil.resolve_name(name) if name else registry.load("task", settings["task"])
         self._task, self._lock = task.for_serving(checkpoint, settings), threading.Lock()
         runtime = RuntimeConfig(precision=settings["precision"], threads=None)
-        self._engine = Runtime(read_ir(folder), runtime)
+        self._engine = StaticRuntime(ir := read_ir(folder), runtime)
+        self._engine.compile_for(static_lengths(ir, config, runtime))
 
     def predict(self, model_input: Any, params: Any = None) -> list[dict[str, Any]]:
         try:

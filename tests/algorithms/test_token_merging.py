@@ -63,7 +63,7 @@ SLOW = pytest.mark.slow
     [
         ("vit", "openvino"),
         *(pytest.param(name, "openvino", marks=SLOW) for name in ("deit", "dinov2")),
-        *(pytest.param("vit", name, marks=SLOW) for name in ("torch", "onnx", "fx")),
+        *(pytest.param("vit", name, marks=SLOW) for name in ("torch", "onnx")),
     ],
 )
 def test_the_delivered_model_merges_as_torch_does(

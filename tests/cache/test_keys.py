@@ -68,6 +68,7 @@ CHANGES = {
     **dict.fromkeys(
         [
             *("train.freeze_embeddings=false", "algorithm.temperature=3"),
+            "data.unlabelled={unlabelled}",
             *("algorithm.scoring=signed", "+model.sparsity=0.3"),
         ],
         FROM_TRAIN,
@@ -96,6 +97,8 @@ CHANGES = {
                 "search.objective=size",
                 "benchmark.serving=true",
                 "search.minutes=1",
+                "search.student=false",
+                "export.min_length=auto",
                 "search.finalists=1",
                 "output_dir={data}",
                 "dry_run=true",
@@ -126,6 +129,8 @@ def keys(configure, tiny_overrides, tmp_path_factory):
     (network := tiny.encoder()).bert.encoder.layer[0].output.dense.bias.data += 1
     places = {"encoder": tiny.save(network, root / "encoder")}
     places |= {name: root / name for name in ("data", "flipped")}
+    places["unlabelled"] = root / "unlabelled.txt"
+    places["unlabelled"].write_text("a a a film\na a a plot\n")
 
     @cache
     def keys_with(*changes):

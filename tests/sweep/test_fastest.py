@@ -7,6 +7,7 @@ from processes import results
 
 import runner
 from runner import Result
+from runner.core import hardware
 from runner.core.sweep_record import Sweep
 from runner.planning.plan import make_plan
 from runner.stages.benchmark import Benchmark
@@ -31,6 +32,13 @@ from runner.sweep import finals, search
         ("distil_1_5x_int8", {"distil_2x_int8": "finished"}, 99, "Not needed"),
         ("refit_mild_int8", {"refit_int8": "finished"}, 99, "Not needed"),
         ("refit_mild_int8", {"refit_int8": "gate_failed"}, 99, None),
+        ("prune45_int8", {"student_int8": "finished"}, 99, "Not needed"),
+        ("refit_distil_int8", {"student_int8": "finished"}, 99, None),
+        ("refit_int8", {"merge_int8": "finished"}, 99, "Not needed"),
+        ("merge_refit_int8", {"merge_int8": "gate_failed"}, 99, "milder and missed"),
+        ("refit_float", {"quantization": "gate_failed"}, 99, None),
+        ("prune75_float", {"prune60_float": "gate_failed"}, 99, "milder and missed"),
+        ("prune45_float", {"student_float": "finished"}, 99, "Not needed"),
         ("a_plugins_own", {"quantization": "gate_failed"}, 99, None),
     ],
 )
@@ -63,11 +71,32 @@ def test_a_faster_recipe_follows_only_a_sure_pass(configure, tmp_path, drop, hig
     assert (search.reason_to_skip(["algorithm=distil_3x_int8"], [milder], 99) is None) == is_tried
 
 
+@pytest.mark.parametrize(("speedup", "tried"), [(1.05, "refit_float"), (1.6, "refit_int8")])
+def test_without_vnni_plain_int8s_speed_decides_between_float_and_int8(
+    configure, family_job, monkeypatch, tmp_path, speedup, tried
+):
+    monkeypatch.setattr(hardware, "cpu_is_x86_without_vnni", lambda: True)
+    recipes = search.recipes_for(configure(*family_job("bert")))[0]
+    done, statuses = [], {}
+    for recipe in recipes:
+        configured = configure(f"algorithm={recipe}").algorithm
+        assert ("quantization" in configured) == recipe.startswith("quant") + recipe.endswith("8")
+        skip = search.reason_to_skip(overrides := [f"algorithm={recipe}"], done, 99)
+        statuses[recipe] = status = "skipped" if skip else "finished"
+        metrics = {"speedup_vs_fastest": speedup}
+        done.append(Result(status=status, overrides=overrides, metrics=metrics, folder=tmp_path))
+    assert [one for one in ("refit_float", "refit_int8") if statuses[one] == "finished"] == [tried]
+    by_size = search.recipes_for(configure(*family_job("bert"), "search.objective=size"))[0]
+    assert "refit_float" not in by_size
+
+
 def test_the_recipes_suit_the_model(configure, family_job, lm_job):
     def recipes(*overrides):
         return search.recipes_for(configure("model=custom", *overrides))
 
     assert "prune60_int8" in recipes(*family_job("bert"))[0]
+    assert "merge_int8" in recipes(*family_job("vit"))[0]
+    assert "merge_int8" not in recipes(*family_job("swin"))[0]
     assert recipes(*family_job("resnet"), "gate.max_accuracy_drop=0") == (
         ["none", "quantization", "quantization_within_gate"],
         [],

@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,14 +23,15 @@ from runner.models.checkpoint import open_saved_model
 from runner.models.saved import Origin
 from runner.plugins import Checkpoint, Inputs, Task, registry
 from runner.plugins.backend import Array
-from runner.runtime.openvino import Runtime, read_saved_ir
+from runner.runtime.openvino import read_saved_ir
+from runner.runtime.static_shapes import StaticRuntime, static_lengths
 from runner.stages.saved_models import stated_task
 
 CHUNK_CHARACTERS = 8_000_000
 Row = tuple[Mapping[str, Any], Sequence[Any] | None]  # its cells, and its request unless blank
 
 
-class StreamingRuntime(Runtime):
+class StreamingRuntime(StaticRuntime):
     """Reports its progress within a chunk, which a large model may take minutes for."""
 
     on_rows: Callable[[int], None]
@@ -59,9 +61,9 @@ class Predictor:
         settings = config.similarity.model_dump() | {"role": role}
         settings["label_spellings"] = origin.label_spellings if origin else {}
         self._task: Task = plugin.for_serving(checkpoint, settings)
-        self._engine = StreamingRuntime(
-            read_saved_ir(Path(str(checkpoint.ir_folder))), config.runtime
-        )
+        ir = read_saved_ir(Path(str(checkpoint.ir_folder)))
+        self._engine = StreamingRuntime(ir, config.runtime)
+        self._static_lengths = partial(static_lengths, ir, checkpoint.config, config.runtime)
 
     def read(self, source: Path, *, typed_columns: bool) -> Requests:
         """The columns that the model's job read come first, unless this input lacks them."""
@@ -90,6 +92,8 @@ class Predictor:
         size, blank, done = task.eval_batch_size if size == "auto" else size, [None] * len(added), 0
         if total > task.rows_at_once and not task.generates:
             self._engine.full_batch = size
+            if size == 1:  # batches of one length gain too little to repay the compiling
+                self._engine.compile_for(self._static_lengths())
         with (
             written_aside(output) as aside,
             aside.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,

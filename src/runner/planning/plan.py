@@ -33,7 +33,14 @@ STAGE_ORDER = (
 STAGES_FOR_SAVED_MODELS = ("saved_models", "evaluate", "benchmark", "gate")
 
 PATHS = (
-    *("cache.dir", "data.path", "evaluation.reference", "gate.reference", "model.weights"),
+    *(
+        "cache.dir",
+        "data.path",
+        "data.unlabelled",
+        "evaluation.reference",
+        "gate.reference",
+        "model.weights",
+    ),
     *("similarity.prompts", "similarity.baseline_answers"),
 )
 
@@ -182,6 +189,8 @@ def _check_sources(config: Config) -> None:
         raise UserError(f"data.id {data.id} does not exist. Give a hub id or a folder.")
     if data.path and not data.path.exists():
         raise UserError(f"data.path {data.path} does not exist. Give a data file or a folder.")
+    if data.unlabelled and not data.unlabelled.exists():
+        raise UserError(f"data.unlabelled {data.unlabelled} does not exist. Give a file of texts.")
     if config.similarity.prompts and config.similarity.baseline_answers:
         raise UserError(
             "similarity.baseline_answers brings its own prompts. Drop similarity.prompts."

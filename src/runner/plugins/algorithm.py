@@ -13,6 +13,7 @@ from runner.plugins.checkpoint import Checkpoint
 from runner.plugins.task import Task
 from runner.scopes import Operation, require_matches
 
+AUTO = "auto"
 # Methods that a plugin may also define or call by their earlier names.
 ALIASES = {"configure_for_task": "settle", "optimize_ir": "lower"}
 
@@ -143,7 +144,10 @@ class Algorithm:
         return False
 
     def student(self) -> tuple[str, str | None] | None:
-        """Returns the id and revision of a checkpoint to train in place of the baseline."""
+        """Returns the id and revision of a checkpoint to train in place of the baseline.
+
+        The id `auto` stands for the task's `default_student`.
+        """
         return None
 
     def inspect(self, preview: Preview) -> None:

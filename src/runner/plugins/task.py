@@ -62,6 +62,7 @@ class Task(ABC):
     unit_name: str = "rows"  # what `unit_labels` counts, in the plural
     search_recipes: ClassVar[tuple[str, ...]] = ()  # to search in place of the usual pruning ones
     needs_teacher: ClassVar[bool] = False  # it has no loss, so any training is distillation
+    takes_unlabelled_file: ClassVar[bool] = False  # its `transfer_examples` has `data.unlabelled`
     label_weight: ClassVar[float] = 1  # multiplies the labels' share of distillation's loss
     has_exact_baseline: ClassVar[bool] = False  # the baseline is scored in f32 on any CPU
     finds_neighbours: ClassVar[bool] = False  # it reports `top10_overlap`
@@ -98,8 +99,18 @@ class Task(ABC):
         return cls.recognises(checkpoint)
 
     @classmethod
+    def default_student(cls, baseline: Checkpoint) -> str | None:
+        """Returns the id of a much smaller checkpoint that can learn this baseline's task."""
+        return None
+
+    @classmethod
     def check_config(cls, config: Config) -> None:
         """Raises UserError for a setting that does not apply to this task."""
+        if config.data.unlabelled and not cls.takes_unlabelled_file:
+            raise UserError(
+                "data.unlabelled is for text classifiers, regressors and taggers. For this task, "
+                "add the rows to the training split of data.path."
+            )
         names = [metric.name for metric in cls.quality_metrics]
         if config.gate.min_similarity is not None and not cls.generates:
             raise UserError(
@@ -251,7 +262,7 @@ class Task(ABC):
         raise UnsupportedError(f"{self.export_task} takes no teacher or student but the baseline.")
 
     def transfer_examples(self, per_row: int) -> list[Example]:
-        """Returns unlabelled rows made from the training rows, for a teacher to label."""
+        """Returns more rows for a teacher to label, such as parts of the training rows."""
         return []
 
     def transfer_digest(self) -> str:

@@ -24,6 +24,16 @@ def next_step(result: Result, config: Config) -> str | None:
 def _milder(result: Result, config: Config, budget: float) -> str | None:
     algorithms, sparsity = config.algorithm, result.metrics.get("sparsity")
     search = f"-m experiment=fastest gate.max_quality_drop={budget:g}"
+    if "student" in result.environment:
+        return (
+            "give the student more text with data.unlabelled=FILE, or compress the model itself "
+            "with algorithm=refit_distil_int8."
+        )
+    if reduction := result.metrics.get("token_reduction"):
+        return (
+            f"merge fewer tokens with algorithm.token_reduction={reduction * 0.7:.2f}, or let "
+            f"{search} choose a recipe."
+        )
     if sparsity and "train/steps" in result.metrics and not result.metrics["train/steps"]:
         return "try algorithm=prune45_int8, which distils the model after it cuts it."
     if sparsity:

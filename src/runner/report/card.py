@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-from pathlib import Path
 
 from runner.config import Config
 from runner.core.redact import redact
@@ -19,17 +18,17 @@ COMMIT = re.compile(r"[0-9a-f]{40}")
 def write_card(result: Result, config: Config) -> None:
     folder, found = result.model_folder, result.environment
     digest, source = found.get("model_digest", ""), config.model.id
-    student = config.algorithm.get("distillation", {}).get("student")
+    student = found.get("student")
     card = templates(autoescape=False).get_template("card.md.jinja")
     text = card.render(
         text=_as_text,
         result=result,
         config=config,
         task=found.get("task"),
-        source=_short(source),
+        source=summary.short_name(source),
         version=f"commit {digest}" if COMMIT.fullmatch(digest) else f"content digest {digest[:16]}",
-        student=student and _short(student),
-        data=_short(found.get("data", "")),
+        student=student and summary.short_name(student),
+        data=summary.short_name(found.get("data", "")),
         command=" ".join(shlex.join(result.overrides).splitlines()),
         comparison=summary.comparison(result),
         notes=[
@@ -42,11 +41,6 @@ def write_card(result: Result, config: Config) -> None:
         model_type=json.loads((folder / "config.json").read_bytes())["model_type"],
     )
     (folder / CARD_FILE).write_text(redact(text), encoding="utf-8", errors="backslashreplace")
-
-
-def _short(name: str) -> str:
-    """A hub id stays whole. Of a path, only the end means anything on another machine."""
-    return Path(name).name if Path(name).is_absolute() else name
 
 
 def _as_text(value: object) -> str:

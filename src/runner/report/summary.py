@@ -1,6 +1,7 @@
 """The table and the notes that end a job."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from rich import box
@@ -66,6 +67,7 @@ def print_summary(console: Console, result: Result, config: Config, ui_command: 
 
 def notes(result: Result, config: Config) -> list[str]:
     return [
+        *origin_notes(result),
         *_quality_notes(result),
         *result.environment.get("findings", ()),
         *_compression_notes(result.metrics, result.environment),
@@ -119,6 +121,20 @@ def comparison(result: Result) -> list[list[str]]:
     return table
 
 
+def origin_notes(result: Result) -> list[str]:
+    if not (student := result.environment.get("student")):
+        return []
+    return [
+        f"This model starts from another checkpoint, {short_name(student)}, which learned from "
+        "the baseline. That checkpoint's licence and preprocessor apply."
+    ]
+
+
+def short_name(name: str) -> str:
+    """A hub id stays whole. Of a path, only the end means anything on another machine."""
+    return Path(name).name if Path(name).is_absolute() else name
+
+
 def _quality_notes(result: Result) -> list[str]:
     metrics, notes = result.metrics, []
     if "eval_samples" in metrics:
@@ -161,6 +177,10 @@ def _compression_notes(metrics: Metrics, environment: dict[str, Any]) -> list[st
             else "zero. The zeros stay in place, so expect no speed-up or smaller file from them"
         )
         notes.append(f"{metrics['sparsity']:.1%} of the targeted linear weights are {fate}.")
+    if "token_reduction" in metrics:
+        notes.append(
+            f"Merging leaves the average block {metrics['token_reduction']:.0%} fewer tokens."
+        )
     for kind in ("int4", "nf4", "int8"):
         if layers := metrics.get(f"num_{kind}_layers"):
             subject = "1 layer has" if layers == 1 else f"{layers} layers have"
@@ -191,6 +211,16 @@ def _runtime_notes(result: Result, config: Config) -> list[str]:
         )
     if config.runtime.engine != "openvino":
         notes.append(f"Scores and timings are on {config.runtime.engine}. Sizes are the IR's.")
+    if "min_length" in environment:
+        notes.append(
+            f"The model pads a single row to {environment['min_length']} tokens by itself, which "
+            "spares OpenVINO most changes of shape."
+        )
+    if "static_speedup" in metrics:
+        notes.append(
+            f"With static shapes a real row takes {metrics['static_latency_ms']:.2f} ms, which is "
+            f"{speed_verdict(metrics['static_speedup'])} as with dynamic ones."
+        )
     if "latency_ms" in metrics:
         length, precision = config.benchmark.sequence_length, environment["baseline_precision"]
         rows = f"{length} {environment['length_unit']}" if length else "real rows"

@@ -18,6 +18,7 @@ from runner.measure.footprint import footprint
 from runner.measure.latency import mean_of_medians, save_batches, timings_ms
 from runner.plugins import Example, Inputs, Stage, Task
 from runner.stages.engines import exact_settings, open_baseline, open_model
+from runner.stages.static_timing import time_static_shapes
 
 FIXED_LENGTH_BATCHES = 8
 REAL_ROWS = 64
@@ -43,6 +44,10 @@ class Benchmark(Stage):
             for name, task in (("model", job.task), ("baseline", job.baseline_task)):
                 found = footprint(folders[name], job.config.runtime, _usual_row(task), job.folder)
                 metrics |= {PREFIXES[name] + figure: value for figure, value in found.items()}
+            examples = job.task.timed_queries() or job.task.timed_examples()
+            rows = [examples[row] for row in spread_by_length(examples, REAL_ROWS)]
+            random.Random(job.config.seed).shuffle(rows)
+            metrics |= time_static_shapes(job, rows)
         return metrics
 
     def _compare(self, job: Job) -> Metrics:
@@ -119,8 +124,11 @@ def for_each_runtime(
     job: Job, names: Iterable[str], make: Callable[[Task], list[Inputs]]
 ) -> dict[str, list[Inputs]]:
     """A student has its own tokenizer, so `model` may need other batches than the baseline."""
-    made = {task: make(task) for task in {job.task, job.baseline_task}}
-    return {name: made[job.task if name == "model" else job.baseline_task] for name in names}
+    tasks = {
+        name: ({"model": job.task} | job.students).get(name, job.baseline_task) for name in names
+    }
+    made = {task: make(task) for task in set(tasks.values())}
+    return {name: made[task] for name, task in tasks.items()}
 
 
 def twins(metric: str, by_runtime: Mapping[str, float]) -> Metrics:

@@ -13,6 +13,7 @@ from runner.models.operations import list_operations
 from runner.planning.plan import add_distillation, configure_for_task
 from runner.planning.support import check_support
 from runner.plugins import UNLABELLED, Checkpoint, Preview, Stage, registry
+from runner.plugins.algorithm import AUTO
 from runner.stages.calibration import rows_wanted
 
 
@@ -21,14 +22,10 @@ class Data(Stage):
         config = job.config
         hardware.check_device(config.device)
         job.checkpoint = job.baseline_checkpoint = _fetch(job, config.model, "model.id")
-        for algorithm in job.plan.training.values():
-            if student := algorithm.student():
-                job.checkpoint = _fetch_other(job, "algorithm.student", *student)
         job.reporter.progress("Reading the data", 0, None)
         open_task(job)
         job.reporter.environment(task=job.task_name)
-        if job.checkpoint is not job.baseline_checkpoint:
-            job.task = job.baseline_task.for_checkpoint(job.checkpoint)
+        open_student(job)
         if job.task.needs_teacher and add_distillation(job.plan):
             job.reporter.note("This task trains only towards a teacher, so distillation is added.")
         if not job.trains:
@@ -74,7 +71,8 @@ def open_task(job: Job, known: str | None = None) -> None:
     while True:
         name, plugin = tried[-1], registry.load("task", tried[-1])
         configure_for_task(job.plan, name)
-        check_support(job.plan.algorithms, config.backend.name, name, job.checkpoint)
+        compressed = None if _named_student(job) else job.checkpoint
+        check_support(job.plan.algorithms, config.backend.name, name, compressed)
         try:
             job.task = job.baseline_task = plugin(config, checkpoint, job.reporter)
             break
@@ -91,10 +89,30 @@ def open_task(job: Job, known: str | None = None) -> None:
             reason = f"{error.evidence} {choice} {error.advice}".strip()
     if reason:
         job.reporter.note(reason)
-    if job.checkpoint is not checkpoint:
-        _require_fit(name, job.checkpoint, "algorithm.student")
     plugin.check_config(config)
     job.task_name = name
+
+
+def open_student(job: Job) -> None:
+    """Sets `job.checkpoint` and `job.task` to those of the student, if the plan has one."""
+    if not (named := _named_student(job)):
+        return
+    name, revision = named
+    baseline = job.baseline_checkpoint
+    if not (student := job.baseline_task.default_student(baseline) if name == AUTO else name):
+        raise UserError(
+            f"No built-in student is much smaller than {baseline.name} and suits {job.task_name}. "
+            "Name one with algorithm.student=ID, or compress the model itself with "
+            "algorithm=refit_distil_int8."
+        )
+    job.checkpoint = _fetch_other(job, "algorithm.student", student, revision)
+    check_support(job.plan.algorithms, job.config.backend.name, job.task_name, job.checkpoint)
+    job.task = job.baseline_task.for_checkpoint(job.checkpoint)
+    job.reporter.environment(student=student)
+
+
+def _named_student(job: Job) -> tuple[str, str | None] | None:
+    return next(filter(None, (one.student() for one in job.plan.training.values())), None)
 
 
 def recognising_tasks(checkpoint: Checkpoint) -> list[str]:
@@ -121,17 +139,12 @@ def _fetch(job: Job, model: ModelConfig, setting: str) -> Checkpoint:
 def _fetch_other(job: Job, setting: str, model_id: str, revision: str | None) -> Checkpoint:
     changes = {"id": model_id, "revision": revision, "weights": None}
     checkpoint = _fetch(job, job.config.model.model_copy(update=changes), setting)
-    if hasattr(job, "task"):  # `open_task` checks a student, which is fetched before that
-        _require_fit(job.task_name, checkpoint, setting)
-    return checkpoint
-
-
-def _require_fit(task: str, checkpoint: Checkpoint, setting: str) -> None:
-    if not registry.load("task", task).takes_checkpoint(checkpoint):
+    if not job.baseline_task.takes_checkpoint(checkpoint):
         raise UserError(
             f"{setting} is {checkpoint.name}, a {checkpoint.model_type} model that is not one for "
-            f"{task}. Give one that is."
+            f"{job.task_name}. Give one that is."
         )
+    return checkpoint
 
 
 def _eval_digest(job: Job) -> str:

@@ -4,7 +4,9 @@ import json
 import shutil
 from pathlib import Path
 
-from runner.core.errors import RunnerError
+import numpy as np
+
+from runner.core.errors import RunnerError, UserError
 from runner.core.files import link_or_copy, scratch_folder, written_aside
 from runner.core.result import (
     BASELINE_FOLDER,
@@ -13,6 +15,7 @@ from runner.core.result import (
     TORCH_FOLDER,
     Metrics,
 )
+from runner.data.sampling import sample
 from runner.job import Job
 from runner.measure import graph, parity
 from runner.measure.generation import logits_in_steps
@@ -22,10 +25,17 @@ from runner.models.saved import Origin
 from runner.models.store import WEIGHTS_FILE, count_masks
 from runner.plugins import Stage
 from runner.runtime.openvino import read_ir, save_ir
+from runner.runtime.padding import PADDABLE_TYPES, longest_padding, pad_single_rows
+from runner.runtime.static_shapes import STEP
+
+PADDED_SHARE, MEASURED_ROWS = 0.9, 2000  # of the training rows, for export.min_length=auto
 
 
 class Export(Stage):
     inputs = ("baseline_export", "convert", "compress")
+
+    def preflight(self, job: Job) -> None:
+        _min_length(job)
 
     def run(self, job: Job, output: Path) -> Metrics:
         source, baseline = job.outputs[job.latest(*self.inputs)], job.outputs["baseline_export"]
@@ -61,6 +71,25 @@ class Export(Stage):
         }
 
 
+def _min_length(job: Job) -> int | None:
+    """Returns the length to which the IR pads a single row, if it is to pad."""
+    if not (asked := job.config.export.min_length):
+        return None
+    longest = longest_padding(job.checkpoint.config)
+    if asked != "auto":
+        if asked > longest:
+            limit = f"up to {longest} tokens" if longest else f"only in {', '.join(PADDABLE_TYPES)}"
+            raise UserError(
+                f"export.min_length={asked} does not suit this {job.checkpoint.model_type} model: "
+                f"rows are padded {limit}. Say export.min_length=auto."
+            )
+        return asked
+    if not longest or not (rows := sample(job.task.train_examples, MEASURED_ROWS, 0)):
+        return None
+    usual = STEP * max(round(np.quantile([row.length for row in rows], PADDED_SHARE) / STEP), 1)
+    return int(usual) if usual <= longest else None
+
+
 def _describe_origin(job: Job, folder: Path) -> None:
     Origin.of_job(
         job.config.model_dump(mode="json"),
@@ -88,6 +117,9 @@ def _check_and_optimize(job: Job, source: Path, folder: Path) -> list[Gap]:
     changes_kernels = rounds and job.backend.kept_in is not None
     gaps = [Gap.between(parity.load_expected(source), found, crosses_quantizers=changes_kernels)]
     rewritten = [algorithm.optimize_ir(ir) for algorithm in job.plan.algorithms.values()]
+    if min_length := _min_length(job):
+        pad_single_rows(ir, min_length)
+        rewritten.append(True)
     if any(rewritten):
         del runtime  # two compiled models would double the peak memory
         with scratch_folder(job.folder) as scratch:
@@ -105,6 +137,8 @@ def _check_and_optimize(job: Job, source: Path, folder: Path) -> list[Gap]:
                 )
             else:
                 gaps.append(gap)
+                if min_length:
+                    job.reporter.environment(min_length=min_length)
                 for file in scratch.iterdir():
                     file.replace(folder / file.name)
     if job.backend.conversion.generates:

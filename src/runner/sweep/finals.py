@@ -15,9 +15,11 @@ from runner.core.files import scratch_folder
 from runner.core.result import CONFIG_FILE, MODEL_FOLDER, Metrics, Result, implied_quality
 from runner.core.sweep_record import Sweep
 from runner.job import Job
-from runner.plugins import UNLABELLED, Engine
+from runner.models.checkpoint import open_saved_model
+from runner.plugins import UNLABELLED, Checkpoint, Engine
 from runner.report.figures import TIMING_NOISE, against_faster_baseline, speed_verdict
 from runner.report.rows import can_ship
+from runner.report.summary import origin_notes
 from runner.runtime.openvino import Runtime, read_ir
 from runner.stages.engines import exact_settings
 from runner.sweep.quiet_job import open_quietly
@@ -42,6 +44,8 @@ def choose_winner(sweep: Sweep) -> None:
     finalists = {_name(sweep, one): one for one in [baseline, *others[: config.search.finalists]]}
     base = _name(sweep, baseline)
     job = open_quietly(config, baseline.folder)
+    students = {name: _student(job, one) for name, one in finalists.items()}
+    job.students = {name: job.task.for_checkpoint(one) for name, one in students.items() if one}
     engines = {name: _engine(one, config.runtime) for name, one in finalists.items()}
     if exact := exact_settings(job, engines[base]):
         engines[EXACT_BASELINE] = _engine(baseline, exact)
@@ -63,7 +67,9 @@ def choose_winner(sweep: Sweep) -> None:
         winner = base
     elif config.gate.drop_limits:
         judge = EXACT_BASELINE if exact and job.task.has_exact_baseline else base
-        holds, sentence = _confirm(job, engines[winner], engines[judge], sweep.finals[winner])
+        holds, sentence = _confirm(
+            job, engines[winner], engines[judge], sweep.finals[winner], students[winner]
+        )
         if not holds:
             reason = f"the best job, {winner}, does not hold on the test rows"
             winner = base
@@ -83,6 +89,7 @@ def choose_winner(sweep: Sweep) -> None:
         *([] if winner == base else _doubts(result.metrics, job.drop_limits)),
         *notes,
         *([] if winner == base else result.environment.get("findings", ())),
+        *origin_notes(result),
         f"To make it again: python -m runner {shlex.join(command)}",
     ]
 
@@ -121,7 +128,7 @@ def _final_costs(
 
 
 def _confirm(
-    job: Job, model: Engine, baseline: Engine, figures: dict[str, float]
+    job: Job, model: Engine, baseline: Engine, figures: dict[str, float], student: Checkpoint | None
 ) -> tuple[bool, str]:
     """Scores the chosen model on the test rows. Returns whether it may win, and a sentence on why.
 
@@ -130,6 +137,8 @@ def _confirm(
     test = _test_job(job)
     if isinstance(test, str):
         return True, f"It is not confirmed on rows that the search never saw: {test}"
+    if student:
+        test.task = test.task.for_checkpoint(student)
     with scratch_folder(job.folder) as scratch, Cache(scratch) as test.cache:
         test.keys["baseline_export"] = "finals"
         scores = test.stage("evaluate").score(test, lambda: model, lambda: baseline)
@@ -188,6 +197,12 @@ def _doubts(metrics: Metrics, limits: Mapping[str, float]) -> Iterator[str]:
     for name, limit in limits.items():
         if metrics.get(f"{name}_high", math.inf) > limit:
             yield f"That is too wide to be sure that it is within {limit}. Score more rows."
+
+
+def _student(job: Job, result: Result) -> Checkpoint | None:
+    """Returns the delivered model of a job with a student, which has its own preprocessor."""
+    has_one = "student" in result.environment
+    return open_saved_model(job.config.model, result.model_folder) if has_one else None
 
 
 def _engine(result: Result, settings: RuntimeConfig) -> Engine:

@@ -16,6 +16,7 @@ from runner.models.checkpoint import weight_files
 from runner.models.vision.description import SOURCES
 from runner.planning.algorithms import absolute_if_local
 from runner.plugins import registry
+from runner.plugins.algorithm import AUTO
 
 PLACES = ("output_dir", "cache", "tracking", "search")  # where things go, which shapes no result
 
@@ -43,7 +44,7 @@ def _models(config: Config) -> list[tuple[str, str | None]]:
     models = [(f"{model.source}/{model.id}" if is_bare else model.id, model.revision)]
     for name, settings in config.algorithm.items():
         paths = registry.load("algorithm", name).paths
-        named = [key for key in paths if settings[key]]
+        named = [key for key in paths if settings[key] not in (None, "", AUTO)]
         models += [(settings[key], settings.get(f"{key}_revision")) for key in named]
     for name, revision in list(models):
         folder = Path(name) if Path(name).is_absolute() else hub.cached_folder(name, revision)

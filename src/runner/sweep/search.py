@@ -1,56 +1,69 @@
 """The recipes that experiment=fastest tries, cheap ones first, and when one is not worth a job."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import yaml
 
 from runner.config import Config, parse
+from runner.core import hardware
 from runner.core.result import CONFIG_FILE, Result
 from runner.planning.support import takes
-from runner.plugins import registry
+from runner.plugins import Checkpoint, Task, registry
 
-BASELINE = "none"
+BASELINE, PLAIN_INT8, STUDENT = "none", "quantization", "student_int8"
+INT8, FLOAT = "_int8", "_float"  # a recipe with the second ending leaves out the quantization
+WORTHWHILE_INT8_SPEEDUP = 1.15
 
 
 @dataclass(frozen=True)
 class Recipe:
     algorithm: str  # an option of the group
     if_passed: str | None = None  # pointless once this milder recipe has missed the gate
-    if_missed: str | None = None  # pointless once this faster or cheaper recipe has passed
+    if_missed: tuple[str, ...] = ()  # pointless once one of these faster recipes has passed
     # Pointless unless this milder recipe, if it was tried, passed with its whole interval and used
     # at most half of the budget. A pass would otherwise be luck, and would not hold on other rows.
     if_surely_passed: str | None = None
     prunes: bool = False
 
 
-INT8_RECIPES = (
+PLAIN_RECIPES = (
     Recipe(BASELINE),
-    Recipe("quantization"),
-    Recipe("quantization_within_gate", if_missed="quantization"),
-    Recipe("refit_int8", if_passed="quantization", prunes=True),
+    Recipe(PLAIN_INT8),
+    Recipe("quantization_within_gate", if_missed=(PLAIN_INT8,)),
+)
+MERGING_RECIPES = (
+    Recipe("merge_int8", prunes=True),
+    Recipe("merge_refit_int8", if_passed="merge_int8", prunes=True),
+)
+PRUNING_RECIPES = (
+    Recipe("refit_int8", if_passed=PLAIN_INT8, if_missed=("merge_int8",), prunes=True),
+    Recipe(STUDENT, if_missed=("merge_refit_int8",), prunes=True),
     # A bisection, since each of these trains.
-    Recipe("prune60_int8", prunes=True),
-    Recipe("refit_distil_int8", if_passed="prune60_int8", prunes=True),
-    Recipe("prune75_int8", if_passed="prune60_int8", if_missed="refit_distil_int8", prunes=True),
-    Recipe("prune45_int8", if_missed="prune60_int8", prunes=True),
+    Recipe("prune60_int8", if_missed=(STUDENT, "merge_int8"), prunes=True),
+    Recipe("refit_distil_int8", "prune60_int8", ("merge_int8",), prunes=True),
+    Recipe("prune75_int8", "prune60_int8", ("refit_distil_int8", STUDENT), prunes=True),
+    Recipe("prune45_int8", if_missed=("prune60_int8",), prunes=True),
 )
 WEIGHT_RECIPES = (
     Recipe(BASELINE),
     Recipe("int8_weights"),
     Recipe("int4_weights"),
-    Recipe("int4_awq", if_missed="int4_weights"),
-    Recipe("int4_mixed", if_missed="int4_awq"),
+    Recipe("int4_awq", if_missed=("int4_weights",)),
+    Recipe("int4_mixed", if_missed=("int4_awq",)),
 )
 # A task lists these in its `search_recipes`, in the order in which to try them, or its own.
 SPEED_RECIPES = (
-    Recipe("refit_mild_int8", if_passed="quantization", if_missed="refit_int8", prunes=True),
-    Recipe("distil_1_5x_int8", if_missed="distil_2x_int8", prunes=True),
+    Recipe("refit_mild_int8", if_passed="quantization", if_missed=("refit_int8",), prunes=True),
+    Recipe("distil_1_5x_int8", if_missed=("distil_2x_int8",), prunes=True),
     Recipe("distil_2x_int8", if_surely_passed="distil_1_5x_int8", prunes=True),
     Recipe("distil_3x_int8", if_surely_passed="distil_2x_int8", prunes=True),
 )
-RECIPES = {recipe.algorithm: recipe for recipe in INT8_RECIPES + WEIGHT_RECIPES + SPEED_RECIPES}
+RECIPES = {
+    recipe.algorithm: recipe
+    for recipe in PLAIN_RECIPES + MERGING_RECIPES + PRUNING_RECIPES + WEIGHT_RECIPES + SPEED_RECIPES
+}
 
 
 def recipes_for(config: Config) -> tuple[list[str], list[str]]:
@@ -61,25 +74,51 @@ def recipes_for(config: Config) -> tuple[list[str], list[str]]:
 
     checkpoint, gate = find_checkpoint(config.model), config.gate
     name = config.model.task or recognising_tasks(checkpoint)[0]
-    takes_int8 = takes(registry.load("algorithm", "quantization"), name)
-    recipes = list(INT8_RECIPES if takes_int8 else WEIGHT_RECIPES)
     task = registry.load("task", name)
     if task.search_recipes:  # its data decides whether it is the task, and what its gate is
         task = open_quietly(config, config.output_dir).task
-    if task.search_recipes:
-        recipes = [recipe for recipe in recipes if not recipe.prunes]
-        recipes += map(_recipe, task.search_recipes)
-    can_prune = checkpoint.family_name in registry.names("family")
     limits = [] if gate.drop_limits or gate.floors else task.default_gate.split()
     if config.benchmark.batch_size == "auto":  # pruning aims at the batches that are timed
         sizes = {"latency": 1, "throughput": task.throughput_batch_size}
         if (size := sizes.get(config.search.objective)) not in (None, task.timed_batch_size):
             limits.append(f"benchmark.batch_size={size}")
-    return [recipe.algorithm for recipe in recipes if can_prune or not recipe.prunes], limits
+    if not takes(registry.load("algorithm", PLAIN_INT8), name):
+        return _names(WEIGHT_RECIPES), limits
+    faster = _faster_recipes(config, task, checkpoint)
+    if hardware.cpu_is_x86_without_vnni() and config.search.objective != "size":
+        faster = [twin for one in faster for twin in (_in_float(one), one) if twin]
+    return _names(PLAIN_RECIPES) + faster, limits
+
+
+def _faster_recipes(config: Config, task: Task, checkpoint: Checkpoint) -> list[str]:
+    names = list(task.search_recipes) or _names(PRUNING_RECIPES)
+    merging = registry.load("algorithm", "token_merging")
+    can_merge = checkpoint.family_name in merging.model_types
+    if can_merge and config.backend.name in merging.backends and config.search.objective != "size":
+        names = _names(MERGING_RECIPES) + names
+    if checkpoint.family_name not in registry.names("family"):
+        names = []
+    if config.search.student and task.default_student(checkpoint):
+        return names if STUDENT in names else [*names, STUDENT]
+    return [name for name in names if name != STUDENT]
+
+
+def _names(recipes: Sequence[Recipe]) -> list[str]:
+    return [recipe.algorithm for recipe in recipes]
+
+
+def _in_float(algorithm: str | None) -> str | None:
+    """Returns the same recipe without its quantization, if there is one."""
+    has_twin = algorithm in RECIPES and algorithm.endswith(INT8)
+    return str(algorithm).removesuffix(INT8) + FLOAT if has_twin else None
 
 
 def _recipe(algorithm: str) -> Recipe:
     """A task's own recipe is tried whatever became of the others."""
+    if algorithm.endswith(FLOAT) and (twin := RECIPES.get(algorithm.removesuffix(FLOAT) + INT8)):
+        faster = tuple(filter(None, map(_in_float, twin.if_missed)))
+        surely = _in_float(twin.if_surely_passed)
+        return Recipe(algorithm, _in_float(twin.if_passed), faster, surely, prunes=True)
     return RECIPES.get(algorithm) or Recipe(algorithm, prunes=True)
 
 
@@ -97,22 +136,37 @@ def reason_to_skip(
         return None
     if (baseline := by_recipe.get(BASELINE)) and baseline.status == "failed":
         return "The baseline failed, so there is nothing to compare with."
+    is_float = recipe.algorithm.endswith(FLOAT)
+    if is_float and _int8_pays(by_recipe.get(PLAIN_INT8)):
+        return "Not needed, since int8 is clearly faster than float on this CPU."
+    if _in_float(recipe.algorithm) in by_recipe and not _int8_pays(by_recipe.get(PLAIN_INT8)):
+        return "Not tried, since plain int8 missed the gate or is hardly faster on this CPU."
     if (milder := by_recipe.get(recipe.if_passed or "")) and milder.status == "gate_failed":
         return f"Not tried, since {recipe.if_passed} is milder and missed the gate."
     if (milder := by_recipe.get(recipe.if_surely_passed or "")) and _is_close_to_the_gate(milder):
         outcome = "missed" if milder.status == "gate_failed" else "came close to"
         return f"Not tried, since {recipe.if_surely_passed} is milder and {outcome} the gate."
-    better = RECIPES.get(recipe.if_missed or "")
-    while better:
-        if better.algorithm in by_recipe and by_recipe[better.algorithm].status == "finished":
-            return f"Not needed, since {better.algorithm} passed the gate."
-        better = RECIPES.get(better.if_missed or "")
+    for better in _better_than(recipe):
+        if better in by_recipe and by_recipe[better].status == "finished":
+            return f"Not needed, since {better} passed the gate."
     trainings = [
         one.metrics.get("time/train", 0) - one.metrics.get("time/teacher", 0) for one in others
     ]
     if seconds_left <= (max(trainings, default=0) if recipe.prunes else 0):
         return "There is too little time left for it. Raise search.minutes."
     return None
+
+
+def _better_than(recipe: Recipe) -> Iterator[str]:
+    for name in recipe.if_missed:
+        yield name
+        yield from _better_than(_recipe(name))
+
+
+def _int8_pays(plain: Result | None) -> bool:
+    if plain is None or plain.status != "finished":
+        return False
+    return plain.metrics.get("speedup_vs_fastest", 0) >= WORTHWHILE_INT8_SPEEDUP
 
 
 def _is_close_to_the_gate(result: Result) -> bool:

@@ -23,6 +23,7 @@ from runner.data.media import (
     select_training,
 )
 from runner.data.requests import Requests, file_requests
+from runner.models import students
 from runner.models.vision.description import SOURCES, Description
 from runner.plugins import Checkpoint, Engine, Example, Inputs, Serving
 from runner.tasks.classification import ANSWER, Classification
@@ -45,6 +46,10 @@ class ImageClassification(Classification):
         from transformers.models.auto import modeling_auto
 
         return checkpoint.model_type in modeling_auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES
+
+    @classmethod
+    def default_student(cls, baseline: Checkpoint) -> str | None:
+        return students.for_images(baseline)
 
     def _read(self) -> MediaData:
         config = self._config
@@ -91,6 +96,12 @@ class ImageClassification(Classification):
     def for_checkpoint(self, checkpoint: Checkpoint) -> Self:
         _ = self._training  # chosen once, for both
         return super().for_checkpoint(checkpoint)
+
+    def leave_out_rows_of(self, other: Self) -> None:
+        """Goes by the files, so that `for_checkpoint` then gives the same rows."""
+        seen = {item.digest for item in [*other._training, *other._evaluation]}
+        self._evaluation = [item for item in self._evaluation if item.digest not in seen]
+        self.eval_examples = self._examples(self._evaluation)
 
     @cached_property
     def train_examples(self) -> Sequence[Example]:  # type: ignore[override]

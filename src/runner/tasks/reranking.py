@@ -21,7 +21,7 @@ from runner.data.text import Texts
 from runner.data.tokens import TokenizedRows
 from runner.measure import ranking
 from runner.measure.scores import CONCORDANCE, rmse
-from runner.models import heads, sentence_folder
+from runner.models import heads, sentence_folder, students
 from runner.plugins import Checkpoint, Engine, Example, Predictions, Serving
 from runner.plugins.task import Tensor
 from runner.tasks.search import TIMED_SAMPLE, SearchTask
@@ -53,6 +53,10 @@ class Reranking(SearchTask):
         return has_one_output or (
             heads.is_cross_encoder(checkpoint) and not TextTask.takes_checkpoint(checkpoint)
         )
+
+    @classmethod
+    def default_student(cls, baseline: Checkpoint) -> str | None:
+        return students.for_text(baseline, english=students.RERANKER)
 
     def _is_meant(self, shape: Shape) -> bool:
         checkpoint = self._checkpoint

@@ -1,7 +1,7 @@
 """What the tasks share whose rows are a text or a pair of texts."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -9,8 +9,10 @@ from runner.core import digests
 from runner.data.batching import infer_rows
 from runner.data.sampling import sample
 from runner.data.spans import draw_spans
-from runner.data.text import Row, RowReader, TextData, read_text_data
+from runner.data.text import Row, RowReader, TextData, identity, read_text_data
 from runner.data.tokens import TokenizedRows
+from runner.data.unlabelled import read_unlabelled
+from runner.models import students
 from runner.plugins import Checkpoint, Engine, Example, Inputs
 from runner.tasks.supervised import SINGLE_LABEL, Supervised, declared_problem_type
 from runner.tasks.tokenized import Tokenized, request_texts
@@ -19,6 +21,7 @@ from runner.tasks.tokenized import Tokenized, request_texts
 class TextTask(Tokenized, Supervised):
     export_task = "text-classification"
     auto_class = "AutoModelForSequenceClassification"
+    takes_unlabelled_file = True
     reader: ClassVar[type[RowReader]] = RowReader
 
     @classmethod
@@ -39,6 +42,10 @@ class TextTask(Tokenized, Supervised):
         is_classifier = checkpoint.has_architecture("ForSequenceClassification")
         return is_classifier or (is_text_encoder and has_no_head)
 
+    @classmethod
+    def default_student(cls, baseline: Checkpoint) -> str | None:
+        return students.for_text(baseline)
+
     def _read(self) -> TextData:
         config = self._config
         reader = self.reader(config.data, self._reporter, self._head or ())
@@ -48,6 +55,8 @@ class TextTask(Tokenized, Supervised):
         self._eval_rows = sample(data.evaluation, config.data.max_eval, config.seed)
         self._train_texts = [row.texts for row in self._train_rows]
         self._held_out = {row.identity for row in data.evaluation}
+        known = self._held_out | {row.identity for row in data.train}
+        self._unlabelled = read_unlabelled(config, self.texts_per_row, known, self._reporter)
         return data
 
     def _make_examples(self) -> None:
@@ -71,10 +80,17 @@ class TextTask(Tokenized, Supervised):
 
     def transfer_examples(self, per_row: int) -> list[Example]:
         spans = draw_spans(self._train_texts, per_row, self._held_out, self._config.seed)
-        return list(TokenizedRows(self._tokenizer, spans))
+        return list(TokenizedRows(self._tokenizer, [*spans, *self._unlabelled]))
 
     def transfer_digest(self) -> str:
-        return digests.of_values(self._train_texts, sorted(self._held_out))
+        return digests.of_values(self._train_texts, sorted(self._held_out), self._unlabelled)
+
+    def leave_out_rows_of(self, other: Self) -> None:
+        """Goes by the texts, so that `for_checkpoint` then gives the same rows."""
+        trained_on = [*other._train_texts, *other._unlabelled]
+        seen = other._held_out | set(map(identity, trained_on))
+        self._eval_rows = [row for row in self._eval_rows if row.identity not in seen]
+        self.eval_examples = self._examples(self._eval_rows, "evaluation")
 
     def _examples(self, rows: Sequence[Row], use: str) -> TokenizedRows:
         texts, limit = [row.texts for row in rows], self._tokenizer.model_max_length

@@ -17,6 +17,7 @@ from runner.data.spans import MIN_WORDS, SHARE_OF_ROW
 from runner.data.tables import Place
 from runner.data.tagging.sentences import Sentence, read_sentences, sentence_requests
 from runner.data.tagging.tags import parse_tags
+from runner.data.unlabelled import read_unlabelled
 from runner.data.windows import Covered, cover
 from runner.measure import entities
 from runner.measure.entities import UNTAGGED
@@ -47,6 +48,7 @@ class TokenClassification(Windowed):
     likeness_metric = entities.AGREEMENT
     unit_name = "sentences"
     usual_length = 54
+    takes_unlabelled_file = True
     # A tagger was often trained on other text, so the labels settle what it is unsure of.
     label_weight = 4 * LOSS_WEIGHT
     serving = Serving("string", ANSWER, REQUIREMENTS)
@@ -60,6 +62,10 @@ class TokenClassification(Windowed):
     def _read(self) -> tuple[list[Sentence], list[Sentence]]:
         config, head = self._config, self._head
         train, evaluation, names = read_sentences(config.data, self._reporter, config.seed)
+        known = {sentence.identity for sentence in [*train, *evaluation]}
+        texts = read_unlabelled(config, 1, known, self._reporter)
+        place = Place(str(config.data.unlabelled), 0)
+        self._unlabelled_units = [Sentence.of_text(text, place) for (text,) in texts]
         if head and head == numbered_labels(len(head)):
             head = self._names_for_a_numbered_head(names, len(head))
         train, evaluation = (
@@ -275,7 +281,8 @@ class TokenClassification(Windowed):
             if span.identity not in seen:
                 seen.add(span.identity)
                 spans.append(span)
-        return self._examples(spans, self._cover(spans))
+        units = [*spans, *self._unlabelled_units]
+        return self._examples(units, self._cover(units))
 
     @classmethod
     def for_serving(cls, checkpoint: Checkpoint, settings: Mapping[str, Any]) -> Self:

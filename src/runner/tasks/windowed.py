@@ -15,6 +15,7 @@ from runner.data.batching import infer_rows
 from runner.data.labels import match_head
 from runner.data.sampling import sample
 from runner.data.windows import Covered
+from runner.models import students
 from runner.models.saved import Origin
 from runner.plugins import Checkpoint, Engine, Example
 from runner.tasks.text import TextTask
@@ -29,6 +30,7 @@ class Windowed(Tokenized):
     architecture: ClassVar[str]  # how the names of its classes in transformers end
     usual_window: ClassVar[int | None] = None  # in tokens. None: the model's limit
     usual_training_units: ClassVar[int | None] = None  # where no fine-tune needs them all
+    _unlabelled_units: Sequence[Any] = ()
 
     @classmethod
     def recognises(cls, checkpoint: Checkpoint) -> bool:
@@ -37,6 +39,10 @@ class Windowed(Tokenized):
     @classmethod
     def takes_checkpoint(cls, checkpoint: Checkpoint) -> bool:
         return cls.recognises(checkpoint) or TextTask.takes_checkpoint(checkpoint)
+
+    @classmethod
+    def default_student(cls, baseline: Checkpoint) -> str | None:
+        return students.with_same_tokens(baseline)
 
     def __init__(self, config: Config, checkpoint: Checkpoint, reporter: Reporter) -> None:
         self._config, self._checkpoint, self._reporter = config, checkpoint, reporter
@@ -121,7 +127,9 @@ class Windowed(Tokenized):
             self._reporter.note("The checkpoint has no head to keep, so it gets a new one.")
 
     def leave_out_rows_of(self, other: Self) -> None:
-        seen = other._held_out | {unit.identity for unit in other._train_units}
+        seen = other._held_out | {
+            unit.identity for unit in [*other._train_units, *other._unlabelled_units]
+        }
         self._eval_units = [unit for unit in self._eval_units if unit.identity not in seen]
         self._cover_evaluation()
 
@@ -145,4 +153,7 @@ class Windowed(Tokenized):
         return other
 
     def transfer_digest(self) -> str:
-        return digests.of_values([unit.text for unit in self._train_units], sorted(self._held_out))
+        texts = [
+            [unit.text for unit in part] for part in (self._train_units, self._unlabelled_units)
+        ]
+        return digests.of_values(texts, sorted(self._held_out))

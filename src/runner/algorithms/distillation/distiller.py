@@ -28,7 +28,7 @@ class Distiller(Hooks):
         source, spans = self._source or training.baseline, self._settings.spans_per_row
         if extra := training.task.transfer_examples(spans):
             training.examples += extra
-            training.reporter.note(f"The teacher also labels {len(extra)} spans of training rows.")
+            training.reporter.note(f"The teacher also labels {len(extra)} rows that have no label.")
         examples = training.examples
         if source.task is not training.task:
             examples = [*source.task.train_examples, *source.task.transfer_examples(spans)]
@@ -66,7 +66,8 @@ class Distiller(Hooks):
         if self._student.layers:
             student = [torch.cat(rows) for rows in self._student.states(step.outputs, step.rows)]
             if self._projections:
-                student = list(map(_project, student, self._projections))
+                with training.autocast():
+                    student = list(map(_project, student, self._projections))
             losses["hidden_loss"] = hidden_loss(student, [torch.cat(rows) for rows in hidden])
             step.loss = step.loss + settings.hidden_weight * losses["hidden_loss"]
         step.logged |= {name: loss.item() for name, loss in losses.items()}

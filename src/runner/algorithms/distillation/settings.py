@@ -14,7 +14,7 @@ from runner.plugins import Settings
 
 
 class DistillationSettings(Settings):
-    # Each is a hub id or a folder. None: the baseline.
+    # Each is a hub id or a folder. None: the baseline. A student may be `auto`.
     teacher: str | None = None
     teacher_revision: str | None = None
     student: str | None = None

@@ -23,6 +23,7 @@ class TokenMerging(Algorithm):
     rounds_activations = True
     needs_family = True
     tasks = ("image_classification",)
+    backends = ("onnx", "openvino", "torch")  # on fx, NNCF would quantize the merged states
     model_types = ("dinov2", "timm_vit", "vit")
 
     def check(self, config: Config) -> None:

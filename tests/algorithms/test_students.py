@@ -1,0 +1,116 @@
+"""A student in the baseline's place: which one, what it learns from, and when it is cut."""
+
+import json
+
+import pytest
+import tiny
+import torch
+import transformers
+
+from runner.core.errors import UserError
+from runner.core.sweep_record import Sweep
+from runner.models import students
+from runner.plugins import Checkpoint, registry
+from runner.report import summary
+from runner.sweep import finals, search
+from runner.sweep.quiet_job import open_quietly
+
+UNCASED = {"hidden_size": 768, "vocab_size": 30_522}
+CASED = {"dim": 768, "vocab_size": 28_996}
+XLM = {"hidden_size": 1024, "vocab_size": 250_002}
+
+
+@pytest.mark.parametrize(
+    ("task", "config", "expected"),
+    [
+        ("text_classification", CASED, students.ENGLISH),
+        ("text_regression", XLM, students.MULTILINGUAL),
+        ("multi_label_classification", UNCASED | {"hidden_size": 512}, None),
+        ("reranking", UNCASED, students.RERANKER),
+        ("token_classification", UNCASED, students.ENGLISH),
+        ("question_answering", XLM, students.MULTILINGUAL),
+        ("token_classification", CASED, None),  # its tokens would differ from the teacher's
+        ("text_embedding", UNCASED, None),  # its vectors would not fit the index
+        ("image_classification", UNCASED, students.VISION),
+    ],
+)
+def test_the_student_suits_the_task_and_the_baseline(tmp_path, task, config, expected):
+    with (tmp_path / "model.safetensors").open("wb") as weights:
+        weights.truncate(300_000_000)
+    baseline = Checkpoint("baseline", tmp_path, "", config, trust_remote_code=False)
+    assert registry.load("task", task).default_student(baseline) == expected
+
+
+def test_a_baseline_that_is_small_already_gets_no_student(run_job, configure, family_job):
+    with pytest.raises(UserError, match="No built-in student is much smaller than"):
+        run_job("algorithm=student_int8")
+    for family in ("bert", "vit"):
+        assert search.STUDENT not in search.recipes_for(configure(*family_job(family)))[0]
+
+
+@pytest.fixture
+def small_student(tmp_path, monkeypatch):
+    """Stands in for the built-in one, and has other token ids than the baseline."""
+    torch.manual_seed(0)
+    shape = {"dim": 16, "n_heads": 4, "hidden_dim": 32, "initializer_range": 0.1}
+    network = transformers.DistilBertForMaskedLM(tiny.config("distilbert", 2, **shape))
+    folder = tiny.save(network, tmp_path / "small")
+    words = [*tiny.VOCABULARY[:5], *reversed(tiny.VOCABULARY[5:])]
+    transformers.BertTokenizer(vocab={w: n for n, w in enumerate(words)}).save_pretrained(folder)
+    monkeypatch.setattr(students, "for_text", lambda baseline: str(folder))
+    return folder
+
+
+def test_the_search_tries_a_student_unless_told_not_to(configure, family_job, small_student):
+    job = family_job("bert")
+    assert search.STUDENT in search.recipes_for(configure(*job))[0]
+    assert search.STUDENT not in search.recipes_for(configure(*job, "search.student=false"))[0]
+
+
+def test_a_student_learns_before_it_is_cut_and_wins_with_its_own_tokens(
+    run_job, configure, tiny_overrides, small_student, tmp_path
+):
+    data = tiny.write_splits(tmp_path / "data")
+    tiny.write_csv(data / "test.csv", tiny.reviews(60, seed=3))
+    shared = (f"data.path={data}", "gate.max_accuracy_drop=0.1", "search.objective=size")
+    learning = ("train.learning_rate=1e-2", "train.epochs=6", "train.freeze_embeddings=false")
+    learning += ("algorithm.target_speedup=null", "algorithm.target_sparsity=0.55")
+    for name, own in enumerate((["algorithm=none"], ["algorithm=student_float", *learning])):
+        job = run_job(*shared, *own)
+        folder = job.folder.rename(tmp_path / str(name))
+        (folder / "config.yaml").write_text(configure(*tiny_overrides, *shared).model_dump_json())
+        job.result.model_copy(update={"folder": folder, "overrides": own}).save()
+
+    sparsities = job.report.curve("sparsity")
+    assert set(sparsities[: len(sparsities) // 8]) == {0}
+    assert sparsities[-1] == pytest.approx(0.55, abs=0.05)
+    assert json.loads((folder / "model/config.json").read_bytes())["model_type"] == "distilbert"
+    assert "starts from another checkpoint, small," in summary.origin_notes(job.result)[0]
+
+    finals.choose_winner(sweep := Sweep(jobs=list("01"), folder=tmp_path))
+    assert sweep.winner == "1"
+    assert sweep.finals["1"]["test_accuracy"] > 0.9
+    assert "starts from another checkpoint" in " ".join(sweep.verdict)
+
+
+@pytest.mark.parametrize("name", ["more.txt", "more.csv"])
+def test_unlabelled_rows_are_added_but_never_a_scored_one(
+    configure, tiny_overrides, tmp_path, name
+):
+    new, scored = ["good a good a good a good", "bad a bad a bad a bad"], tiny.reviews(80, seed=2)
+    data = tiny.write_splits(tmp_path / "data")
+    tiny.write_csv(data / "validation.csv", scored)
+    lines = [*new, "", new[0].upper(), scored[0][0]]
+    (tmp_path / name).write_text("\n".join(["comment"] * name.endswith("csv") + lines))
+    own = (f"data.path={data}", "data.text_column=text", f"data.unlabelled={tmp_path / name}")
+    task = open_quietly(configure(*tiny_overrides, *own), tmp_path).task
+    tokenizer, rows = task._tokenizer, task.transfer_examples(0)
+    assert [row.features["input_ids"] for row in rows] == tokenizer(new)["input_ids"]
+    assert not task.has_labels(rows)
+
+
+def test_an_unlabelled_file_is_refused_where_it_would_be_ignored(run_job, family_job, tmp_path):
+    with pytest.raises(UserError, match=r"data\.unlabelled .* does not exist"):
+        run_job(f"data.unlabelled={tmp_path / 'absent.txt'}")
+    with pytest.raises(UserError, match="add the rows to the training split"):
+        run_job(*family_job("vit"), f"data.unlabelled={tmp_path}")
