@@ -8,7 +8,9 @@ import tiny
 import torch
 import transformers
 
+from runner.backends.tracing import trace_to_ir
 from runner.core.errors import UserError
+from runner.plugins import Conversion
 from runner.report.card import write_card
 from runner.runtime import padding, static_shapes
 from runner.runtime.openvino import EXACT, Runtime, read_ir
@@ -38,12 +40,13 @@ def rows(count, length):
     ],
 )
 def test_padded_and_static_models_answer_as_the_dynamic_one(family, task, tmp_path):
-    from optimum.exporters.openvino import export_from_model
-
     special = dict.fromkeys(["bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"], 2)
     torch.manual_seed(0)
     network = HEADS[task].from_config(tiny.config(family, initializer_range=0.2, **special)).eval()
-    export_from_model(network, tmp_path, task=task)
+    example = rows(2, 16)
+    example["attention_mask"][1, 9:] = 0
+    conversion = Conversion(task, example, has_length=True, device="cpu", trust_remote_code=False)
+    trace_to_ir(network, conversion, tmp_path)
     dynamic, ir = Runtime(read_ir(tmp_path), EXACT), read_ir(tmp_path)
     names = [port.get_names() for port in ir.outputs]
     padding.pad_single_rows(ir, 20)
