@@ -1,6 +1,12 @@
 # @package _global_
-# Merges a vision transformer's tokens and prunes 30%, with no training.
+# Merges 40% of a vision transformer's tokens and prunes 40% of its weights, with no training.
 defaults:
   - /algorithm/token_merging@algorithm
   - /algorithm/refit_pruning@algorithm
   - _self_
+
+algorithm:
+  token_merging:
+    token_reduction: 0.4
+  refit_pruning:
+    target_sparsity: 0.4

@@ -1,7 +1,5 @@
 token_merging:
-  token_reduction: 0.55
-  first_block: 0.25
+  token_reduction: 0.5
 
 # Declared so that Hydra accepts algorithm.KEY for algorithm.token_merging.KEY.
 token_reduction: null
-first_block: null

@@ -12,7 +12,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from runner.core.command import as_a_command
-from runner.core.errors import JobError, UserError
+from runner.core.errors import JobError, RunnerError, UserError
 from runner.core.locks import posix_locks
 from runner.core.redact import redact
 from runner.core.terminal import printable
@@ -27,8 +27,21 @@ from runner.planning.compose import (
 from runner.planning.search_path import extend_hydra, refuse_shadowed_files
 from runner.sweep.callback import SweepCallback
 
+# Hydra adds a line of its own to an error that passes through it, so these go around it.
+_held_errors: list[RunnerError] = []
+
 
 @hydra.main(config_path=str(conf_folder()), config_name="config", version_base="1.3")
+def _hydra_main(config: DictConfig) -> Any:
+    try:
+        return _run_job(config)
+    except RunnerError as error:
+        if HydraConfig.get().mode == RunMode.MULTIRUN:
+            raise  # a sweeper must see it, and the job may be in another process
+        _held_errors.append(error)
+        return None
+
+
 def _run_job(config: DictConfig) -> Any:
     from runner.core.sweep_record import Sweep
     from runner.execution.supervisor import Request, run_alone
@@ -59,7 +72,9 @@ def _run_and_close_the_sweep() -> bool:
     """Returns whether all went well."""
     ending: BaseException | None = None
     try:
-        _run_job()
+        _hydra_main()
+        if _held_errors:
+            raise _held_errors.pop()
     except JobError:
         if not SweepCallback.opened:  # else it is a failed trial. Either was shown as it ended
             return False

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
+import transformers
 
 import runner
 from runner.algorithms.token_merging.schedule import schedule
@@ -39,10 +40,10 @@ def test_the_most_similar_pairs_are_averaged(tokens, percent, prefix):
 
 
 def test_the_schedule_reaches_its_target_or_says_how_far_it_gets():
-    network = tiny.classifier("vit")
-    assert schedule(0.2, 0.34, network) == {"vit.encoder.layer.1": 22, "vit.encoder.layer.2": 22}
-    with pytest.raises(UserError, match=r"from block 1 of 3 on removes at most 0\.41"):
-        schedule(0.5, 0.34, network)
+    network = transformers.ViTModel(tiny.config("vit", 12))
+    assert schedule(0.5, network) == {f"encoder.layer.{number}": 35 for number in (2, 4, 6)}
+    with pytest.raises(UserError, match=r"can remove at most 0\.64 of"):
+        schedule(0.7, network)
 
 
 def test_a_saved_network_merges_as_before_and_is_marked_for_earlier_releases(tmp_path):

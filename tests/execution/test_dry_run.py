@@ -28,7 +28,7 @@ def test_a_dry_sweep_shows_each_job_and_records_nothing(launch, tmp_path):
     for line in (
         "320 rows for training, 100 for evaluation",
         "Text: text. Label: label.",
-        "positive -> positive (210 rows, 50%)",
+        ", positive (210 rows, 50%)",
         "of 100 evaluation rows are cut to 8 tokens",
         "train: will run",
         "Skipped: qat does not work with the fx backend",

@@ -8,7 +8,7 @@ import time
 
 import psutil
 import pytest
-from processes import results, store, worker_of
+from processes import results, start, store, worker_of
 
 import runner
 
@@ -134,3 +134,9 @@ def test_the_worker_does_not_outlive_a_killed_supervisor(launch, tmp_path):
     while worker.is_running() and worker.status() != psutil.STATUS_ZOMBIE:
         assert time.monotonic() < deadline
         time.sleep(0.1)
+
+
+def test_a_refusal_is_the_commands_only_output(tmp_path):
+    process = start("train.epochs=0", cwd=tmp_path)
+    (line,) = process.communicate()[0].splitlines()
+    assert (process.returncode, line.startswith("Error: train.epochs")) == (1, True)

@@ -1,7 +1,9 @@
 from pathlib import Path
 
+import numpy as np
 import openvino as ov
 import pytest
+import torch
 from openvino import opset13 as ops
 
 from runner.execution.worker import _explain
@@ -22,3 +24,10 @@ def test_a_full_disk_is_named_as_the_cause(save, tmp_path):
     with pytest.raises((OSError, RuntimeError)) as raised:
         save(tmp_path)
     assert "the disk is full" in _explain(raised.value)
+
+
+@pytest.mark.parametrize("library", [np, torch])
+def test_a_lack_of_memory_is_named_as_the_cause(library):
+    with pytest.raises((MemoryError, RuntimeError)) as raised:
+        library.empty(2**58)
+    assert _explain(raised.value).startswith("The job ran out of memory.")

@@ -19,6 +19,11 @@ from runner.core.events import Event, Reporter
 from runner.core.result import LOG_FILE
 
 YOUNG_OBJECTS = 20_000
+# As the system, torch on a CPU, torch on a GPU and OpenVINO say it.
+OUT_OF_MEMORY = (
+    *(os.strerror(errno.ENOMEM), "can't allocate memory", "CUDA out of memory"),
+    *("std::bad_alloc", "Failed to allocate"),
+)
 
 
 def main(connection: Connection, before_the_end: Callable[[], None] = lambda: None) -> None:
@@ -67,6 +72,11 @@ def _explain(error: Exception) -> str:
         return (
             "A file could not be written, most likely because the disk is full. Free some "
             "space, or point output_dir and cache.dir elsewhere."
+        )
+    if isinstance(error, MemoryError) or any(sign in str(error) for sign in OUT_OF_MEMORY):
+        return (
+            "The job ran out of memory. Lower the batch sizes or data.max_length, or give it more "
+            "memory."
         )
     return f"{type(error).__name__}: {str(error).strip()[:600]}\nThe log has the traceback."
 

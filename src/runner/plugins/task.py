@@ -61,6 +61,7 @@ class Task(ABC):
     default_gate: str = "gate.max_quality_drop=0.01"  # the overrides for a search that has none
     unit_name: str = "rows"  # what `unit_labels` counts, in the plural
     search_recipes: ClassVar[tuple[str, ...]] = ()  # to search in place of the usual pruning ones
+    student_recipe: ClassVar[str] = "student_int8"  # to search if there is a `default_student`
     needs_teacher: ClassVar[bool] = False  # it has no loss, so any training is distillation
     takes_unlabelled_file: ClassVar[bool] = False  # its `transfer_examples` has `data.unlabelled`
     label_weight: ClassVar[float] = 1  # multiplies the labels' share of distillation's loss

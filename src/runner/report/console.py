@@ -73,7 +73,9 @@ class JobConsole:
                 self._out.print(f"  Warning: {event['text']}", style="yellow")
             case "metrics" if (seconds := event["values"].get(f"time/{self.stage}")) is not None:
                 outcome = "reused from the cache" if self._reused else f"done in {seconds:.1f} s"
-                self._out.print(f"{self.stage}: {outcome}", style="dim")
+                has_no_steps = event["values"].get("train/steps") == 0
+                title = "compression without training" if has_no_steps else self.stage
+                self._out.print(f"{title}: {outcome}", style="dim")
 
     def conclude(self, result: Result, config: Config | None, ui_command: str | None) -> None:
         if config and result.status in ("finished", "gate_failed") and "size_mb" in result.metrics:

@@ -12,7 +12,8 @@ from runner.core.result import CONFIG_FILE, Result
 from runner.planning.support import takes
 from runner.plugins import Checkpoint, Task, registry
 
-BASELINE, PLAIN_INT8, STUDENT = "none", "quantization", "student_int8"
+BASELINE, PLAIN_INT8 = "none", "quantization"
+STUDENT, IMAGE_STUDENT = "student_int8", "image_student_int8"
 INT8, FLOAT = "_int8", "_float"  # a recipe with the second ending leaves out the quantization
 WORTHWHILE_INT8_SPEEDUP = 1.15
 
@@ -34,14 +35,15 @@ PLAIN_RECIPES = (
     Recipe("quantization_within_gate", if_missed=(PLAIN_INT8,)),
 )
 MERGING_RECIPES = (
-    Recipe("merge_int8", prunes=True),
-    Recipe("merge_refit_int8", if_passed="merge_int8", prunes=True),
+    Recipe("merge_refit_int8", prunes=True),
+    Recipe("merge_int8", if_missed=("merge_refit_int8",), prunes=True),
 )
 PRUNING_RECIPES = (
     Recipe("refit_int8", if_passed=PLAIN_INT8, if_missed=("merge_int8",), prunes=True),
-    Recipe(STUDENT, if_missed=("merge_refit_int8",), prunes=True),
+    Recipe(STUDENT, prunes=True),
+    Recipe(IMAGE_STUDENT, if_missed=("merge_refit_int8",), prunes=True),
     # A bisection, since each of these trains.
-    Recipe("prune60_int8", if_missed=(STUDENT, "merge_int8"), prunes=True),
+    Recipe("prune60_int8", if_missed=(STUDENT, IMAGE_STUDENT, "merge_int8"), prunes=True),
     Recipe("refit_distil_int8", "prune60_int8", ("merge_int8",), prunes=True),
     Recipe("prune75_int8", "prune60_int8", ("refit_distil_int8", STUDENT), prunes=True),
     Recipe("prune45_int8", if_missed=("prune60_int8",), prunes=True),
@@ -98,9 +100,11 @@ def _faster_recipes(config: Config, task: Task, checkpoint: Checkpoint) -> list[
         names = _names(MERGING_RECIPES) + names
     if checkpoint.family_name not in registry.names("family"):
         names = []
-    if config.search.student and task.default_student(checkpoint):
-        return names if STUDENT in names else [*names, STUDENT]
-    return [name for name in names if name != STUDENT]
+    wanted = (
+        [task.student_recipe] if config.search.student and task.default_student(checkpoint) else []
+    )
+    names = [name for name in names if name in wanted or name not in (STUDENT, IMAGE_STUDENT)]
+    return list(dict.fromkeys(names + wanted))
 
 
 def _names(recipes: Sequence[Recipe]) -> list[str]:

@@ -37,6 +37,7 @@ class ImageClassification(Classification):
     probe_lengths = (1, 2, 3)  # an image has no length, so these only vary the probes
     length_unit = None
     throughput_batch_size = 8
+    student_recipe = "image_student_int8"
     serving = Serving("binary", ANSWER, ("pillow", "timm", "torchvision"))
 
     @classmethod

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from runner.core.errors import UserError
-from runner.data.labels import is_numbered_like, map_labels, normalise
+from runner.data.labels import LabelMapping, is_numbered_like, map_labels, normalise
 from runner.measure.quality import Paired
 from runner.models import heads
 from runner.plugins import ClassCounts
@@ -22,7 +22,7 @@ class NamedClasses(Supervised):
     ) -> None:
         """`names` are the data set's own for its integer labels, and `head` the model's."""
         counts = Counter(label for label, _ in [*train, *evaluation])
-        label_map, total = self._config.data.class_map, counts.total()
+        label_map = self._config.data.class_map
         mapping = map_labels(counts, head, label_map, names)
         if self._checkpoint.state_dict and label_map is None and is_numbered_like(head, mapping):
             # A state dict has no names, but both libraries' loaders number the folders so.
@@ -36,11 +36,10 @@ class NamedClasses(Supervised):
             self._refuse_other_labels([*evaluation, *train], head or [])
         self._indices, self.labels = mapping.indices, mapping.classes
         self.needs_new_head = not mapping.fits_head
-        if pairs := [
-            f"{name} -> {mapping.classes[index]} ({counts[name]} rows, {counts[name] / total:.0%})"
-            for name, index in sorted(mapping.indices.items(), key=lambda item: item[1])
-        ]:
-            self._reporter.note(f"Labels: {shown(pairs)}")
+        if counts and not mapping.is_imagenet:
+            self._reporter.note(f"Labels: {shown(_described(mapping, counts))}")
+        elif counts:
+            self._reporter.note(f"The data's {len(counts)} labels are classes of ImageNet.")
         if self.needs_new_head:
             self._check_new_classes(train, evaluation)
         elif 0 < (used := len(set(mapping.indices.values()))) < len(mapping.classes):
@@ -113,3 +112,13 @@ class NamedClasses(Supervised):
                     f"{place} has the label {label!r}, which no training row has. "
                     "Correct it, or merge it into another with data.label_map."
                 )
+
+
+def _described(mapping: LabelMapping, counts: Counter[str]) -> list[str]:
+    """Returns each label with its share of the rows, and its class where that has another name."""
+    lines, total = [], counts.total()
+    for label, index in sorted(mapping.indices.items(), key=lambda item: item[1]):
+        name = mapping.classes[index]
+        mapped = label if normalise(name) == label else f"{label} -> {name}"
+        lines.append(f"{mapped} ({counts[label]} rows, {counts[label] / total:.0%})")
+    return lines

@@ -10,8 +10,7 @@ from runner.plugins import Algorithm, Preview
 
 
 class TokenMergingSettings(Settings):
-    token_reduction: Annotated[float, Field(gt=0, lt=1)] = 0.55  # on average over the blocks
-    first_block: Annotated[float, Field(ge=0, lt=1)] = 0.25  # as a share of the depth
+    token_reduction: Annotated[float, Field(gt=0, lt=1)] = 0.5  # on average over the blocks
 
 
 class TokenMerging(Algorithm):
@@ -39,9 +38,9 @@ class TokenMerging(Algorithm):
         from runner.models.surgery import find_units
 
         find_units(preview.network())  # refuses attention that depends on the tokens' positions
-        schedule(self.settings.token_reduction, self.settings.first_block, preview.network())
+        schedule(self.settings.token_reduction, preview.network())
 
     def hooks(self) -> Any:
         from runner.algorithms.token_merging.schedule import Merger
 
-        return Merger(self.settings.token_reduction, self.settings.first_block)
+        return Merger(self.settings.token_reduction)
