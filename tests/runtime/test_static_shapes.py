@@ -101,3 +101,17 @@ def test_a_length_that_cannot_be_padded_to_is_refused_at_the_start(run_job, fami
         run_job("export.min_length=100")
     with pytest.raises(UserError, match="rows are padded only in bert, "):
         run_job(*family_job("vit"), "export.min_length=16")
+
+
+@SLOW
+@pytest.mark.parametrize(
+    "setting",
+    ["backend=onnx", "backend=fx", "backend=torch", "algorithm.linear_as_convolution=true"],
+)
+def test_every_form_of_int8_takes_padding_and_static_shapes(run_job, setting):
+    job = run_job(
+        "algorithm=quantization", setting, "export.min_length=auto", "benchmark.serving=true"
+    )
+    assert job.result.environment["min_length"] % 8 == 0
+    assert job.metrics["agreement"] > 0.95
+    assert job.metrics["static_latency_ms"] > 0

@@ -24,7 +24,7 @@ RESERVED_POSITIONS = 2  # RoBERTa and MPNet count positions from 2
 
 def longest_padding(config: Mapping[str, Any]) -> int:
     """Returns the length up to which a model with this config.json may be padded, or 0."""
-    if config.get("model_type") not in PADDABLE_TYPES:
+    if config.get("model_type") not in PADDABLE_TYPES or config.get("is_decoder"):
         return 0
     return int(min(LONGEST, config.get("max_position_embeddings", 512) - RESERVED_POSITIONS))
 

@@ -23,7 +23,10 @@ def static_lengths(model: ov.Model, config: Mapping[str, Any], settings: Runtime
         return range(0)
     sizes = [op.get_byte_size() for op in model.get_ops() if op.get_type_name() == "Constant"]
     copied = sum(sizes) - max(sizes)  # the copies share the table of tokens
-    is_pooled = len(set(outputs_by_token(model))) > 1
+    try:
+        is_pooled = len(set(outputs_by_token(model))) > 1
+    except RuntimeError:  # someone else's export may have a length built in
+        return range(0)
     return range(0) if is_pooled or copied * len(lengths) > MOST_BYTES else lengths
 
 

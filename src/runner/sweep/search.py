@@ -99,7 +99,7 @@ def _faster_recipes(config: Config, task: Task, checkpoint: Checkpoint) -> list[
     if can_merge and config.backend.name in merging.backends and config.search.objective != "size":
         names = _names(MERGING_RECIPES) + names
     if checkpoint.family_name not in registry.names("family"):
-        names = []
+        names = [name for name in names if not _recipe(name).prunes]
     wanted = (
         [task.student_recipe] if config.search.student and task.default_student(checkpoint) else []
     )
@@ -140,7 +140,7 @@ def reason_to_skip(
         return None
     if (baseline := by_recipe.get(BASELINE)) and baseline.status == "failed":
         return "The baseline failed, so there is nothing to compare with."
-    is_float = recipe.algorithm.endswith(FLOAT)
+    is_float = recipe.algorithm in map(_in_float, RECIPES)
     if is_float and _int8_pays(by_recipe.get(PLAIN_INT8)):
         return "Not needed, since int8 is clearly faster than float on this CPU."
     if _in_float(recipe.algorithm) in by_recipe and not _int8_pays(by_recipe.get(PLAIN_INT8)):

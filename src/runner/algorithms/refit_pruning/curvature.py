@@ -81,9 +81,8 @@ def measure_curvatures(
                 probe = probe + _hidden_probe(found.hidden_states, generator)
             inputs, outputs = zip(*(seen[units.output] for units in sublayers), strict=True)
             gradients = torch.autograd.grad(probe, outputs)
-            for curvature, *pair in zip(curvatures, inputs, gradients, strict=True):
-                is_image = task.length_unit is None
-                curvature.add(*pair, generator if is_image else None)
+            for curvature, own, slopes in zip(curvatures, inputs, gradients, strict=True):
+                curvature.add(own, slopes, generator if task.length_unit is None else None)
     return curvatures
 
 
