@@ -6,7 +6,7 @@ import tiny
 import torch
 
 import runner
-from runner.algorithms.refit_pruning.curvature import measure_curvatures
+from runner.algorithms.refit_pruning.curvature import Curvature, measure_curvatures
 from runner.algorithms.refit_pruning.pruner import schedule
 from runner.algorithms.refit_pruning.refit import rank_units, refit
 from runner.algorithms.refit_pruning.settings import RefitSettings
@@ -48,6 +48,19 @@ def test_a_refit_is_nearer_to_the_dense_model_than_the_same_cut_alone(family):
         for units in (ours, theirs):
             units.keep(positions, None)
     assert error(refitted, dense, family) < 0.8 * error(plain, dense, family)
+
+
+def test_a_sample_of_an_images_tokens_stands_for_them_all():
+    units, generator = find_units(tiny.classifier("vit"))[1], torch.Generator().manual_seed(0)
+    scales = torch.rand(200, 197, 1, generator=generator) ** 4  # few tokens matter much
+    inputs = torch.randn(200, 197, tiny.NEURONS, generator=generator) * (1 + scales) + 3 * scales
+    gradients = torch.randn(200, 197, tiny.WIDTH, generator=generator) * scales
+    whole, sampled = Curvature(units), Curvature(units)
+    whole.add(inputs, gradients)
+    sampled.add(inputs, gradients, generator)
+    for name in ("slopes", "mean", "covariance"):
+        expected, found = getattr(whole, name), getattr(sampled, name)
+        assert 0 < (found - expected).norm() < 0.05 * expected.norm()
 
 
 def test_a_neuron_that_another_repeats_is_among_the_first_to_go_and_is_made_up_for():

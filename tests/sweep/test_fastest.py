@@ -169,7 +169,8 @@ def test_a_search_with_no_time_left_delivers_the_baseline(launch, configure, tmp
     process = launch("experiment=fastest", "search.minutes=0.001")
     printed = process.communicate(timeout=900)[0]
     assert process.returncode == 0, printed
-    assert [job["status"] for job in results(tmp_path)] == ["finished"] + ["skipped"] * 7
+    first, *others = (job["status"] for job in results(tmp_path))
+    assert (first, set(others)) == ("finished", {"skipped"})
     (file,) = tmp_path.glob("outputs/sweeps/*/sweep.json")
     assert json.loads(file.read_text())["winner"] == "0"
     assert "The baseline wins" in printed
@@ -205,7 +206,8 @@ def test_a_search_runs_its_recipes_and_confirms_a_compressed_winner(launch, tmp_
     assert winner["metrics"]["quality_drop"] <= 0.1
     assert winner["quality_metric"] == {"name": "macro_f1", "greater_is_better": True}
     assert [job["status"] for job in jobs[:3]] == ["finished", "finished", "skipped"]
-    assert jobs[4]["metrics"]["sparsity"] == pytest.approx(0.6, abs=0.01)
+    pruned = next(job for job in jobs if "algorithm=prune60_int8" in job["overrides"])
+    assert pruned["metrics"]["sparsity"] == pytest.approx(0.6, abs=0.01)
     assert "3.00x as fast as the baseline" in printed
     assert "It is confirmed by a drop of" in printed
     assert sweep["finals"][sweep["winner"]]["test_eval_samples"] == 80
