@@ -23,7 +23,7 @@ def test_each_shipped_file_makes_a_plan(configure, choice, tmp_path):
     }
     for name in ("smollm2", "distilgpt2", "opt", "tinyllama"):
         needs[f"model={name}"] = ["algorithm=weight_compression"]
-    extra = needs.get(choice, [])
+    extra = ["model=vit"] if "merg" in choice else needs.get(choice, [])
     assert make_plan(configure(choice, *extra)).stages[-1] == "gate"
 
 
