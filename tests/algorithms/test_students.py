@@ -45,7 +45,9 @@ def test_a_baseline_that_is_small_already_gets_no_student(run_job, configure, fa
     with pytest.raises(UserError, match="No built-in student is much smaller than"):
         run_job("algorithm=student_int8")
     for family in ("bert", "vit"):
-        assert "student" not in str(search.recipes_for(configure(*family_job(family)))[0])
+        assert "student" not in str(
+            search.recipes_for(configure("model=custom", *family_job(family)))[0]
+        )
 
 
 @pytest.fixture
@@ -121,7 +123,7 @@ def test_an_image_classifier_gets_a_student_of_another_family(
 ):
     student = tiny.save(transformers.Dinov2Model(tiny.config("dinov2")), tmp_path)
     monkeypatch.setattr(students, "for_images", lambda baseline: str(student))
-    recipes = search.recipes_for(configure(*family_job("resnet")))[0]
+    recipes = search.recipes_for(configure("model=custom", *family_job("resnet")))[0]
     assert [one for one in recipes if "student_int8" in one] == ["image_student_int8"]
     job = run_job(*family_job("vit"), "algorithm=image_student_float", "benchmark.enabled=false")
     assert json.loads((job.folder / "model/config.json").read_bytes())["model_type"] == "dinov2"

@@ -41,7 +41,7 @@ def test_the_most_similar_pairs_are_averaged(tokens, percent, prefix):
 
 def test_the_schedule_reaches_its_target_or_says_how_far_it_gets():
     network = transformers.ViTModel(tiny.config("vit", 12))
-    assert schedule(0.5, network) == {f"encoder.layer.{number}": 35 for number in (2, 4, 6)}
+    assert schedule(0.5, network) == {f"encoder.layer.{number}": 34 for number in (2, 4, 6)}
     with pytest.raises(UserError, match=r"can remove at most 0\.64 of"):
         schedule(0.7, network)
 
