@@ -11,10 +11,10 @@ import transformers
 from runner.backends.tracing import trace_to_ir
 from runner.core.errors import UserError
 from runner.plugins import Conversion
-from runner.pruning.padding_mask import masks_only_padding, simplify_mask
 from runner.report.card import write_card
 from runner.runtime import padding, static_shapes
 from runner.runtime.openvino import EXACT, Runtime, read_ir
+from runner.runtime.padding_mask import masks_only_padding, simplify_mask
 from runner.runtime.static_shapes import StaticRuntime, static_lengths
 
 HEADS = {
@@ -50,7 +50,7 @@ def test_padded_and_static_models_answer_as_the_dynamic_one(family, task, tmp_pa
     trace_to_ir(network, conversion, tmp_path)
     dynamic, ir = Runtime(read_ir(tmp_path), EXACT), read_ir(tmp_path)
     names = [port.get_names() for port in ir.outputs]
-    if masks_only_padding(network.config):
+    if masks_only_padding(network.config.to_dict()):
         operations = len(ir.get_ops())
         assert simplify_mask(ir)
         assert len(ir.get_ops()) < operations - 20

@@ -24,7 +24,6 @@ class GoalSettings(Settings):
 class Pruning(Algorithm):
     trains = True
     needs_family = True
-    _masks_only_padding = False
 
     def check(self, config: Config) -> None:
         least, most = self.settings.min_sparsity, self.settings.max_sparsity
@@ -38,18 +37,14 @@ class Pruning(Algorithm):
 
     def inspect(self, preview: Preview) -> None:
         from runner.models.surgery import find_units
-        from runner.pruning.padding_mask import masks_only_padding
 
         find_units(preview.network())  # refuses a variant that its family does not describe
-        self._masks_only_padding = masks_only_padding(preview.network().config)
 
     def needs_latencies(self) -> bool:
         return self.settings.target_speedup is not None
 
     def optimize_ir(self, ir: Any) -> bool:
         from runner.pruning.class_token import keep_only_the_class_token
-        from runner.pruning.padding_mask import simplify_mask
         from runner.pruning.smoothed_norms import fold_scales_into_norms
 
-        has_new_mask = self._masks_only_padding and simplify_mask(ir)
-        return has_new_mask | keep_only_the_class_token(ir) | fold_scales_into_norms(ir)
+        return keep_only_the_class_token(ir) | fold_scales_into_norms(ir)

@@ -26,6 +26,7 @@ from runner.models.store import WEIGHTS_FILE, count_masks
 from runner.plugins import Stage
 from runner.runtime.openvino import read_ir, save_ir
 from runner.runtime.padding import PADDABLE_TYPES, longest_padding, pad_single_rows
+from runner.runtime.padding_mask import masks_only_padding, simplify_mask
 from runner.runtime.static_shapes import STEP
 
 PADDED_SHARE, MEASURED_ROWS = 0.9, 2000  # of the training rows, for export.min_length=auto
@@ -118,6 +119,8 @@ def _check_and_optimize(job: Job, source: Path, folder: Path) -> list[Gap]:
     gaps = [Gap.between(parity.load_expected(source), found, crosses_quantizers=changes_kernels)]
     rewritten = [algorithm.optimize_ir(ir) for algorithm in job.plan.algorithms.values()]
     if min_length := _min_length(job):
+        if masks_only_padding(job.checkpoint.config):
+            simplify_mask(ir)
         pad_single_rows(ir, min_length)
         rewritten.append(True)
     if any(rewritten):

@@ -1,5 +1,6 @@
 """Replaces the traced attention mask, which takes some 30 operations to build, with a plain one."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ MASKED = 1e4  # subtracted from a padded token's score. It fits f16, which some 
 MASK_PORT = 3
 
 
-def masks_only_padding(config: Any) -> bool:
-    return config.model_type in PLAIN_TYPES and not getattr(config, "is_decoder", False)
+def masks_only_padding(config: Mapping[str, Any]) -> bool:
+    return config.get("model_type") in PLAIN_TYPES and not config.get("is_decoder")
 
 
 def simplify_mask(model: ov.Model) -> bool:
