@@ -95,6 +95,9 @@ export:
 evaluation:
   metric: null
   reference: null
+  tasks: []
+  max_task_rows: null
+  num_fewshot: null
 
 similarity:
   enabled: true
@@ -144,6 +147,10 @@ search:
   finalists: 3
   objective: auto
   student: true
+
+limits:
+  memory_gb: null
+  disk_gb: null
 
 objective: null
 stages: []

@@ -8,11 +8,14 @@ import pytest
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
+from runner.config import Config
 from runner.planning import plan
 from runner.planning.compose import compose_values
+from runner.plugins import registry
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+TEXTS = [page.read_text("utf-8") for page in PAGES]
 SHOWN = re.compile(r"^ +(?:python -m )?runner (.+?)(?:  +#.*)?$", re.MULTILINE)
 COMMANDS = [
     command
@@ -26,6 +29,8 @@ FILES = {
     "expected.yaml": "accuracy: 0.9",
     "mine.pth": "",
     "chats.jsonl": "",
+    "questions.jsonl": "",
+    "my_task.yaml": "",
     "my_conf/model/support_bert.yaml": "defaults: [bert]\nid: my/checkpoint",
 }
 
@@ -70,3 +75,31 @@ def test_each_link_leads_to_a_page_and_a_heading(page):
             headings = re.findall(r"^#+ (.*)", file.read_text("utf-8"), re.MULTILINE)
             slugs = [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
             assert anchor in slugs, f"{target}#{anchor}"
+
+
+def is_documented(name):
+    return any(re.search(rf"`(\w+\.)?{re.escape(name)}[`=/]", text) for text in TEXTS)
+
+
+def test_every_key_is_documented():
+    keys = set()
+    for section, field in Config.model_fields.items():
+        inner = getattr(field.annotation, "model_fields", None)
+        keys |= {f"{section}.{key}" for key in inner} if inner else {section}
+    # One table lists the keys of both training runs, without their section.
+    keys = {re.sub(r"^(finetune|train)\.", "", key) for key in keys}
+    for name in registry.names("algorithm"):
+        keys |= set(registry.load("algorithm", name).Settings.model_fields)
+    assert [key for key in sorted(keys) if not is_documented(key)] == []
+
+
+def test_every_metric_is_documented(run_job, lm_job):
+    pruned = run_job("algorithm=refit_int8", "benchmark.serving=true")
+    names = {*pruned.metrics, *run_job(*lm_job("llama")).metrics}
+    for task in registry.names("task"):
+        plugin = registry.load("task", task)
+        names |= {metric.name for metric in (*plugin.quality_metrics, plugin.likeness_metric)}
+    names = {re.sub(r"^(baseline|f32)_", "", name) for name in names}
+    names = {re.sub(r"^(time|peak_rss_mb)/.*", r"\1/NAME", name) for name in names}
+    names = {re.sub(r"^(finetune/(probe|holdout))_.*", r"\1_NAME", name) for name in names}
+    assert [name for name in sorted(names) if not is_documented(name)] == []

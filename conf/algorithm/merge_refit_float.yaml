@@ -1,5 +1,5 @@
 # @package _global_
-# Merges 40% of a vision transformer's tokens and prunes 40% of its weights, with no training.
+# Merges 30% of a vision transformer's tokens and prunes about half of its weights, with no training.
 defaults:
   - /algorithm/token_merging@algorithm
   - /algorithm/refit_pruning@algorithm
@@ -7,6 +7,6 @@ defaults:
 
 algorithm:
   token_merging:
-    token_reduction: 0.4
+    token_reduction: 0.3
   refit_pruning:
-    target_sparsity: 0.4
+    target_sparsity: 0.49

@@ -10,6 +10,8 @@ weight_compression:
   lora_correction: false
   backup_mode: auto
   ignored_scopes: []
+  distillation_steps: 0
+  lora_rank: 32
 
 # Declared so that Hydra accepts algorithm.KEY for algorithm.weight_compression.KEY.
 mode: null
@@ -23,3 +25,5 @@ gptq: null
 lora_correction: null
 backup_mode: null
 ignored_scopes: null
+distillation_steps: null
+lora_rank: null

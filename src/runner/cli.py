@@ -36,7 +36,9 @@ def _hydra_main(config: DictConfig) -> Any:
     try:
         return _run_job(config)
     except RunnerError as error:
-        if HydraConfig.get().mode == RunMode.MULTIRUN:
+        settings = HydraConfig.get()
+        is_dry_here = config.dry_run is True and "BasicLauncher" in settings.launcher._target_
+        if settings.mode == RunMode.MULTIRUN and not is_dry_here:
             raise  # a sweeper must see it, and the job may be in another process
         _held_errors.append(error)
         return None

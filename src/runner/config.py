@@ -22,6 +22,7 @@ from pydantic import (
 from runner.core.errors import UserError, suggest
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+TASK_PREFIX = "task/"  # of the metrics that `evaluation.tasks` gives
 
 
 class Settings(BaseModel):
@@ -191,6 +192,24 @@ class EvaluationConfig(Settings):
     metric: str | None = None  # None: the task's first metric is its quality
     # A saved model to compare with. model.id is then a saved model too, and is only measured.
     reference: Path | None = None
+    tasks: list[str] = []  # lm-eval's names, or files
+    max_task_rows: PositiveInt | None = None  # the first rows of each task. None: all
+    num_fewshot: NonNegativeInt | None = None  # None: as each task says
+
+    @field_validator("tasks", mode="before")
+    @classmethod
+    def _as_a_list(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value or []
+
+    @property
+    def task_is_quality(self) -> bool:
+        return (self.metric or "").startswith(TASK_PREFIX)
+
+
+class LimitsConfig(Settings):
+    # What a language model's job may use. None: what the machine has.
+    memory_gb: PositiveFloat | None = None
+    disk_gb: PositiveFloat | None = None
 
 
 class GateConfig(Settings):
@@ -263,6 +282,7 @@ class Config(Settings):
     tracking: TrackingConfig
     cache: CacheConfig
     search: SearchConfig
+    limits: LimitsConfig = LimitsConfig()
     objective: str | list[str] | None  # the metrics that a Hydra sweeper gets back
     stages: list[str]
     dry_run: StrictBool = False

@@ -31,6 +31,7 @@ from runner.tracking.sweep_run import start_parent
 
 KEYS = (
     *("data", "data.", "runtime.", "benchmark.", "gate.", "similarity.", "evaluation.metric"),
+    *("evaluation.tasks", "evaluation.max_task_rows", "evaluation.num_fewshot"),
     *("model.task", "model.trust_remote_code", "tracking.uri", "tracking.experiment"),
     *("cache.", "output_dir", "seed"),
 )

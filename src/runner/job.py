@@ -1,5 +1,6 @@
 """The one context object that stages get."""
 
+import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +13,7 @@ from runner.core.events import Reporter
 from runner.core.result import MODEL_FOLDER, Metrics
 from runner.measure.parity import Gap
 from runner.planning.plan import Plan
-from runner.plugins import Backend, Checkpoint, Conversion, Task, registry
+from runner.plugins import Backend, Checkpoint, Conversion, Stage, Task, registry
 
 
 @dataclass
@@ -84,6 +85,13 @@ class Job:
         overrides = self.task.stage_overrides if hasattr(self, "task") else {}
         return registry.load("stage", overrides.get(name, name))()
 
+    def key_for(self, name: str, stage: Stage, settings: Mapping[str, Any] | None) -> str:
+        """Returns a stage's cache key, given those of the stages before it."""
+        if settings is None:
+            return uuid.uuid4().hex  # unique, so that no stage which reads this one is ever reused
+        inputs = [self.keys[source] for source in stage.inputs if source in self.keys]
+        return cache_key(name, inputs, settings, digests.of_code(stage))
+
     def latest(self, *stages: str) -> str:
         """Returns the last of these stages that has run."""
         return [name for name in stages if name in self.outputs][-1]
@@ -92,8 +100,8 @@ class Job:
         """Loads the torch network of the last of these stages that has run."""
         from runner.models.store import load_network
 
-        trusted = self.config.model.trust_remote_code
-        return load_network(self.outputs[self.latest(*stages)], trust_remote_code=trusted)
+        folder, trusted = self.outputs[self.latest(*stages)], self.config.model.trust_remote_code
+        return load_network(folder, trust_remote_code=trusted, mapped=self.task.generates)
 
     def family_digest(self) -> str:
         """Covers the model's family in a cache key. It is a plugin, so no import leads to it."""

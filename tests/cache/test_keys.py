@@ -10,7 +10,6 @@ from runner.cache import Cache
 from runner.config import Config, Settings
 from runner.core import digests
 from runner.core.events import Reporter
-from runner.execution import pipeline
 from runner.job import Job
 from runner.models import families
 from runner.planning.plan import make_plan
@@ -112,7 +111,8 @@ NOT_FOR_THIS_JOB = {
     *("model.weights", "data.id", "data.subset", "data.revision", "runtime.engine", "device"),
     *("gate.min_similarity", "gate.reference", "gate.write_reference", "search.enabled", "stages"),
     *("cache.enabled", "cache.dir", "algorithm", "backend.name", "gate.min_top10_overlap"),
-    "evaluation.reference",
+    *("evaluation.reference", "evaluation.tasks", "evaluation.max_task_rows"),
+    *("evaluation.num_fewshot", "limits.memory_gb", "limits.disk_gb"),
 }
 
 
@@ -142,7 +142,7 @@ def keys(configure, tiny_overrides, tmp_path_factory):
             if name == "data":
                 stage.run(job, root)
             elif (settings := stage.settings(job)) is not None:
-                job.keys[name] = pipeline._key(name, stage, settings, job)
+                job.keys[name] = job.key_for(name, stage, settings)
         return job.keys
 
     return keys_with

@@ -35,3 +35,24 @@ def test_a_dry_sweep_shows_each_job_and_records_nothing(launch, tmp_path):
     ):
         assert line in printed
     assert results(tmp_path) == [file for file in tmp_path.rglob("*") if file.is_file()] == []
+
+
+def test_a_cache_miss_says_what_changed(run_job):
+    def misses(*overrides):
+        notes = run_job("benchmark.enabled=false", *overrides).report.all("note", "text")
+        return [note for note in notes if "is not reused" in note]
+
+    misses("calibration.samples=13")
+    assert misses("calibration.samples=13") == []
+    assert misses("calibration.samples=13", "algorithm.min_percentile=0.02") == [
+        "The cached compress is not reused, because of a change in min_percentile."
+    ]
+    assert "a change in the calibration rows." in misses("calibration.samples=14")[0]
+
+
+def test_a_refusal_in_a_dry_sweep_has_no_line_from_hydra(launch):
+    process = launch("-m", "dry_run=true", "data.max_length=2,3")
+    printed = process.communicate(timeout=600)[0]
+    assert process.returncode == 1
+    assert "data.max_length=3 is not valid" in printed
+    assert "Error executing job" not in printed

@@ -41,7 +41,7 @@ def runs(folder):
 
 def finish(process):
     printed = process.communicate(timeout=900)[0]
-    assert "Traceback" not in printed, printed
+    assert "Traceback" not in printed, printed[printed.find("Traceback") - 300 :][:3000]
     return process.returncode, printed
 
 

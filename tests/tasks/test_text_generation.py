@@ -15,7 +15,6 @@ from runner.core.errors import GateError, UnsupportedError
 from runner.measure.generation import generate
 from runner.planning.plan import make_plan
 from runner.runtime.openvino import EXACT, Runtime, read_ir
-from runner.stages import generation
 
 COARSE = ("algorithm=int4_weights", "algorithm.all_layers=true", "algorithm.group_size=-1")
 
@@ -77,12 +76,9 @@ def test_batches_need_no_pad_token_and_leave_perplexity_as_it_is(run_job, lm_job
     assert "similarity" not in batched.metrics
 
 
-def test_stored_baseline_logits_change_no_figure(run_job, lm_job, monkeypatch):
-    quick = (*lm_job("llama"), "data.window=24", "similarity.enabled=false")
-    run_job(*quick, "algorithm=none")
-    stored = run_job(*quick, *COARSE)
-    monkeypatch.setattr(generation, "MOST_STORED_LOGITS", 100)
-    computed = run_job(*quick, *COARSE)
+def test_stored_baseline_logits_change_no_figure(run_job, lm_job):
+    quick = (*lm_job("llama"), "data.window=24", "similarity.enabled=false", *COARSE)
+    computed, stored = run_job(*quick), run_job(*quick)
     assert "baseline_logits" in stored.report.reused
     assert "baseline_logits" not in computed.report.reused
     for name in ("baseline_perplexity", "kl_divergence", "agreement"):
@@ -170,7 +166,9 @@ def test_a_model_that_predicts_nothing_is_flagged(open_task, lm_job, recorder):
     task = open_task(*lm_job("llama"))
     inputs = task.collate(task.eval_examples[:1])
     flat = np.zeros((*inputs["input_ids"].shape, len(tiny_lm.VOCABULARY)), np.float32)
-    task.score_stream([(inputs, flat + 20 * (np.arange(flat.shape[2]) == 0), flat)])
+    task.score_stream(
+        [(inputs, flat + 20 * (np.arange(flat.shape[2]) == 0), task.reduce_baseline(inputs, flat))]
+    )
     assert "as well as chance" in recorder.warnings
     assert "Do not ship it" in recorder.warnings
 
@@ -217,8 +215,8 @@ def test_other_architectures_export_or_are_refused_by_name(run_job, open_task, l
     rope = {"rope_type": "longrope", "rope_theta": 1e4, **factors}
     phi = job("phi3", intermediate_size=32, rope_parameters=rope, max_position_embeddings=8192)
     assert run_job(*phi).metrics["export_max_rel_diff"] < 1e-4
-    with pytest.raises(UnsupportedError, match="cannot export gemma2"):
-        run_job(*job("gemma2", intermediate_size=32, head_dim=16, num_key_value_heads=1))
+    with pytest.raises(UnsupportedError, match="cannot export nemotron"):
+        run_job(*job("nemotron", intermediate_size=32, num_key_value_heads=1))
     assert open_task(*job("mpt", max_seq_len=64)).eval_examples[0].length == 64
     with pytest.raises(UserError, match="embedding of 9 rows"):
         open_task(*job("gpt2", vocab_size=9))

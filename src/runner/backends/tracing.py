@@ -17,6 +17,8 @@ from runner.plugins import Conversion
 from runner.runtime.openvino import read_ir, save_ir
 
 FUNCTIONS = {"Convolution": "convolution", "GroupConvolution": "convolution", "MatMul": "linear"}
+# optimum-intel bounds these at transformers 5.0. Our tests show that they export rightly.
+EXPORT_DESPITE_THE_BOUND = ("gemma", "gemma2", "gemma3_text")
 
 
 def trace_to_ir(network: Any, conversion: Conversion, folder: Path) -> None:
@@ -55,6 +57,8 @@ def _optimum_obstacle(config: Any, task: str) -> str | None:
         ).func
     except (KeyError, ValueError):
         return f"it has no exporter for them and {task}"
+    if config.model_type in EXPORT_DESPITE_THE_BOUND:
+        exporter.MAX_TRANSFORMERS_VERSION = None
     for name, beyond in (("MIN_TRANSFORMERS_VERSION", "<"), ("MAX_TRANSFORMERS_VERSION", ">")):
         bound = getattr(exporter, name, None)
         if bound and is_transformers_version(beyond, str(bound)):

@@ -14,6 +14,7 @@ from runner.core.files import stamps, written_aside
 
 FORMAT = 2
 MANIFEST = "entry.json"
+RECENT = 10
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,14 @@ class Cache(ExitStack):
 
     def has(self, key: str) -> bool:
         return _read_manifest(self.root / key) is not None
+
+    def recent_records(self, kind: str) -> list[Any]:
+        """Returns the records of the most recently used entries whose keys start with `kind`."""
+        with suppress(OSError):  # another process may prune them meanwhile
+            files = sorted(self.root.glob(f"{kind}-*/{MANIFEST}"), key=lambda f: f.stat().st_mtime)
+            manifests = (_read_manifest(file.parent) for file in reversed(files[-RECENT:]))
+            return [manifest["record"] for manifest in manifests if manifest]
+        return []
 
     def fetch(self, key: str, produce: Callable[[Path], Any]) -> Entry:
         """Returns the entry for `key`. If it is absent or damaged, `produce` fills a new folder."""

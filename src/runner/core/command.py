@@ -4,12 +4,16 @@ import io
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from runner.core.errors import RunnerError
 from runner.core.redact import redact
 from runner.core.terminal import printable
+
+REPEAT_SECONDS = 0.05
 
 
 @contextmanager
@@ -17,6 +21,7 @@ def as_a_command(advice: str) -> Iterator[None]:
     """`advice` follows an error of the operating system."""
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.unraisablehook = _repeat_a_lost_interrupt
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # labels may not fit the locale
     try:
@@ -27,3 +32,12 @@ def as_a_command(advice: str) -> Iterator[None]:
         sys.exit(printable(f"Error: {error}. {advice}"))
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _repeat_a_lost_interrupt(lost: Any) -> None:
+    """Python ignores a Ctrl-C that arrives in a destructor or a callback, and would carry on."""
+    if issubclass(lost.exc_type, KeyboardInterrupt):
+        again = (threading.main_thread().ident, signal.SIGTERM)
+        threading.Timer(REPEAT_SECONDS, signal.pthread_kill, again).start()
+    else:
+        sys.__unraisablehook__(lost)

@@ -14,7 +14,7 @@ PACKAGE = Path(__file__).parents[1]
 LIBRARIES = (
     *("torch", "transformers", "tokenizers", "timm", "torchvision", "nncf", "openvino"),
     *("optimum", "optimum-intel", "onnx", "onnxscript", "onnxruntime", "torchao"),
-    *("peft", "scikit-learn", "sentencepiece"),
+    *("peft", "scikit-learn", "sentencepiece", "openvino-tokenizers"),
 )
 
 

@@ -2,12 +2,14 @@
 
 import ctypes
 import gc
+import mmap
 import resource
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import product
 from pathlib import Path
 
 import psutil
@@ -15,6 +17,7 @@ import psutil
 SAMPLE_SECONDS = 0.05
 LOG_SECONDS = 0.25
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+CGROUP_LIMITS = {"/sys/fs/cgroup": "memory.max", "/sys/fs/cgroup/memory": "memory.limit_in_bytes"}
 
 
 @contextmanager
@@ -66,6 +69,38 @@ def release_freed_memory() -> None:
     """glibc keeps freed blocks, which add up to gigabytes when tensor sizes vary."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
+
+
+def free_unused_models() -> None:
+    """Frees the networks that only cycles still refer to, before the next one is loaded."""
+    gc.collect()
+    release_freed_memory()
+
+
+def release_mapped_weights() -> None:
+    """Drops the pages of mapped IR weights, which OpenVINO keeps although it has repacked them.
+
+    The mappings stay valid, and a page that is needed again is read back from its file.
+    """
+    maps = Path("/proc/self/maps")
+    for line in maps.read_bytes().splitlines() if maps.exists() else ():
+        addresses, permissions = line.split()[:2]
+        if line.endswith(b"/openvino_model.bin") and b"w" not in permissions:
+            start, end = (int(address, 16) for address in addresses.split(b"-"))
+            span = ctypes.c_void_p(start), ctypes.c_size_t(end - start)
+            ctypes.CDLL(None).madvise(*span, mmap.MADV_DONTNEED)
+
+
+def memory_limit() -> int:
+    """Returns the machine's memory in bytes, or its container's limit if that is lower."""
+    limits = [psutil.virtual_memory().total]
+    with suppress(OSError):
+        groups = {line.rpartition(":")[2] for line in Path("/proc/self/cgroup").read_text().split()}
+        for group in (Path(one.lstrip("/")) for one in groups):
+            for level, (root, name) in product([group, *group.parents], CGROUP_LIMITS.items()):
+                with suppress(OSError, ValueError):  # it is absent, or says "max"
+                    limits.append(int(Path(root, level, name).read_text()))
+    return min(limits)
 
 
 def reuse_freed_memory() -> None:

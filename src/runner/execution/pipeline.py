@@ -1,13 +1,13 @@
 """The run function."""
 
 import time
-import uuid
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from runner.cache import Cache
+from runner.cache.misses import Parts, parts_of, what_changed
 from runner.config import Config
 from runner.core import digests, hardware
 from runner.core.events import Event, Reporter
@@ -15,7 +15,7 @@ from runner.core.files import scratch_folder
 from runner.core.locks import TimingLock
 from runner.core.memory import peak_memory
 from runner.core.result import Metrics
-from runner.job import Job, cache_key
+from runner.job import Job
 from runner.planning.plan import make_plan
 from runner.plugins import Stage
 
@@ -58,22 +58,15 @@ def _describe_the_rest(job: Job) -> None:
             settings = stage.settings(job)
         except (KeyError, OSError):  # a plugin's, which reads what an earlier stage makes
             settings = None
-        key = job.keys[name] = _key(name, stage, settings, job)
+        key = job.keys[name] = job.key_for(name, stage, settings)
         lines.append(f"  {name}: {'cached' if job.cache.has(key) else 'will run'}")
     for line in [*lines, "This was a dry run, so nothing was trained, measured or recorded."]:
         job.reporter.note(line)
 
 
-def _key(name: str, stage: Stage, settings: Mapping[str, Any] | None, job: Job) -> str:
-    if settings is None:
-        return uuid.uuid4().hex  # unique, so that no stage which reads this one is ever reused
-    inputs = [job.keys[source] for source in stage.inputs if source in job.keys]
-    return cache_key(name, inputs, settings, digests.of_code(stage))
-
-
 def _run_stage(name: str, stage: Stage, job: Job) -> Metrics:
     settings = stage.settings(job)
-    key = job.keys[name] = _key(name, stage, settings, job)
+    key = job.keys[name] = job.key_for(name, stage, settings)
     if settings is None:
         output = job.outputs[name] = job.folder / name
         output.mkdir(exist_ok=True)
@@ -83,12 +76,27 @@ def _run_stage(name: str, stage: Stage, job: Job) -> Metrics:
             if not any(output.iterdir()):
                 output.rmdir()
 
-    entry = job.cache.fetch(key, lambda output: _record(stage, job, output))
+    def produce(output: Path) -> dict[str, Any]:
+        parts = _explain_the_miss(name, stage, settings, job)
+        return _record(stage, job, output) | {"parts": parts}
+
+    entry = job.cache.fetch(key, produce)
     if entry.reused:
         job.reporter.send({"kind": "reused", "name": name})
         _replay(entry.record["events"], job)
     job.outputs[name] = entry.folder
     return dict(entry.record["metrics"])
+
+
+def _explain_the_miss(name: str, stage: Stage, settings: Mapping[str, Any], job: Job) -> Parts:
+    """Says what differs from the nearest stored result. Returns what to store with this one."""
+    inputs = {f"the result of {one}": job.keys[one] for one in stage.inputs if one in job.keys}
+    context = {"libraries": digests.library_versions(), "code": digests.of_code(stage)}
+    parts = parts_of({"settings": settings, "inputs": inputs, "context": context})
+    stored = (record["parts"] for record in job.cache.recent_records(name) if "parts" in record)
+    if changed := what_changed(parts, stored):
+        job.reporter.note(f"The cached {name} is not reused, because of a change in {changed}.")
+    return parts
 
 
 def _replay(events: list[Event], job: Job) -> None:

@@ -196,7 +196,10 @@ def _follow(
     result.status = "killed"
     result.error = f"The job's process was killed by {signal.Signals(-code).name} during {stage}."
     if -code == signal.SIGKILL:
-        result.error += " If memory ran out, lower the batch size or data.max_length."
+        result.error += (
+            " If memory ran out, lower the batch size or data.max_length (for a language model, "
+            "data.window)."
+        )
     if -code == signal.SIGSEGV:
         result.error += (
             " On a CPU with AMX, OpenVINO crashes on some int8 convolutions. To avoid that, set "

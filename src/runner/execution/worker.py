@@ -75,8 +75,8 @@ def _explain(error: Exception) -> str:
         )
     if isinstance(error, MemoryError) or any(sign in str(error) for sign in OUT_OF_MEMORY):
         return (
-            "The job ran out of memory. Lower the batch sizes or data.max_length, or give it more "
-            "memory."
+            "The job ran out of memory. Lower the batch sizes or data.max_length (for a language "
+            "model, data.window), or give it more memory."
         )
     return f"{type(error).__name__}: {str(error).strip()[:600]}\nThe log has the traceback."
 

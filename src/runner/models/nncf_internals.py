@@ -1,6 +1,6 @@
 """Every use of NNCF's private API. tests/models/test_nncf_internals.py covers each one."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager, contextmanager
 from copy import deepcopy
 from types import SimpleNamespace
@@ -39,6 +39,28 @@ def use_plain_kernels() -> None:
     for name in ("QuantizedFunctionsCPU", "QuantizedFunctionsCUDA"):
         getattr(quantize_functions, name)  # raises if it has moved
         setattr(quantize_functions, name, SimpleNamespace(get=kernels.__getitem__))
+    vars(quantize_functions)["RQ"]  # those of the LoRA quantizers, which need a compiler too
+    quantize_functions.RQ = SimpleNamespace(**kernels)
+
+
+def lora_quantizer(
+    low: torch.Tensor, width: torch.Tensor, shape: Sequence[int], groups: Sequence[int], rank: int
+) -> Any:
+    """Returns NNCF's 4-bit quantizer with adapters, for a weight that is rounded as `groups`."""
+    use_plain_kernels()
+    rounding = layers.PTQuantizerSpec(
+        num_bits=4,
+        mode=QuantizationScheme.ASYMMETRIC_LORA,
+        signedness_to_force=True,
+        narrow_range=False,
+        half_range=False,
+        scale_shape=tuple(low.shape),
+        logarithm_scale=False,
+    )
+    adapters = layers.PTLoraSpec(rank, orig_weight_shape=list(shape), weight_shape=list(groups))
+    quantizer = layers.AsymmetricLoraQuantizer(rounding, adapters).float()
+    quantizer.input_low.data, quantizer.input_range.data = low, width
+    return quantizer
 
 
 def locate(place: str) -> tuple[str, int | None]:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import yaml
 
+from runner.config import TASK_PREFIX
 from runner.core import digests
 from runner.core.errors import UserError
 from runner.core.result import CONFIG_FILE, IR_FILE, MODEL_FOLDER, Record, Result
@@ -48,6 +49,8 @@ class Origin(Record):
         for key in (*READING_KEYS, *SPLITTING_KEYS):
             with suppress(KeyError):
                 settings[key] = _look_up(values, key)
+        if str(settings.get("evaluation.metric")).startswith(TASK_PREFIX):
+            del settings["evaluation.metric"]  # the tasks are named anew for each evaluation
         return cls(
             is_compressed=set(values["algorithm"]) != {"none"},
             data_digest=data_digest(values["data"]),

@@ -60,13 +60,14 @@ def save_tensors(tensors: State, file: Path) -> None:
     file.chmod(mode)
 
 
-def load_network(folder: Path, *, trust_remote_code: bool = False) -> Any:
+def load_network(folder: Path, *, trust_remote_code: bool = False, mapped: bool = False) -> Any:
+    """With `mapped`, the parameters are views of the file, and are copied only if written to."""
     values = json.loads((folder / "config.json").read_bytes())
     if values["model_type"] in SOURCES:
         network = vision.build(Description.from_json(values))
     else:
         network = _build_transformer(folder, trust_remote_code=trust_remote_code)
-    restore_network(network, folder)
+    restore_network(network, folder, mapped=mapped)
     return network.eval()
 
 
@@ -91,7 +92,7 @@ def _build_transformer(folder: Path, *, trust_remote_code: bool) -> Any:
     return network
 
 
-def restore_network(network: Any, folder: Path) -> None:
+def restore_network(network: Any, folder: Path, *, mapped: bool = False) -> None:
     """Makes a dense network of the same architecture into the saved one, in place."""
     structure = json.loads((folder / STRUCTURE_FILE).read_text())
     if structure["format"] not in (FORMAT, FORMAT_WITH_MERGING):
@@ -114,6 +115,8 @@ def restore_network(network: Any, folder: Path) -> None:
         network.pooler = None  # an embedder is saved without it
     if structure.get("hooks"):
         fixed_hooks.attach(network, structure["hooks"], state)
+    for name, parameter in network.named_parameters() if mapped else ():
+        parameter.data = state[name]
     load_into(network, state)
     masks = load_file(folder / MASKS_FILE) if structure.get("masks") else {}
     masks_of(network).update({name: mask.clone() for name, mask in masks.items()})

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +93,10 @@ def resolve(values: Mapping[str, Any], overrides: Sequence[str], cwd: Path) -> C
     for section, key in (("data", "id"), ("similarity", "embedder")):
         if name := config[section][key]:
             config[section][key] = absolute_if_local(name, cwd)
+    config["evaluation"]["tasks"] = [
+        str((cwd / Path(name).expanduser()).resolve()) if _is_a_path(name, cwd) else name
+        for name in config["evaluation"]["tasks"]
+    ]
     model = config["model"]
     # A folder that happens to be named resnet50 is not meant.
     if not model["source"] or "/" in model["id"] or (cwd / model["id"] / "config.json").exists():
@@ -101,8 +106,14 @@ def resolve(values: Mapping[str, Any], overrides: Sequence[str], cwd: Path) -> C
     return parse(Config, config)
 
 
+def _is_a_path(task: str, cwd: Path) -> bool:
+    """A folder that happens to have the name of one of lm-eval's tasks is not meant."""
+    return "/" in task or task.lower().endswith((".yaml", ".yml")) or (cwd / task).is_file()
+
+
 def make_plan(config: Config) -> Plan:
     _check_sources(config)
+    _check_tasks(config)
     reference.check(config.gate)
     registry.load("backend", config.backend.name)
     training: dict[str, Algorithm] = {}
@@ -203,6 +214,21 @@ def _check_sources(config: Config) -> None:
             f"model.id {model} is not a folder with a config.json. Give the folder that "
             "save_pretrained wrote, or a hub id."
         )
+
+
+def _check_tasks(config: Config) -> None:
+    evaluation = config.evaluation
+    if not evaluation.tasks:
+        if evaluation.task_is_quality:
+            raise UserError(f"evaluation.metric={evaluation.metric} needs evaluation.tasks.")
+        return
+    if find_spec("lm_eval") is None:
+        raise UserError("evaluation.tasks needs lm-eval: pip install 'compression-runner[tasks]'")
+    if config.runtime.engine != "openvino":
+        raise UserError("evaluation.tasks are scored on OpenVINO. Leave runtime.engine unset.")
+    for path in map(Path, evaluation.tasks):
+        if path.is_absolute() and not path.exists():
+            raise UserError(f"{path} in evaluation.tasks does not exist. Correct the path.")
 
 
 def _with_extra_stages(extras: Sequence[str]) -> list[str]:

@@ -49,6 +49,7 @@ class Compression:
     # this model and this calibration.
     stored: Callable[[str, Mapping[str, Any], Callable[[Path], None]], Path]
     task: Task
+    device: str = "cpu"  # for torch
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,7 @@ class Algorithm:
     trains: ClassVar[bool] = False
     takes_steps: ClassVar[bool] = True  # False: its hooks run, but need no step of training
     needs_calibration: bool = False  # `configure_for_task` may change it
+    uses_device: bool = False  # `apply` computes on `Compression.device`, whatever the backend
     calibrates_by_row: ClassVar[bool] = False  # its batches have one row, whatever is set
     uses_unlabelled_rows: ClassVar[bool] = False  # it gives such rows a loss of its own
     # It rounds or zeroes activations, so two runtimes may differ on a value at the edge.
@@ -137,6 +139,10 @@ class Algorithm:
 
     def tuning_samples(self) -> int:
         """Returns how many more training rows it needs, to score its attempts on."""
+        return 0
+
+    def memory_factor(self) -> float:
+        """Returns its peak memory on a language model, as a multiple of the model's f32 size."""
         return 0
 
     def needs_latencies(self) -> bool:

@@ -126,7 +126,10 @@ class Task(ABC):
                 f"This task has no accuracy to gate on: its quality is {names[0]}. Use "
                 "gate.max_quality_drop."
             )
-        if (name := config.evaluation.metric) and name not in names:
+        if config.evaluation.tasks and not cls.generates:
+            raise UserError("evaluation.tasks is for causal language models. Leave it unset.")
+        name = config.evaluation.metric
+        if name and name not in names and not config.evaluation.task_is_quality:
             raise UserError(f"This task has no evaluation.metric {name}. {suggest(name, names)}")
         if config.tracking.log_model and not cls.serving:
             raise UserError("tracking.log_model cannot serve this task. Turn it off.")
@@ -316,9 +319,17 @@ class GenerativeTask(Task):
     def has_labels(self, examples: Sequence[Example]) -> bool:
         return True  # each token is the label of those before it
 
+    def parameter_count(self) -> int | None:
+        """Returns it without loading weights, so that a job which cannot fit is refused early."""
+        return None
+
+    def reduce_baseline(self, inputs: Inputs, logits: Array) -> Array:
+        """Returns what `score_stream` needs of the baseline's logits, which is kept on disk."""
+        return logits
+
     @abstractmethod
     def score_stream(self, batches: Iterable[tuple[Inputs, Array, Array]]) -> Metrics:
-        """Returns all its metrics, from each batch's inputs, logits and baseline logits."""
+        """Returns all its metrics, from each batch's inputs, logits and reduced baseline logits."""
 
     @abstractmethod
     def prompt(self, text: str) -> Example: ...

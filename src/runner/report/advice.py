@@ -47,8 +47,12 @@ def _milder(result: Result, config: Config, budget: float) -> str | None:
         recipe = result.environment.get("weight_recipe", {})
         if str(recipe.get("mode")).startswith("int8"):
             return "leave the most sensitive layers in float with algorithm.ignored_scopes."
-        better = "int4_awq" if not recipe.get("awq") else "int4_mixed"
+        better = (
+            "int4_mixed" if recipe.get("awq") or recipe.get("distillation_steps") else "int4_awq"
+        )
         better = "int8_weights" if recipe.get("ratio", 1) < 1 else better
+        if recipe.get("awq") and better == "int4_mixed" and "perplexity" in result.metrics:
+            return f"try algorithm={better}, or algorithm=int4_distilled for the same size."
         return f"try algorithm={better}."
     if (tuned := algorithms.get("quantization", {}).get("max_drop")) is not None:
         return (

@@ -2,6 +2,7 @@
 
 import math
 
+from runner.config import TASK_PREFIX
 from runner.core.result import Metrics
 
 # Two timings of one model differ by about this much.
@@ -10,6 +11,8 @@ SPELLINGS = {"f1": "F1", "rmse": "RMSE", "top5": "top-5", "ndcg@10": "nDCG@10", 
 
 
 def metric_title(name: str) -> str:
+    if name.startswith(TASK_PREFIX):
+        return name
     title = " ".join(SPELLINGS.get(word, word) for word in name.replace("_at_", "@").split("_"))
     return title if title.startswith("nDCG") else title[0].upper() + title[1:]
 

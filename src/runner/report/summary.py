@@ -103,7 +103,10 @@ def comparison(result: Result) -> list[list[str]]:
             drop = before - after if higher else after / max(before, 1e-12) - 1
             values = (metric_value(value, higher) for value in (before, after))
             word = "drop" if higher else "rise"
-            table.append([metric_title(name), *values, f"{word} of {metric_drop(drop, higher)}"])
+            cells = [*values, f"{word} of {metric_drop(drop, higher)}"]
+            if higher and max(before, after) > 1:  # no fraction, such as lm-eval's BLEU
+                cells = [f"{before:.2f}", f"{after:.2f}", f"drop of {drop:.2f}"]
+            table.append([metric_title(name), *cells])
     add("Size (MB)", "size_mb", ".1f", "{:.0%} of the bytes".format)
     add("Parameters", "parameters", ",", "{:.0%} kept".format)
     if "tokens_per_second" in metrics:
@@ -158,6 +161,13 @@ def _quality_notes(result: Result) -> list[str]:
             f"The {'drop' if higher else 'rise'} in {name} is {drop}, with a 95% interval of "
             f"{low.split()[0]} to {high}."
         )
+    for name, task in result.environment.get("lm_tasks", {}).items():
+        note = f"{name} is lm-eval's {task['metric']} on {task['rows']:,} rows."
+        higher = result.environment["task_metrics"][name]
+        if f"{name}_drop_low" in metrics and (metrics[name] <= 1 or not higher):
+            low, high = (metric_drop(metrics[f"{name}_drop_{e}"], higher) for e in ("low", "high"))
+            note += f" Its loss has a 95% interval of {low.split()[0]} to {high}."
+        notes.append(note)
     if "kl_divergence" in metrics:
         notes.append(f"The KL divergence from the baseline is {metrics['kl_divergence']:.4f}.")
     if "similarity" in metrics:
@@ -189,6 +199,11 @@ def _compression_notes(metrics: Metrics, environment: dict[str, Any]) -> list[st
         shown = [f"{key}={recipe[key]}" for key in ("mode", "group_size", "ratio")]
         shown += [key for key, value in recipe.items() if value is True]
         notes.append(f"The recipe was {', '.join(shown)}.")
+    if (tuned := environment.get("recovery")) and tuned["after"] < tuned["before"]:
+        notes.append(
+            f"{tuned['steps']} steps of distillation took the KL divergence on held-out training "
+            f"text from {tuned['before']:.3f} to {tuned['after']:.3f}."
+        )
     for number, (scope, target) in enumerate(environment.get("activation_targets", ())):
         measured = metrics[f"activation_sparsity/{number}"]
         notes.append(f"{measured:.1%} of the inputs of {scope} are zero (target {target:.0%}).")

@@ -38,7 +38,14 @@ def cells(rows: Sequence[Row], winner: str | None) -> tuple[list[str], list[list
         for key, end in zip(keys, ends, strict=True)
     ]
     qualities = {row.quality: row.greater_is_better for row in rows if row.quality}
-    figures = partial(_figures, qualities=qualities, winner=winner)
+    environments = (row.result.environment for row in rows if row.result)
+    tasks = {
+        name: environment["task_metrics"][name]
+        for environment in environments
+        for name in environment.get("lm_tasks", ())
+        if name not in qualities and "task_metrics" in environment
+    }
+    figures = partial(_figures, qualities=qualities, tasks=tasks, winner=winner)
     table = [
         [("Job", row.job), *zip(short, row.settings.values(), strict=True), *figures(row)]
         for row in rows
@@ -47,7 +54,9 @@ def cells(rows: Sequence[Row], winner: str | None) -> tuple[list[str], list[list
     return [table[0][n][0] for n in used], [[line[n][1] for n in used] for line in table]
 
 
-def _figures(row: Row, qualities: dict[str, bool], winner: str | None) -> Iterator[tuple[str, str]]:
+def _figures(
+    row: Row, qualities: dict[str, bool], tasks: dict[str, bool], winner: str | None
+) -> Iterator[tuple[str, str]]:
     metrics = row.metrics
     status = "do not ship" if row.status == "finished" and not row.can_ship else row.status
     yield "Status", "winner" if row.job == winner else status.replace("_", " ")
@@ -58,6 +67,8 @@ def _figures(row: Row, qualities: dict[str, bool], winner: str | None) -> Iterat
         drops = (100 * metrics[f"quality_drop{end}"] + 0 for end in ("", "_low", "_high"))
         is_known = row.greater_is_better == is_fraction and "quality_drop_low" in metrics
         yield heading, "{:.2f} ({:.2f} to {:.2f})".format(*drops) if is_known else ""
+    for name, is_fraction in tasks.items():
+        yield name, metric_value(metrics[name], is_fraction) if name in metrics else ""
     for name, (title, form) in FORMS.items():
         yield title, format(metrics[name], form) if name in metrics else ""
     speed = ""

@@ -50,23 +50,28 @@ class Benchmark(Stage):
             metrics |= time_static_shapes(job, rows)
         return metrics
 
-    def _compare(self, job: Job) -> Metrics:
+    def time_all(self, job: Job) -> tuple[dict[str, float], Metrics]:
+        """Opens the model, the baseline and, if that differs, the baseline in f32, to time them."""
         runtimes = {"baseline": open_baseline(job, job.config.runtime), "model": open_model(job)}
-        job.reporter.environment(
-            baseline_precision=runtimes["baseline"].precision,
-            length_unit=job.task.length_unit,
-            timed_batch_size=job.timed_batch_size,
-            timing_key=_timing_key(job),
-        )
+        job.reporter.environment(baseline_precision=runtimes["baseline"].precision)
         if exact := exact_settings(job, runtimes["baseline"]):
             runtimes["f32"] = open_baseline(job, exact)
         latency, metrics = self.time(job, runtimes)
-        job.reporter.environment(timed_at=datetime.now(UTC).isoformat(timespec="seconds"))
-        f32_latency = latency.get("f32", latency["baseline"])
         if job.config.benchmark.serving and "throughput" not in metrics:
-            if f32_latency >= latency["baseline"]:  # it would lose in batches too, and take long
-                runtimes.pop("f32", None)
+            if latency.get("f32", 0) >= latency["baseline"]:
+                del runtimes["f32"]  # it would lose in batches too, and take long
             metrics |= twins("throughput", self.throughputs(job, runtimes))
+        return latency, metrics
+
+    def _compare(self, job: Job) -> Metrics:
+        latency, metrics = self.time_all(job)
+        job.reporter.environment(
+            length_unit=job.task.length_unit,
+            timed_batch_size=job.timed_batch_size,
+            timing_key=_timing_key(job),
+            timed_at=datetime.now(UTC).isoformat(timespec="seconds"),
+        )
+        f32_latency = latency.get("f32", latency["baseline"])
         if self.times_single_calls and job.config.runtime.engine == "openvino":
             save_batches(self.batches(job, job.task), job.folder / TIMED_INPUTS_FILE)
         return metrics | {

@@ -7,6 +7,7 @@ from typing import Any
 
 from runner import scopes
 from runner.core import digests, hardware
+from runner.core.memory import free_unused_models, release_mapped_weights
 from runner.core.result import Metrics
 from runner.job import Job
 from runner.measure import parity
@@ -30,7 +31,12 @@ class Compress(Stage):
     def run(self, job: Job, output: Path) -> Metrics:
         backend, algorithms = job.backend, job.plan.post_training.values()
         network = partial(job.load_network, "baseline", "train")
-        operations = cache(lambda: list_operations(network(), job.task))
+
+        @cache
+        def operations() -> list[scopes.Operation]:
+            found = list_operations(network(), job.task)
+            free_unused_models()
+            return found
 
         def node_names(model: Any, chosen: Collection[scopes.Operation]) -> list[str]:
             nodes = backend.nodes(model)
@@ -67,9 +73,12 @@ class Compress(Stage):
                 backend.copy,
                 partial(stored, place),
                 job.task,
+                job.config.device,
             )
             with job.reporter.phase(name):
                 model = algorithm.apply(model, compression)
+            free_unused_models()
+            release_mapped_weights()
         probes = parity.probes(job.task, real=job.plan.rounds_activations)
         parity.save_expected(
             parity.condensed(job.task, probes, backend.logits(model, probes)), output

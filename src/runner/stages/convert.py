@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from runner.core import digests, hardware
+from runner.core.memory import free_unused_models
 from runner.core.result import Metrics
 from runner.job import Job
 from runner.measure import parity
@@ -47,6 +48,7 @@ class Convert(Stage):
         metrics: Metrics = {"parameters": count_parameters(network)}
         backend.convert(network, output)
         del network
+        free_unused_models()
 
         found = parity.condensed(task, probes, backend.logits(backend.load(output), probes))
         parity.save_gaps([parity.Gap.between(expected, found, quantized)], output)

@@ -15,6 +15,7 @@ from runner.planning.support import check_support
 from runner.plugins import UNLABELLED, Checkpoint, Preview, Stage, registry
 from runner.plugins.algorithm import AUTO
 from runner.stages.calibration import rows_wanted
+from runner.stages.resources import check_resources
 
 
 class Data(Stage):
@@ -33,7 +34,10 @@ class Data(Stage):
         _check_rows(job)
         record_data(job)
         job.backend = job.open_backend(config.backend.name, job.task)
-        if config.device != "cpu" and not (job.trains or job.backend.uses_device):
+        if job.task.generates:
+            check_resources(job)
+        users = (job.backend, *job.plan.algorithms.values())
+        if config.device != "cpu" and not (job.trains or any(one.uses_device for one in users)):
             job.reporter.warn(
                 f"Nothing in this job runs on {config.device}: the {config.backend.name} backend "
                 "works on the CPU. To calibrate on the GPU, say backend=torch or backend=fx.",

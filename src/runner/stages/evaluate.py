@@ -56,12 +56,8 @@ class Evaluate(Stage):
             return Batches(task, sample(task.eval_examples, count, config.seed), 1)
 
         metrics = self.score(job, open_model, partial(engines.open_baseline, job, settings))
-        quality, implied = implied_quality(metrics)
-        if metric := chosen_metric(task, config.evaluation.metric, task.eval_examples):
-            quality = {"name": metric.name, "greater_is_better": metric.greater_is_better}
-        else:
-            metrics |= implied
-        job.task_metrics = {one.name: one.greater_is_better for one in task.quality_metrics}
+        job.task_metrics |= {one.name: one.greater_is_better for one in task.quality_metrics}
+        quality = self.choose_quality(job, metrics)
         job.task_metrics |= {quality["name"]: quality["greater_is_better"]} if quality else {}
         job.reporter.environment(quality_metric=quality, task_metrics=job.task_metrics)
         for algorithm in job.plan.algorithms.values():
@@ -76,6 +72,15 @@ class Evaluate(Stage):
             job.reporter.environment(findings=findings)
         return metrics
 
+    def choose_quality(self, job: Job, metrics: Metrics) -> dict[str, Any] | None:
+        """Returns the quality's name and direction, and adds its values where they are missing."""
+        task = job.task
+        if metric := chosen_metric(task, job.config.evaluation.metric, task.eval_examples):
+            return {"name": metric.name, "greater_is_better": metric.greater_is_better}
+        quality, implied = implied_quality(metrics)
+        metrics |= implied
+        return quality
+
     def score(self, job: Job, model: OpenEngine, baseline: OpenEngine) -> Metrics:
         """Each engine is opened only while it is needed."""
 
@@ -85,7 +90,7 @@ class Evaluate(Stage):
 
         task, expected = job.task, np.load(stored_baseline(job, score_baseline) / LOGITS_FILE)
         engine = model()
-        found = expected if _is_the_baseline(job) else _logits(job, task, engine, "Scoring")
+        found = expected if is_the_baseline(job) else _logits(job, task, engine, "Scoring")
         self._logits = found, expected
         metric = chosen_metric(task, job.config.evaluation.metric, task.eval_examples)
         if metric is None:
@@ -94,7 +99,7 @@ class Evaluate(Stage):
         return compare(task, metric, (found, expected)) | task.score(found, expected)
 
 
-def _is_the_baseline(job: Job) -> bool:
+def is_the_baseline(job: Job) -> bool:
     """Whether the saved file has the baseline's very bytes, and so needs no second scoring."""
     baseline = job.outputs.get("baseline_export")
     if not baseline or job.config.runtime.engine != "openvino":

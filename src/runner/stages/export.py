@@ -28,6 +28,7 @@ from runner.runtime.openvino import read_ir, save_ir
 from runner.runtime.padding import PADDABLE_TYPES, longest_padding, pad_single_rows
 from runner.runtime.padding_mask import masks_only_padding, simplify_mask
 from runner.runtime.static_shapes import STEP
+from runner.stages.genai import add_converted_tokenizer
 
 PADDED_SHARE, MEASURED_ROWS = 0.9, 2000  # of the training rows, for export.min_length=auto
 
@@ -53,6 +54,8 @@ class Export(Stage):
             job.task.save_preprocessor(aside)
             shutil.copyfile(network / "config.json", aside / "config.json")
             _describe_origin(job, aside)
+            if job.backend.conversion.stateful:
+                add_converted_tokenizer(job, aside)
         if job.fine_tunes:
             _keep_the_baseline(job)
         if job.backend.kept_in:

@@ -1,23 +1,26 @@
-"""The evaluate and benchmark stages for models that generate text."""
+"""The evaluate and benchmark stages for models that generate text.
 
-import math
-from collections.abc import Iterator, Mapping
+A language model is large, so these never have two copies of the baseline open.
+"""
+
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from runner.config import RuntimeConfig
+from runner.core.memory import free_unused_models, release_mapped_weights
 from runner.core.result import Metrics
 from runner.job import Job
-from runner.measure.generation import median_speeds
-from runner.plugins import Inputs
+from runner.measure.generation import generate, median_speeds
 from runner.runtime.openvino import Runtime
-from runner.stages import similarity
+from runner.stages import engines, similarity
 from runner.stages.benchmark import Benchmark, twins
 from runner.stages.evaluate import Evaluate, OpenEngine, evaluation_batches, stored_baseline
 
-MOST_STORED_LOGITS = 2**28  # of the baseline: 1 GiB
+QUALITY_ENDINGS = ("", "_drop", "_drop_low", "_drop_high")
 
 
 class EvaluateGeneration(Evaluate):
@@ -26,43 +29,95 @@ class EvaluateGeneration(Evaluate):
     def preflight(self, job: Any) -> None:
         if job.config.similarity.enabled:
             similarity.check(job, job.task)
+        if job.config.evaluation.tasks:
+            from runner.stages import task_scores
+
+            task_scores.check(job)
 
     def score(self, job: Any, model: OpenEngine, baseline: OpenEngine) -> Metrics:
-        engine, baseline = model(), cache(baseline)
-        job.reporter.environment(**engine.shortcuts() if isinstance(engine, Runtime) else {})
-        with job.reporter.phase("perplexity"):
-            expected = _baseline_logits(job, baseline)
-            batches = evaluation_batches(job, job.task).tracked(job.reporter, "Scoring")
-            metrics: Metrics = job.task.score_stream(
-                (inputs, engine.infer(engine.adapt(inputs)), logits)
-                for inputs, logits in zip(batches, expected, strict=True)
-            )
-        if job.config.similarity.enabled:
-            with job.reporter.phase("similarity"):
-                metrics |= similarity.similarity(job, job.task, engine, baseline)
+        with job.reporter.phase("baseline_outputs"):
+            stored, answers = _baseline_outputs(job, baseline)
+        free_unused_models()
+        metrics = _compare_with(job, warmed_up(job, model()), stored, answers)
+        if job.config.evaluation.tasks:
+            from runner.stages import task_scores
+
+            free_unused_models()
+            with job.reporter.phase("tasks"):
+                metrics |= task_scores.score(job)
         return metrics
 
+    def choose_quality(self, job: Job, metrics: Metrics) -> dict[str, Any] | None:
+        if not job.config.evaluation.task_is_quality:
+            return super().choose_quality(job, metrics)
+        name = str(job.config.evaluation.metric)
+        metrics["baseline_quality"] = metrics[f"baseline_{name}"]
+        for ending in QUALITY_ENDINGS:
+            metrics.pop(f"quality{ending}", None)
+            if name + ending in metrics:
+                metrics[f"quality{ending}"] = metrics[name + ending]
+        return {"name": name, "greater_is_better": job.task_metrics[name]}
 
-def _baseline_logits(job: Job, baseline: OpenEngine) -> Iterator[np.ndarray]:
-    """Yields each batch's. A short text's are stored for other jobs; a long one's would not fit."""
 
-    def infer(inputs: Inputs) -> Any:
-        return baseline().infer(baseline().adapt(inputs))
+def warmed_up(job: Job, engine: Any) -> Any:
+    """Has the runtime repack its weights on a short input, after which the file's can go."""
+    generate(engine, job.task.synthetic_inputs(1, job.task.probe_lengths[0], padded=False), 2, ())
+    release_mapped_weights()
+    return engine
+
+
+def _baseline_outputs(job: Any, open_baseline: OpenEngine) -> tuple[Path, list[str] | None]:
+    """Returns the folder of the baseline's reduced logits, and its answers if they are wanted."""
+    baseline = cache(lambda: warmed_up(job, open_baseline()))
 
     def store(folder: Path) -> None:
-        for number, inputs in enumerate(batches.tracked(job.reporter, "Scoring the baseline")):
-            np.save(folder / f"{number}.npy", infer(inputs))
+        batches = evaluation_batches(job, job.task).tracked(job.reporter, "Scoring the baseline")
+        for number, inputs in enumerate(batches):
+            reduced = job.task.reduce_baseline(inputs, baseline().infer(baseline().adapt(inputs)))
+            np.save(folder / f"{number}.npy", reduced)
 
-    batches = evaluation_batches(job, job.task)
-    tokens = sum(example.length for example in job.task.eval_examples)
-    if tokens * job.checkpoint.config.get("vocab_size", math.inf) > MOST_STORED_LOGITS:
-        return map(infer, batches)
-    folder = stored_baseline(job, store)
-    return (np.load(folder / f"{number}.npy") for number in range(len(batches)))
+    folder, compares = stored_baseline(job, store), job.config.similarity.enabled
+    return folder, similarity.baseline_answers(job, job.task, baseline) if compares else None
+
+
+def _compare_with(job: Any, engine: Any, stored: Path, answers: list[str] | None) -> Metrics:
+    job.reporter.environment(**engine.shortcuts() if isinstance(engine, Runtime) else {})
+    with job.reporter.phase("perplexity"):
+        batches = evaluation_batches(job, job.task).tracked(job.reporter, "Scoring")
+        metrics: Metrics = job.task.score_stream(
+            (inputs, engine.infer(engine.adapt(inputs)), np.load(stored / f"{number}.npy"))
+            for number, inputs in enumerate(batches)
+        )
+    if answers is not None:
+        with job.reporter.phase("similarity"):
+            metrics |= similarity.similarity(job, job.task, engine, answers)
+    return metrics
 
 
 class TimeGeneration(Benchmark):
     times_single_calls = False
+
+    def time_all(self, job: Job) -> tuple[dict[str, float], Metrics]:
+        """Times the model against each form of the baseline in a round of its own."""
+        runtimes = self._open(job, "baseline", job.config.runtime)
+        job.reporter.environment(baseline_precision=runtimes["baseline"].precision)
+        exact = engines.exact_settings(job, runtimes["baseline"])
+        latency, metrics = self.time(job, runtimes)
+        del runtimes
+        if exact:
+            again, figures = self.time(job, self._open(job, "f32", exact))
+            # The model ran in both rounds, which shows how the machine's speed has changed.
+            drift = latency["model"] / again["model"]
+            latency["f32"] = again["f32"] * drift
+            for name in (name for name in figures if not name.startswith("f32_")):
+                metrics[f"f32_{name}"] = figures[f"f32_{name}"] * metrics[name] / figures[name]
+        free_unused_models()
+        return latency, metrics
+
+    def _open(self, job: Job, name: str, settings: RuntimeConfig) -> dict[str, Any]:
+        free_unused_models()
+        baseline = warmed_up(job, engines.open_baseline(job, settings))
+        return {name: baseline, "model": warmed_up(job, engines.open_model(job))}
 
     def time(self, job: Any, runtimes: Mapping[str, Any]) -> tuple[dict[str, float], Metrics]:
         """A language model's latency is that of each token after the first."""

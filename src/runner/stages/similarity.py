@@ -33,27 +33,33 @@ def check(job: Job, task: GenerativeTask) -> None:
     _embedder(job)
 
 
-def similarity(
-    job: Job, task: GenerativeTask, model: Decoder, baseline: Callable[[], Decoder]
-) -> Metrics:
+def baseline_answers(job: Job, task: GenerativeTask, baseline: Callable[[], Decoder]) -> list[str]:
+    """Returns the user's own, or else those of the baseline, which answers once for all jobs."""
     settings = job.config.similarity
-    prompts, expected = read_prompts(settings)
+    prompts, given = read_prompts(settings)
+    if given is not None:
+        return given
     examples, new_tokens = list(map(task.prompt, prompts)), _new_tokens(job, task, prompts)
 
     def ask_baseline(folder: Path) -> None:
         tokens = _generate(job, task, baseline(), examples, new_tokens, "The baseline answers")
         (folder / STORED_FILE).write_text(json.dumps(tokens))
 
-    if expected is None:
-        shaped_by = {
-            "model": job.keys["baseline_export"],
-            "prompts": digests.of_examples(examples),
-            "decoding": [new_tokens, settings.batch_size, sorted(task.stop_tokens)],
-            "runtime": job.config.runtime.model_dump(),
-            "cpu": hardware.cpu_identity(),
-        }
-        stored = job.stored("baseline_answers", shaped_by, ask_baseline) / STORED_FILE
-        expected = [_text(task, tokens) for tokens in json.loads(stored.read_text())]
+    shaped_by = {
+        "model": job.keys["baseline_export"],
+        "prompts": digests.of_examples(examples),
+        "decoding": [new_tokens, settings.batch_size, sorted(task.stop_tokens)],
+        "runtime": job.config.runtime.model_dump(),
+        "cpu": hardware.cpu_identity(),
+    }
+    stored = job.stored("baseline_answers", shaped_by, ask_baseline) / STORED_FILE
+    return [_text(task, tokens) for tokens in json.loads(stored.read_text())]
+
+
+def similarity(job: Job, task: GenerativeTask, model: Decoder, expected: list[str]) -> Metrics:
+    settings = job.config.similarity
+    prompts, _ = read_prompts(settings)
+    examples, new_tokens = list(map(task.prompt, prompts)), _new_tokens(job, task, prompts)
     generated = _generate(job, task, model, examples, new_tokens, "The model answers")
     found = [_text(task, tokens) for tokens in generated]
     if empty := expected.count(""):

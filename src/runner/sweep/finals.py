@@ -17,11 +17,17 @@ from runner.core.sweep_record import Sweep
 from runner.job import Job
 from runner.models.checkpoint import open_saved_model
 from runner.plugins import UNLABELLED, Checkpoint, Engine
-from runner.report.figures import TIMING_NOISE, against_faster_baseline, speed_verdict
+from runner.report.figures import (
+    TIMING_NOISE,
+    against_faster_baseline,
+    f32_is_faster,
+    speed_verdict,
+)
 from runner.report.rows import can_ship
 from runner.report.summary import origin_notes
 from runner.runtime.openvino import Runtime, read_ir
 from runner.stages.engines import exact_settings
+from runner.stages.generation import warmed_up
 from runner.sweep.quiet_job import open_quietly
 from runner.sweep.search import BASELINE, recipe_of
 
@@ -46,9 +52,7 @@ def choose_winner(sweep: Sweep) -> None:
     job = open_quietly(config, baseline.folder)
     students = {name: _student(job, one) for name, one in finalists.items()}
     job.students = {name: job.task.for_checkpoint(one) for name, one in students.items() if one}
-    engines = {name: _engine(one, config.runtime) for name, one in finalists.items()}
-    if exact := exact_settings(job, engines[base]):
-        engines[EXACT_BASELINE] = _engine(baseline, exact)
+    engines = _open_engines(job, finalists, base)
     latency, _ = job.stage("benchmark").time(job, engines)
     in_f32 = latency.pop(EXACT_BASELINE, math.inf)
     notes = [IN_F32] if in_f32 < latency[base] else []
@@ -66,7 +70,8 @@ def choose_winner(sweep: Sweep) -> None:
     if costs[base] / costs[winner] < 1 + TIMING_NOISE:
         winner = base
     elif config.gate.drop_limits:
-        judge = EXACT_BASELINE if exact and job.task.has_exact_baseline else base
+        is_exact = EXACT_BASELINE in engines and job.task.has_exact_baseline
+        judge = EXACT_BASELINE if is_exact else base
         holds, sentence = _confirm(
             job, engines[winner], engines[judge], sweep.finals[winner], students[winner]
         )
@@ -92,6 +97,19 @@ def choose_winner(sweep: Sweep) -> None:
         *origin_notes(result),
         f"To make it again: python -m runner {shlex.join(command)}",
     ]
+
+
+def _open_engines(job: Job, finalists: Mapping[str, Result], base: str) -> dict[str, Engine]:
+    def open_one(name: str, settings: RuntimeConfig) -> Engine:
+        engine: Engine = Runtime(read_ir(finalists[name].folder / MODEL_FOLDER), settings)
+        return warmed_up(job, engine) if job.task.generates else engine
+
+    engines = {name: open_one(name, job.config.runtime) for name in finalists}
+    # A language model is large, so it is opened in f32 too only if its own job found that faster.
+    may_win = not job.task.generates or f32_is_faster(finalists[base].metrics)
+    if may_win and (exact := exact_settings(job, engines[base])):
+        engines[EXACT_BASELINE] = open_one(base, exact)
+    return engines
 
 
 def _cost(objective: str, result: Result) -> float:
@@ -155,10 +173,13 @@ def _confirm(
 def _test_job(job: Job) -> Job | str:
     """Returns the job that scores the test split, or the reason why it cannot run."""
     config = job.config
+    if config.evaluation.task_is_quality:
+        return "an lm-eval task has only one set of rows."
     data = config.data.model_copy(update={"eval_split": TEST_SPLIT})
     similarity = config.similarity.model_copy(update={"enabled": False})
     gate = config.gate.model_copy(update={"min_similarity": None})
-    changes = {"data": data, "similarity": similarity, "gate": gate}
+    evaluation = config.evaluation.model_copy(update={"tasks": []})
+    changes = {"data": data, "similarity": similarity, "gate": gate, "evaluation": evaluation}
     try:
         test = open_quietly(config.model_copy(update=changes), job.folder)
     except UserError as error:
@@ -203,10 +224,6 @@ def _student(job: Job, result: Result) -> Checkpoint | None:
     """Returns the delivered model of a job with a student, which has its own preprocessor."""
     has_one = "student" in result.environment
     return open_saved_model(job.config.model, result.model_folder) if has_one else None
-
-
-def _engine(result: Result, settings: RuntimeConfig) -> Engine:
-    return Runtime(read_ir(result.folder / MODEL_FOLDER), settings)
 
 
 def _name(sweep: Sweep, result: Result) -> str:

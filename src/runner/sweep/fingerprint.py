@@ -11,6 +11,8 @@ from typing import Any
 
 from runner.config import Config
 from runner.core import digests, hub
+from runner.core.errors import UserError
+from runner.data.task_files import files_read_by
 from runner.models.adapters import find_adapter
 from runner.models.checkpoint import weight_files
 from runner.models.vision.description import SOURCES
@@ -31,6 +33,9 @@ def fingerprint(config: Config) -> str:
         commits.append(_commit(config.data.id, config.data.revision, "dataset"))
     texts = [*_texts(values), *(name for name, _ in models)]
     local = [path for text in dict.fromkeys(texts) if (path := Path(text)).is_absolute()]
+    for task in filter(Path.is_absolute, map(Path, config.evaluation.tasks)):
+        with suppress(UserError, OSError):  # its job will say what is wrong
+            local += files_read_by(task, Path.cwd())
     # Of every plugin, since the task is not known until the checkpoint is opened.
     code = [_of_package(name) for name in sorted(registry.packages())]
     contents = [_of_path(path, config.output_dir, config.cache.dir) for path in local]

@@ -54,6 +54,7 @@ WEIGHT_RECIPES = (
     Recipe("int4_weights"),
     Recipe("int4_awq", if_missed=("int4_weights",)),
     Recipe("int4_mixed", if_missed=("int4_awq",)),
+    Recipe("int4_distilled", if_missed=("int4_awq",)),  # last, since it takes longest
 )
 # A task lists these in its `search_recipes`, in the order in which to try them, or its own.
 SPEED_RECIPES = (
@@ -85,7 +86,8 @@ def recipes_for(config: Config) -> tuple[list[str], list[str]]:
         if (size := sizes.get(config.search.objective)) not in (None, task.timed_batch_size):
             limits.append(f"benchmark.batch_size={size}")
     if not takes(registry.load("algorithm", PLAIN_INT8), name):
-        return _names(WEIGHT_RECIPES), limits
+        distils = task.generates and config.backend.name == "openvino"
+        return _names(WEIGHT_RECIPES if distils else WEIGHT_RECIPES[:-1]), limits
     faster = _faster_recipes(config, task, checkpoint)
     if hardware.cpu_is_x86_without_vnni() and config.search.objective != "size":
         faster = [twin for one in faster for twin in (_in_float(one), one) if twin]

@@ -142,6 +142,14 @@ class TextGeneration(GenerativeTask):
         rows = (generator.integers(self._tokenizer.vocab_size, size=size) for size in sizes)
         return self.collate([Example(row.tolist(), len(row)) for row in rows])
 
+    def parameter_count(self) -> int:
+        from runner.models.language_model import parameter_count
+
+        return parameter_count(self._checkpoint, self._model_config)
+
+    def reduce_baseline(self, inputs: Inputs, logits: np.ndarray) -> np.ndarray:
+        return perplexity.reduce_baseline(inputs, logits)
+
     def score_stream(self, batches: Iterable[tuple[Inputs, np.ndarray, np.ndarray]]) -> Metrics:
         metrics = perplexity.compare(batches)
         if metrics["eval_tokens"] < FEW_TOKENS:

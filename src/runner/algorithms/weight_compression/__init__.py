@@ -6,15 +6,17 @@ from typing import Any
 from runner.algorithms.weight_compression import layers
 from runner.algorithms.weight_compression.settings import (
     PER_CHANNEL,
+    TOKENS_PER_STEP,
     Recipe,
     WeightCompressionSettings,
 )
 from runner.config import Config
-from runner.core.errors import UserError
+from runner.core.errors import UnsupportedError, UserError
 from runner.core.result import MODEL_FOLDER, Metrics
 from runner.plugins import Algorithm, Compression, Measurement, Preview, Task
 
 MUCH_IN_FLOAT = 0.2  # far more than biases and norms come to
+DISTILLATION_MEMORY = 7  # times the f32 size
 
 
 class WeightCompression(Algorithm):
@@ -30,7 +32,20 @@ class WeightCompression(Algorithm):
 
     def configure_for_task(self, config: Config, task: type[Task]) -> None:
         self._recipe = Recipe.resolve(self.settings, config.backend.name, generates=task.generates)
-        self.needs_calibration = self._recipe.needs_data
+        self.needs_calibration = self._recipe.needs_data or bool(self.settings.distillation_steps)
+        self.uses_device = bool(self.settings.distillation_steps)
+        self._usual_row_tokens = config.calibration.max_tokens // 2
+        if self.settings.distillation_steps and not task.generates:
+            raise UnsupportedError(
+                "distillation_steps is for language models. For this task, say "
+                "algorithm=int4_awq, or algorithm=refit_distil_int8."
+            )
+
+    def tuning_samples(self) -> int:
+        return self.settings.distillation_steps * TOKENS_PER_STEP // self._usual_row_tokens
+
+    def memory_factor(self) -> float:
+        return DISTILLATION_MEMORY if self.settings.distillation_steps else 0
 
     def digest(self) -> Any:
         return asdict(self._recipe)
@@ -65,6 +80,10 @@ class WeightCompression(Algorithm):
         reporter.environment(weight_recipe=asdict(recipe) | {"group_size": group_size})
         has_scopes = self.settings.ignored_scopes
         ignored = layers.ignored(self.settings, compression.operations()) if has_scopes else []
+        if recipe.distillation_steps:
+            from runner.algorithms.weight_compression.recovery import Recovery
+
+            recovery = Recovery(model, self.settings, compression)
         options, phases = recipe.nncf_options(group_size), Phases(reporter)
         with phases.watching(), forms.prepared(model, compression, ignored) as more:
             if recipe.needs_data:
@@ -82,6 +101,9 @@ class WeightCompression(Algorithm):
                 "result is that of algorithm.awq=false.",
                 "setting_unused",
             )
+        if recipe.distillation_steps:
+            with reporter.phase("distillation"):
+                recovery.tune(compressed)
         return forms.finished(compressed, compression)
 
     def measure(self, measurement: Measurement) -> Metrics:

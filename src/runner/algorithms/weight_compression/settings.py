@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from runner.config import Settings
 from runner.core.errors import UnsupportedError
@@ -19,6 +19,7 @@ Metric = Literal[
     "mean_activation_magnitude",
 ]
 PER_CHANNEL = -1
+TOKENS_PER_STEP = 512  # of distillation
 DATA_FREE_METRIC = "weight_quantization_error"
 # What `auto` means where the mode is named, and for any model that does not generate.
 PLAIN: dict[str, Any] = {
@@ -46,6 +47,7 @@ IDLE_IN_INT8 = {
     "gptq": False,
     "lora_correction": False,
     "backup_mode": "auto",
+    "distillation_steps": 0,
 }
 
 
@@ -61,6 +63,8 @@ class WeightCompressionSettings(Settings):
     lora_correction: bool = False
     backup_mode: Literal["int8_asym", "int8_sym", "none", "auto"] = "auto"  # for the other layers
     ignored_scopes: Scopes = []
+    distillation_steps: NonNegativeInt = 0  # that tune the 4-bit layers towards the float model
+    lora_rank: PositiveInt = 32  # of the adapters in those steps
 
 
 @dataclass(frozen=True)
@@ -76,13 +80,16 @@ class Recipe:
     gptq: bool
     lora_correction: bool
     backup_mode: str
+    distillation_steps: int
 
     @classmethod
     def resolve(
         cls, settings: WeightCompressionSettings, backend: str, *, generates: bool
     ) -> "Recipe":
         usual = FOR_LANGUAGE_MODELS if generates and settings.mode == "auto" else PLAIN
-        given = settings.model_dump(exclude={"group_size", "ignored_scopes"})
+        if settings.distillation_steps:
+            usual = usual | {"awq": False}
+        given = settings.model_dump(exclude={"group_size", "ignored_scopes", "lora_rank"})
         recipe = cls(**{key: usual[key] if one == "auto" else one for key, one in given.items()})
         recipe._check(settings, backend)
         return recipe
@@ -124,6 +131,10 @@ class Recipe:
             )
         if self.gptq and self.lora_correction:
             raise UnsupportedError("gptq and lora_correction do not combine. Turn one off.")
+        clashes = [key for key in ("awq", "lora_correction", "all_layers") if getattr(self, key)]
+        if self.distillation_steps and (clashes or self.mode != "int4_asym"):
+            fix = f"{clashes[0]}=false" if clashes else "mode=int4_asym"
+            raise UnsupportedError(f"distillation_steps needs algorithm.{fix}. Say so.")
         if self.is_4_bit and backend == "fx":
             raise UnsupportedError(
                 "OpenVINO cannot convert the 4-bit weights of an FX graph. Say backend=openvino."
@@ -132,6 +143,7 @@ class Recipe:
             "mode=nf4": self.mode == "nf4",
             "gptq": self.gptq,
             "lora_correction": self.lora_correction,
+            "distillation into 4 bits": bool(self.distillation_steps),
         }
         for name, wanted in only_on_openvino.items():
             if wanted and backend != "openvino":

@@ -10,6 +10,7 @@ import nncf
 
 from runner.algorithms.weight_compression.phases import Phases
 from runner.algorithms.weight_compression.settings import PER_CHANNEL
+from runner.core.memory import free_unused_models, release_mapped_weights
 from runner.plugins import Compression
 
 FOLDER = "nncf"
@@ -44,4 +45,7 @@ def _shared_statistics(model: Any, compression: Compression, phases: Phases) -> 
                 ),
             )
 
-    return compression.stored("statistics", {}, collect) / FOLDER
+    folder = compression.stored("statistics", {}, collect) / FOLDER
+    free_unused_models()
+    release_mapped_weights()
+    return folder

@@ -1,0 +1,53 @@
+"""Says why a stage is not reused, by comparing what shapes it with the nearest stored entry."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from runner.core import digests
+
+Parts = dict[str, str]  # a digest of each thing that shapes an entry, by its name
+MOST_NAMED = 4
+WORDS = {
+    "checkpoint": "the checkpoint",
+    "examples": "the training rows",
+    "derived_rows": "the unlabelled rows",
+    "calibration": "the calibration rows",
+    "probes": "the inputs on which the export is checked",
+    "shapes": "the timed lengths",
+    "algorithms": "the algorithms",
+    "labels": "the labels",
+    "code": "the code",
+    "libraries": "a library's version",
+    "cpu": "the CPU",
+}
+
+
+def parts_of(shaped_by: Mapping[str, Any]) -> Parts:
+    values = defaultdict(list)
+    for name, value in _leaves("", shaped_by):
+        values[name].append(value)
+    return {name: digests.of_values(own)[:12] for name, own in values.items()}
+
+
+def what_changed(parts: Parts, stored: Iterable[Parts]) -> str | None:
+    """Returns None if nothing is stored to compare with."""
+    differences = (
+        [name for name in parts | other if parts.get(name) != other.get(name)] for other in stored
+    )
+    if not (names := min(differences, key=len, default=[])):
+        return None
+    shown = [WORDS.get(name, name) for name in names[:MOST_NAMED]]
+    return ", ".join(shown) + " and more" * bool(names[MOST_NAMED:])
+
+
+def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Names each value by its own key, which for a setting is the word that the user typed."""
+    if isinstance(value, Mapping) and name not in ("libraries", "cpu", "checkpoint"):
+        for key, inner in value.items():
+            yield from _leaves(str(key), inner)
+    elif isinstance(value, list | tuple) and value:
+        for inner in value:
+            yield from _leaves(name, inner)
+    else:
+        yield name, value

@@ -1,0 +1,119 @@
+"""The files behind `evaluation.tasks`: lm-eval's YAML, or plain rows that become such a task."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from runner.core.errors import UserError
+from runner.data.tables import SUFFIXES, Place, read_table
+
+YAML_SUFFIXES = (".yaml", ".yml")
+# For each kind of row: the spellings of each column, and the rest of lm-eval's task.
+CHOICE_COLUMNS = {"query": ("question",), "choices": ("options",), "gold": ("answer", "label")}
+CHOICE_TASK = {
+    "output_type": "multiple_choice",
+    "doc_to_text": "query",
+    "doc_to_choice": "choices",
+    "doc_to_target": "gold",
+    "metric_list": [
+        {"metric": name, "aggregation": "mean", "higher_is_better": True}
+        for name in ("acc", "acc_norm")
+    ],
+}
+CONTINUATION_COLUMNS = {"context": (), "continuation": ()}
+CONTINUATION_TASK = {
+    "output_type": "loglikelihood",
+    "doc_to_text": "context",
+    "doc_to_target": lambda row: " " + row["continuation"],
+    "metric_list": [
+        {"metric": "acc", "aggregation": "mean", "higher_is_better": True},
+        {"metric": "perplexity", "aggregation": "perplexity", "higher_is_better": False},
+    ],
+}
+
+
+def is_yaml(file: Path) -> bool:
+    return file.suffix.lower() in YAML_SUFFIXES
+
+
+def task_files(path: Path) -> list[Path]:
+    """A folder stands for its YAML files or, if it has none, for its files of rows."""
+    if not path.is_dir():
+        return [path]
+    files = sorted(file for file in path.iterdir() if not file.name.startswith((".", "_")))
+    tables = [file for file in files if file.suffix.lower() in SUFFIXES]
+    if not (found := list(filter(is_yaml, files)) or tables):
+        raise UserError(f"{path} in evaluation.tasks has no task file. Add a .yaml or a .jsonl.")
+    return found
+
+
+def data_folder(file: Path, cwd: Path) -> Path:
+    """Returns where a YAML task's relative paths start: at `cwd`, or else beside the file."""
+    names = list(_data_names(file))
+    is_beside = any((file.parent / name).exists() for name in names)
+    return file.parent if is_beside and not any((cwd / name).exists() for name in names) else cwd
+
+
+def files_read_by(path: Path, cwd: Path) -> Iterator[Path]:
+    """Yields the local data of the YAML tasks at this path."""
+    for file in filter(is_yaml, task_files(path)):
+        yield from (data_folder(file, cwd) / name for name in _data_names(file))
+
+
+def _data_names(file: Path) -> Iterator[str]:
+    def texts(value: Any) -> Iterator[str]:
+        if isinstance(value, str):
+            yield value
+        else:
+            for item in value.values() if isinstance(value, Mapping) else value:
+                yield from texts(item)
+
+    # lm-eval itself says what is wrong with a file. BaseLoader passes over its !function tags.
+    with suppress(yaml.YAMLError, KeyError, TypeError, RecursionError):
+        yield from texts(
+            yaml.load(file.read_bytes(), yaml.BaseLoader)["dataset_kwargs"]["data_files"]
+        )
+
+
+def read_rows(file: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """Returns lm-eval's settings for a table of questions or continuations, and its rows."""
+    table = read_table(file)
+    present = {column.casefold(): column for column in table.columns}
+    for wanted, task in ((CHOICE_COLUMNS, CHOICE_TASK), (CONTINUATION_COLUMNS, CONTINUATION_TASK)):
+        columns = {
+            name: next((present[one] for one in (name, *others) if one in present), "")
+            for name, others in wanted.items()
+        }
+        if all(columns.values()):
+            rows = ((at, {n: row.get(c) for n, c in columns.items()}) for at, row in table.rows())
+            return task, [_checked(row, place) for place, row in rows]
+    raise UserError(
+        f"{file} has the columns {', '.join(table.columns)}. A task's rows need query, choices and "
+        "gold, or context and continuation. For other rows, name a YAML task file of lm-eval."
+    )
+
+
+def _checked(row: dict[str, Any], place: Place) -> dict[str, Any]:
+    for name, cell in row.items():
+        if cell is None or not str(cell).strip():
+            raise UserError(f"{place} has no {name}. Fill it in, or remove the row.")
+    if "context" in row:
+        return {name: str(cell).strip() for name, cell in row.items()}
+    choices, gold = row["choices"], str(row["gold"]).strip()
+    with suppress(TypeError, ValueError, RecursionError):
+        choices = json.loads(choices)  # a cell of a delimited file
+    choices = [str(one).strip() for one in choices] if isinstance(choices, list) else []
+    if len(choices) < 2 or not all(choices):
+        raise UserError(f'The choices of {place} should be a list of texts, such as ["yes", "no"].')
+    places = [str(number) for number in range(len(choices))]
+    if gold not in places + choices:
+        raise UserError(
+            f"The answer of {place} is {gold!r:.40}. It should be the place of the right choice, "
+            f"from 0 to {places[-1]}, or that choice's text."
+        )
+    index = places.index(gold) if gold in places else choices.index(gold)
+    return {"query": str(row["query"]).strip(), "choices": choices, "gold": index}

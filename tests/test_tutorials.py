@@ -1,0 +1,86 @@
+"""Runs each tutorial's commands and code, on tiny models under the names that it uses."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tiny
+import tiny_lm
+import tiny_search
+import tiny_tokens
+import transformers
+
+from runner import predict
+
+TUTORIALS = Path(__file__).parents[1] / "docs/tutorials"
+QUICK = ("train.epochs=1", "benchmark.seconds=0", "benchmark.serving=false")
+QUICK += ("calibration.samples=16",)
+
+
+def classifier(folder, request):
+    tiny.save(tiny.classifier(), folder / "my-classifier")
+    tiny.write_csv(folder / "reviews.csv", tiny.reviews(200, seed=1))
+    return ()
+
+
+def embedder(folder, request):
+    shutil.copytree(tiny_search.save_embedder(folder / "source"), folder / "my-embedder")
+    (folder / "documents").mkdir()
+    for number, text in enumerate(tiny_search.texts_of(tiny_search.collection()[0])):
+        (folder / f"documents/{number}.txt").write_text(text)
+    # A tiny model's time is all fixed cost, so a speed-up is out of its reach.
+    return ("algorithm.spans_per_row=0", "algorithm.max_sparsity=0.3")
+
+
+def tagger(folder, request):
+    names = dict(enumerate(tiny_tokens.TAGS))
+    tiny_tokens.save(
+        transformers.AutoModelForTokenClassification, folder / "my-tagger", id2label=names
+    )
+    for seed, split in enumerate(("train", "validation")):
+        tiny_tokens.write_conll(
+            folder / f"sentences/{split}.conll", tiny_tokens.sentences(60, seed)
+        )
+    return ()
+
+
+def language_model(folder, request):
+    shutil.copytree(request.getfixturevalue("lm_folder")("llama"), folder / "my-llm")
+    (folder / "my-llm/chat_template.jinja").write_text(tiny_lm.CHAT_TEMPLATE)
+    chats = ({"messages": [{"role": "user", "content": one}]} for one in tiny_lm.paragraphs(30, 1))
+    tiny_search.write_lines(folder / "chats.jsonl", chats)
+    question = {"query": "the nouna", "choices": ["verba", "verbe"], "gold": 0}
+    tiny_search.write_lines(folder / "questions.jsonl", [question] * 3)
+    return tuple(one for one in request.getfixturevalue("lm_job")("llama") if "similarity" in one)
+
+
+@pytest.mark.parametrize("in_a_shell", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("write_files", [classifier, embedder, tagger, language_model])
+def test_a_tutorial_runs(write_files, in_a_shell, run_job, request, tmp_path, monkeypatch, capsys):
+    text = (TUTORIALS / f"{write_files.__name__.replace('_', '-')}.md").read_text("utf-8")
+    quick = (*QUICK, *write_files(tmp_path, request))
+    monkeypatch.chdir(tmp_path)
+    commands = list(map(shlex.split, re.findall(r"^    python -m (.*)", text, re.MULTILINE)))
+    assert len(commands) >= 2
+    for module, *arguments in commands:
+        arguments += quick if module == "runner" else ()
+        if in_a_shell:
+            subprocess.run([sys.executable, "-m", module, *arguments], check=True)
+        elif module == "runner.predict":
+            predict.main(arguments)
+        else:
+            job = run_job(*(one for one in arguments if not one.startswith("hydra.")))
+            for folder in re.findall(r"hydra\.run\.dir=(\S+)", " ".join(arguments)):
+                Path(folder).symlink_to(job.folder)
+    for output in re.findall(r"--output (\S+)", text):
+        first = Path(output).read_text().splitlines()[0]
+        assert "prediction" in (json.loads(first) if output.endswith(".jsonl") else first)
+    (code,) = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    capsys.readouterr()
+    exec(code, {})
+    assert capsys.readouterr().out.strip()
