@@ -36,8 +36,8 @@ class Data(Stage):
         job.backend = job.open_backend(config.backend.name, job.task)
         if job.task.generates:
             check_resources(job)
-        users = (job.backend, *job.plan.algorithms.values())
-        if config.device != "cpu" and not (job.trains or any(one.uses_device for one in users)):
+        users = [job.backend.uses_device, *(a.uses_device for a in job.plan.algorithms.values())]
+        if config.device != "cpu" and not (job.trains or any(users)):
             job.reporter.warn(
                 f"Nothing in this job runs on {config.device}: the {config.backend.name} backend "
                 "works on the CPU. To calibrate on the GPU, say backend=torch or backend=fx.",

@@ -1,5 +1,7 @@
 """A 4-bit weight that can be trained: NNCF's quantization-aware LoRA, and a gain on each scale."""
 
+from typing import Any
+
 import torch
 from torch import nn
 
@@ -10,6 +12,21 @@ HIGHEST_CODE = 15
 SMALLEST_STEP = 1e-6  # f16 rounds the scale of a group of zeros to nothing
 # How far towards the float weight a value starts from its code, in steps.
 START_OFFSET = 0.45
+
+
+class _ThroughRounding(torch.autograd.Function):
+    """Passes the gradient straight to the adapters, in a fraction of the time of NNCF's own."""
+
+    @staticmethod
+    def forward(ctx: Any, rounded: torch.Tensor, left: torch.Tensor, right: torch.Tensor) -> Any:
+        ctx.save_for_backward(left, right)
+        return rounded
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        left, right = ctx.saved_tensors
+        gradient = gradient.reshape(len(left), -1)
+        return None, gradient @ right.T, left.T @ gradient
 
 
 class TunableWeight(nn.Module):
@@ -35,20 +52,22 @@ class TunableWeight(nn.Module):
         )
         self.register_buffer("start", ((centres + offsets) * steps).view(original.shape), False)
         self.register_buffer("steps", steps, False)
-        self.register_buffer("to_torch", scales.mean() / link.factor, False)
+        units = (scales.mean() / link.factor).expand(original.shape).reshape(centres.shape)
+        group_size = centres.numel() // steps.numel()
+        self.register_buffer("to_torch", units.sum_to_size(steps.shape) / group_size, False)
         rank = min(rank, *original.shape)
         ranges = -zero_points * steps, HIGHEST_CODE * steps
         self.quantizer = lora_quantizer(*ranges, original.shape, centres.shape, rank)
-        # The gain trains the scales. A range's own gradient assumes that codes keep changing.
-        self.quantizer.input_low.requires_grad_(False)
-        self.quantizer.input_range.requires_grad_(False)
         nn.init.normal_(self.quantizer.lora_A, std=rank**-0.5)
+        # The gain trains the scales. A range's own gradient assumes that codes keep changing.
         self.log_gain = nn.Parameter(torch.zeros_like(steps))
 
     def forward(self, original: torch.Tensor) -> torch.Tensor:
         if self.is_float:
             return original
-        weight = (self._by_group() * self.log_gain.exp()).view(self.start.shape) * self.to_torch
+        adapters = self.quantizer.lora_B, self.quantizer.lora_A
+        rounded: torch.Tensor = _ThroughRounding.apply(self._by_group(), *adapters)
+        weight = (rounded * (self.log_gain.exp() * self.to_torch)).view(self.start.shape)
         return weight.T if self._is_transposed else weight
 
     @torch.no_grad()
@@ -61,5 +80,6 @@ class TunableWeight(nn.Module):
         codes = (centred + zero_points).clamp(0, HIGHEST_CODE).to(torch.uint8)
         return Rounded(codes, zero_points, self._rounded.scales * self.log_gain.exp().cpu())
 
+    @torch.no_grad()
     def _by_group(self) -> torch.Tensor:
         return torch.as_tensor(self.quantizer.quantize(self.start).view(self._rounded.codes.shape))
