@@ -1,8 +1,9 @@
-# 4 bits, then tuned towards the float model's own outputs. For language models.
+# 4 bits with GPTQ, then tuned towards the float model's own outputs. For language models.
 defaults:
   - weight_compression
   - _self_
 
 weight_compression:
   mode: int4_asym
-  distillation_steps: 300
+  gptq: true
+  distillation_steps: 120

@@ -11,7 +11,8 @@ from runner.planning.plan import make_plan
 from runner.runtime.openvino import read_ir
 
 QUICK = ("similarity.enabled=false", "benchmark.enabled=false", "algorithm.group_size=-1")
-DISTILLED = ("algorithm=int4_distilled", "algorithm.distillation_steps=40")
+# Without GPTQ, so that any gain over plain rounding is the distillation's.
+DISTILLED = ("algorithm=int4_distilled", "algorithm.distillation_steps=40", "algorithm.gptq=false")
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +45,13 @@ def test_it_comes_nearer_to_the_float_model_in_a_file_like_plain_int4s(
     assert tuned.metrics["kl_divergence"] < 3 * held_out
 
 
+def test_it_improves_on_the_gptq_weights_that_it_starts_from(run_job, lm_job, long_text):
+    own = (*lm_job("llama"), long_text, *QUICK)
+    start, tuned = run_job(*own, "algorithm=int4_gptq"), run_job(*own, *DISTILLED[:2])
+    assert tuned.result.environment["weight_recipe"]["gptq"]
+    assert tuned.metrics["kl_divergence"] < 0.9 * start.metrics["kl_divergence"]
+
+
 def test_an_interrupted_run_resumes_to_the_same_weights(
     run_job, lm_job, long_text, monkeypatch, tmp_path
 ):
@@ -70,6 +78,7 @@ def test_a_run_that_does_harm_is_undone(run_job, lm_job, monkeypatch):
     ("override", "message"),
     [
         ("algorithm.awq=true", "needs algorithm.awq=false"),
+        ("algorithm.lora_correction=true", "Turn one off"),
         ("algorithm.mode=nf4", "needs algorithm.mode=int4_asym"),
         ("backend=torch", "Say backend=openvino"),
         ("model=bert", "is for language models"),

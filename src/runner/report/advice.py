@@ -47,13 +47,13 @@ def _milder(result: Result, config: Config, budget: float) -> str | None:
         recipe = result.environment.get("weight_recipe", {})
         if str(recipe.get("mode")).startswith("int8"):
             return "leave the most sensitive layers in float with algorithm.ignored_scopes."
-        better = (
-            "int4_mixed" if recipe.get("awq") or recipe.get("distillation_steps") else "int4_awq"
-        )
-        better = "int8_weights" if recipe.get("ratio", 1) < 1 else better
-        if recipe.get("awq") and better == "int4_mixed" and "perplexity" in result.metrics:
-            return f"try algorithm={better}, or algorithm=int4_distilled for the same size."
-        return f"try algorithm={better}."
+        if recipe.get("ratio", 1) < 1:
+            return "try algorithm=int8_weights."
+        if not any(recipe.get(method) for method in ("awq", "gptq", "distillation_steps")):
+            return "try algorithm=int4_awq."
+        if recipe.get("distillation_steps") or "perplexity" not in result.metrics:
+            return "try algorithm=int4_mixed."
+        return "try algorithm=int4_mixed, or algorithm=int4_distilled for the same size."
     if (tuned := algorithms.get("quantization", {}).get("max_drop")) is not None:
         return (
             f"tune on more rows to a tighter budget, such as algorithm.max_drop={tuned / 2:g} "
