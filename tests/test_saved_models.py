@@ -113,7 +113,8 @@ def test_a_saved_model_gets_its_jobs_scores(delivered, measure, tmp_path, kind):
 
 def test_each_cards_snippet_runs_without_this_package(delivered):
     cards = {str(delivered(k)[0]): (delivered(k)[0] / "README.md").read_text() for k in KINDS}
-    snippets = {at: re.search(r"```python\n(.*)```", card, re.S)[1] for at, card in cards.items()}
+    blocks = re.compile(r"```python\n(.*?)```", re.S)
+    snippets = {at: "".join(blocks.findall(card)) for at, card in cards.items()}
     program = (
         "import json, os, sys\n"
         "sys.modules['runner'] = None\n"

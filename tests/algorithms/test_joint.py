@@ -68,13 +68,17 @@ PREPROCESSOR = {"bert": "tokenizer.json"}
 
 
 def matrix():
-    """By default, each quantization and sparsity runs with or without a teacher, in turn."""
+    """By default, each quantization and sparsity runs with or without a teacher, in turn.
+
+    BERT runs all of them, and the other families share them out.
+    """
     for number, family in enumerate(LENGTHS):
         pairs = itertools.product(QUANTIZATION, SPARSITY)
         pairs = [pair for pair in pairs if family == "bert" or pair[0] != "customised"]
         for turn, pair in enumerate(pairs, number):
             for place, teacher in enumerate(("alone", "teacher")):
-                marks = [pytest.mark.slow] * (place != turn % 2)
+                is_left_out = place != turn % 2 if family == "bert" else place * 2 != turn % 4
+                marks = [pytest.mark.slow] * is_left_out
                 yield pytest.param(family, *pair, teacher, marks=marks)
 
 

@@ -19,6 +19,7 @@ def test_each_shipped_file_makes_a_plan(configure, choice, tmp_path):
     needs = {
         "model=custom": ["model.id=some/checkpoint"],
         "algorithm=activation_sparsity": ["backend=torch"],
+        "algorithm=int4_distilled": ["model=smollm2"],
         "algorithm=nncf_config": [f"algorithm.path={tmp_path / 'nncf.json'}"],
     }
     for name in ("smollm2", "distilgpt2", "opt", "tinyllama"):

@@ -90,7 +90,9 @@ def read_rows(file: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         }
         if all(columns.values()):
             rows = ((at, {n: row.get(c) for n, c in columns.items()}) for at, row in table.rows())
-            return task, [_checked(row, place) for place, row in rows]
+            checked = [(place, _checked(row, place)) for place, row in rows]
+            is_choice = task is CHOICE_TASK
+            return task, _with_places(checked) if is_choice else [row for _, row in checked]
     raise UserError(
         f"{file} has the columns {', '.join(table.columns)}. A task's rows need query, choices and "
         "gold, or context and continuation. For other rows, name a YAML task file of lm-eval."
@@ -103,17 +105,41 @@ def _checked(row: dict[str, Any], place: Place) -> dict[str, Any]:
             raise UserError(f"{place} has no {name}. Fill it in, or remove the row.")
     if "context" in row:
         return {name: str(cell).strip() for name, cell in row.items()}
-    choices, gold = row["choices"], str(row["gold"]).strip()
+    choices = row["choices"]
     with suppress(TypeError, ValueError, RecursionError):
         choices = json.loads(choices)  # a cell of a delimited file
     choices = [str(one).strip() for one in choices] if isinstance(choices, list) else []
     if len(choices) < 2 or not all(choices):
         raise UserError(f'The choices of {place} should be a list of texts, such as ["yes", "no"].')
-    places = [str(number) for number in range(len(choices))]
-    if gold not in places + choices:
+    return {"query": str(row["query"]).strip(), "choices": choices, "gold": row["gold"]}
+
+
+def _with_places(rows: list[tuple[Place, dict[str, Any]]]) -> list[dict[str, Any]]:
+    """Among choices that are numbers, an answer can be a place or a text. All rows decide."""
+    readings = [_readings(row, place) for place, row in rows]
+    kinds = [kind for kind in ("place", "text") if all(kind in one for one in readings)]
+    if len(kinds) == 2 and not any(isinstance(row["gold"], str) for _, row in rows):
+        kinds = ["place"]
+    found = []
+    for (place, row), reading in zip(rows, readings, strict=True):
+        gold, *others = {reading[kind] for kind in kinds or reading}
+        if others:
+            raise UserError(
+                f"The answer of {place} is {row['gold']}, which is the place of one choice and the "
+                "text of another. Save the rows as .jsonl, with each answer's place as a number."
+            )
+        found.append(row | {"gold": gold})
+    return found
+
+
+def _readings(row: dict[str, Any], place: Place) -> dict[str, int]:
+    gold, choices = str(row["gold"]).strip(), row["choices"]
+    found = {"text": choices.index(gold)} if gold in choices else {}
+    with suppress(ValueError):
+        found["place"] = list(map(float, range(len(choices)))).index(float(gold))
+    if not found:
         raise UserError(
             f"The answer of {place} is {gold!r:.40}. It should be the place of the right choice, "
-            f"from 0 to {places[-1]}, or that choice's text."
+            f"from 0 to {len(choices) - 1}, or that choice's text."
         )
-    index = places.index(gold) if gold in places else choices.index(gold)
-    return {"query": str(row["query"]).strip(), "choices": choices, "gold": index}
+    return found

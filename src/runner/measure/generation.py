@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from runner.core.events import Reporter
+from runner.core.memory import release_mapped_weights
 from runner.measure.latency import repeat_for
 from runner.measure.parity import require_finite
 from runner.plugins import Decoder, Inputs
@@ -77,15 +78,18 @@ def median_speeds(
 ) -> dict[str, Speed]:
     """The models take turns of `new_tokens` tokens, and ignore their stop tokens."""
 
-    def one_pass() -> dict[str, np.ndarray]:
-        durations = {}
-        for name, decoder in decoders.items():
-            steps = itertools.islice(greedy(decoder, prompts), new_tokens)
-            start = time.perf_counter()
-            durations[name] = np.diff([start, *(time.perf_counter() for _ in steps)]) * 1000
-        return durations
+    def durations(decoder: Decoder) -> np.ndarray:
+        steps = itertools.islice(greedy(decoder, prompts), new_tokens)
+        start = time.perf_counter()
+        return np.diff([start, *(time.perf_counter() for _ in steps)]) * 1000
 
-    one_pass()
+    def one_pass() -> dict[str, np.ndarray]:
+        return {name: durations(decoder) for name, decoder in decoders.items()}
+
+    for decoder in decoders.values():  # the runtime repacks the weights in a model's first turn
+        release_mapped_weights()
+        durations(decoder)
+    release_mapped_weights()
     passes = repeat_for(one_pass, seconds, MIN_PASSES, reporter)
     return {
         name: Speed(

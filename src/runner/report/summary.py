@@ -6,7 +6,7 @@ from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 
 from runner.config import Config
 from runner.core.result import (
@@ -42,7 +42,7 @@ PROSE_DEMO = (
 
 def print_summary(console: Console, result: Result, config: Config, ui_command: str | None) -> None:
     headings, *lines = comparison(result)
-    table = Table(*headings, box=box.SIMPLE_HEAD)
+    table = Table(*(Column(one, overflow="fold") for one in headings), box=box.SIMPLE_HEAD)
     for line in lines:
         table.add_row(*line)
     console.print(table, soft_wrap=False)

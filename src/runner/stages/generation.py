@@ -116,8 +116,10 @@ class TimeGeneration(Benchmark):
 
     def _open(self, job: Job, name: str, settings: RuntimeConfig) -> dict[str, Any]:
         free_unused_models()
-        baseline = warmed_up(job, engines.open_baseline(job, settings))
-        return {name: baseline, "model": warmed_up(job, engines.open_model(job))}
+        # No short input is run here, since the runtime keeps a repacked copy for each length.
+        baseline = engines.open_baseline(job, settings)
+        release_mapped_weights()
+        return {name: baseline, "model": engines.open_model(job)}
 
     def time(self, job: Any, runtimes: Mapping[str, Any]) -> tuple[dict[str, float], Metrics]:
         """A language model's latency is that of each token after the first."""
