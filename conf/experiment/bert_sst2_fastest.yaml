@@ -5,9 +5,6 @@ defaults:
   - override /algorithm: student_int8
 
 algorithm:
-  refit_pruning:
-    target_speedup: 2.25
-    max_sparsity: 0.76
   quantization:
     embedding_bits: 4
 
