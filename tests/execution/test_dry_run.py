@@ -1,6 +1,9 @@
 import re
 
+import pytest
 from processes import results
+
+from runner.cache.misses import what_changed
 
 
 def planned(outcome):
@@ -56,3 +59,10 @@ def test_a_refusal_in_a_dry_sweep_has_no_line_from_hydra(launch):
     assert process.returncode == 1
     assert "data.max_length=3 is not valid" in printed
     assert "Error executing job" not in printed
+
+
+@pytest.mark.parametrize("name", ["task", "the result of baseline"])
+def test_a_cache_miss_is_not_explained_by_another_models_entry(name):
+    parts = {name: "ours", "preset": "mixed"}
+    assert what_changed(parts, [{name: "theirs", "preset": "mixed"}]) is None
+    assert what_changed(parts, [{name: "ours", "preset": "performance"}]) == "preset"

@@ -8,6 +8,7 @@ from runner.core import digests
 
 Parts = dict[str, str]  # a digest of each thing that shapes an entry, by its name
 MOST_NAMED = 4
+EARLIER_RESULT = "the result of "
 WORDS = {
     "checkpoint": "the checkpoint",
     "examples": "the training rows",
@@ -35,7 +36,13 @@ def what_changed(parts: Parts, stored: Iterable[Parts]) -> str | None:
     differences = (
         [name for name in parts | other if parts.get(name) != other.get(name)] for other in stored
     )
-    if not (names := min(differences, key=len, default=[])):
+    # Such an entry is of another model, or an earlier stage has already said what changed.
+    related = (
+        names
+        for names in differences
+        if not any(name == "task" or name.startswith(EARLIER_RESULT) for name in names)
+    )
+    if not (names := min(related, key=len, default=[])):
         return None
     shown = [WORDS.get(name, name) for name in names[:MOST_NAMED]]
     return ", ".join(shown) + " and more" * bool(names[MOST_NAMED:])

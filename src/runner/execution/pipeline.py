@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.cache import Cache
-from runner.cache.misses import Parts, parts_of, what_changed
+from runner.cache.misses import EARLIER_RESULT, Parts, parts_of, what_changed
 from runner.config import Config
 from runner.core import digests, hardware
 from runner.core.events import Event, Reporter
@@ -90,7 +90,7 @@ def _run_stage(name: str, stage: Stage, job: Job) -> Metrics:
 
 def _explain_the_miss(name: str, stage: Stage, settings: Mapping[str, Any], job: Job) -> Parts:
     """Says what differs from the nearest stored result. Returns what to store with this one."""
-    inputs = {f"the result of {one}": job.keys[one] for one in stage.inputs if one in job.keys}
+    inputs = {EARLIER_RESULT + one: job.keys[one] for one in stage.inputs if one in job.keys}
     context = {"libraries": digests.library_versions(), "code": digests.of_code(stage)}
     parts = parts_of({"settings": settings, "inputs": inputs, "context": context})
     stored = (record["parts"] for record in job.cache.recent_records(name) if "parts" in record)

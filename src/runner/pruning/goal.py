@@ -107,9 +107,10 @@ class Goal:
         pairs = zip(self.sublayers, self.costs, strict=True)
         if self.max_sparsity and sum(cost[len(units.kept)] for units, cost in pairs) > self.budget:
             reporter.warn(
-                f"On this CPU, target_speedup needs a deeper cut than max_sparsity="
-                f"{self.max_sparsity} allows, so the model is slower than that. To cut further, "
-                "raise algorithm.max_sparsity, and list distillation to keep the quality.",
+                f"The cut stopped at algorithm.max_sparsity={self.max_sparsity}, which protects "
+                "the quality. On this CPU, the model therefore falls short of the recipe's "
+                "algorithm.target_speedup. For a deeper cut, raise algorithm.max_sparsity in a "
+                "recipe that distils, such as algorithm=distil_2x_int8.",
                 "speedup_missed",
             )
 

@@ -234,7 +234,8 @@ def _runtime_notes(result: Result, config: Config) -> list[str]:
     if "static_speedup" in metrics:
         notes.append(
             f"With static shapes a real row takes {metrics['static_latency_ms']:.2f} ms, which is "
-            f"{speed_verdict(metrics['static_speedup'])} as with dynamic ones."
+            f"{speed_verdict(metrics['static_speedup'])} as with dynamic ones in the same timing. "
+            "The saved model has dynamic shapes, and its README.md shows how to use static ones."
         )
     if "latency_ms" in metrics:
         length, precision = config.benchmark.sequence_length, environment["baseline_precision"]

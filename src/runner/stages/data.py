@@ -179,5 +179,6 @@ def _check_rows(job: Job) -> None:
     if needs_labels and not task.has_labels(task.train_examples):
         raise UserError(
             "Training needs labelled rows, and the training data has none. Add a label column, "
-            "or learn from the baseline alone: list distillation, with finetune.enabled=auto."
+            "or learn from the baseline alone: add distillation to the algorithms, with "
+            "finetune.enabled=auto."
         )
