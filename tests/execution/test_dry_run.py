@@ -30,7 +30,7 @@ def test_a_dry_sweep_shows_each_job_and_records_nothing(launch, tmp_path):
     assert process.returncode == 0, printed
     for line in (
         "320 rows for training, 100 for evaluation",
-        "Text: text. Label: label.",
+        "Text column: text. Label column: label.",
         ", positive (210 rows, 50%)",
         "of 100 evaluation rows are cut to 8 tokens",
         "train: will run",
@@ -66,3 +66,13 @@ def test_a_cache_miss_is_not_explained_by_another_models_entry(name):
     parts = {name: "ours", "preset": "mixed"}
     assert what_changed(parts, [{name: "theirs", "preset": "mixed"}]) is None
     assert what_changed(parts, [{name: "ours", "preset": "performance"}]) == "preset"
+
+
+@pytest.mark.parametrize("labels", [("Late", "ON_TIME"), ("Late;Lost", "ON_TIME")])
+def test_labels_are_printed_as_the_data_spells_them(run_job, tmp_path, labels):
+    rows = [f"parcel number {number},{labels[number % 2]}" for number in range(60)]
+    (table := tmp_path / "parcels.csv").write_text("\n".join(["text,label", *rows]))
+    task = "multi_label_classification" if ";" in labels[0] else "text_classification"
+    job = run_job(f"data.path={table}", f"model.task={task}", "dry_run=true")
+    (note,) = (one for one in job.report.all("note", "text") if one.startswith("Labels: "))
+    assert "Late (30 rows" in note and "ON_TIME (30 rows" in note

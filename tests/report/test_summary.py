@@ -84,3 +84,20 @@ def test_the_metrics_keep_their_meanings(run_job):
     metrics = run_job("algorithm=none").metrics
     assert metrics["speedup"] == metrics["baseline_latency_ms"] / metrics["latency_ms"]
     assert metrics["speedup_vs_fastest"] == min(metrics["speedup"], metrics["speedup_vs_f32"])
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after", "change"),
+    [
+        ("accuracy", 0.9, 0.92, "gain of 2.00 points"),
+        ("accuracy", 0.9, 0.9, "the same"),
+        ("perplexity", 20, 22, "rise of 10.0%"),
+        ("perplexity", 20, 18, "fall of 10.0%"),
+        ("task/bleu", 30, 31.5, "gain of 1.50"),
+    ],
+)
+def test_the_table_says_which_way_a_metric_moved(run_job, name, before, after, change):
+    result = run_job("algorithm=none").result
+    result.metrics |= {name: after, f"baseline_{name}": before}
+    result.environment["task_metrics"] = {name: name != "perplexity"}
+    assert summary.comparison(result)[1][-1] == change

@@ -153,7 +153,7 @@ def test_a_winner_must_beat_the_faster_of_the_baselines_timings(hold_finals):
 def test_a_search_can_go_by_size_or_by_throughput(hold_finals, monkeypatch):
     slower = {"0": 10, "1": 11, "2": 12}
     sweep, verdict = hold_finals(slower, "size")
-    assert (sweep.winner, "4.00x as small as the baseline" in verdict) == ("2", True)
+    assert (sweep.winner, "25% of the baseline's bytes" in verdict) == ("2", True)
     monkeypatch.setattr(Benchmark, "throughputs", lambda *_: {"0": 5, "f32": 10, "1": 9, "2": 30})
     sweep, verdict = hold_finals(slower, "throughput")
     assert (sweep.winner, "3.00x as fast as the baseline" in verdict) == ("2", True)

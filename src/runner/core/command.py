@@ -1,6 +1,7 @@
 """How each command starts, and how its errors become a message and an exit status."""
 
 import io
+import logging
 import os
 import signal
 import sys
@@ -20,6 +21,10 @@ REPEAT_SECONDS = 0.05
 def as_a_command(advice: str) -> Iterator[None]:
     """`advice` follows an error of the operating system."""
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    # torch warns of how torchao registers its types, which no user can change.
+    logging.getLogger("torch.utils._pytree").addFilter(
+        lambda record: record.levelno >= logging.ERROR
+    )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.unraisablehook = _repeat_a_lost_interrupt
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -69,7 +69,9 @@ def read_corpus(data: DataConfig, passage_length: int, seed: int, reporter: Repo
     if not (first := (source.train + source.evaluation)[0]).prose:
         used = text_columns(first, data)
         unused = ", ".join(name for name in first.columns if name not in used)
-        reporter.note(f"Text: {' + '.join(used)}." + (f" Not used: {unused}." if unused else ""))
+        reporter.note(
+            f"Text column: {' + '.join(used)}." + (f" Not used: {unused}." if unused else "")
+        )
     if copies:
         reporter.warn(
             f"{len(copies)} training rows have text that is also evaluation text. They are left "

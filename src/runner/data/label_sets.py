@@ -67,10 +67,10 @@ class LabelSetReader(RowReader):
         pairs = list(zip(self.columns[-1].labels, values, strict=True))
         for name, value in (pair for pair in pairs if pair[1] not in FLAGS):
             raise UserError(f"{place} has {value!r} under {name!r}. Write 0 or 1 there.")
-        return [str(self._normalise(name)) for name, value in pairs if FLAGS[value]]
+        return [str(self._take_label(name)) for name, value in pairs if FLAGS[value]]
 
     def _split(self, cell: Any, place: Place) -> list[str]:
         if not isinstance(cell, list):
             text = cell_text(cell, place)
             cell = [text] if normalise(text) in self._names else split_list(text, self._separator)
-        return list(filter(None, (self._normalise(cell_text(name, place)) for name in cell)))
+        return list(filter(None, (self._take_label(cell_text(name, place)) for name in cell)))

@@ -55,7 +55,8 @@ def read_text_data(reader: "RowReader", seed: int) -> TextData:
     train, evaluation = split_rows(source, (train, evaluation), data, reporter, seed, stratum)
     for columns in dict.fromkeys(reader.columns):
         reporter.note(
-            f"Text: {' + '.join(columns.texts)}. Label: {', '.join(columns.labels) or 'none'}."
+            f"Text column: {' + '.join(columns.texts)}. "
+            f"Label column: {', '.join(columns.labels) or 'none'}."
             + (f" Not used: {', '.join(columns.unused)}." if columns.unused else "")
         )
     return TextData(train, evaluation, reader.class_names, reader.spellings)
@@ -149,10 +150,15 @@ class RowReader:
     def _read_label(self, cells: Sequence[Any], place: Place) -> Any:
         if isinstance(cells[0], list):
             raise other_tasks.multi_label_error(place, cells[0])
-        if label := self._normalise(text := cell_text(cells[0], place)):
+        if label := self._take_label(cell_text(cells[0], place)):
             self._labels.setdefault(label, place)
-            self.spellings.setdefault(label, text)
         return None if label in self._unlabelled else label
+
+    def _take_label(self, text: str) -> str | None:
+        """Returns the normalised label, and notes how the data spells it."""
+        if label := self._normalise(text):
+            self.spellings.setdefault(label, text)
+        return label
 
     def _check_labels(self) -> None:
         labels = set(self._labels)

@@ -102,10 +102,9 @@ def comparison(result: Result) -> list[list[str]]:
             after, higher = metrics[name], own.get(name, True)
             drop = before - after if higher else after / max(before, 1e-12) - 1
             values = (metric_value(value, higher) for value in (before, after))
-            word = "drop" if higher else "rise"
-            cells = [*values, f"{word} of {metric_drop(drop, higher)}"]
+            cells = [*values, _change(drop, metric_drop(abs(drop), higher), higher)]
             if higher and max(before, after) > 1:  # no fraction, such as lm-eval's BLEU
-                cells = [f"{before:.2f}", f"{after:.2f}", f"drop of {drop:.2f}"]
+                cells = [f"{before:.2f}", f"{after:.2f}", _change(drop, f"{abs(drop):.2f}", higher)]
             table.append([metric_title(name), *cells])
     add("Size (MB)", "size_mb", ".1f", "{:.0%} of the bytes".format)
     add("Parameters", "parameters", ",", "{:.0%} kept".format)
@@ -122,6 +121,13 @@ def comparison(result: Result) -> list[list[str]]:
     add("Memory (MB)", "serving_memory_mb", ",.0f", "{:.0%} of the memory".format)
     add("Loading (s)", "load_seconds", ".2f", quicker)
     return table
+
+
+def _change(drop: float, amount: str, greater_is_better: bool) -> str:
+    if not drop:
+        return "the same"
+    worse, better = ("drop", "gain") if greater_is_better else ("rise", "fall")
+    return f"{worse if drop > 0 else better} of {amount}"
 
 
 def origin_notes(result: Result) -> list[str]:
@@ -157,9 +163,11 @@ def _quality_notes(result: Result) -> list[str]:
                 f"The rows have no labels, so the quality is the {name} with the baseline's "
                 f"predictions: {metric_value(metrics['quality'], higher)}."
             )
+        word = "drop" if higher else "rise"
+        sign = f" A negative {word} is an improvement." if metrics["quality_drop"] < 0 else ""
         notes.append(
-            f"The {'drop' if higher else 'rise'} in {name} is {drop}, with a 95% interval of "
-            f"{low.split()[0]} to {high}."
+            f"The {word} in {name} is {drop}, with a 95% interval of {low.split()[0]} to {high}."
+            + sign
         )
     for name, task in result.environment.get("lm_tasks", {}).items():
         note = f"{name} is lm-eval's {task['metric']} on {task['rows']:,} rows."
@@ -186,7 +194,7 @@ def _compression_notes(metrics: Metrics, environment: dict[str, Any]) -> list[st
             if environment.get("structured_sparsity", True)
             else "zero. The zeros stay in place, so expect no speed-up or smaller file from them"
         )
-        notes.append(f"{metrics['sparsity']:.1%} of the targeted linear weights are {fate}.")
+        notes.append(f"{metrics['sparsity']:.1%} of the prunable layers' weights are {fate}.")
     if "token_reduction" in metrics:
         notes.append(
             f"Merging leaves the average block {metrics['token_reduction']:.0%} fewer tokens."
@@ -221,8 +229,9 @@ def _runtime_notes(result: Result, config: Config) -> list[str]:
     metrics, environment, notes = result.metrics, result.environment, []
     if "kv_cache_precision" in environment and config.runtime.precision != "f32":
         notes.append(
-            f"The runtime kept its KV cache in {environment['kv_cache_precision']}, and may round "
-            "activations on the fly. runtime.precision=f32 turns both off."
+            "These figures use OpenVINO's defaults, as a deployment would: it stores the KV cache "
+            f"in {environment['kv_cache_precision']}, and may quantize activations as it runs. To "
+            "measure the cost of the compressed weights alone, add runtime.precision=f32."
         )
     if config.runtime.engine != "openvino":
         notes.append(f"Scores and timings are on {config.runtime.engine}. Sizes are the IR's.")

@@ -44,7 +44,7 @@ def _warn_of_lost_classes(job: Job, classes: Mapping[str, ClassCounts]) -> None:
     never = [name for name, one in classes.items() if one.rows >= FEWEST_ROWS and not one.predicted]
     if never:
         also = sum(not classes[name].baseline_predicted for name in never)
-        advice = "Compress less, or train longer."
+        advice = "Choose a milder recipe."
         if also:
             advice = f"Nor does the baseline predict {also} of them, so it needs more such rows."
         job.reporter.warn(
@@ -59,7 +59,7 @@ def _warn_of_lost_classes(job: Job, classes: Mapping[str, ClassCounts]) -> None:
     ]:
         job.reporter.warn(
             f"In {len(lost)} class(es) the model gets at most half as many right as the baseline: "
-            f"{_some(lost)}. {CLASSES_FILE} has each class. Compress less, or train longer.",
+            f"{_some(lost)}. {CLASSES_FILE} has each class. Choose a milder recipe.",
             "class_lost",
         )
 

@@ -66,7 +66,7 @@ class Gate(Stage):
             elif not metrics[name] <= limit:
                 failures.append(
                     f"{_in_words(name.removesuffix('_drop'))} dropped by {metrics[name]:.4f}, "
-                    f"and {setting} is {limit}. Compress less, or train longer."
+                    f"and {setting} is {limit}. Choose a milder recipe, or allow more."
                 )
         for name, floor in gate.floors.items():
             if metrics[name] < floor:

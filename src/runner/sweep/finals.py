@@ -82,13 +82,14 @@ def choose_winner(sweep: Sweep) -> None:
     result, sweep.winner = finalists[winner], winner
     timed = ", ".join(f"{recipe_of(finalists[n].overrides)} {latency[n]:.2f} ms" for n in latency)
     gain = costs[base] / costs[winner]
-    verdict = f"{gain:.2f}x as small" if objective == "size" else speed_verdict(gain)
+    verdict = f"{speed_verdict(gain)} as the baseline"
+    if objective == "size":
+        verdict = f"it has {1 / gain:.0%} of the baseline's bytes"
     command = [one for one in result.overrides if not one.startswith(SEARCH_KEYS)]
     sweep.verdict = [
         f"The baseline wins (job {base}): {reason}."
         if winner == base
-        else f"The winner is {recipe_of(result.overrides)} (job {winner}): "
-        f"{verdict} as the baseline.",
+        else f"The winner is {recipe_of(result.overrides)} (job {winner}): {verdict}.",
         f"Timed again together: {timed}.",
         *lines,
         *([] if winner == base else _doubts(result.metrics, job.drop_limits)),

@@ -38,7 +38,7 @@ class Classification(NamedClasses):
         head = self._head
         if head and len(head) == 1:
             head = self._two_classes({label for label, _ in train + evaluation}, data.class_names)
-        self._map_labels(train, evaluation, data.class_names, head)
+        self._map_labels(train, evaluation, data, head)
         self._keep_spellings(data.spellings)
         wants_one = self._config.finetune.single_logit
         self._one_logit = wants_one if self.needs_new_head else len(self._head or ()) == 1

@@ -32,7 +32,7 @@ class MultiLabelClassification(TextTask, NamedClasses):
             [(label, row.place) for row in rows for label in row.label or ()]
             for rows in (data.train, data.evaluation)
         )
-        self._map_labels(train, evaluation, data.class_names, self._head)
+        self._map_labels(train, evaluation, data, self._head)
 
     def _encode_label(self, label: Any) -> tuple[int, ...]:
         return tuple(sorted({self._indices[name] for name in label}))

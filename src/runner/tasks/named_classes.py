@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -18,12 +19,12 @@ Labelled = Sequence[tuple[str, object]]  # each label in some rows, with its row
 
 class NamedClasses(Supervised):
     def _map_labels(
-        self, train: Labelled, evaluation: Labelled, names: Sequence[str], head: list[str] | None
+        self, train: Labelled, evaluation: Labelled, data: Any, head: list[str] | None
     ) -> None:
-        """`names` are the data set's own for its integer labels, and `head` the model's."""
+        """`data` has the data set's own names for its labels, and `head` the model's."""
         counts = Counter(label for label, _ in [*train, *evaluation])
         label_map = self._config.data.class_map
-        mapping = map_labels(counts, head, label_map, names)
+        mapping = map_labels(counts, head, label_map, data.class_names)
         if self._checkpoint.state_dict and label_map is None and is_numbered_like(head, mapping):
             # A state dict has no names, but both libraries' loaders number the folders so.
             mapping = replace(mapping, fits_head=True)
@@ -37,7 +38,7 @@ class NamedClasses(Supervised):
         self._indices, self.labels = mapping.indices, mapping.classes
         self.needs_new_head = not mapping.fits_head
         if counts and not mapping.is_imagenet:
-            self._reporter.note(f"Labels: {shown(_described(mapping, counts))}")
+            self._reporter.note(f"Labels: {shown(_described(mapping, counts, data.spellings))}")
         elif counts:
             self._reporter.note(f"The data's {len(counts)} labels are classes of ImageNet.")
         if self.needs_new_head:
@@ -114,11 +115,13 @@ class NamedClasses(Supervised):
                 )
 
 
-def _described(mapping: LabelMapping, counts: Counter[str]) -> list[str]:
+def _described(
+    mapping: LabelMapping, counts: Counter[str], spellings: Mapping[str, str]
+) -> list[str]:
     """Returns each label with its share of the rows, and its class where that has another name."""
     lines, total = [], counts.total()
     for label, index in sorted(mapping.indices.items(), key=lambda item: item[1]):
-        name = mapping.classes[index]
-        mapped = label if normalise(name) == label else f"{label} -> {name}"
+        name, spelled = mapping.classes[index], spellings.get(label, label)
+        mapped = spelled if normalise(name) == label else f"{spelled} -> {name}"
         lines.append(f"{mapped} ({counts[label]} rows, {counts[label] / total:.0%})")
     return lines

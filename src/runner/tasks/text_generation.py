@@ -216,8 +216,11 @@ class TextGeneration(GenerativeTask):
         if not windows:
             raise UserError(f"The evaluation text of {self._corpus.name} is too short. Add more.")
         scored = windows[:wanted]
-        more = " The text has more, which data.max_eval takes in." if windows[wanted:] else ""
-        self._reporter.note(f"Scoring {len(scored)} windows of up to {window} tokens.{more}")
+        more = " To score more of the text, raise data.max_eval." if windows[wanted:] else ""
+        self._reporter.note(
+            f"Perplexity is scored on {sum(map(len, scored)):,} tokens of the evaluation text, "
+            f"cut into windows of up to {window}.{more}"
+        )
         return [Example(row, len(row)) for row in scored]
 
     def _calibration_tokens(self, document: Document) -> list[int]:
