@@ -20,7 +20,7 @@ LAST_POSITIONS = 4  # no probe has a shorter row, so these are never padding
 # A share of the largest logit.
 EXPORT_TOLERANCE = 0.001
 # From one runtime's quantizers to another's. A value on the edge of an int8 step may round
-# either way, and later layers spread that. docs/results.md has the measurements.
+# either way, and later layers spread that. docs/outputs.md says what this limit can catch.
 QUANTIZED_EXPORT_TOLERANCE = 0.15
 Logits = Sequence[np.ndarray]
 

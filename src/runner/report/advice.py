@@ -42,7 +42,7 @@ def _milder(result: Result, config: Config, budget: float) -> str | None:
         if speedup := pruning.get("target_speedup"):
             cut = f"algorithm.target_speedup={1 + (speedup - 1) * 0.6:.2f} algorithm.min_sparsity=0"
         teacher = "" if "distillation" in algorithms else " add distillation to the algorithms,"
-        return f"cut less with {cut},{teacher} or let {search} choose a recipe."
+        return f"remove fewer weights with {cut},{teacher} or let {search} choose a recipe."
     if "weight_compression" in algorithms:
         recipe = result.environment.get("weight_recipe", {})
         if str(recipe.get("mode")).startswith("int8"):

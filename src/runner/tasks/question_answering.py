@@ -43,7 +43,7 @@ class QuestionAnswering(Windowed):
     texts_per_row, throughput_batch_size = 2, 8
     prediction_columns = ("prediction", "score")
     usual_window, usual_length, usual_training_units = 384, 54, ENOUGH_ROWS
-    # The distillation that fits in an hour loses more than a refit alone. See docs/results.md.
+    # The distillation that fits in an hour loses more than a refit alone.
     search_recipes = ("refit_int8", "refit_mild_int8")
     serving = Serving("string", {"answer": "Ada", "start": 0, "end": 3}, REQUIREMENTS)
 
