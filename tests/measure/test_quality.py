@@ -117,6 +117,21 @@ def test_equal_predictions_on_few_rows_leave_doubt():
     assert low < -0.05 < 0.05 < high
 
 
+@pytest.mark.parametrize("gained", [0, 1])
+def test_a_bootstrap_of_few_changes_leaves_doubt(gained):
+    baseline, found = np.zeros(18), np.arange(18) < gained
+    mean = Metric("f1", lambda predictions, labels: predictions * 1.0)
+    low, high = Paired(mean, found, baseline, np.ones(18)).interval()
+    assert high == pytest.approx(-gained / 18 + 1.96 / 20, abs=1e-4)
+    assert low <= -gained / 18 - 1.959 / 20
+
+
+def test_a_likeness_that_is_perfect_on_few_rows_can_only_be_lower():
+    same, answers = Metric("agreement", lambda found, true: (found == true) * 1.0), np.arange(18)
+    interval = Paired(same, answers.copy(), answers, answers).interval()
+    assert interval == pytest.approx((0, 1.96 / 20), abs=1e-4)
+
+
 def test_useless_outputs_are_named():
     labels = np.arange(200) % 2
     assert defect(ACCURACY, labels, labels) is None

@@ -6,6 +6,7 @@ from runner import Result
 from runner.planning.plan import make_plan
 from runner.report import summary
 from runner.report.advice import next_step
+from runner.report.card import write_card
 from runner.report.console import JobConsole
 from runner.report.figures import against_faster_baseline, speed_verdict
 
@@ -54,6 +55,35 @@ def test_a_loss_is_positive_in_the_summary_as_in_the_gate(run_job, configure):
     assert ["Accuracy", "90.00%", "85.00%", "drop of 5.00 points"] in summary.comparison(result)
     sentence = "The drop in accuracy is 5.00 points, with a 95% interval of -1.00 to 8.00 points."
     assert sentence in summary.notes(result, configure())
+
+
+@pytest.mark.parametrize(("speedup", "is_recommended"), [(1.09, False), (1.5, True)])
+def test_the_summary_points_to_static_shapes_only_if_the_card_shows_them(
+    run_job, configure, speedup, is_recommended
+):
+    result = run_job("algorithm=none").result
+    result.metrics |= {"static_speedup": speedup, "static_latency_ms": 2}
+    write_card(result, configure())
+    card = (result.model_folder / "README.md").read_text()
+    notes = " ".join(summary.notes(result, configure()))
+    assert ("## Static shapes" in card) == is_recommended
+    assert ("static shapes" in notes) == is_recommended
+    assert ("3.00 ms with the saved model's dynamic shapes" in notes) == is_recommended
+    assert all(line in ("```", "```python") for line in card.splitlines() if "```" in line)
+
+
+@pytest.mark.parametrize("rewritten", [True, False])
+def test_the_card_tells_of_the_crash_with_amx(run_job, rewritten):
+    job = run_job("algorithm=quantization", f"algorithm.linear_as_convolution={rewritten}")
+    assert ("AMX" in (job.folder / "model/README.md").read_text()) == rewritten
+
+
+def test_a_taggers_agreement_is_named_as_the_f1_that_it_is(configure, tmp_path):
+    result = Result(status="finished", metrics={"agreement": 0.917}, folder=tmp_path)
+    result.environment["task"] = "token_classification"
+    assert summary.notes(result, configure()) == [
+        "Against the baseline's entities, the model has an F1 of 91.7%."
+    ]
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,7 @@ def test_a_job_pads_only_short_single_rows_and_its_card_shows_static_shapes(
     job.result.metrics["static_speedup"] = 2  # the card recommends only a clear gain
     write_card(job.result, configure(*tiny_overrides, *own))
     monkeypatch.chdir(model)
-    dynamic, static = re.findall(r"```python\n(.*?)```", (model / "README.md").read_text(), re.S)
+    dynamic, static = re.findall(r"```python\n(.*?)\n```", (model / "README.md").read_text(), re.S)
     exec(dynamic, usual := {})
     exec(static, compiled := {})
     np.testing.assert_allclose(compiled["run"]("A good film.")[0], usual["logits"], atol=1e-4)

@@ -125,6 +125,12 @@ def test_numbers_are_the_heads_tags_unless_they_are_mapped(score, tagger, tmp_pa
     assert score(tagger, f"data.label_map={{{mapping}}}")["f1"] == expected > 0.95
 
 
+def test_the_entity_types_in_the_data_are_printed(open_task, recorder, tagger, data):
+    open_task(tagger, f"data.path={data}")
+    types = ", ".join(sorted({tag[2:] for tag in TAGS} - {""}))
+    assert f"Entity types in the data: {types}." in recorder.all("note", "text")
+
+
 def test_a_tag_that_the_model_lacks_is_refused_with_its_line(score, tagger, tmp_path):
     write_conll(tmp_path / "test.conll", [[("a", "O"), ("good", "B-FINE")], *VALIDATION])
     with pytest.raises(UserError, match=r"test\.conll, line 2 has the tag 'B-FINE'"):

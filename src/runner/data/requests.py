@@ -33,7 +33,7 @@ class Requests:
             found = tuple([cell_text(cells.get(column), place) for column in columns])
             return found if any(found) else None
 
-        table.notes.append(f"The model reads the column(s) {', '.join(columns)}.")
+        table.notes.append(f"Text column: {' + '.join(columns)}.")
         return cls(table, texts)
 
 

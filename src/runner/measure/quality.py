@@ -13,6 +13,7 @@ from runner.plugins import UNLABELLED, Example, Metric, Predictions, Task
 
 RESAMPLES, PERMUTATIONS = 1000, 199
 SIGNIFICANCE = 0.05
+FEWEST_CHANGES = 10  # with fewer changed rows, a bootstrap's interval is too narrow
 
 
 def chosen_metric(task: Task, name: str | None, examples: Sequence[Example]) -> Metric | None:
@@ -74,7 +75,7 @@ class Paired:
         """Returns the paired confidence interval of the drop."""
         count = len(self.labels)
         if self.metric.compute:
-            return self._reduced()._bootstrap(confidence)
+            return self._resampled_interval(confidence)
         right, was_right = (
             (one == self.labels).reshape(count, -1).all(1)
             for one in (self.predictions, self.baseline)
@@ -84,6 +85,17 @@ class Paired:
             low, high = scipy.stats.binomtest(lost, count).proportion_ci(confidence)
             return float(low), float(high)
         return agresti_min_interval(lost, gained, count, confidence)
+
+    def _resampled_interval(self, confidence: float) -> tuple[float, float]:
+        """A bootstrap draws only the changes that it has seen, and none would claim certainty."""
+        reduced, count = self._reduced(), len(self.labels)
+        low, high = reduced._bootstrap(confidence)
+        changed = (reduced.predictions != reduced.baseline).reshape(count, -1).any(1).sum()
+        if changed >= FEWEST_CHANGES or not self.metric.greater_is_better:
+            return low, high
+        drop, margin = self.drop(), agresti_min_interval(0, 0, count, confidence)[1]
+        cannot_gain = self.labels is self.baseline
+        return low if cannot_gain else min(low, drop - margin), max(high, drop + margin)
 
     def _reduced(self) -> "Paired":
         """Computes a metric that is a mean over rows once, so that resampling it is quick."""

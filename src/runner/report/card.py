@@ -38,6 +38,7 @@ def write_card(result: Result, config: Config) -> None:
         conditions=conditions(result),
         warnings=dict.fromkeys(result.warnings),
         found=found,
+        static_shapes=summary.recommends_static_shapes(result),
         model_type=json.loads((folder / "config.json").read_bytes())["model_type"],
     )
     (folder / CARD_FILE).write_text(redact(text), encoding="utf-8", errors="backslashreplace")

@@ -40,6 +40,7 @@ class JobConsole:
             console=self._out,
             transient=True,
             refresh_per_second=2,
+            speed_estimate_period=600,  # so that a pause for scoring does not upset the estimate
         )
         self._task: TaskID | None = None
         self._label, self.stage = "", "start-up"

@@ -10,11 +10,16 @@ TIMING_NOISE = 0.05
 SPELLINGS = {"f1": "F1", "rmse": "RMSE", "top5": "top-5", "ndcg@10": "nDCG@10", "mrr@10": "MRR@10"}
 
 
-def metric_title(name: str) -> str:
+def metric_words(name: str) -> str:
+    """Returns a metric's name as a sentence spells it."""
     if name.startswith(TASK_PREFIX):
         return name
-    title = " ".join(SPELLINGS.get(word, word) for word in name.replace("_at_", "@").split("_"))
-    return title if title.startswith("nDCG") else title[0].upper() + title[1:]
+    return " ".join(SPELLINGS.get(word, word) for word in name.replace("_at_", "@").split("_"))
+
+
+def metric_title(name: str) -> str:
+    words = metric_words(name)
+    return words if words.startswith((TASK_PREFIX, "nDCG")) else words[0].upper() + words[1:]
 
 
 def metric_value(value: float, greater_is_better: bool) -> str:

@@ -73,13 +73,15 @@ def write_job_page(result: Result, config: Config) -> None:
 def conditions(result: Result) -> str:
     """Says where and how a job's model was scored and timed."""
     found = result.environment
+    # A search model's table shows the latency of one query, and the throughput of its batches.
+    latency_batch = 1 if "query_latency_ms" in result.metrics else found.get("timed_batch_size")
     parts = {
         "CPU: {}": found.get("cpu"),
         "device: {}": None if found.get("runtime_device") == "CPU" else found.get("runtime_device"),
         "runtime: {}": found.get("engine"),
         "threads: {}": found.get("threads"),
         "precision of float layers: {}": found.get("precision"),
-        "batch size for latency: {}": found.get("timed_batch_size"),
+        "batch size for latency: {}": latency_batch,
         "batch size for throughput: {}": found.get("throughput_batch_size"),
         "OpenVINO {}": found.get("libraries", {}).get("openvino"),
     }
@@ -131,4 +133,6 @@ def templates(*, autoescape: bool) -> Any:
     import jinja2
 
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
-    return jinja2.Environment(loader=loader, autoescape=autoescape, trim_blocks=True)
+    return jinja2.Environment(
+        loader=loader, autoescape=autoescape, trim_blocks=True, keep_trailing_newline=True
+    )

@@ -27,6 +27,7 @@ from runner.report.figures import (
     metric_drop,
     metric_title,
     metric_value,
+    metric_words,
     speed_verdict,
 )
 
@@ -38,6 +39,19 @@ PROSE_DEMO = (
     "This ran on the bundled sample, a few pages of model-written text. To calibrate and score on "
     "text like yours, add data.path=FILE or data=wikitext2."
 )
+AGREEMENT = "The models agree on {:.1%} of the predictions."
+AGREEMENT_BY_TASK = {
+    "token_classification": "Against the baseline's entities, the model has an F1 of {:.1%}.",
+    "question_answering": "Against the baseline's answers, the model has an F1 of {:.1%}.",
+    "text_generation": "The models agree on the likeliest next token at {:.1%} of the positions.",
+}
+AMX_CRASH = (
+    "The linear layers are written as convolutions, which are faster on a CPU without VNNI. "
+    "OpenVINO can crash on them on a CPU with AMX (Xeons since Sapphire Rapids). For such a CPU, "
+    "make the model with algorithm.linear_as_convolution=false."
+)
+# Static shapes cost memory and serving code, so only a clear gain is recommended.
+WORTH_STATIC_SHAPES = 1.1
 
 
 def print_summary(console: Console, result: Result, config: Config, ui_command: str | None) -> None:
@@ -73,6 +87,10 @@ def notes(result: Result, config: Config) -> list[str]:
         *_compression_notes(result.metrics, result.environment),
         *_runtime_notes(result, config),
     ]
+
+
+def recommends_static_shapes(result: Result) -> bool:
+    return result.metrics.get("static_speedup", 0) > WORTH_STATIC_SHAPES
 
 
 def demo_notice(result: Result, config: Config) -> str | None:
@@ -152,21 +170,23 @@ def _quality_notes(result: Result) -> list[str]:
         scored = f"{tokens:,} tokens" if tokens else f"{metrics['eval_samples']} {units}"
         notes.append(f"{scored} were scored.")
     if "agreement" in metrics:
-        notes.append(f"The models agree on {metrics['agreement']:.1%} of the predictions.")
+        wording = AGREEMENT_BY_TASK.get(result.environment.get("task", ""), AGREEMENT)
+        notes.append(wording.format(metrics["agreement"]))
     if (metric := result.quality_metric) and "quality_drop_low" in metrics:
         name, higher = metric["name"], metric["greater_is_better"]
+        words = metric_words(name)
         low, drop, high = (
             metric_drop(metrics[f"quality_drop{end}"], higher) for end in ("_low", "", "_high")
         )
         if f"baseline_{name}" not in metrics:
             notes.append(
-                f"The rows have no labels, so the quality is the {name} with the baseline's "
+                f"The rows have no labels, so the quality is the {words} with the baseline's "
                 f"predictions: {metric_value(metrics['quality'], higher)}."
             )
         word = "drop" if higher else "rise"
         sign = f" A negative {word} is an improvement." if metrics["quality_drop"] < 0 else ""
         notes.append(
-            f"The {word} in {name} is {drop}, with a 95% interval of {low.split()[0]} to {high}."
+            f"The {word} in {words} is {drop}, with a 95% interval of {low.split()[0]} to {high}."
             + sign
         )
     for name, task in result.environment.get("lm_tasks", {}).items():
@@ -177,11 +197,14 @@ def _quality_notes(result: Result) -> list[str]:
             note += f" Its loss has a 95% interval of {low.split()[0]} to {high}."
         notes.append(note)
     if "kl_divergence" in metrics:
-        notes.append(f"The KL divergence from the baseline is {metrics['kl_divergence']:.4f}.")
+        notes.append(
+            f"The KL divergence from the baseline is {metrics['kl_divergence']:.4f}, where 0 means "
+            "the same predictions."
+        )
     if "similarity" in metrics:
         notes.append(
             f"The answers to {metrics['similarity_prompts']} prompts have a similarity of "
-            f"{metrics['similarity']:.3f} to the baseline's."
+            f"{metrics['similarity']:.3f} to the baseline's, where 1 means the same answers."
         )
     return notes
 
@@ -240,11 +263,14 @@ def _runtime_notes(result: Result, config: Config) -> list[str]:
             f"The model pads a single row to {environment['min_length']} tokens by itself, which "
             "spares OpenVINO most changes of shape."
         )
-    if "static_speedup" in metrics:
+    if environment.get("linear_as_convolution"):
+        notes.append(AMX_CRASH)
+    if recommends_static_shapes(result):
+        static, speedup = metrics["static_latency_ms"], metrics["static_speedup"]
         notes.append(
-            f"With static shapes a real row takes {metrics['static_latency_ms']:.2f} ms, which is "
-            f"{speed_verdict(metrics['static_speedup'])} as with dynamic ones in the same timing. "
-            "The saved model has dynamic shapes, and its README.md shows how to use static ones."
+            f"In a separate timing, a real row took {static * speedup:.2f} ms with the saved "
+            f"model's dynamic shapes and {static:.2f} ms with static ones, which is "
+            f"{speed_verdict(speedup)}. The model's README.md shows how to use static shapes."
         )
     if "latency_ms" in metrics:
         length, precision = config.benchmark.sequence_length, environment["baseline_precision"]
@@ -254,20 +280,19 @@ def _runtime_notes(result: Result, config: Config) -> list[str]:
                 **environment
             )
         size = environment.get("timed_batch_size", 1)
-        exact = "f32 with an exact KV cache" if "prompt_tokens" in environment else "f32"
-        timing = (
-            f"Timed at batch {size} on {rows} with "
-            f"{environment['threads']} threads, against the baseline running in "
-        )
+        threads = f"{environment['threads']} thread" + "s" * (environment["threads"] != 1)
+        timing = f"Timed at batch {size} on {rows} with {threads}, against the baseline running in "
         if (device := config.runtime.device) != "CPU":
             timing = f"Timed at batch {size} on {rows} on {device}, against the baseline in "
         if f32_is_faster(metrics):
-            timing += f"{exact}, which is faster on this CPU than OpenVINO's default settings."
-        elif metrics["speedup_vs_f32"] != metrics["speedup"]:
-            timing += f"{precision}, which is faster on this CPU than {exact}."
+            timing += "f32, which is faster on this CPU than OpenVINO's default settings."
+        elif precision != "f32" and metrics["speedup_vs_f32"] != metrics["speedup"]:
+            timing += f"{precision}, which is faster on this CPU than f32."
         else:
             timing += f"{precision}."
         notes.append(timing)
+        if "query_latency_ms" in metrics:
+            notes.append("The line for one query is timed at batch 1.")
         if (batch := environment.get("throughput_batch_size", size)) != size:
             notes.append(f"Rows a second are timed on real rows, in batches of {batch}.")
     return notes

@@ -71,7 +71,9 @@ def open_task(job: Job, known: str | None = None) -> None:
     possible = [known] if known else recognising_tasks(checkpoint)
     tried, reason = possible[:1], None
     if possible[1:]:
-        reason = f"The task is {tried[0]}. For {' or '.join(possible[1:])}, set model.task."
+        reason = (
+            f"The task is {tried[0]}. If you meant {' or '.join(possible[1:])}, set model.task."
+        )
     while True:
         name, plugin = tried[-1], registry.load("task", tried[-1])
         configure_for_task(job.plan, name)

@@ -78,9 +78,10 @@ class SearchTask(Tokenized):
         names = [metric.name for metric in self.quality_metrics]
         if self._is_judged and (name := config.evaluation.metric) and name not in names:
             raise UserError(f"This data has no evaluation.metric {name}. {suggest(name, names)}")
+        limited = " (data.max_train)" * (len(self._training_documents) < len(usable))
         reporter.note(
             f"Read {found.name}: {len(found.documents):,} documents, of which "
-            f"{len(self._training_documents):,} are for training and calibration (data.max_train), "
+            f"{len(self._training_documents):,} are for training and calibration{limited}, "
             f"and {len(self.unit_labels()):,} {self.unit_name} for evaluation."
         )
         reporter.environment(data=found.name)
@@ -106,7 +107,11 @@ class SearchTask(Tokenized):
     @cached_property
     def eval_examples(self) -> Sequence[Example]:  # type: ignore[override]
         rows, limit = self._evaluation_rows(), self._tokenizer.model_max_length
-        self._reporter.note(f"{rows.cut:,} of {len(rows):,} scored rows are cut to {limit} tokens.")
+        if rows.cut:
+            self._reporter.note(
+                f"Scoring runs the model on {len(rows):,} inputs, of which {rows.cut:,} are cut to "
+                f"{limit} tokens."
+            )
         return rows
 
     @cached_property

@@ -217,8 +217,9 @@ class TextGeneration(GenerativeTask):
             raise UserError(f"The evaluation text of {self._corpus.name} is too short. Add more.")
         scored = windows[:wanted]
         more = " To score more of the text, raise data.max_eval." if windows[wanted:] else ""
+        predicted = sum(len(row) - 1 for row in scored)  # all but each window's first token
         self._reporter.note(
-            f"Perplexity is scored on {sum(map(len, scored)):,} tokens of the evaluation text, "
+            f"Perplexity is scored on {predicted:,} tokens of the evaluation text, "
             f"cut into windows of up to {window}.{more}"
         )
         return [Example(row, len(row)) for row in scored]

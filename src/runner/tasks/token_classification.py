@@ -76,6 +76,8 @@ class TokenClassification(Windowed):
             for word, tag in enumerate(sentence.tags or ()):
                 places.setdefault(tag, sentence.place_of(word))
         self._data_tags = parse_tags(places)
+        if types := sorted({tag.kind for tag in self._data_tags.values()} - {""}):
+            self._reporter.note(f"Entity types in the data: {', '.join(types)}.")
         kinds = {tag.kind.casefold() for tag in parse_tags(head or ()).values()}
         lacking = [
             name for name, tag in self._data_tags.items() if tag.kind.casefold() not in kinds

@@ -28,7 +28,10 @@ class Distiller(Hooks):
         source, spans = self._source or training.baseline, self._settings.spans_per_row
         if extra := training.task.transfer_examples(spans):
             training.examples += extra
-            training.reporter.note(f"The teacher also labels {len(extra)} rows that have no label.")
+            training.reporter.note(
+                f"The teacher labels {len(extra):,} more rows to train on. They are made from "
+                "parts of the training rows, or come from data.unlabelled."
+            )
         examples = training.examples
         if source.task is not training.task:
             examples = [*source.task.train_examples, *source.task.transfer_examples(spans)]

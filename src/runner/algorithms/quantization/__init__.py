@@ -49,11 +49,6 @@ class Quantization(Int8Algorithm):
         settings, overflow_fix = self.settings, self._overflow_fix(compression)
         switches = asdict(settings.switches()) | {"overflow_fix": overflow_fix}
         compression.reporter.environment(**switches)
-        if switches["linear_as_convolution"]:
-            compression.reporter.note(
-                "Linear layers become convolutions, which suit a CPU without VNNI and can crash "
-                "OpenVINO on one with AMX. To deploy there, say algorithm.overflow_fix=false."
-            )
         ignored = scopes.under(settings.float_scopes(), compression.operations())
         if settings.embedding_bits == 4 and (table := token_table(compression, ignored)):
             # First, so that the ranges are calibrated on what the rounded table gives.

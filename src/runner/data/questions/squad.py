@@ -98,6 +98,10 @@ def _questions(table: Table, data: DataConfig, reporter: Reporter, seed: int) ->
     if asked and passage and asked != passage:
         answers = find_column(table, data, "label_column") or named(table, ANSWERS) or ""
         title = named(table, ("title",)) or ""
+        reporter.note(
+            f"In {table.source}, the question column is {asked}, and the context column is "
+            f"{passage}. Answer column: {answers * labelled or 'none'}."
+        )
         for place, row in table.rows():
             article = cell_text(row.get(title), place)
             yield _question(
