@@ -12,7 +12,8 @@ from runner.report.figures import against_faster_baseline, speed_verdict
 
 
 @pytest.mark.parametrize(
-    ("speedup", "words"), [(3, "3.00x as fast"), (1.02, "no faster"), (0.6, "slower")]
+    ("speedup", "words"),
+    [(3, "3.00x as fast"), (1.02, "no faster"), (0.4, "slower (2.50x the time)")],
 )
 def test_speed_is_told_as_it_is(speedup, words):
     assert speed_verdict(speedup).startswith(words)
@@ -48,12 +49,15 @@ def test_a_language_models_timings_are_against_the_faster_baseline():
     assert (shown["baseline_first_token_ms"], shown["baseline_tokens_per_second"]) == (60, 20)
 
 
-def test_a_loss_is_positive_in_the_summary_as_in_the_gate(run_job, configure):
+def test_the_summary_says_which_way_the_quality_moved(run_job, configure):
     result = run_job("algorithm=none").result
     result.metrics |= {"accuracy": 0.85, "baseline_accuracy": 0.9}
     result.metrics |= {"quality_drop": 0.05, "quality_drop_low": -0.01, "quality_drop_high": 0.08}
     assert ["Accuracy", "90.00%", "85.00%", "drop of 5.00 points"] in summary.comparison(result)
-    sentence = "The drop in accuracy is 5.00 points, with a 95% interval of -1.00 to 8.00 points."
+    sentence = (
+        "Accuracy shows a drop of 5.00 points. The 95% interval runs from a gain of 1.00 points "
+        "to a drop of 8.00 points."
+    )
     assert sentence in summary.notes(result, configure())
 
 
@@ -68,13 +72,13 @@ def test_the_summary_points_to_static_shapes_only_if_the_card_shows_them(
     notes = " ".join(summary.notes(result, configure()))
     assert ("## Static shapes" in card) == is_recommended
     assert ("static shapes" in notes) == is_recommended
-    assert ("3.00 ms with the saved model's dynamic shapes" in notes) == is_recommended
     assert all(line in ("```", "```python") for line in card.splitlines() if "```" in line)
 
 
 @pytest.mark.parametrize("rewritten", [True, False])
 def test_the_card_tells_of_the_crash_with_amx(run_job, rewritten):
     job = run_job("algorithm=quantization", f"algorithm.linear_as_convolution={rewritten}")
+    assert ("may_crash_with_amx" in job.result.warning_codes) == rewritten
     assert ("AMX" in (job.folder / "model/README.md").read_text()) == rewritten
 
 
@@ -82,7 +86,7 @@ def test_a_taggers_agreement_is_named_as_the_f1_that_it_is(configure, tmp_path):
     result = Result(status="finished", metrics={"agreement": 0.917}, folder=tmp_path)
     result.environment["task"] = "token_classification"
     assert summary.notes(result, configure()) == [
-        "Against the baseline's entities, the model has an F1 of 91.7%."
+        "The two models' entities agree with an F1 of 91.7%."
     ]
 
 

@@ -63,4 +63,6 @@ def against_faster_baseline(metrics: Metrics) -> Metrics:
 def speed_verdict(speedup: float) -> str:
     if speedup >= 1 + TIMING_NOISE:
         return f"{speedup:.2f}x as fast"
-    return f"{'no faster' if speedup > 1 - TIMING_NOISE else 'slower'} ({speedup:.2f}x)"
+    if speedup > 1 - TIMING_NOISE:
+        return f"no faster ({speedup:.2f}x)"
+    return f"slower ({1 / speedup:.2f}x the time)"

@@ -41,15 +41,10 @@ PROSE_DEMO = (
 )
 AGREEMENT = "The models agree on {:.1%} of the predictions."
 AGREEMENT_BY_TASK = {
-    "token_classification": "Against the baseline's entities, the model has an F1 of {:.1%}.",
-    "question_answering": "Against the baseline's answers, the model has an F1 of {:.1%}.",
+    "token_classification": "The two models' entities agree with an F1 of {:.1%}.",
+    "question_answering": "The two models' answers agree with an F1 of {:.1%}.",
     "text_generation": "The models agree on the likeliest next token at {:.1%} of the positions.",
 }
-AMX_CRASH = (
-    "The linear layers are written as convolutions, which are faster on a CPU without VNNI. "
-    "OpenVINO can crash on them on a CPU with AMX (Xeons since Sapphire Rapids). For such a CPU, "
-    "make the model with algorithm.linear_as_convolution=false."
-)
 # Static shapes cost memory and serving code, so only a clear gain is recommended.
 WORTH_STATIC_SHAPES = 1.1
 
@@ -148,6 +143,19 @@ def _change(drop: float, amount: str, greater_is_better: bool) -> str:
     return f"{worse if drop > 0 else better} of {amount}"
 
 
+def _change_in_words(drop: float, greater_is_better: bool) -> str:
+    amount = metric_drop(abs(drop), greater_is_better)
+    return f"a {_change(drop, amount, greater_is_better)}" if drop else "no change"
+
+
+def _interval(metrics: Metrics, name: str, greater_is_better: bool) -> str:
+    best, worst = (
+        _change_in_words(metrics[f"{name}_drop_{end}"], greater_is_better)
+        for end in ("low", "high")
+    )
+    return f"The 95% interval runs from {best} to {worst}."
+
+
 def origin_notes(result: Result) -> list[str]:
     if not (student := result.environment.get("student")):
         return []
@@ -174,27 +182,20 @@ def _quality_notes(result: Result) -> list[str]:
         notes.append(wording.format(metrics["agreement"]))
     if (metric := result.quality_metric) and "quality_drop_low" in metrics:
         name, higher = metric["name"], metric["greater_is_better"]
-        words = metric_words(name)
-        low, drop, high = (
-            metric_drop(metrics[f"quality_drop{end}"], higher) for end in ("_low", "", "_high")
-        )
         if f"baseline_{name}" not in metrics:
             notes.append(
-                f"The rows have no labels, so the quality is the {words} with the baseline's "
-                f"predictions: {metric_value(metrics['quality'], higher)}."
+                f"The rows have no labels, so the quality is the {metric_words(name)} with the "
+                f"baseline's predictions: {metric_value(metrics['quality'], higher)}."
             )
-        word = "drop" if higher else "rise"
-        sign = f" A negative {word} is an improvement." if metrics["quality_drop"] < 0 else ""
+        change = _change_in_words(metrics["quality_drop"], higher)
         notes.append(
-            f"The {word} in {words} is {drop}, with a 95% interval of {low.split()[0]} to {high}."
-            + sign
+            f"{metric_title(name)} shows {change}. {_interval(metrics, 'quality', higher)}"
         )
     for name, task in result.environment.get("lm_tasks", {}).items():
         note = f"{name} is lm-eval's {task['metric']} on {task['rows']:,} rows."
         higher = result.environment["task_metrics"][name]
         if f"{name}_drop_low" in metrics and (metrics[name] <= 1 or not higher):
-            low, high = (metric_drop(metrics[f"{name}_drop_{e}"], higher) for e in ("low", "high"))
-            note += f" Its loss has a 95% interval of {low.split()[0]} to {high}."
+            note += f" {_interval(metrics, name, higher)}"
         notes.append(note)
     if "kl_divergence" in metrics:
         notes.append(
@@ -263,14 +264,11 @@ def _runtime_notes(result: Result, config: Config) -> list[str]:
             f"The model pads a single row to {environment['min_length']} tokens by itself, which "
             "spares OpenVINO most changes of shape."
         )
-    if environment.get("linear_as_convolution"):
-        notes.append(AMX_CRASH)
     if recommends_static_shapes(result):
-        static, speedup = metrics["static_latency_ms"], metrics["static_speedup"]
         notes.append(
-            f"In a separate timing, a real row took {static * speedup:.2f} ms with the saved "
-            f"model's dynamic shapes and {static:.2f} ms with static ones, which is "
-            f"{speed_verdict(speedup)}. The model's README.md shows how to use static shapes."
+            "The table is for the saved model's dynamic shapes. With static shapes, real single "
+            f"rows run {speed_verdict(metrics['static_speedup'])}, and the model's README.md "
+            "shows how to use them."
         )
     if "latency_ms" in metrics:
         length, precision = config.benchmark.sequence_length, environment["baseline_precision"]

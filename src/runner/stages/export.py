@@ -24,6 +24,7 @@ from runner.measure.saturation import ideal_runtime
 from runner.models.saved import Origin
 from runner.models.store import WEIGHTS_FILE, count_masks
 from runner.plugins import Stage
+from runner.quantization.algorithm import Int8Algorithm
 from runner.runtime.openvino import read_ir, save_ir
 from runner.runtime.padding import PADDABLE_TYPES, longest_padding, pad_single_rows
 from runner.runtime.padding_mask import masks_only_padding, simplify_mask
@@ -31,6 +32,12 @@ from runner.runtime.static_shapes import STEP
 from runner.stages.genai import add_converted_tokenizer
 
 PADDED_SHARE, MEASURED_ROWS = 0.9, 2000  # of the training rows, for export.min_length=auto
+
+AMX_CRASH = (
+    "The linear layers are written as convolutions, which are faster on a CPU without VNNI. "
+    "OpenVINO can crash on them on a CPU with AMX, which Xeons have since Sapphire Rapids. For "
+    "such a CPU, make the model with algorithm.linear_as_convolution=false."
+)
 
 
 class Export(Stage):
@@ -120,13 +127,12 @@ def _check_and_optimize(job: Job, source: Path, folder: Path) -> list[Gap]:
     found = parity.condensed(job.task, probes, map(runtime.logits, probes))
     changes_kernels = rounds and job.backend.kept_in is not None
     gaps = [Gap.between(parity.load_expected(source), found, crosses_quantizers=changes_kernels)]
-    rewritten = [algorithm.optimize_ir(ir) for algorithm in job.plan.algorithms.values()]
+    rewriters = [one for one in job.plan.algorithms.values() if one.optimize_ir(ir)]
     if min_length := _min_length(job):
         if masks_only_padding(job.checkpoint.config):
             simplify_mask(ir)
         pad_single_rows(ir, min_length)
-        rewritten.append(True)
-    if any(rewritten):
+    if rewriters or min_length:
         del runtime  # two compiled models would double the peak memory
         with scratch_folder(job.folder) as scratch:
             save_ir(ir, scratch)
@@ -143,12 +149,14 @@ def _check_and_optimize(job: Job, source: Path, folder: Path) -> list[Gap]:
                 )
             else:
                 gaps.append(gap)
+                if any(isinstance(one, Int8Algorithm) for one in rewriters):
+                    job.reporter.warn(AMX_CRASH, "may_crash_with_amx")
                 if min_length:
                     job.reporter.environment(min_length=min_length)
                 for file in scratch.iterdir():
                     file.replace(folder / file.name)
     if job.backend.conversion.generates:
-        runtime = ideal_runtime(read_ir(folder)) if any(rewritten) else runtime
+        runtime = ideal_runtime(read_ir(folder)) if rewriters or min_length else runtime
         stepwise = logits_in_steps(runtime, probes[-1], parity.LAST_POSITIONS)
         gaps.append(Gap.between(found[-1:], [stepwise], rounds))
     return gaps
