@@ -17,6 +17,7 @@ def test_the_plan_says_what_a_run_then_reuses(run_job):
     dry = run_job(*job, "dry_run=true")
     assert list(dry.folder.iterdir()) == []
     assert (planned(dry)["baseline"], planned(dry)["compress"]) == ("cached", "will run")
+    assert any("fine-tunes the model" in note for note in dry.report.all("note", "text"))
     real = run_job(*job)
     assert list(planned(dry)) == real.report.all("stage", "name")[1:]
     cached = {name for name, state in planned(dry).items() if state == "cached"}

@@ -81,6 +81,12 @@ def test_training_ends_when_held_out_rows_stop_improving(run_job, good_encoder, 
     assert "still improving" not in job.report.warnings
 
 
+@pytest.mark.parametrize(("fraction", "is_told"), [(0.01, True), (0, False)])
+def test_a_fine_tune_with_too_few_rows_to_hold_out_says_so(run_job, fraction, is_told):
+    job = run_job(*JOB, "finetune.epochs=1", f"finetune.holdout_fraction={fraction}")
+    assert ("nothing checks that they help" in "".join(job.report.all("note", "text"))) == is_told
+
+
 def test_the_evaluation_rows_steer_nothing(run_job, good_encoder, tmp_path):
     wrong = [(text, tiny.CLASSES[n // 2 % 2]) for n, (text, _) in enumerate(tiny.reviews(100, 2))]
     data = f"data.path={tiny.write_splits(tmp_path, validation=wrong)}"

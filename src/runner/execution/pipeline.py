@@ -60,6 +60,8 @@ def _describe_the_rest(job: Job) -> None:
             settings = None
         key = job.keys[name] = job.key_for(name, stage, settings)
         lines.append(f"  {name}: {'cached' if job.cache.has(key) else 'will run'}")
+    if job.fine_tunes:
+        lines.append("The baseline stage fine-tunes the model, which may take most of the time.")
     for line in [*lines, "This was a dry run, so nothing was trained, measured or recorded."]:
         job.reporter.note(line)
 

@@ -29,8 +29,8 @@ def check_resources(job: Job) -> None:
     usable = limits.memory_gb or memory_limit() / GB
     free = limits.disk_gb or _free_bytes(cache) / GB
     job.reporter.note(
-        f"The model is {size:.1f} GB in f32. The job needs about {memory:.1f} GB of memory, of "
-        f"{usable:.1f} GB, and {disk:.1f} GB of disk, of {free:.1f} GB free."
+        f"The model is {size:.1f} GB in f32. The job needs about {memory:.1f} GB of memory and "
+        f"{disk:.1f} GB of disk. It may use {usable:.1f} GB of memory and {free:.1f} GB of disk."
     )
     job.reporter.environment(estimated_memory_gb=round(memory, 2), estimated_disk_gb=round(disk, 2))
     if memory > usable:

@@ -102,7 +102,7 @@ class NamedClasses(Supervised):
                 f"The model {why}, and the training rows have {len(trained)} class(es), too few to "
                 "train one. Give labelled training rows of at least two, or set data.label_map."
             )
-        advice = " To keep it, map the labels with data.label_map"
+        advice = " If your labels name the same classes, map them with data.label_map"
         if head and len(head) == len(self.labels) <= 3 and all(map(str.isalnum, indices)):
             pairs = ",".join(f"{label}:{index}" for label, index in indices.items())
             advice += f", such as 'data.label_map={{{pairs}}}' if that is their order"

@@ -151,11 +151,11 @@ class SearchTask(Tokenized):
         lines = []
         if "train/steps" in metrics:
             lines.append(
-                f"This model is specialised to the corpus in {corpus}: it was fitted to those "
+                f"This model is specialised to the corpus in {corpus!r}: it was fitted to those "
                 "documents, and may do worse than its baseline on text of another kind."
             )
         elif metrics.get("num_fake_quantize"):
-            lines.append(f"Its int8 ranges are specialised to the corpus in {corpus}.")
+            lines.append(f"Its int8 ranges are specialised to the corpus in {corpus!r}.")
         if "top10_overlap" in metrics:
             source = "" if self._collection.queries else ", made from held-out texts,"
             lines.append(

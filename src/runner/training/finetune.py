@@ -88,6 +88,12 @@ class FineTune(Hooks):
                 f"The fine-tune ends once {len(self._held_out)} held-out training rows stop "
                 f"improving, usually long before its limit of {training.total_steps} steps."
             )
+        if self._settings.holdout_fraction and not self._held_out:
+            training.reporter.note(
+                f"There are too few training rows to hold {FEWEST_HELD_OUT} out, so the fine-tune "
+                f"runs all of its {training.total_steps} steps, and nothing checks that they "
+                "help. Add rows, or raise finetune.holdout_fraction."
+            )
         wants_probe = self._settings.linear_probe and training.task.needs_new_head
         if wants_probe and not training.first_step and (layer := linear_probe.find_head(training)):
             self._fit_probe(training, layer)
