@@ -1,8 +1,8 @@
 """Scores saved classifiers and times them in alternation, at 128 tokens and on real rows.
 
 Usage: frontier.py TABLE PLOT NAME=FOLDER..., where TABLE is a TSV of text and label. The first
-two folders are the f32 baseline and the peer's int8, as peers/int8.py leaves them. The models must
-share a vocabulary.
+two folders are the f32 baseline and the plain int8 that the others are compared with, such as
+peers/int8.py leaves them. The models must share a vocabulary.
 """
 
 import random
@@ -99,6 +99,7 @@ def draw(
 ) -> Figure:
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     baseline = 100 * accuracies[peers[0]]
+    shown = (baseline - 3, 100 * max(accuracies.values()) + 1)
     for axes, (workload, times) in zip(
         figure.subplots(1, 2, sharey=True), latencies.items(), strict=True
     ):
@@ -108,9 +109,7 @@ def draw(
                 statistics.median(times[name]), 100 * accuracy, marker, color=colour, label=name
             )
         axes.axhline(baseline - 1, linestyle=":", color="grey", label="one point below f32")
-        axes.set(
-            xscale="log", xlabel=f"Latency on {workload} (ms)", ylim=(baseline - 3, baseline + 1.5)
-        )
+        axes.set(xscale="log", xlabel=f"Latency on {workload} (ms)", ylim=shown)
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:g}"[0] in "25" else "")
     figure.axes[0].set_ylabel("Accuracy (%)")

@@ -126,6 +126,12 @@ def test_a_bootstrap_of_few_changes_leaves_doubt(gained):
     assert low <= -gained / 18 - 1.959 / 20
 
 
+def test_the_doubt_goes_by_sentences_and_not_by_their_words():
+    mean, words = Metric("f1", lambda predictions, labels: predictions.mean()), np.ones(360)
+    paired = Paired(mean, words, words.copy(), np.ones(360), groups=np.arange(360) // 20)
+    assert paired.interval() == pytest.approx((-1.96 / 20, 1.96 / 20), abs=1e-4)
+
+
 def test_a_likeness_that_is_perfect_on_few_rows_can_only_be_lower():
     same, answers = Metric("agreement", lambda found, true: (found == true) * 1.0), np.arange(18)
     interval = Paired(same, answers.copy(), answers, answers).interval()

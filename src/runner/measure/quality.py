@@ -88,12 +88,12 @@ class Paired:
 
     def _resampled_interval(self, confidence: float) -> tuple[float, float]:
         """A bootstrap draws only the changes that it has seen, and none would claim certainty."""
-        reduced, count = self._reduced(), len(self.labels)
+        reduced, groups = self._reduced(), self._resampled_groups()
         low, high = reduced._bootstrap(confidence)
-        changed = (reduced.predictions != reduced.baseline).reshape(count, -1).any(1).sum()
-        if changed >= FEWEST_CHANGES or not self.metric.greater_is_better:
+        differs = (reduced.predictions != reduced.baseline).reshape(len(groups), -1).any(1)
+        if len(np.unique(groups[differs])) >= FEWEST_CHANGES or not self.metric.greater_is_better:
             return low, high
-        drop, margin = self.drop(), agresti_min_interval(0, 0, count, confidence)[1]
+        drop, margin = self.drop(), agresti_min_interval(0, 0, int(groups.max()) + 1, confidence)[1]
         cannot_gain = self.labels is self.baseline
         return low if cannot_gain else min(low, drop - margin), max(high, drop + margin)
 
@@ -106,11 +106,14 @@ class Paired:
         mean = replace(self.metric, compute=lambda found, _: found)
         return Paired(mean, values[0], values[1], values[1], self.groups)
 
-    def _bootstrap(self, confidence: float) -> tuple[float, float]:
+    def _resampled_groups(self) -> np.ndarray:
+        """Returns each row's group, numbered from 0."""
         rows = np.arange(len(self.labels))
         groups = np.unique(rows if self.groups is None else self.groups, return_inverse=True)[1]
-        if not groups.any():  # one group cannot be resampled, so its rows are
-            groups = rows
+        return groups if groups.any() else rows  # one group cannot be resampled, so its rows are
+
+    def _bootstrap(self, confidence: float) -> tuple[float, float]:
+        rows, groups = np.arange(len(self.labels)), self._resampled_groups()
 
         def drop(drawn: np.ndarray) -> float:
             return self.drop(rows.repeat(np.bincount(drawn, minlength=len(drawn))[groups]))

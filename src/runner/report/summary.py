@@ -282,6 +282,8 @@ def _runtime_notes(result: Result, config: Config) -> list[str]:
         timing = f"Timed at batch {size} on {rows} with {threads}, against the baseline running in "
         if (device := config.runtime.device) != "CPU":
             timing = f"Timed at batch {size} on {rows} on {device}, against the baseline in "
+        if "saved_model" in environment:  # that baseline may be quantized too
+            timing = timing.partition("against")[0] + "against the baseline with float layers in "
         if f32_is_faster(metrics):
             timing += "f32, which is faster on this CPU than OpenVINO's default settings."
         elif precision != "f32" and metrics["speedup_vs_f32"] != metrics["speedup"]:
