@@ -111,7 +111,7 @@ def draw(
         axes.axhline(baseline - 1, linestyle=":", color="grey", label="one point below f32")
         axes.set(xscale="log", xlabel=f"Latency on {workload} (ms)", ylim=shown)
         axes.xaxis.set_major_formatter("{x:g}")
-        axes.xaxis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:g}"[0] in "25" else "")
+        axes.xaxis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:g}"[0] in "2357" else "")
     figure.axes[0].set_ylabel("Accuracy (%)")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")
     return figure

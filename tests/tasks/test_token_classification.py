@@ -186,7 +186,8 @@ def test_an_interval_resamples_sentences(open_task, tagger, tmp_path):
     before = Batches(task, task.eval_examples, 1).run(lambda one: logits(network, one))
     after = np.stack([before[0], np.zeros_like(before[1])])
     found = compare(task, task.quality_metrics[0], (after, before))
-    assert found["quality_drop_low"] == 0
+    # Two sentences show so little that the interval is widened below the bootstrap's 0.
+    assert found["quality_drop_low"] == pytest.approx(found["quality_drop"] - 1.96 / 4, abs=1e-4)
     assert found["quality_drop_high"] > 0.7
 
 
