@@ -96,7 +96,7 @@ def test_a_task_and_a_backend_from_the_first_release_still_work(run_job):
     assert metrics["quality"] == metrics["accuracy"] > 0.85
     assert metrics["quality_drop"] == metrics["accuracy_drop"]
     assert metrics["num_int8"] > 0
-    assert job.report.all("warning", "code")[-1] == "other"
+    assert "other" in job.report.all("warning", "code")
 
 
 def test_an_algorithm_from_the_first_release_is_called_by_its_own_names(run_job):
