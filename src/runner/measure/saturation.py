@@ -16,8 +16,11 @@ PRODUCTS = ("MatMul", "ScaledDotProductAttention")
 
 def ideal_runtime(model: ov.Model) -> Runtime:
     """Opens the model in f32, computing as a CPU does whose int8 sums do not saturate."""
-    saturates = hardware.cpu_is_x86_without_vnni() and can_saturate(model)
-    return Runtime(in_float_arithmetic(model) if saturates else model, EXACT)
+    return Runtime(in_float_arithmetic(model) if saturates_here(model) else model, EXACT)
+
+
+def saturates_here(model: ov.Model) -> bool:
+    return hardware.cpu_is_x86_without_vnni() and can_saturate(model)
 
 
 def ideal_logits(model: ov.Model, batches: Sequence[Inputs]) -> list[np.ndarray]:

@@ -20,7 +20,7 @@ from runner.job import Job
 from runner.measure import graph, parity
 from runner.measure.generation import logits_in_steps
 from runner.measure.parity import Gap
-from runner.measure.saturation import ideal_runtime
+from runner.measure.saturation import ideal_runtime, saturates_here
 from runner.models.saved import Origin
 from runner.models.store import WEIGHTS_FILE, count_masks
 from runner.plugins import Stage
@@ -125,7 +125,9 @@ def _check_and_optimize(job: Job, source: Path, folder: Path) -> list[Gap]:
     probes = parity.probes(job.task, real=rounds)
     runtime = ideal_runtime(ir)
     found = parity.condensed(job.task, probes, map(runtime.logits, probes))
-    changes_kernels = rounds and job.backend.kept_in is not None
+    # A plugin's backend runs its IR on int8 kernels even where this check avoids them.
+    avoids_kernels = job.config.backend.name != "openvino" and saturates_here(ir)
+    changes_kernels = rounds and (job.backend.kept_in is not None or avoids_kernels)
     gaps = [Gap.between(parity.load_expected(source), found, crosses_quantizers=changes_kernels)]
     rewriters = [one for one in job.plan.algorithms.values() if one.optimize_ir(ir)]
     if min_length := _min_length(job):
