@@ -75,6 +75,15 @@ def test_the_summary_points_to_static_shapes_only_if_the_card_shows_them(
     assert all(line in ("```", "```python") for line in card.splitlines() if "```" in line)
 
 
+def test_a_saved_models_summary_assumes_nothing_of_its_card_or_its_baseline(configure, tmp_path):
+    metrics = {"static_speedup": 2, "latency_ms": 1, "speedup": 1, "speedup_vs_f32": 1}
+    result = Result(status="finished", metrics=metrics, folder=tmp_path)
+    result.environment |= {"saved_model": "theirs", "baseline_precision": "f32", "threads": 1}
+    static, timing = summary.notes(result, configure())
+    assert "docs/short-rows.md" in static
+    assert timing.endswith("with 1 thread, against the baseline with float layers in f32.")
+
+
 @pytest.mark.parametrize("rewritten", [True, False])
 def test_the_card_tells_of_the_crash_with_amx(run_job, rewritten):
     job = run_job("algorithm=quantization", f"algorithm.linear_as_convolution={rewritten}")

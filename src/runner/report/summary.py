@@ -264,11 +264,14 @@ def _runtime_notes(result: Result, config: Config) -> list[str]:
             f"The model pads a single row to {environment['min_length']} tokens by itself, which "
             "spares OpenVINO most changes of shape."
         )
+    is_saved = "saved_model" in environment
     if recommends_static_shapes(result):
+        # The card of a model that was saved earlier may have no such section.
+        guide = "docs/short-rows.md" if is_saved else "the model's README.md"
         notes.append(
             "The table is for the saved model's dynamic shapes. With static shapes, real single "
-            f"rows run {speed_verdict(metrics['static_speedup'])}, and the model's README.md "
-            "shows how to use them."
+            f"rows run {speed_verdict(metrics['static_speedup'])}, and {guide} tells how to "
+            "use them."
         )
     if "latency_ms" in metrics:
         length, precision = config.benchmark.sequence_length, environment["baseline_precision"]
@@ -279,11 +282,9 @@ def _runtime_notes(result: Result, config: Config) -> list[str]:
             )
         size = environment.get("timed_batch_size", 1)
         threads = f"{environment['threads']} thread" + "s" * (environment["threads"] != 1)
-        timing = f"Timed at batch {size} on {rows} with {threads}, against the baseline running in "
-        if (device := config.runtime.device) != "CPU":
-            timing = f"Timed at batch {size} on {rows} on {device}, against the baseline in "
-        if "saved_model" in environment:  # that baseline may be quantized too
-            timing = timing.partition("against")[0] + "against the baseline with float layers in "
+        where = f"with {threads}" if (device := config.runtime.device) == "CPU" else f"on {device}"
+        how = "with float layers" if is_saved else "running"  # a saved baseline may be quantized
+        timing = f"Timed at batch {size} on {rows} {where}, against the baseline {how} in "
         if f32_is_faster(metrics):
             timing += "f32, which is faster on this CPU than OpenVINO's default settings."
         elif precision != "f32" and metrics["speedup_vs_f32"] != metrics["speedup"]:

@@ -134,7 +134,7 @@ def _check_and_optimize(job: Job, source: Path, folder: Path) -> list[Gap]:
         if masks_only_padding(job.checkpoint.config):
             simplify_mask(ir)
         pad_single_rows(ir, min_length)
-    if rewriters or min_length:
+    if is_rewritten := bool(rewriters or min_length):
         del runtime  # two compiled models would double the peak memory
         with scratch_folder(job.folder) as scratch:
             save_ir(ir, scratch)
@@ -158,7 +158,7 @@ def _check_and_optimize(job: Job, source: Path, folder: Path) -> list[Gap]:
                 for file in scratch.iterdir():
                     file.replace(folder / file.name)
     if job.backend.conversion.generates:
-        runtime = ideal_runtime(read_ir(folder)) if rewriters or min_length else runtime
+        runtime = ideal_runtime(read_ir(folder)) if is_rewritten else runtime
         stepwise = logits_in_steps(runtime, probes[-1], parity.LAST_POSITIONS)
         gaps.append(Gap.between(found[-1:], [stepwise], rounds))
     return gaps
