@@ -90,6 +90,7 @@ calibration:
   min_tokens: 32
 
 export:
+  cpu: any
   min_length: null
 
 evaluation:

@@ -26,9 +26,10 @@ def run(overrides: Sequence[str] = ()) -> Result:
         raise UserError(f"Give the overrides as a list: runner.run({overrides.split()!r}).")
     values, cwd = compose_values(overrides), Path.cwd()
     is_dry = make_plan(resolve(values, overrides, cwd)).config.dry_run
-    folder = cwd if is_dry else run_folder(overrides)
+    folder = run_folder(overrides)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        if not is_dry:
+            folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UserError(f"Cannot create {folder}: {error.strerror}. Set output_dir.") from error
     result = run_alone(Request(values, list(overrides), folder, cwd))

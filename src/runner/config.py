@@ -175,6 +175,7 @@ class RuntimeConfig(Settings):
 
 
 class ExportConfig(Settings):
+    cpu: Literal["any", "this"] = "any"  # the x86 CPUs that an int8 model is for
     # The IR pads a shorter single row to this many tokens. auto: a length that most rows fit.
     min_length: Annotated[int, Field(ge=2)] | Literal["auto"] | None = None
 

@@ -60,6 +60,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _evaluate(models: Sequence[Path], overrides: list[str]) -> bool:
     """Returns whether every model was scored and passed the gate."""
+    for model in models:
+        if models.count(model) > 1:
+            raise UserError(
+                f"{model} is named twice, and a model is not compared with itself. Name it once "
+                "to score it, or name its baseline's folder first."
+            )
     cwd, first = Path.cwd(), str(models[0])
     values = compose_for_saved(overrides, KEYS)
     remember_secrets(values)
@@ -83,7 +89,8 @@ def _evaluate(models: Sequence[Path], overrides: list[str]) -> bool:
         with scratch_folder(folder) as cache:
             values = with_settings(values, {"cache.dir": str(cache), "cache.enabled": True})
             for number, model in enumerate(models):
-                if not _run_job(sweep, number, with_settings(values, {"model.id": str(model)})):
+                job_values = with_settings(values, {"model.id": str(model)})
+                if not _run_job(sweep, number, job_values, is_alone=len(models) == 1):
                     break
     finally:
         stop_fork_server()
@@ -98,7 +105,7 @@ def _evaluate(models: Sequence[Path], overrides: list[str]) -> bool:
     return sweep.status == "finished"
 
 
-def _run_job(sweep: Sweep, number: int, values: Mapping[str, Any]) -> bool:
+def _run_job(sweep: Sweep, number: int, values: Mapping[str, Any], is_alone: bool) -> bool:
     """Returns whether the other models are still worth a job."""
     folder, own = sweep.folder / str(number), [f"model={values['model']['id']}"]
     folder.mkdir()
@@ -107,7 +114,8 @@ def _run_job(sweep: Sweep, number: int, values: Mapping[str, Any]) -> bool:
     job.save()
     sweep.jobs.append(folder.name)
     sweep.save()
-    result = supervise(Request(values, own, folder, Path.cwd(), True), InSweep(sweep, job))
+    request = Request(values, own, folder, Path.cwd(), is_one_of_many=True, is_alone=is_alone)
+    result = supervise(request, InSweep(sweep, job))
     return result.status in SCORED or (number > 0 and result.status != "interrupted")
 
 

@@ -60,6 +60,11 @@ class Job:
         return self.baseline_checkpoint.ir_folder not in (None, *self.float_models)
 
     @property
+    def is_the_reference(self) -> bool:
+        """Whether the model is its own baseline, as the first one of `runner.evaluate` is."""
+        return self.config.evaluation.reference == Path(self.config.model.id)
+
+    @property
     def fine_tunes(self) -> bool:
         return self.baseline_task.needs_new_head or self.config.finetune.enabled is True
 

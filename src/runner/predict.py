@@ -13,6 +13,7 @@ from runner.core.command import as_a_command
 from runner.core.errors import UserError
 from runner.core.events import Reporter
 from runner.core.hardware import check_runtime_device
+from runner.core.result import FINDINGS_FILES, Result
 from runner.models import saved
 from runner.planning.compose import compose_values
 from runner.planning.plan import resolve
@@ -56,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _predict(folder: Path, source: Path, output: Path, overrides: list[str], role: str) -> None:
-    _check_files(source, output)
+    _check_files(folder, source, output)
     values = with_settings(compose_for_saved(overrides, KEYS), {"model.id": str(folder)})
     if origin := saved.Origin.find(folder):
         keys = set(saved.READING_KEYS) - set(map(key_of, overrides))
@@ -72,13 +73,17 @@ def _predict(folder: Path, source: Path, output: Path, overrides: list[str], rol
     print(f"Wrote {count:,} predictions to {output} in {time.perf_counter() - start:.1f} s.")
 
 
-def _check_files(source: Path, output: Path) -> None:
+def _check_files(model: Path, source: Path, output: Path) -> None:
     if not source.exists():
         raise UserError(f"{source} does not exist. Give a table or a folder.")
     if output.suffix.lower() not in OUTPUT_SUFFIXES or output.is_dir():
         raise UserError(f"--output must be a file that ends in {', '.join(OUTPUT_SUFFIXES)}.")
     if output.exists() and output.samefile(source):
         raise UserError(f"--output would replace the input, {source}. Name another file.")
+    if output.resolve().is_relative_to(model):
+        raise UserError(f"--output is in the model's folder, {model}. Name a file outside it.")
+    if output.name in FINDINGS_FILES and Result.is_in(output.parent):
+        raise UserError("--output has the name of one of that job's own files. Name another file.")
     output.parent.mkdir(parents=True, exist_ok=True)
 
 

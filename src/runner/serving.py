@@ -28,10 +28,12 @@ class ServedModel:
         # A model that carries this package's code has no entry points.
         name = settings.get("task_class")
         task = pkgutil.resolve_name(name) if name else registry.load("task", settings["task"])
-        self._task, self._lock = task.for_serving(checkpoint, settings), threading.Lock()
+        self._task = task.for_serving(checkpoint, settings | {"one_row_at_a_time": True})
+        self._lock = threading.Lock()
         runtime = RuntimeConfig(precision=settings["precision"], threads=None)
         self._engine = StaticRuntime(ir := read_ir(folder), runtime)
         self._engine.compile_for(static_lengths(ir, config, runtime))
+        self._engine.keep_to_few_lengths(config)
 
     def predict(self, model_input: Any, params: Any = None) -> list[dict[str, Any]]:
         try:

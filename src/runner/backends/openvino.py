@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.core.files import link_or_copy
+from runner.core.files import clone_or_copy
 from runner.plugins import Backend, Inputs
 from runner.runtime import ports
 from runner.scopes import Node
@@ -52,4 +52,4 @@ class OpenVINO(Backend):
 
     def export(self, saved: Path, folder: Path) -> None:
         for file in saved.glob("openvino_model.*"):
-            link_or_copy(file, folder / file.name)
+            clone_or_copy(file, folder / file.name)

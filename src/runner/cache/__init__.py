@@ -10,7 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from runner.core import locks
-from runner.core.files import stamps, written_aside
+from runner.core.files import filled_aside, remove, stamps
 
 FORMAT = 2
 MANIFEST = "entry.json"
@@ -68,7 +68,8 @@ class Cache(ExitStack):
 
 
 def _write(place: Path, produce: Callable[[Path], Any]) -> dict[str, Any]:
-    with written_aside(place, is_folder=True, name=f"{place.name}.partial") as aside:
+    remove(place)  # a damaged entry
+    with filled_aside(place, name=f"{place.name}.partial") as aside:
         (aside / "files").mkdir()
         record = produce(aside / "files")
         manifest = {"format": FORMAT, "files": stamps(aside / "files"), "record": record}

@@ -43,10 +43,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for kind, some in sorted(by_kind.items()):
         print(_line(kind, some))
     print(_line("Total", entries))
-    if linked := sum(entry.linked for entry in entries):
-        print(
-            f"{linked / 1e6:,.1f} MB of it is also in jobs' folders, and stays on disk with them."
-        )
 
 
 def _line(title: str, entries: Sequence[Stored]) -> str:

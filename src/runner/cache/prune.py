@@ -1,5 +1,6 @@
 """What a cache holds, and removing from it beside running jobs."""
 
+import json
 import re
 import shutil
 from contextlib import suppress
@@ -8,8 +9,8 @@ from pathlib import Path
 
 from runner.cache import MANIFEST
 from runner.core import locks
+from runner.core.files import stamps
 
-# Nothing else is touched, in case the folder is not a cache.
 ENTRY_NAME = re.compile(r"((.+)-[0-9a-f]{32})(\.partial)?")
 
 
@@ -19,7 +20,6 @@ class Stored:
     key: str
     kind: str
     size: int  # bytes
-    linked: int  # of those, the ones that a job's folder also holds
     last_used: float  # 0 for one that is half-written
 
 
@@ -27,14 +27,26 @@ def contents(root: Path) -> list[Stored]:
     """Returns the cache's entries, the least recently used first."""
     found = []
     for folder in root.iterdir():
-        if (name := ENTRY_NAME.fullmatch(folder.name)) and (folder / "files").is_dir():
-            with suppress(FileNotFoundError):  # a writer has just renamed it
-                stats = [file.stat() for file in folder.rglob("*") if file.is_file()]
+        name = ENTRY_NAME.fullmatch(folder.name)
+        with suppress(FileNotFoundError):  # a writer has just renamed it
+            if name and _is_an_entry(folder, name[1]):
+                size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
                 is_whole = not name[3] and (folder / MANIFEST).exists()
                 used = (folder / MANIFEST).stat().st_mtime if is_whole else 0
-                sizes = (sum(s.st_size for s in stats if s.st_nlink > links) for links in (0, 1))
-                found.append(Stored(folder, name[1], name[2], next(sizes), next(sizes), used))
+                found.append(Stored(folder, name[1], name[2], size, used))
     return sorted(found, key=lambda entry: entry.last_used)
+
+
+def _is_an_entry(folder: Path, key: str) -> bool:
+    """Whether a job wrote this folder and all that is in it. A name alone does not show that."""
+    if folder.is_symlink() or not (folder / "files").is_dir():
+        return False
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        listed = {MANIFEST, *(f"files/{name}" for name in manifest["files"])}
+        return "record" in manifest and listed >= stamps(folder).keys()
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return folder.with_name(f"{key}.use").exists()  # a writer makes this lock first
 
 
 def prune(root: Path, *, keep_bytes: float, used_since: float) -> tuple[list[Stored], list[Stored]]:

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 Event = dict[str, Any]
 T = TypeVar("T")
-# A warning with the first code fails any gate that is set, and rules out a search's winner.
 USELESS_MODEL, USELESS_BASELINE = "useless_model", "useless_baseline"
+# A warning with one of these codes fails any gate that is set, and rules out a search's winner.
+NOT_TO_SHIP = {USELESS_MODEL, "class_ruined", "scores_rescaled", "vectors_moved"}
 
 
 class Reporter:
@@ -18,14 +19,20 @@ class Reporter:
     def __init__(self, send: Callable[[Event], None]) -> None:
         self.send = send
         self.reasons_not_to_ship: list[str] = []
+        self.reasons_to_fail: list[str] = []  # even with no gate set
+        self._baseline_is_useless = False
 
     def note(self, text: str) -> None:
         self.send({"kind": "note", "text": text})
 
     def warn(self, text: str, code: str | None = None) -> None:
         """Shows a warning at once and in the summary, and keeps it in result.json with its code."""
-        if (code := code or code_of_text(text)) == USELESS_MODEL:
+        code = code or code_of_text(text)
+        self._baseline_is_useless |= code == USELESS_BASELINE
+        if code in NOT_TO_SHIP:
             self.reasons_not_to_ship.append(text)
+        if code == USELESS_MODEL and not self._baseline_is_useless:
+            self.reasons_to_fail.append(text)
         self.send({"kind": "warning", "text": text, "code": code})
 
     def metrics(self, values: Mapping[str, int | float]) -> None:

@@ -1,6 +1,6 @@
-"""Atomic writes, scratch folders, and sharing a big file without copying it."""
+"""Atomic writes, scratch folders, and copying a big file cheaply."""
 
-import os
+import secrets
 import shutil
 import stat
 import tempfile
@@ -11,41 +11,55 @@ from pathlib import Path
 from runner.core.locks import posix_locks
 
 SCRATCH_PREFIX = ".scratch-"
-BIG_BYTES = 4_000_000
 FICLONE = 0x40049409  # Linux's request for a copy-on-write clone
 
 
-def link_or_copy(source: str | Path, target: str | Path) -> None:
+def clone_or_copy(source: str | Path, target: str | Path) -> None:
+    """The target is never a link, so writing into it changes nothing else."""
     source, target = Path(source), Path(target)
     target.unlink(missing_ok=True)
-    if source.stat().st_size >= BIG_BYTES:
-        with suppress(OSError), source.open("rb") as original, target.open("wb") as clone:
-            posix_locks().ioctl(clone, FICLONE, original.fileno())
-            return
-        target.unlink(missing_ok=True)
-        with suppress(OSError):
-            os.link(source, target)
-            # Writing to it would change every job that shares it.
-            target.chmod(target.stat().st_mode & ~(stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH))
-            return
-        target.unlink(missing_ok=True)
+    with suppress(OSError), source.open("rb") as original, target.open("wb") as clone:
+        posix_locks().ioctl(clone, FICLONE, original.fileno())
+        return
     shutil.copyfile(source, target)
 
 
 @contextmanager
-def written_aside(path: Path, *, is_folder: bool = False, name: str = "") -> Iterator[Path]:
-    """Yields a temporary path to write to, and renames it to `path` if the block succeeds."""
-    aside = path.with_name(name or SCRATCH_PREFIX + path.name)
-    _remove(aside)  # a killed writer may have left it
+def written_aside(path: Path) -> Iterator[Path]:
+    """Yields a new file to write to, which replaces `path` if the block succeeds.
+
+    The file keeps the permissions of the one that it replaces, and a link to that one stays a link.
+    """
+    path = path.resolve()
+    aside = path.with_name(f".{secrets.token_hex(8)}.partial")  # two writers must not share it
+    aside.touch(exist_ok=False)
     try:
-        if is_folder:
-            aside.mkdir(parents=True)
+        if path.exists():
+            with suppress(PermissionError):  # we are not in that group
+                shutil.chown(aside, group=path.stat().st_gid)
+            aside.chmod(path.stat().st_mode | stat.S_IWUSR)
         yield aside
-        if is_folder:
-            _remove(path)
+        if path.exists():
+            shutil.copymode(path, aside)
         aside.replace(path)
     finally:
-        _remove(aside)
+        aside.unlink(missing_ok=True)
+
+
+@contextmanager
+def filled_aside(folder: Path, name: str = "") -> Iterator[Path]:
+    """Yields a new folder to fill, which is renamed to `folder` if the block succeeds.
+
+    It never replaces a folder that has files.
+    """
+    aside = folder.with_name(name or SCRATCH_PREFIX + folder.name)
+    remove(aside)  # a killed writer may have left it
+    try:
+        aside.mkdir(parents=True)
+        yield aside
+        aside.replace(folder)
+    finally:
+        remove(aside)
 
 
 @contextmanager
@@ -56,10 +70,10 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
 
 def remove_scratch(folder: Path) -> None:
     for scratch in folder.glob(f"{SCRATCH_PREFIX}*"):
-        _remove(scratch)
+        remove(scratch)
 
 
-def _remove(path: Path) -> None:
+def remove(path: Path) -> None:
     shutil.rmtree(path, ignore_errors=True)
     with suppress(OSError):
         path.unlink()
@@ -67,8 +81,8 @@ def _remove(path: Path) -> None:
 
 def stamps(folder: Path) -> dict[str, list[int]]:
     """Returns each file's size and modification time, by which an edit is detected."""
-    stats = {file: file.stat() for file in folder.rglob("*") if file.is_file()}
+    statuses = {file: file.stat() for file in folder.rglob("*") if file.is_file()}
     return {
-        file.relative_to(folder).as_posix(): [stat.st_size, stat.st_mtime_ns]
-        for file, stat in stats.items()
+        file.relative_to(folder).as_posix(): [status.st_size, status.st_mtime_ns]
+        for file, status in statuses.items()
     }

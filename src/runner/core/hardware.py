@@ -19,6 +19,10 @@ def cpu_is_x86_without_vnni() -> bool:
     return _cpu_has("sse2") and not _cpu_has("avx512_vnni", "avx_vnni")
 
 
+def cpu_has_amx() -> bool:
+    return _cpu_has("amx_int8")
+
+
 def cpu_gains_from_bf16(name: str, features: list[str]) -> bool:
     """Without AMX, Intel's bf16 products are slower than its f32 ones."""
     fast = {"amx_bf16"} if "Intel" in name else {"avx512_bf16", "bf16"}

@@ -1,6 +1,7 @@
 """`result.json`, which says how a job ended and what it measured, and the names of its files."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -18,6 +19,7 @@ RESULT_FILE = "result.json"
 CONFIG_FILE = "config.yaml"
 LOG_FILE = "job.log"
 MEMORY_FILE = "memory.csv"
+UNSENT_FILE = "unsent.json"  # the points of curves that the MLflow store missed
 ANSWERS_FILE = "answers.csv"
 CLASSES_FILE = "classes.csv"
 CHANGES_FILE = "changed_rows.csv"
@@ -30,6 +32,10 @@ BASELINE_FOLDER = "baseline"
 TORCH_FOLDER = "torch"
 NOT_APPLIED_FILE = "not_applied.json"  # in TORCH_FOLDER: the algorithms that only another form had
 SERVING_FILE, SERVING_FORMAT = "serving.json", 1  # in a logged MLflow model
+COMPARISON = re.compile(
+    r"(baseline|f32)_.*|.*_drop(_low|_high)?|.*_old_index|speedup.*|score_(shift|rmse)|agreement"
+    r"|concordance|cosine_similarity|similarity|kl_divergence|top10_overlap|compression_ratio"
+)
 
 
 class Record(BaseModel):
@@ -48,6 +54,14 @@ class Record(BaseModel):
         except (OSError, ValueError, TypeError) as error:
             reason = getattr(error, "strerror", None) or "it is damaged, or from a later release"
             raise UserError(f"Cannot read {file}: {reason}. {cls.advice}".strip()) from error
+
+    @classmethod
+    def is_in(cls, folder: Path) -> bool:
+        """Whether the folder has this record, and not just someone else's file of that name."""
+        try:
+            return {"format", "overrides"} <= cls.load(folder).model_fields_set
+        except UserError:
+            return False
 
     def save(self) -> None:
         with written_aside(self.folder / self.file_name) as aside:
@@ -75,12 +89,13 @@ class Result(Record):
     metrics: Metrics = {}
     warnings: list[str] = []
     warning_codes: list[str] = []  # one for each warning
+    files: dict[str, str] = {}  # the digest of each file that the job wrote, by its relative path
 
     @model_validator(mode="after")
     def _complete_an_older_file(self) -> Self:
         if len(self.warning_codes) != len(self.warnings):
             self.warning_codes = list(map(code_of_text, self.warnings))
-        if self.quality_metric is None:
+        if self.quality_metric is None and not self.is_the_reference:
             self.quality_metric, quality = implied_quality(self.metrics)
             self.metrics = quality | self.metrics
         return self
@@ -106,9 +121,32 @@ class Result(Record):
                 self.status, self.error = event["status"], event["error"]
 
     @property
+    def is_the_reference(self) -> bool:
+        """Whether this is the first model of `runner.evaluate`, which has no baseline."""
+        model = self.environment.get("saved_model")
+        return model is not None and model == self.environment.get("reference_model")
+
+    def keep_own_figures(self) -> None:
+        """Drops what was measured against the model itself. Without labels, the quality was."""
+        self.metrics = own_figures(self.metrics)
+        if self.quality_metric and needs_a_baseline(self.quality_metric["name"]):
+            self.quality_metric = None
+            self.metrics.pop("quality", None)
+        for name in ("findings", "changed_rows"):
+            self.environment.pop(name, None)
+
+    @property
     def model_folder(self) -> Path:
         """The job's own `model/`, or the saved model that `runner.evaluate` measured."""
         return Path(self.environment.get("saved_model") or self.folder / MODEL_FOLDER)
+
+
+def needs_a_baseline(metric: str) -> bool:
+    return bool(COMPARISON.fullmatch(metric))
+
+
+def own_figures(metrics: Metrics) -> Metrics:
+    return {name: value for name, value in metrics.items() if not needs_a_baseline(name)}
 
 
 def implied_quality(scores: Metrics) -> tuple[dict[str, Any] | None, Metrics]:

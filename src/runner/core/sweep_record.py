@@ -11,6 +11,8 @@ SWEEP_FILE, JOB_FILE = "sweep.json", "job.json"
 CSV_FILE = "report.csv"
 REPORT_FILES = PAGE_FILE, CSV_FILE
 EARLIER_FOLDER = "earlier"  # holds results that no longer belong to the sweep
+TO_MAKE_AGAIN = "To make it again: python -m runner "  # begins a verdict's last sentence
+MORE_TIME = "Raise search.minutes."  # ends the error of a job for which a search had no time
 
 
 class Sweep(Record):
@@ -62,12 +64,14 @@ class SweepJob(Record):
 
 def jobs_in(sweep: Path) -> list[SweepJob]:
     """Returns the jobs that have started, in order."""
-    found = []
+    jobs = []
     for file in sweep.rglob(JOB_FILE):
-        if file.relative_to(sweep).parts[0] != EARLIER_FOLDER:
+        place = file.relative_to(sweep)
+        is_of_another = any((sweep / inner / SWEEP_FILE).exists() for inner in place.parents[:-1])
+        if place.parts[0] != EARLIER_FOLDER and not is_of_another:
             with suppress(UserError):
-                found.append(SweepJob.load(file.parent))
-    return sorted(found, key=lambda job: job.number)
+                jobs.append(SweepJob.load(file.parent))
+    return sorted(jobs, key=lambda job: job.number)
 
 
 def _key(override: str) -> str:

@@ -1,5 +1,6 @@
 """The run function."""
 
+import os
 import time
 from collections.abc import Mapping
 from functools import partial
@@ -39,7 +40,7 @@ def run(config: Config, folder: Path, reporter: Reporter, sweep: Path | None = N
             reporter.send({"kind": "stage", "name": name})
             with timing_lock.take(alone=stage.runs_alone, on_wait=wait), peak_memory() as peak:
                 start = time.perf_counter()
-                metrics = _run_stage(name, stage, job)
+                metrics = _run_stage(name, stage, job, scratch)
             metrics[f"time/{name}"] = time.perf_counter() - start
             metrics[f"peak_rss_mb/{name}"] = peak()
             job.metrics |= metrics
@@ -66,12 +67,15 @@ def _describe_the_rest(job: Job) -> None:
         job.reporter.note(line)
 
 
-def _run_stage(name: str, stage: Stage, job: Job) -> Metrics:
+def _run_stage(name: str, stage: Stage, job: Job, scratch: Path) -> Metrics:
     settings = stage.settings(job)
     key = job.keys[name] = job.key_for(name, stage, settings)
     if settings is None:
-        output = job.outputs[name] = job.folder / name
-        output.mkdir(exist_ok=True)
+        output = job.folder / name
+        if os.path.lexists(output):  # the user's, such as data/
+            output = scratch / name
+        output.mkdir()
+        job.outputs[name] = output
         try:
             return dict(stage.run(job, output))
         finally:

@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -28,6 +29,7 @@ from runner.runtime.static_shapes import StaticRuntime, static_lengths
 from runner.stages.saved_models import stated_task
 
 CHUNK_CHARACTERS = 8_000_000
+DIALECTS = {".csv": "excel", ".tsv": "excel-tab"}
 Row = tuple[Mapping[str, Any], Sequence[Any] | None]  # its cells, and its request unless blank
 
 
@@ -82,6 +84,7 @@ class Predictor:
     def write(self, requests: Requests, output: Path) -> int:
         """Returns the number of rows. The file appears only once it is whole."""
         table, task = requests.table, self._task
+        _check_output(output, task.prediction_columns[0])
         total = self._check(requests)
         first = next(table.rows())[1]
         columns = (
@@ -140,6 +143,27 @@ class Predictor:
         return count
 
 
+def _check_output(output: Path, column: str) -> None:
+    """Earlier predictions may be replaced, and so may a file with no rows."""
+    if not output.exists():
+        return
+    suffix = output.suffix.lower()
+    with output.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        first_line = file.readline()
+        has_more_lines = bool(file.read(1))
+    if suffix in DIALECTS:
+        names = next(csv.reader([first_line], DIALECTS[suffix]), [])
+        has_rows = has_more_lines
+    else:
+        names = re.findall(r'"([^"]*)"\s*:', first_line)
+        has_rows = bool(names) or has_more_lines
+    if has_rows and column not in names and f"model_{column}" not in names:
+        raise UserError(
+            f"--output would replace {output}, which does not hold predictions. Name another "
+            "file, or remove that one."
+        )
+
+
 def _task_of_one_output(checkpoint: Checkpoint) -> str:
     """For a folder that no job describes, where several tasks recognise the model."""
     if heads.is_cross_encoder(checkpoint):
@@ -166,8 +190,8 @@ def _chunks(requests: Requests, most_rows: int) -> Iterator[list[Row]]:
 
 
 def _row_writer(file: IO[str], suffix: str, names: list[str]) -> Callable[[list[Any]], object]:
-    if suffix in (".csv", ".tsv"):
-        writer = csv.writer(file, "excel" if suffix == ".csv" else "excel-tab")
+    if suffix in DIALECTS:
+        writer = csv.writer(file, DIALECTS[suffix])
         writer.writerow(as_cells(names))
         return lambda row: writer.writerow(as_cells(row, keeps_numbers=True))
     encode = json.JSONEncoder(ensure_ascii=False, default=str).encode

@@ -7,7 +7,7 @@ import signal
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
@@ -23,23 +23,17 @@ from runner.core.files import remove_scratch
 from runner.core.locks import TimingLock
 from runner.core.memory import memory_log
 from runner.core.redact import redact, redact_file, remember_secrets
-from runner.core.result import (
-    CONFIG_FILE,
-    FINDINGS_FILES,
-    LOG_FILE,
-    MEMORY_FILE,
-    RESULT_FILE,
-    SCORED,
-    Result,
-)
-from runner.core.sweep_record import Sweep, SweepJob
+from runner.core.result import CONFIG_FILE, LOG_FILE, MEMORY_FILE, RESULT_FILE, SCORED, Result
+from runner.core.sweep_record import MORE_TIME, Sweep, SweepJob
+from runner.core.terminal import printable
+from runner.execution.job_folder import JobFolder, digests_of, names_written_by
 from runner.execution.processes import can_fork, start_worker
 from runner.planning.plan import make_plan, resolve
 from runner.report.card import write_card
 from runner.report.console import JobConsole
 from runner.report.pages import write_job_page
-from runner.tracking.abandoned import close_abandoned_jobs, marked_as_running
-from runner.tracking.job_run import UNSENT_FILE, Tracker
+from runner.tracking.abandoned import close_abandoned_jobs, marked_as_running, refuse_if_running
+from runner.tracking.job_run import Tracker
 from runner.tracking.store import Store
 
 
@@ -50,6 +44,8 @@ class Request:
     folder: Path
     cwd: Path
     is_one_of_many: bool = False
+    is_alone: bool = False  # `runner.evaluate` has no other model to compare it with
+    destination: JobFolder | None = None  # where the job moves to, once it has a model
 
 
 @dataclass(frozen=True)
@@ -61,16 +57,46 @@ class InSweep:
 
 
 def run_alone(request: Request) -> Result:
-    """Runs a job that belongs to no sweep's record: a single job, or a dry run."""
-    if request.values.get("dry_run") is not True:
-        with marked_as_running(request.folder):
-            return supervise(request)
-    # A dry run gets a folder of its own, since the job's may hold the result of a real run.
+    """Runs a job that belongs to no sweep's record: a single job, or a dry run.
+
+    Raises UserError, and writes nothing, if its folder has files and the job cannot run there.
+    """
+    remember_secrets(request.values)
+    folder, is_dry = request.folder, request.values.get("dry_run") is True
+    job_folder = None
+    if not request.is_one_of_many and folder.is_dir() and any(folder.iterdir()):
+        refuse_if_running(folder)
+        plan = make_plan(resolve(request.values, request.overrides, request.cwd))
+        job_folder = JobFolder(folder, plan)
+        job_folder.check()
+    if is_dry:
+        return _run_dry(request)
+    with marked_as_running(folder):
+        if job_folder and job_folder.has_model:
+            return _run_aside(request, job_folder)
+        if job_folder:
+            job_folder.clear()
+        return supervise(request)
+
+
+def _run_dry(request: Request) -> Result:
+    """A dry run gets a folder of its own, since the job's may hold the result of a real run."""
     folder = Path(tempfile.mkdtemp(prefix="runner-dry-run-"))
     result = supervise(replace(request, folder=folder))
     if result.status != "failed" or not (folder / LOG_FILE).exists():
         shutil.rmtree(folder)
     return result
+
+
+def _run_aside(request: Request, destination: JobFolder) -> Result:
+    aside = destination.new_folder_aside()
+    notice = (
+        f"The earlier job in {destination.path} stays until this one has a model. Until then, "
+        f"this job's files are in {aside}."
+    )
+    print(printable(notice), flush=True)
+    with marked_as_running(aside):
+        return supervise(replace(request, folder=aside, destination=destination))
 
 
 def supervise(request: Request, place: InSweep | None = None) -> Result:
@@ -79,15 +105,14 @@ def supervise(request: Request, place: InSweep | None = None) -> Result:
     remember_secrets(values)
     is_dry, deadline = values.get("dry_run") is True, place.deadline if place else None
     result = Result(status="failed", overrides=redact(request.overrides), folder=folder)
-    for earlier in (RESULT_FILE, *FINDINGS_FILES, UNSENT_FILE, LOG_FILE):
-        (folder / earlier).unlink(missing_ok=True)
+    names_before = {entry.name for entry in folder.iterdir()}
     console, store = JobConsole(), Store.named_by(values, cwd)
     sweep, child = (place.sweep.folder, (place.sweep, place.job)) if place else (None, None)
-    config = tracker = None
+    config = plan = tracker = None
     try:
         config = resolve(values, request.overrides, cwd)
         values = config.model_dump(mode="json")
-        make_plan(config)
+        plan = make_plan(config)
         if place and place.skip:
             raise UnsupportedError(place.skip)
         _save_config(values, folder)
@@ -105,9 +130,14 @@ def supervise(request: Request, place: InSweep | None = None) -> Result:
                     tracker = Tracker(store, values, result, child).start()
                     if not (place and place.job.number):
                         close_abandoned_jobs(store, result, config.output_dir)
-            _follow(worker, events, result, tracker, console)
+            for algorithms in _follow(worker, events, result, tracker, console):
+                config = config.model_copy(update={"algorithm": algorithms})
+                values = config.model_dump(mode="json")
+                _save_config(values, folder)
+                if tracker:
+                    tracker.update_settings(values)
         if result.status == "killed" and time.time() >= (deadline or math.inf):
-            raise UnsupportedError(f"Time ran out during {console.stage}. Raise search.minutes.")
+            raise UnsupportedError(f"Time ran out during {console.stage}. {MORE_TIME}")
     except UserError as error:
         result.status = "skipped" if isinstance(error, UnsupportedError) else "failed"
         result.error = str(error)
@@ -122,10 +152,18 @@ def supervise(request: Request, place: InSweep | None = None) -> Result:
             _save_config(values, folder)
         tracker = Tracker(store, values, result, child).start()
     redact_file(folder / LOG_FILE)
+    if request.is_alone:
+        result.keep_own_figures()
     if not is_dry:
-        if config and result.status in SCORED and "size_mb" in result.metrics:
+        has_model = result.status in SCORED and "size_mb" in result.metrics
+        if config and has_model:
             _describe(result, config)
-        _record(result, tracker)
+        _record(result, names_written_by(plan, names_before))
+        if request.destination and has_model and result.status in SCORED:
+            _move(result, request.destination)
+        if tracker and not tracker.finish():
+            with suppress(OSError):
+                result.save()  # now with the warning that MLflow's copy is incomplete
     console.conclude(result, None if is_dry else config, store.ui_command)
     return result
 
@@ -146,17 +184,27 @@ def _describe(result: Result, config: Config) -> None:
         result.error = f"Cannot write {error.filename}: {error.strerror}. Free some space."
 
 
-def _record(result: Result, tracker: Tracker | None) -> None:
+def _record(result: Result, names: Collection[str]) -> None:
+    """`names` are those that the job may have written in its folder."""
     remove_scratch(result.folder)
     try:
+        result.files = digests_of(result.folder, names)
         result.save()
     except OSError as error:
         result.status = "failed"
         file = result.folder / RESULT_FILE
         result.error = f"Cannot write {file}: {error.strerror}. Free some space."
-    if tracker and not tracker.finish():
+
+
+def _move(result: Result, destination: JobFolder) -> None:
+    try:
+        destination.take_job(result.folder)
+        result.folder = destination.path
+    except (UserError, OSError) as error:
+        result.status = "failed"
+        result.error = f"The job stays in {result.folder}, since it cannot be moved: {error}"
         with suppress(OSError):
-            result.save()  # now with the warning that MLflow's copy is incomplete
+            result.save()
 
 
 @contextmanager
@@ -178,13 +226,18 @@ def _events(connection: Connection) -> Iterator[Event]:
 
 def _follow(
     worker: Any, events: Connection, result: Result, tracker: Tracker | None, console: JobConsole
-) -> None:
+) -> Iterator[dict[str, Any]]:
+    """Records the job's events until it ends. Yields its algorithms, if it has added one."""
     for event in _events(events):
         if event["kind"] not in ("step", "progress"):
             event = redact(event)
         result.take(event)
         if event["kind"] == "end":
             return
+        if event["kind"] == "algorithms":
+            yield event["values"]
+        if event["kind"] == "metrics" and tracker:
+            tracker.log_settings()  # they are final once the first stage has ended
         if event["kind"] == "step" and tracker:
             tracker.log_step(event["step"], event["values"])
         console.show(event)

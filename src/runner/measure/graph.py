@@ -11,7 +11,7 @@ from runner.runtime.openvino import read_ir
 
 WEIGHT_TYPES = {"int8": ("i8", "u8"), "int4": ("i4", "u4"), "nf4": ("nf4",)}
 WEIGHTED_OPS = ("MatMul", "Convolution", "GroupConvolution", "Gather")
-DEQUANTIZING_OPS = ("Convert", "Subtract", "Multiply", "Reshape", "Transpose")
+DEQUANTIZING_OPS = ("Convert", "Subtract", "Multiply", "Reshape", "Transpose", "Clamp")
 
 
 def size_mb(folder: Path) -> float:

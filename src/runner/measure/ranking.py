@@ -60,11 +60,15 @@ def similarities(first: np.ndarray, second: np.ndarray, similarity: str = "cosin
     return np.asarray(products / norms.clip(1e-12) if similarity == "cosine" else products)
 
 
-def overlap(ranks: np.ndarray, other: np.ndarray) -> float:
-    """Returns the mean share of a query's top documents that the other ranking has too."""
-    present = ranks != NONE
-    shared = (ranks[:, :, None] == other[:, None]).any(2) & present
-    return float(np.mean(shared.sum(1) / present.sum(1)))
+def overlap(ranks: np.ndarray, other: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    """Returns the share of each query's top documents that the other ranking has too.
+
+    Any order of 10 candidates or fewer has them all in its top 10, so the better half counts.
+    """
+    depths = np.where(candidates > DEPTH, DEPTH, np.maximum(candidates // 2, 1))
+    is_top = np.arange(DEPTH) < depths[:, None]
+    is_shared = ((ranks[:, :, None] == other[:, None]) & is_top[:, None]).any(2) & is_top
+    return np.asarray(is_shared.sum(1) / depths)
 
 
 def ndcg(ranks: np.ndarray, judgements: np.ndarray) -> np.ndarray:

@@ -1,4 +1,8 @@
-"""Without VNNI, x86 adds pairs of int8 products in 16 bits, where they can saturate."""
+"""Runs an int8 model where the CPU's own kernels cannot be trusted with it.
+
+Without VNNI, x86 adds pairs of int8 products in 16 bits, where they can saturate. With AMX,
+OpenVINO can crash on an int8 convolution.
+"""
 
 from collections.abc import Sequence
 
@@ -11,20 +15,32 @@ from runner.measure.graph import WEIGHT_TYPES, constants_of, owners
 from runner.plugins import Inputs
 from runner.runtime.openvino import EXACT, Runtime
 
+CONVOLUTIONS = ("Convolution", "GroupConvolution")
 PRODUCTS = ("MatMul", "ScaledDotProductAttention")
 
 
 def ideal_runtime(model: ov.Model) -> Runtime:
     """Opens the model in f32, computing as a CPU does whose int8 sums do not saturate."""
-    return Runtime(in_float_arithmetic(model) if saturates_here(model) else model, EXACT)
+    return Runtime(in_float_arithmetic(model) if avoids_int8_kernels(model) else model, EXACT)
 
 
-def saturates_here(model: ov.Model) -> bool:
+def avoids_int8_kernels(model: ov.Model) -> bool:
+    if hardware.cpu_has_amx():
+        return bool(int8_convolutions(model))
     return hardware.cpu_is_x86_without_vnni() and can_saturate(model)
 
 
 def ideal_logits(model: ov.Model, batches: Sequence[Inputs]) -> list[np.ndarray]:
     return list(map(ideal_runtime(model).logits, batches))
+
+
+def int8_convolutions(model: ov.Model) -> list[ov.Node]:
+    nodes = model.get_ordered_ops()
+    if not any(op.get_type_name() == "FakeQuantize" for op in nodes):
+        return []
+    weights = constants_of(nodes, WEIGHT_TYPES["int8"])
+    weighted = {layer.get_name() for constant in weights for layer in owners(constant)}
+    return [op for op in nodes if op.get_type_name() in CONVOLUTIONS and op.get_name() in weighted]
 
 
 def can_saturate(model: ov.Model) -> bool:

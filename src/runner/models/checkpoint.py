@@ -11,6 +11,7 @@ from runner.core.errors import UserError
 from runner.core.hub import explain_failure, is_reachable
 from runner.core.result import IR_FILE
 from runner.models import adapters, saved, sentence_folder
+from runner.models.source_card import CARD_FILE
 from runner.models.vision.description import SOURCES, Description
 from runner.plugins import Checkpoint
 
@@ -211,6 +212,7 @@ def _download(model: ModelConfig, setting: str, local_setting: str | None = None
     from huggingface_hub import snapshot_download
 
     small = SMALL_FILES + adapters.WEIGHT_FILES + (["*.py"] if model.trust_remote_code else [])
+    small = [*small, CARD_FILE]  # for its licence
     cached_only = not is_reachable(model.id, "model")
 
     def fetch(inner: str) -> Path:

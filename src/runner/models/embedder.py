@@ -7,12 +7,12 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import torch
+import numpy as np
 from safetensors import SafetensorError
-from torch import Tensor
 
 from runner.core.errors import UnsupportedError
 from runner.models import pooling, sentence_folder
+from runner.models.pooling import Tensor
 from runner.models.sentence_folder import LIBRARY, Module, read_settings
 from runner.plugins import Checkpoint
 
@@ -56,10 +56,26 @@ class Embedder:
         counted = mask
         if prompt_lengths is not None:
             counted = mask * (mask.cumsum(1) > prompt_lengths[:, None])
-        vectors = torch.cat([pooling.pool(mode, states, mask, counted) for mode in self._modes], 1)
+        pooled = [pooling.pool(mode, states, mask, counted) for mode in self._modes]
+        vectors = pooling.library_of(states).concatenate(pooled, 1)
         for layer in self._layers:
             vectors = layer(vectors)
         return vectors[:, : self._settings.get("truncate_dim")]
+
+    def match_scores_of(self, baseline: "Embedder") -> None:
+        """Takes the baseline's similarity, and gives unit vectors only if the baseline does."""
+        self.similarity = baseline.similarity
+        self._settings = self._settings | {"similarity_fn_name": baseline.similarity}
+        modules = self._modules or USUAL_MODULES
+        if self._normalizes and not baseline._normalizes:
+            self._modules, self._layers = modules[:-1], self._layers[:-1]
+        elif baseline._normalizes and not self._normalizes:
+            self._modules = [*modules, Module(baseline._modules[-1].type, "")]
+            self._layers = [*self._layers, baseline._layers[-1]]
+
+    @property
+    def _normalizes(self) -> bool:
+        return bool(self._modules) and self._modules[-1].kind == "Normalize"
 
     def save(self, folder: Path, max_length: int) -> None:
         """Writes what makes the encoder in this folder a SentenceTransformer."""
@@ -106,7 +122,8 @@ class Embedder:
             raise UnsupportedError(f"{self._name} has no Pooling module, so it gives no vectors.")
 
     def _width(self, hidden_size: int) -> int:
-        return self.vectors(torch.ones(1, 1, hidden_size), torch.ones(1, 1).long(), None).shape[1]
+        states, mask = np.ones((1, 1, hidden_size), np.float32), np.ones((1, 1), np.int64)
+        return int(self.vectors(states, mask, None).shape[1])
 
     def _check_settings(self) -> None:
         found = [name for name in UNSUPPORTED_SETTINGS if self._encoder.get(name)]

@@ -22,7 +22,7 @@ READING_KEYS = (
     *("runtime.precision", "similarity.new_tokens", "similarity.chat_template"),
 )
 SPLITTING_KEYS = (
-    *("data.eval_split", "data.eval_fraction", "data.max_train", "data.max_eval"),
+    *("data.eval_split", "data.eval_fraction", "data.max_train"),
     *("data.max_corpus", "data.encoding", "data.delimiter", "data.quoting", "data.header_line"),
     *("data.sheet", "evaluation.metric", "seed"),
 )

@@ -40,7 +40,7 @@ def run_folder(overrides: Sequence[str]) -> Path:
         refuse_shadowed_files(settings)
         if settings.mode == RunMode.MULTIRUN:
             raise UserError("This is a sweep, and runner.run runs one job. Use python -m runner.")
-        return Path(settings.run.dir).absolute()
+        return Path(settings.run.dir).resolve()
 
 
 def with_first_algorithm(arguments: Sequence[str]) -> list[str]:

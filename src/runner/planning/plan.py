@@ -183,7 +183,10 @@ def add_distillation(plan: Plan) -> bool:
         return False
     plugin = registry.load("algorithm", "distillation")
     algorithm = plan.training["distillation"] = plugin(plugin.Settings())
-    plan.config.algorithm["distillation"] = algorithm.settings.model_dump()
+    listed = plan.config.algorithm
+    listed["distillation"] = algorithm.settings.model_dump(mode="json")
+    for name in plan.post_training:  # these are listed after all that trains
+        listed[name] = listed.pop(name)
     return True
 
 

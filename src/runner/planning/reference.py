@@ -15,7 +15,7 @@ from runner.config import GateConfig, Settings
 from runner.core import limits
 from runner.core.errors import UserError, suggest
 from runner.core.files import written_aside
-from runner.core.result import Metrics
+from runner.core.result import Metrics, needs_a_baseline
 
 FORMAT = 1
 SECTIONS = ("metrics", "counts")
@@ -36,6 +36,14 @@ def check(gate: GateConfig) -> None:
         raise UserError("gate.write_reference needs a place. Add gate.reference=FILE.yaml.")
     if gate.reference and not gate.write_reference:
         read(gate.reference)
+    elif gate.reference and gate.reference.exists() and gate.reference.stat().st_size:
+        try:
+            read(gate.reference)
+        except UserError:
+            raise UserError(
+                f"gate.write_reference would replace {gate.reference}, which is not a reference "
+                "file. Name another file, or remove that one."
+            ) from None
 
 
 def read(file: Path) -> dict[str, Expected]:
@@ -80,9 +88,15 @@ def write(file: Path, metrics: Metrics, task_metrics: Collection[str] = ()) -> N
         aside.write_text(yaml.safe_dump(document, sort_keys=False))
 
 
-def misses(file: Path, metrics: Metrics) -> list[str]:
+def misses(file: Path, metrics: Metrics, *, is_alone: bool = False) -> list[str]:
+    """A model that `is_alone` has no baseline, so figures that need one are not checked."""
+    entries = read(file)
+    if is_alone:
+        entries = {name: entry for name, entry in entries.items() if not needs_a_baseline(name)}
+    if not entries:
+        return ["All its figures compare two models, and this job scored one."]
     lines = []
-    for name, expected in read(file).items():
+    for name, expected in entries.items():
         value, tolerance = expected.value, expected.tolerance
         tolerance = _usual_tolerance(name, value) if tolerance is None else tolerance
         wanted = f"{name}: expected {value:.10g}" + f" ± {tolerance:g}" * bool(tolerance)

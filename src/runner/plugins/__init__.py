@@ -5,7 +5,7 @@ from runner.plugins.algorithm import Algorithm, Compression, Measurement, Previe
 from runner.plugins.backend import Backend, Conversion, Decoder, Engine, Inputs
 from runner.plugins.checkpoint import Checkpoint
 from runner.plugins.family import Family, Sublayer
-from runner.plugins.quality import ClassCounts, Metric, Predictions
+from runner.plugins.quality import ClassCounts, Metric, Predictions, Scores
 from runner.plugins.stage import Stage
 from runner.plugins.task import UNLABELLED, Example, GenerativeTask, Serving, Task
 
@@ -27,6 +27,7 @@ __all__ = [
     "Metric",
     "Predictions",
     "Preview",
+    "Scores",
     "Serving",
     "Settings",
     "Stage",

@@ -53,3 +53,19 @@ class ClassCounts(NamedTuple):
         is_true = true != 0
         by_model = [[one != 0, is_true & (one == true)] for one in (found, baseline)]
         return cls(*(int(one.sum()) for one in [is_true, *by_model[0], *by_model[1]]))
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Two models' values of the kind that users set thresholds on, with an entry for each row."""
+
+    name: str  # in the plural, for messages
+    model: Array
+    baseline: Array
+    are_logits: bool = False  # zero is an even chance, so their spread is measured around it
+
+    @classmethod
+    def of_softmax(cls, logits: Array, baseline: Array) -> "Scores":
+        """A softmax ignores what all of a row's logits have in common."""
+        centred = [one - one.mean(-1, keepdims=True) for one in (logits, baseline)]
+        return cls("logits", centred[0], centred[1], are_logits=True)

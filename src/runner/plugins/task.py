@@ -12,7 +12,7 @@ from runner.core.events import Reporter
 from runner.core.result import Metrics
 from runner.plugins.backend import Array, Engine, Inputs
 from runner.plugins.checkpoint import Checkpoint
-from runner.plugins.quality import ClassCounts, Metric, Predictions
+from runner.plugins.quality import ClassCounts, Metric, Predictions, Scores
 
 UNLABELLED = -1
 Tensor = Any  # a torch tensor, named without importing torch
@@ -190,6 +190,10 @@ class Task(ABC):
     def count_classes(self, logits: Array, baseline: Array) -> Mapping[str, ClassCounts]:
         """Returns each class's counts. Without labels, the baseline's predictions stand in."""
         return {}
+
+    def thresholded_scores(self, logits: Array, baseline: Array) -> Scores | None:
+        """Returns the values whose scale must stay the baseline's, or None if there are none."""
+        return None
 
     def changed_rows(self, logits: Array, baseline: Array) -> Sequence[Mapping[str, Any]] | None:
         """Returns the cells of each row whose answer changed, or None if the task cannot tell."""

@@ -1,7 +1,7 @@
 """The next thing to try, when a model has lost too much."""
 
 from runner.config import Config
-from runner.core.events import USELESS_BASELINE, USELESS_MODEL
+from runner.core.events import NOT_TO_SHIP, USELESS_BASELINE
 from runner.core.result import Result
 
 # Where no gate says how much is too much: a fall in a fraction, and a relative rise in an error.
@@ -15,7 +15,8 @@ def next_step(result: Result, config: Config) -> str | None:
     limits = gate.drop_limits or {"quality_drop": USUAL_DROP if is_fraction else USUAL_RISE}
     is_over = any(metrics.get(name, 0) > limit for name, limit in limits.items())
     is_over |= any(metrics.get(name, 1) < floor for name, floor in gate.floors.items())
-    if not (is_over or USELESS_MODEL in codes) or USELESS_BASELINE in codes:
+    is_damaged = not NOT_TO_SHIP.isdisjoint(codes)
+    if not (is_over or is_damaged) or USELESS_BASELINE in codes:
         return None
     advice = _milder(result, config, min(limits.values()))
     return advice and f"To lose less, {advice}"

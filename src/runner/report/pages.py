@@ -1,7 +1,6 @@
 """The report of a sweep, and that of one job, each as a page that needs nothing else."""
 
 import csv
-import os
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,8 +12,8 @@ from urllib.parse import quote
 from runner.config import Config
 from runner.core.result import CHANGES_FILE, CLASSES_FILE, PAGE_FILE, Result
 from runner.core.spreadsheet import as_written
-from runner.core.sweep_record import Sweep
-from runner.report import summary
+from runner.core.sweep_record import TO_MAKE_AGAIN, Sweep
+from runner.report import public, summary
 from runner.report.advice import next_step
 from runner.report.rows import COSTS, Row, comparable
 from runner.report.table import cells
@@ -39,7 +38,8 @@ def write_sweep_page(sweep: Sweep, rows: Sequence[Row]) -> None:
         sweep.folder,
         "sweep.html.jinja",
         sweep=sweep,
-        command=f"{command} {shlex.join(sweep.overrides)}",
+        command=f"{command} {public.command(sweep.overrides)}",
+        verdict=list(map(_public_verdict, sweep.verdict)),
         headings=headings,
         table=list(zip(rows, lines, strict=True)),
         links=links,
@@ -51,21 +51,31 @@ def write_sweep_page(sweep: Sweep, rows: Sequence[Row]) -> None:
     )
 
 
+def _public_verdict(sentence: str) -> str:
+    if not sentence.startswith(TO_MAKE_AGAIN):
+        return public.text(sentence)
+    return TO_MAKE_AGAIN + public.command(shlex.split(sentence.removeprefix(TO_MAKE_AGAIN)))
+
+
 def write_job_page(result: Result, config: Config) -> None:
+    remarks = [
+        " ".join(summary.gate_verdict(result)),
+        public.error(result),
+        next_step(result, config),
+        summary.demo_notice(result, config),
+    ]
     _write(
         result.folder,
         "job.html.jinja",
         result=result,
-        name=Path(config.model.id).name if not config.evaluation.reference else config.model.id,
-        command=None if config.evaluation.reference else shlex.join(result.overrides),
+        name=Path(config.model.id).name,
+        command=None if config.evaluation.reference else public.command(result.overrides),
         link=_link(result.model_folder, result.folder),
         comparison=summary.comparison(result),
-        notes=summary.notes(result, config),
-        remarks=list(
-            filter(None, [next_step(result, config), summary.demo_notice(result, config)])
-        ),
+        notes=list(map(public.text, summary.notes(result, config))),
+        remarks=list(filter(None, remarks)),
         conditions=conditions(result),
-        warnings=dict.fromkeys(zip(result.warning_codes, result.warnings, strict=True)),
+        warnings=public.warnings(result),
         classes=_classes(result, result.folder),
     )
 
@@ -118,9 +128,11 @@ def _classes(result: Result, page_folder: Path) -> Mapping[str, Any] | None:
     return found if changed or found["changed_rows"] else None
 
 
-def _link(target: Path, page_folder: Path) -> str:
-    """Is relative, so that it holds when the folder is moved or forwarded."""
-    return "./" + quote(os.path.relpath(target, page_folder)) + "/" * target.is_dir()
+def _link(target: Path, page_folder: Path) -> str | None:
+    """Is relative, so that it holds when the folder is forwarded, and never leads out of it."""
+    if not target.is_relative_to(page_folder):
+        return None
+    return "./" + quote(target.relative_to(page_folder).as_posix()) + "/" * target.is_dir()
 
 
 def _write(folder: Path, template: str, **values: Any) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from runner.core.events import USELESS_BASELINE, USELESS_MODEL
+from runner.core.events import NOT_TO_SHIP, USELESS_BASELINE
 from runner.core.result import SCORED, Metrics, Result
 from runner.core.sweep_record import Sweep
 from runner.report.timings import on_one_scale
@@ -37,7 +37,7 @@ class Row:
 
 
 def can_ship(result: Result) -> bool:
-    return result.status == "finished" and USELESS_MODEL not in result.warning_codes
+    return result.status == "finished" and NOT_TO_SHIP.isdisjoint(result.warning_codes)
 
 
 def rows_of(sweep: Sweep) -> list[Row]:

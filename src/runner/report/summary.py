@@ -19,9 +19,11 @@ from runner.core.result import (
     TORCH_FOLDER,
     Metrics,
     Result,
+    own_figures,
 )
 from runner.report.advice import next_step
 from runner.report.figures import (
+    TIMING_NOISE,
     against_faster_baseline,
     f32_is_faster,
     metric_drop,
@@ -59,6 +61,8 @@ def print_summary(console: Console, result: Result, config: Config, ui_command: 
         console.print(note)
     for code, warning in zip(result.warning_codes, result.warnings, strict=True):
         console.print(f"Warning: {warning} [{code}]", style="yellow")
+    if verdict := gate_verdict(result):
+        console.print(" ".join(verdict), style="bold")
     for remark in filter(None, [next_step(result, config), demo_notice(result, config)]):
         console.print(remark, style="yellow")
     console.print(f"\nModel:    {result.model_folder}")
@@ -74,14 +78,36 @@ def print_summary(console: Console, result: Result, config: Config, ui_command: 
     console.print(f"MLflow:   {ui_command}")
 
 
+def gate_verdict(result: Result) -> list[str]:
+    """Returns the verdict, and then the reasons to doubt it."""
+    doubts = result.environment.get("gate_doubts")
+    if result.status == "gate_failed":
+        return ["The gate failed.", *(doubts or ())]
+    if doubts is not None:
+        return ["The gate passed.", *doubts]
+    return [] if result.is_the_reference else ["No gate was set, so no limit was checked."]
+
+
 def notes(result: Result, config: Config) -> list[str]:
+    if result.is_the_reference:
+        return _notes_on_one_model(result, config)
     return [
         *origin_notes(result),
         *_quality_notes(result),
         *result.environment.get("findings", ()),
         *_compression_notes(result.metrics, result.environment),
+        *_cpu_notes(result, config),
         *_runtime_notes(result, config),
     ]
+
+
+def _notes_on_one_model(result: Result, config: Config) -> list[str]:
+    own = result.model_copy(deep=True)
+    own.keep_own_figures()
+    notes = [*_quality_notes(own), *_compression_notes(own.metrics, own.environment)]
+    if "quality" not in own.metrics:
+        notes.append("The rows have no labels, so this model has no quality of its own.")
+    return [*notes, *_runtime_notes(own, config)]
 
 
 def recommends_static_shapes(result: Result) -> bool:
@@ -96,6 +122,8 @@ def demo_notice(result: Result, config: Config) -> str | None:
 
 def comparison(result: Result) -> list[list[str]]:
     """Returns the headings and the rows of the table that sets a model beside its baseline."""
+    if result.is_the_reference:
+        return _table_of_one_model(result)
     metrics = against_faster_baseline(result.metrics)
     own = result.environment.get("task_metrics", {})
     title = "This model" if "saved_model" in result.environment else "Compressed"
@@ -134,6 +162,15 @@ def comparison(result: Result) -> list[list[str]]:
     add("Memory (MB)", "serving_memory_mb", ",.0f", "{:.0%} of the memory".format)
     add("Loading (s)", "load_seconds", ".2f", quicker)
     return table
+
+
+def _table_of_one_model(result: Result) -> list[list[str]]:
+    """Returns the comparison's column for the model, which needs some baseline to be made."""
+    figures = own_figures(result.metrics)
+    twins = {f"baseline_{name}": value for name, value in figures.items()}
+    environment = result.environment | {"reference_model": None}
+    twinned = result.model_copy(update={"metrics": figures | twins, "environment": environment})
+    return [[title, value] for title, _, value, _ in comparison(twinned)]
 
 
 def _change(drop: float, amount: str, greater_is_better: bool) -> str:
@@ -249,6 +286,28 @@ def _compression_notes(metrics: Metrics, environment: dict[str, Any]) -> list[st
     return notes
 
 
+def _cpu_notes(result: Result, config: Config) -> list[str]:
+    """Says what `export.cpu=this` would gain."""
+    environment, notes = result.environment, []
+    if count := environment.get("float_convolutions"):
+        notes.append(
+            f"{count} convolution(s) on small feature maps compute in float, since OpenVINO can "
+            "crash on them in int8 on a CPU with AMX."
+        )
+    if config.export.cpu != "any" or environment.get("can_saturate", True):
+        return notes
+    if not result.metrics.get("num_fake_quantize"):
+        return notes
+    gain = "may be faster here, which was not timed"
+    if speedup := result.metrics.get("this_cpu_speedup"):
+        speed = f"about {speedup:.2f}x as fast" if speedup >= 1 + TIMING_NOISE else "no faster"
+        gain = f"would be {speed} here"
+    notes.append(f"The model is made for any x86 CPU. With export.cpu=this, it {gain}.")
+    if environment.get("cpu_vnni"):
+        notes[-1] += " Its weights would have 8 bits in place of 7, which can lose less."
+    return notes
+
+
 def _runtime_notes(result: Result, config: Config) -> list[str]:
     metrics, environment, notes = result.metrics, result.environment, []
     if "kv_cache_precision" in environment and config.runtime.precision != "f32":
@@ -285,7 +344,9 @@ def _runtime_notes(result: Result, config: Config) -> list[str]:
         where = f"with {threads}" if (device := config.runtime.device) == "CPU" else f"on {device}"
         how = "with float layers" if is_saved else "running"  # a saved baseline may be quantized
         timing = f"Timed at batch {size} on {rows} {where}, against the baseline {how} in "
-        if f32_is_faster(metrics):
+        if result.is_the_reference:
+            timing = f"Timed at batch {size} on {rows} {where}, with float layers in {precision}."
+        elif f32_is_faster(metrics):
             timing += "f32, which is faster on this CPU than OpenVINO's default settings."
         elif precision != "f32" and metrics["speedup_vs_f32"] != metrics["speedup"]:
             timing += f"{precision}, which is faster on this CPU than f32."

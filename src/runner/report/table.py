@@ -59,6 +59,8 @@ def _figures(
 ) -> Iterator[tuple[str, str]]:
     metrics = row.metrics
     status = "do not ship" if row.status == "finished" and not row.can_ship else row.status
+    if status == "finished" and row.result and "gate_doubts" in row.result.environment:
+        status = "gate passed"
     yield "Status", "winner" if row.job == winner else status.replace("_", " ")
     for name, is_fraction in qualities.items():
         value = metric_value(metrics[name], is_fraction) if name in metrics else ""

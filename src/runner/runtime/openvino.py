@@ -10,7 +10,7 @@ import openvino as ov
 
 from runner.config import RuntimeConfig
 from runner.core.errors import UserError
-from runner.core.files import written_aside
+from runner.core.files import scratch_folder
 from runner.core.result import IR_FILE
 from runner.plugins import Inputs
 from runner.runtime import ports
@@ -29,9 +29,10 @@ def read_ir(folder: Path) -> ov.Model:
 
 def save_ir(model: ov.Model, folder: Path) -> None:
     """Saves in f32. It writes aside, since the model may be reading the files that it replaces."""
-    file = folder / IR_FILE
-    with written_aside(file) as aside, written_aside(file.with_suffix(".bin")):
-        ov.save_model(model, aside, compress_to_fp16=False)
+    with scratch_folder(folder) as scratch:
+        ov.save_model(model, scratch / IR_FILE, compress_to_fp16=False)
+        for file in scratch.iterdir():
+            file.replace(folder / file.name)
 
 
 def input_shapes(model: ov.Model | ov.CompiledModel) -> ports.Shapes:

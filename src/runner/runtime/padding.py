@@ -24,9 +24,14 @@ RESERVED_POSITIONS = 2  # RoBERTa and MPNet count positions from 2
 
 def longest_padding(config: Mapping[str, Any]) -> int:
     """Returns the length up to which a model with this config.json may be padded, or 0."""
+    return min(LONGEST, longest_row(config))
+
+
+def longest_row(config: Mapping[str, Any]) -> int:
+    """Returns the tokens that the model has positions for, or 0 if padding would change it."""
     if config.get("model_type") not in PADDABLE_TYPES or config.get("is_decoder"):
         return 0
-    return int(min(LONGEST, config.get("max_position_embeddings", 512) - RESERVED_POSITIONS))
+    return int(config.get("max_position_embeddings", 512) - RESERVED_POSITIONS)
 
 
 def for_one_row(model: ov.Model, length: int) -> ov.Model:

@@ -5,29 +5,63 @@ from typing import Any
 
 import numpy as np
 import openvino as ov
+import psutil
 
 from runner.config import RuntimeConfig
+from runner.core.memory import release_freed_memory
 from runner.plugins import Inputs
 from runner.runtime.openvino import Runtime
-from runner.runtime.padding import for_one_row, longest_padding, outputs_by_token
+from runner.runtime.padding import for_one_row, longest_padding, longest_row, outputs_by_token
 
-STEP = 8  # tokens between two compiled lengths
-MOST_BYTES = 512e6  # of the copies' weights together. A larger model gains little from them
+STEP = 8  # tokens between two compiled lengths, if memory allows
+STEPS = (STEP, 2 * STEP, 4 * STEP)
+MOST_BYTES = 512e6  # of a served model, with its tokenizer and its copies
+TOKENIZER_BYTES = 1200  # for each token of the vocabulary, as XLM-RoBERTa's takes
+DYNAMIC_STEP = 16  # the dynamic model keeps several megabytes of kernels for each length
 
 
 def static_lengths(model: ov.Model, config: Mapping[str, Any], settings: RuntimeConfig) -> range:
     """Returns the lengths to compile for, or none if static shapes do not suit this model."""
-    lengths = range(STEP, longest_padding(config) + 1, STEP)
-    takes_mask = any("attention_mask" in port.get_names() for port in model.inputs)
-    if not (lengths and takes_mask and model.is_dynamic() and settings.device == "CPU"):
+    if not takes_padding(model, config) or settings.device != "CPU":
         return range(0)
+    longest = longest_padding(config)
     sizes = [op.get_byte_size() for op in model.get_ops() if op.get_type_name() == "Constant"]
-    copied = sum(sizes) - max(sizes)  # the copies share the table of tokens
-    try:
-        is_pooled = len(set(outputs_by_token(model))) > 1
-    except RuntimeError:  # someone else's export may have a length built in
+    # The dynamic model and its copies share the table of tokens.
+    room = MOST_BYTES - max(sizes) - TOKENIZER_BYTES * config.get("vocab_size", 0)
+    weights = sum(sizes) - max(sizes)
+    if (1 + longest // STEPS[-1]) * weights > room:  # which spares a large model the trial
         return range(0)
-    return range(0) if is_pooled or copied * len(lengths) > MOST_BYTES else lengths
+    copy_bytes = max(_memory_of_a_copy(model, settings, longest), weights)
+    for step in STEPS:
+        lengths = range(step, longest + 1, step)
+        if (1 + len(lengths)) * copy_bytes <= room:
+            return lengths
+    return range(0)
+
+
+def takes_padding(model: ov.Model, config: Mapping[str, Any]) -> bool:
+    takes_mask = any("attention_mask" in port.get_names() for port in model.inputs)
+    if not (longest_padding(config) >= STEP and takes_mask and model.is_dynamic()):
+        return False
+    try:
+        return len(set(outputs_by_token(model))) == 1  # or it pools some of them
+    except RuntimeError:  # someone else's export may have a length built in
+        return False
+
+
+def _memory_of_a_copy(model: ov.Model, settings: RuntimeConfig, length: int) -> int:
+    """The file does not tell: OpenVINO repacks weights, and may unpack them to f32."""
+    release_freed_memory()
+    before = psutil.Process().memory_info().rss
+    copy = Runtime(for_one_row(model, length), settings)
+    ones = np.ones((1, length), np.int64)
+    copy.logits({"input_ids": ones, "attention_mask": ones})
+    release_freed_memory()
+    after = psutil.Process().memory_info().rss
+    del copy
+    release_freed_memory()
+    # What is not freed again is shared, such as the file's pages and the runtime's own code.
+    return after - max(before, psutil.Process().memory_info().rss)
 
 
 class StaticRuntime(Runtime):
@@ -37,21 +71,37 @@ class StaticRuntime(Runtime):
         super().__init__(model, settings)
         self._model, self._settings = model, settings
         self._copies: dict[int, Runtime] = {}
+        self._dynamic_limit = 0
         self._by_token = False
 
     def compile_for(self, lengths: Sequence[int]) -> None:
         """Takes about a second for each length."""
         for length in lengths:
             self._copies[length] = Runtime(for_one_row(self._model, length), self._settings)
-        self._by_token = bool(lengths) and all(outputs_by_token(self._model))
+        if lengths:
+            self._by_token = all(outputs_by_token(self._model))
+
+    def keep_to_few_lengths(self, config: Mapping[str, Any]) -> None:
+        """Also pads the single rows that run on the dynamic model, so its memory levels off."""
+        if takes_padding(self._model, config):
+            self._dynamic_limit = longest_row(config)
+            self._by_token = all(outputs_by_token(self._model))
 
     def infer(self, adapted: Inputs) -> np.ndarray:
-        if self._copies and len(mask := adapted["attention_mask"]) == 1:
-            missing = -mask.size % STEP
-            if copy := self._copies.get(mask.size + missing):
-                found = copy.infer({name: _padded(one, missing) for name, one in adapted.items()})
-                return found[:, : mask.size] if self._by_token else found
-        return super().infer(adapted)
+        if not (self._copies or self._dynamic_limit) or len(adapted["attention_mask"]) > 1:
+            return super().infer(adapted)
+        length = adapted["attention_mask"].size
+        padded_length = self._padded_length(length)
+        padded = {name: _padded(row, padded_length - length) for name, row in adapted.items()}
+        copy = self._copies.get(padded_length)
+        outputs = copy.infer(padded) if copy else super().infer(padded)
+        return outputs[:, :length] if self._by_token else outputs
+
+    def _padded_length(self, length: int) -> int:
+        if fitting := [compiled for compiled in self._copies if compiled >= length]:
+            return min(fitting)
+        step = max(DYNAMIC_STEP, 2 ** (length.bit_length() - 3))  # four lengths for each doubling
+        return max(min(length + -length % step, self._dynamic_limit), length)
 
 
 def _padded(row: np.ndarray, missing: int) -> np.ndarray:

@@ -17,6 +17,7 @@ from runner.job import Job
 from runner.measure.footprint import footprint
 from runner.measure.latency import mean_of_medians, save_batches, timings_ms
 from runner.plugins import Example, Inputs, Stage, Task
+from runner.stages.cpu_timing import time_for_this_cpu
 from runner.stages.engines import exact_settings, open_baseline, open_model
 from runner.stages.static_timing import time_static_shapes
 
@@ -48,6 +49,8 @@ class Benchmark(Stage):
             rows = [examples[row] for row in spread_by_length(examples, REAL_ROWS)]
             random.Random(job.config.seed).shuffle(rows)
             metrics |= time_static_shapes(job, rows)
+        if job.config.runtime.engine == "openvino" and self.times_single_calls:
+            metrics |= time_for_this_cpu(job, self.batches(job, job.task))
         return metrics
 
     def time_all(self, job: Job) -> tuple[dict[str, float], Metrics]:

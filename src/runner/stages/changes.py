@@ -49,7 +49,7 @@ def _warn_of_lost_classes(job: Job, classes: Mapping[str, ClassCounts]) -> None:
             advice = f"Nor does the baseline predict {also} of them, so it needs more such rows."
         job.reporter.warn(
             f"The model never predicts {len(never)} of its {len(classes)} classes, although the "
-            f"evaluation data has them: {_some(never)}. {advice}",
+            f"evaluation data has them: {some_names(never)}. {advice}",
             "class_never_predicted",
         )
     if lost := [
@@ -59,11 +59,11 @@ def _warn_of_lost_classes(job: Job, classes: Mapping[str, ClassCounts]) -> None:
     ]:
         job.reporter.warn(
             f"In {len(lost)} class(es) the model gets at most half as many right as the baseline: "
-            f"{_some(lost)}. {CLASSES_FILE} has each class. Choose a milder recipe.",
+            f"{some_names(lost)}. {CLASSES_FILE} has each class. Choose a milder recipe.",
             "class_lost",
         )
 
 
-def _some(names: Sequence[str]) -> str:
+def some_names(names: Sequence[str]) -> str:
     rest = f" and {len(names) - NAMES_SHOWN} more" if names[NAMES_SHOWN:] else ""
     return ", ".join(names[:NAMES_SHOWN]) + rest

@@ -10,6 +10,7 @@ from runner.core.result import Metrics
 from runner.job import Job
 from runner.models.checkpoint import find_checkpoint
 from runner.models.operations import list_operations
+from runner.models.source_card import licence_of
 from runner.planning.plan import add_distillation, configure_for_task
 from runner.planning.support import check_support
 from runner.plugins import UNLABELLED, Checkpoint, Preview, Stage, registry
@@ -27,8 +28,11 @@ class Data(Stage):
         open_task(job)
         job.reporter.environment(task=job.task_name)
         open_student(job)
+        job.reporter.environment(licence=licence_of(job.checkpoint), hub_id=_hub_id(job.checkpoint))
         if job.task.needs_teacher and add_distillation(job.plan):
             job.reporter.note("This task trains only towards a teacher, so distillation is added.")
+            job.reporter.send({"kind": "algorithms", "values": config.algorithm})
+            job.reporter.environment(added_algorithm="distillation")
         if not job.trains:
             job.task.expect_training_rows(sum(rows_wanted(job, job.plan.algorithms.values())))
         _check_rows(job)
@@ -54,9 +58,18 @@ class Data(Stage):
         return {}
 
 
+def _hub_id(checkpoint: Checkpoint) -> str | None:
+    """The hub's cache keeps a checkpoint in models--OWNER--NAME/snapshots/COMMIT."""
+    for folder in checkpoint.folder.parents:
+        if folder.name.startswith("models--"):
+            return folder.name.removeprefix("models--").replace("--", "/")
+    return None
+
+
 def record_data(job: Job) -> None:
     digest = job.baseline_checkpoint.digest
     job.reporter.environment(task=job.task_name, model_digest=digest, eval_digest=_eval_digest(job))
+    job.reporter.environment(export_task=job.task.export_task)
     if count := job.baseline_task.texts_per_row:
         job.reporter.environment(texts_per_row=count)
 
@@ -107,9 +120,9 @@ def open_student(job: Job) -> None:
     baseline = job.baseline_checkpoint
     if not (student := job.baseline_task.default_student(baseline) if name == AUTO else name):
         raise UserError(
-            f"No built-in student is much smaller than {baseline.name} and suits {job.task_name}. "
-            "Name one with algorithm.student=ID, or compress the model itself with "
-            "algorithm=refit_distil_int8."
+            f"No built-in student is much smaller than {baseline.name} and suits its language "
+            f"and {job.task_name}. Name one with algorithm.student=ID, or compress the model "
+            "itself with algorithm=refit_distil_int8."
         )
     job.checkpoint = _fetch_other(job, "algorithm.student", student, revision)
     check_support(job.plan.algorithms, job.config.backend.name, job.task_name, job.checkpoint)

@@ -11,16 +11,16 @@ import numpy as np
 
 from runner.core import digests, hardware
 from runner.core.errors import UserError
-from runner.core.events import USELESS_BASELINE, USELESS_MODEL
 from runner.core.result import IR_FILE, Metrics, implied_quality
 from runner.data.batching import Batches
 from runner.data.sampling import sample
 from runner.job import Job
 from runner.measure.parity import require_finite
-from runner.measure.quality import Paired, chosen_metric, compare, defect
+from runner.measure.quality import chosen_metric, compare
 from runner.plugins import Engine, Measurement, Stage, Task
 from runner.stages import engines
 from runner.stages.changes import record_changes
+from runner.stages.defects import warn_of_defects
 
 LOGITS_FILE = "logits.npy"
 OpenEngine = Callable[[], Any]
@@ -95,7 +95,7 @@ class Evaluate(Stage):
         metric = chosen_metric(task, job.config.evaluation.metric, task.eval_examples)
         if metric is None:
             return task.score(found, expected)
-        _warn_of_defects(job, found, expected)
+        warn_of_defects(job, found, expected)
         return compare(task, metric, (found, expected)) | task.score(found, expected)
 
 
@@ -132,18 +132,3 @@ def _logits(job: Job, task: Task, engine: Engine, label: str) -> np.ndarray:
     logits = batches.run(lambda inputs: engine.infer(engine.adapt(inputs)), (job.reporter, label))
     require_finite(logits)
     return logits
-
-
-def _warn_of_defects(job: Job, *logits: np.ndarray) -> None:
-    task = job.task
-    is_labelled = task.has_labels(task.eval_examples)
-    metric = task.quality_metrics[0] if is_labelled else task.likeness_metric
-    paired = Paired.on_evaluation(task, metric, logits)
-    labels = paired.labels if is_labelled else None
-    if problem := defect(metric, paired.baseline, labels):
-        advice = "the label mapping, or train on your data with finetune.enabled=true"
-        if job.fine_tunes:
-            advice = "the labels, finetune.epochs and finetune.learning_rate"
-        job.reporter.warn(f"The baseline {problem}. Check {advice}.", USELESS_BASELINE)
-    if problem := defect(metric, paired.predictions, labels):
-        job.reporter.warn(f"The compressed model {problem}. Do not ship it.", USELESS_MODEL)

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from runner.core import hardware
 from runner.core.errors import RunnerError, UserError
-from runner.core.files import link_or_copy, scratch_folder, written_aside
+from runner.core.files import clone_or_copy, filled_aside, scratch_folder
 from runner.core.result import (
     BASELINE_FOLDER,
     MODEL_FOLDER,
@@ -20,11 +21,13 @@ from runner.job import Job
 from runner.measure import graph, parity
 from runner.measure.generation import logits_in_steps
 from runner.measure.parity import Gap
-from runner.measure.saturation import ideal_runtime, saturates_here
+from runner.measure.saturation import avoids_int8_kernels, can_saturate, ideal_runtime
 from runner.models.saved import Origin
 from runner.models.store import WEIGHTS_FILE, count_masks
 from runner.plugins import Stage
 from runner.quantization.algorithm import Int8Algorithm
+from runner.quantization.small_maps import small_maps_to_float
+from runner.quantization.tables import look_up_before_scaling
 from runner.runtime.openvino import read_ir, save_ir
 from runner.runtime.padding import PADDABLE_TYPES, longest_padding, pad_single_rows
 from runner.runtime.padding_mask import masks_only_padding, simplify_mask
@@ -32,11 +35,17 @@ from runner.runtime.static_shapes import STEP
 from runner.stages.genai import add_converted_tokenizer
 
 PADDED_SHARE, MEASURED_ROWS = 0.9, 2000  # of the training rows, for export.min_length=auto
+# In config.json, these name the function that turns a logit into a score.
+SCORE_KEYS = ("sentence_transformers", "sbert_ce_default_activation_function", "function_to_apply")
 
 AMX_CRASH = (
     "The linear layers are written as convolutions, which are faster on a CPU without VNNI. "
     "OpenVINO can crash on them on a CPU with AMX, which Xeons have since Sapphire Rapids. For "
-    "such a CPU, make the model with algorithm.linear_as_convolution=false."
+    "such a CPU, make the model with export.cpu=any, and leave linear_as_convolution unset."
+)
+SATURATION = (
+    "With these settings, the model's int8 sums can saturate on an x86 CPU without VNNI, which "
+    "costs accuracy there. For such a CPU, turn overflow_fix and float_attention on."
 )
 
 
@@ -50,7 +59,7 @@ class Export(Stage):
         source, baseline = job.outputs[job.latest(*self.inputs)], job.outputs["baseline_export"]
         converted = job.outputs[job.latest("baseline_export", "convert")]
         network, model = job.outputs[job.latest("baseline", "train")], job.folder / MODEL_FOLDER
-        with written_aside(model, is_folder=True) as aside:
+        with filled_aside(model) as aside:
             job.backend.export(source, aside)
             # Every link from torch to the delivered file, and the baseline's own.
             gaps = job.export_gaps = [
@@ -59,7 +68,7 @@ class Export(Stage):
                 *_check_and_optimize(job, source, aside),
             ]
             job.task.save_preprocessor(aside)
-            shutil.copyfile(network / "config.json", aside / "config.json")
+            _save_config(job, network, aside)
             _describe_origin(job, aside)
             if job.backend.conversion.stateful:
                 add_converted_tokenizer(job, aside)
@@ -101,6 +110,17 @@ def _min_length(job: Job) -> int | None:
     return int(usual) if usual <= longest else None
 
 
+def _save_config(job: Job, network: Path, folder: Path) -> None:
+    """A student's outputs are the baseline's, so libraries must make the same scores of them."""
+    config = json.loads((network / "config.json").read_bytes())
+    for key in SCORE_KEYS if job.task is not job.baseline_task else ():
+        config.pop(key, None)
+        if key in job.baseline_checkpoint.config:
+            config[key] = job.baseline_checkpoint.config[key]
+    config.pop("_name_or_path", None)  # a folder on this machine
+    (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
+
+
 def _describe_origin(job: Job, folder: Path) -> None:
     Origin.of_job(
         job.config.model_dump(mode="json"),
@@ -114,20 +134,44 @@ def _describe_origin(job: Job, folder: Path) -> None:
 def _keep_the_baseline(job: Job) -> None:
     """Saves the fine-tuned model as a checkpoint, since the cache may be deleted."""
     source = job.outputs["baseline"]
-    with written_aside(job.folder / BASELINE_FOLDER, is_folder=True) as aside:
+    with filled_aside(job.folder / BASELINE_FOLDER) as aside:
         job.baseline_task.save_preprocessor(aside)
         shutil.copyfile(source / "config.json", aside / "config.json")
-        link_or_copy(source / WEIGHTS_FILE, aside / "model.safetensors")
+        clone_or_copy(source / WEIGHTS_FILE, aside / "model.safetensors")
+
+
+def _make_safe_to_deploy(job: Job, folder: Path) -> bool:
+    """Returns whether some convolutions now run in float."""
+    if not job.plan.rounds_activations:
+        return False
+    ir, is_for_any = read_ir(folder), job.config.export.cpu == "any"
+    saturates = can_saturate(ir)
+    job.reporter.environment(can_saturate=saturates)
+    if saturates and is_for_any:
+        job.reporter.warn(SATURATION, "int8_saturation")
+    convolutions = 0
+    if is_for_any or hardware.cpu_has_amx():
+        # A real row may be much shorter than any that the export is checked on.
+        length = max(min(job.task.probe_lengths) // 4, 4)
+        convolutions = small_maps_to_float(ir, job.task.synthetic_inputs(1, length, padded=False))
+        job.reporter.environment(float_convolutions=convolutions)
+    tables = 0 if job.task.generates else look_up_before_scaling(ir)
+    if tables or convolutions:
+        save_ir(ir, folder)
+    return convolutions > 0
 
 
 def _check_and_optimize(job: Job, source: Path, folder: Path) -> list[Gap]:
+    has_float_convolutions = _make_safe_to_deploy(job, folder)
     rounds, ir = job.plan.rounds_activations, read_ir(folder)
     probes = parity.probes(job.task, real=rounds)
     runtime = ideal_runtime(ir)
     found = parity.condensed(job.task, probes, map(runtime.logits, probes))
     # A plugin's backend runs its IR on int8 kernels even where this check avoids them.
-    avoids_kernels = job.config.backend.name != "openvino" and saturates_here(ir)
-    changes_kernels = rounds and (job.backend.kept_in is not None or avoids_kernels)
+    avoids_kernels = job.config.backend.name != "openvino" and avoids_int8_kernels(ir)
+    changes_kernels = rounds and (
+        job.backend.kept_in is not None or avoids_kernels or has_float_convolutions
+    )
     gaps = [Gap.between(parity.load_expected(source), found, crosses_quantizers=changes_kernels)]
     rewriters = [one for one in job.plan.algorithms.values() if one.optimize_ir(ir)]
     if min_length := _min_length(job):
@@ -186,8 +230,8 @@ def _check_with_default_options(job: Job, source: Path, delivered: Path) -> None
 
 
 def _keep(job: Job, source: Path, name: str) -> None:
-    with written_aside(job.folder / name, is_folder=True) as aside:
+    with filled_aside(job.folder / name) as aside:
         ours = shutil.ignore_patterns(parity.GAP_FILE, parity.EXPECTED_FILE)
-        shutil.copytree(source, aside, ignore=ours, copy_function=link_or_copy, dirs_exist_ok=True)
+        shutil.copytree(source, aside, ignore=ours, copy_function=clone_or_copy, dirs_exist_ok=True)
         job.task.save_preprocessor(aside)
         shutil.copyfile(job.folder / MODEL_FOLDER / "config.json", aside / "config.json")

@@ -1,9 +1,12 @@
 """Fails a job whose saved model misses a limit."""
 
+import math
 from pathlib import Path
 
+import scipy
+
 from runner.core.errors import GateError, UserError
-from runner.core.result import Metrics
+from runner.core.result import Metrics, own_figures
 from runner.job import Job
 from runner.measure.quality import scored_labels
 from runner.planning import reference
@@ -57,8 +60,11 @@ class Gate(Stage):
                     f"largest logit, and gate.export_tolerance is {tolerance}. Do not ship this "
                     f"model.{UNSTABLE if gap.crosses_quantizers else ''}"
                 ]
-        if gate.is_set:
-            failures += job.reporter.reasons_not_to_ship
+        reporter = job.reporter
+        failures += reporter.reasons_not_to_ship if gate.is_set else reporter.reasons_to_fail
+        # The first model of runner.evaluate is what the limits are measured from.
+        if gate.reference or (gate.is_set and not job.is_the_reference):
+            reporter.environment(gate_doubts=_doubts(job))
         for name, limit in job.drop_limits.items():
             setting = f"gate.max_{name if name in gate.drop_limits else 'quality_drop'}"
             if name not in metrics:
@@ -76,14 +82,42 @@ class Gate(Stage):
                     f"Compress less{how}."
                 )
         if gate.reference and not gate.write_reference:
-            lines = reference.misses(gate.reference, metrics)
+            lines = reference.misses(gate.reference, metrics, is_alone=job.is_the_reference)
             failures += [f"The job differs from {gate.reference}:", *lines] if lines else []
         elif gate.reference and not failures:
-            reference.write(gate.reference, metrics, job.task_metrics)
+            written = own_figures(metrics) if job.is_the_reference else metrics
+            reference.write(gate.reference, written, job.task_metrics)
             job.reporter.note(f"Wrote the reference {gate.reference}.")
         if failures:
             raise GateError("\n".join(failures))
         return {}
+
+
+def _doubts(job: Job) -> list[str]:
+    """Returns a sentence for each limit that lies within its metric's 95% interval."""
+    metrics, doubts = job.metrics, []
+    for name, limit in job.drop_limits.items():
+        low, high = metrics.get(f"{name}_low", -math.inf), metrics.get(f"{name}_high", math.inf)
+        if name in metrics and low <= limit < high:
+            doubts.append(
+                f"The {job.task.unit_name} are too few to be sure: the 95% interval of the drop in "
+                f"{name.removesuffix('_drop').replace('_', ' ')} runs from {low:.4f} to "
+                f"{high:.4f}, and the limit is {limit}."
+            )
+    for name, floor in job.config.gate.floors.items():
+        units, count = job.task.unit_name, metrics["eval_samples"]
+        if f"{name}_prompts" in metrics:
+            units, count = "prompts", metrics[f"{name}_prompts"]
+        # No values from 0 to 1 vary more than a share with their mean does.
+        share = min(max(metrics[name], 0), 1)
+        if abs(share - floor) < scipy.stats.norm.ppf(0.975) * math.sqrt(
+            floor * (1 - floor) / count
+        ):
+            doubts.append(
+                f"The {units} may be too few to be sure: {name} is {share:.3f} on {count} of them, "
+                f"and the limit is {floor}."
+            )
+    return doubts
 
 
 def _in_words(metric: str) -> str:

@@ -64,7 +64,8 @@ def _logits_gb(job: Job) -> float:
 
 def _disk_factor(job: Job) -> float:
     """Adds up the stages that the cache does not hold yet."""
-    trial, factor = copy.copy(job), 0.0
+    trial = copy.copy(job)
+    factor = DISK_FACTORS["compress"] if job.plan.post_training else 1  # the delivered copy
     trial.keys = dict(job.keys)
     for name in (name for name in job.plan.stages if name in DISK_FACTORS):
         stage, is_cached = job.stage(name), False

@@ -7,7 +7,7 @@ from runner.job import Job
 from runner.measure.latency import median_latencies_ms
 from runner.plugins import Example
 from runner.runtime.openvino import Runtime, read_ir
-from runner.runtime.static_shapes import STEP, StaticRuntime, static_lengths
+from runner.runtime.static_shapes import StaticRuntime, static_lengths
 
 SHARE_OF_SECONDS = 0.2  # of benchmark.seconds, on top of them
 
@@ -16,10 +16,12 @@ def time_static_shapes(job: Job, rows: Sequence[Example]) -> Metrics:
     """Returns nothing where static shapes do not suit the model, or most rows are too long."""
     ir, settings = read_ir(job.ir_folder), job.config.runtime
     lengths = static_lengths(ir, job.checkpoint.config, settings)
-    needed = [padded for row in rows if (padded := row.length + -row.length % STEP) in lengths]
+    padded = (row.length + -row.length % lengths.step for row in rows)
+    needed = [length for length in padded if length in lengths]
     if 2 * len(needed) <= len(rows):
         return {}
     job.reporter.progress("Compiling for static shapes", 0, None)
+    job.reporter.environment(static_step=lengths.step)
     static = StaticRuntime(ir, settings)
     static.compile_for(sorted(set(needed)))
     runtimes = {"dynamic": Runtime(ir, settings), "static": static}

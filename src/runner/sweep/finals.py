@@ -1,6 +1,7 @@
 """Ends a search: times the best jobs again together, and confirms the winner on test rows."""
 
 import math
+import platform
 import shlex
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -13,7 +14,7 @@ from runner.core import digests
 from runner.core.errors import UserError
 from runner.core.files import scratch_folder
 from runner.core.result import CONFIG_FILE, MODEL_FOLDER, Metrics, Result, implied_quality
-from runner.core.sweep_record import Sweep
+from runner.core.sweep_record import MORE_TIME, TO_MAKE_AGAIN, Sweep
 from runner.job import Job
 from runner.models.checkpoint import open_saved_model
 from runner.plugins import UNLABELLED, Checkpoint, Engine
@@ -34,11 +35,15 @@ from runner.sweep.search import BASELINE, recipe_of
 TEST_SPLIT = "test"
 SEARCH_KEYS = ("experiment=", "search.", "hydra")
 EXACT_BASELINE = "f32"
+ON_THEIR_HOSTS = "The jobs ran on other hosts, so each keeps its own ratio to the baseline"
 IN_F32 = "The baseline is timed in f32, which is faster on this CPU than OpenVINO's defaults."
 
 
-def choose_winner(sweep: Sweep) -> None:
-    """Sets the sweep's `winner`, `finals` and `verdict`."""
+def choose_winner(sweep: Sweep, *, times_here: bool = True) -> None:
+    """Sets the sweep's `winner`, `finals` and `verdict`.
+
+    Unless it `times_here`, or if a job ran on another host, the jobs' own timings decide.
+    """
     passed = [result for result in sweep.results() if can_ship(result)]
     baseline = next((one for one in passed if recipe_of(one.overrides) == BASELINE), None)
     if baseline is None:
@@ -53,15 +58,17 @@ def choose_winner(sweep: Sweep) -> None:
     students = {name: _student(job, one) for name, one in finalists.items()}
     job.students = {name: job.task.for_checkpoint(one) for name, one in students.items() if one}
     engines = _open_engines(job, finalists, base)
-    latency, _ = job.stage("benchmark").time(job, engines)
-    in_f32 = latency.pop(EXACT_BASELINE, math.inf)
-    notes = [IN_F32] if in_f32 < latency[base] else []
-    latency[base] = min(latency[base], in_f32)
+    hosts = {result.environment.get("host", platform.node()) for result in finalists.values()}
+    times_here = times_here and hosts == {platform.node()}
+    if times_here:
+        latency, notes = _time_together(job, engines, base)
+    else:
+        latency, notes = _jobs_own_latencies(finalists, base), []
     sweep.finals = {
         name: {"latency_ms": ms, "speedup": latency[base] / ms} for name, ms in latency.items()
     }
 
-    costs, lines = _final_costs(job, engines, finalists, latency)
+    costs, lines = _final_costs(job, engines if times_here else None, finalists, latency)
     winner, better = (
         min(costs, key=costs.__getitem__),
         "smaller" if objective == "size" else "faster",
@@ -90,14 +97,41 @@ def choose_winner(sweep: Sweep) -> None:
         f"The baseline wins (job {base}): {reason}."
         if winner == base
         else f"The winner is {recipe_of(result.overrides)} (job {winner}): {verdict}.",
-        f"Timed again together: {timed}.",
+        f"Timed again together: {timed}." if times_here else f"{ON_THEIR_HOSTS}: {timed}.",
+        *_out_of_time(sweep),
         *lines,
         *([] if winner == base else _doubts(result.metrics, job.drop_limits)),
         *notes,
         *([] if winner == base else result.environment.get("findings", ())),
         *origin_notes(result),
-        f"To make it again: python -m runner {shlex.join(command)}",
+        TO_MAKE_AGAIN + shlex.join(command),
     ]
+
+
+def _time_together(
+    job: Job, engines: Mapping[str, Engine], base: str
+) -> tuple[dict[str, float], list[str]]:
+    """Returns each finalist's latency, and a note if the baseline's is that in f32."""
+    latency, _ = job.stage("benchmark").time(job, engines)
+    in_f32 = latency.pop(EXACT_BASELINE, math.inf)
+    notes = [IN_F32] if in_f32 < latency[base] else []
+    latency[base] = min(latency[base], in_f32)
+    return latency, notes
+
+
+def _jobs_own_latencies(finalists: Mapping[str, Result], base: str) -> dict[str, float]:
+    """Each job timed the baseline beside its model, so their ratio holds across hosts."""
+    baseline_ms = against_faster_baseline(finalists[base].metrics)["baseline_latency_ms"]
+    latency = {name: baseline_ms * _cost("latency", result) for name, result in finalists.items()}
+    return latency | {base: baseline_ms}
+
+
+def _out_of_time(sweep: Sweep) -> list[str]:
+    late = [result for result in sweep.results() if (result.error or "").endswith(MORE_TIME)]
+    if not late:
+        return []
+    recipes = ", ".join(str(recipe_of(result.overrides)) for result in late)
+    return [f"The search ran out of time for {recipes}, so a better model may exist. {MORE_TIME}"]
 
 
 def _open_engines(job: Job, finalists: Mapping[str, Result], base: str) -> dict[str, Engine]:
@@ -125,7 +159,7 @@ def _cost(objective: str, result: Result) -> float:
 
 def _final_costs(
     job: Job,
-    engines: Mapping[str, Engine],
+    engines: Mapping[str, Engine] | None,
     finalists: Mapping[str, Result],
     latency: dict[str, float],
 ) -> tuple[dict[str, float], list[str]]:
@@ -133,6 +167,9 @@ def _final_costs(
     objective = job.config.search.objective
     if objective == "size":
         costs = figures = {name: result.metrics["size_mb"] for name, result in finalists.items()}
+    elif objective == "throughput" and engines is None:
+        costs = {name: _cost(objective, result) for name, result in finalists.items()}
+        return costs | {next(iter(finalists)): 1}, ["The search went by each job's own throughput."]
     elif objective == "throughput":
         figures, base = job.stage("benchmark").throughputs(job, engines), next(iter(finalists))
         figures[base] = max(figures[base], figures.pop(EXACT_BASELINE, 0))

@@ -7,15 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.override_parser.types import ChoiceSweep, Quote, QuotedString
 from omegaconf import DictConfig, OmegaConf, flag_override
 
 from runner.core import digests
 from runner.core.errors import UserError
 from runner.core.redact import remember_secrets
+from runner.execution.inputs import texts_in
 from runner.planning.compose import plain, typed_overrides
+from runner.planning.plan import PATHS
 
 VARIABLE = re.compile(r"oc\.env:\W*(\w+)")
+INPUT_KEYS = {*PATHS, "model.id", "data.id", "similarity.embedder"} - {"cache.dir"}
+LOCAL_LAUNCHERS = (".BasicLauncher", ".JoblibLauncher", ".LocalLauncher")
 
 
 class Multirun:
@@ -41,6 +45,34 @@ class Multirun:
     @property
     def runs_jobs_here(self) -> bool:
         return bool(self._hydra.launcher._target_.endswith(".BasicLauncher"))
+
+    @property
+    def stays_on_this_host(self) -> bool:
+        return bool(self._hydra.launcher._target_.endswith(LOCAL_LAUNCHERS))
+
+    @property
+    def submitit_folder(self) -> Path | None:
+        """The folder above those that submitit makes for each job, if it is the launcher."""
+        pattern = self._hydra.launcher.get("submitit_folder")
+        if not pattern:
+            return None
+        parts = list((self.cwd / pattern).resolve().parts)
+        while re.search("%[jtAa]", parts[-1]):
+            parts.pop()
+        return Path(*parts)
+
+    def named_paths(self) -> list[Path]:
+        """Returns the inputs of any of the jobs as paths, although some may be hub ids."""
+        values = [
+            OmegaConf.select(self._config, key, throw_on_resolution_failure=False)
+            for key in INPUT_KEYS
+        ]
+        for override in OverridesParser.create().parse_overrides(self.overrides):
+            key, value = override.key_or_group, override.value()
+            if key in INPUT_KEYS or key.endswith(("teacher", "student")):
+                values += value.list if isinstance(value, ChoiceSweep) else [value]
+        names = (value.text if isinstance(value, QuotedString) else value for value in values)
+        return [(self.cwd / Path(name).expanduser()).resolve() for name in texts_in(list(names))]
 
     def digest(self) -> str:
         """Returns a digest of the command, the YAML files and the variables that those use."""

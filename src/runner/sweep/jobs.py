@@ -1,8 +1,6 @@
 """Runs one job of a sweep, in whichever process the launcher chose, unless it is done already."""
 
-import shutil
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,14 +12,15 @@ from runner.core.files import stamps
 from runner.core.locks import TimingLock
 from runner.core.redact import redact, redact_file, remember_secrets
 from runner.core.result import CONFIG_FILE, RESULT_FILE, SCORED, Result
-from runner.core.sweep_record import EARLIER_FOLDER, Sweep, SweepJob, jobs_in
+from runner.core.sweep_record import JOB_FILE, Sweep, SweepJob, jobs_in
 from runner.core.terminal import printable
+from runner.execution.job_folder import RECORDS, earlier_names, foreign_file_error, reserved_names
 from runner.execution.supervisor import InSweep, Request, supervise
-from runner.planning.plan import resolve
+from runner.planning.plan import Plan, make_plan, resolve
 from runner.sweep import search
 from runner.sweep.fingerprint import fingerprint
+from runner.sweep.folder import HYDRA_FILE, set_aside
 
-HYDRA_FILE = "multirun.yaml"  # has the whole command
 SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -30,8 +29,9 @@ def jobs_are_current(sweep: Path) -> bool:
     checked = []
     for job in jobs_in(sweep):
         try:
-            if Result.load(job.folder).status in SCORED:
+            if (result := Result.load(job.folder)).status in SCORED:
                 values = yaml.load((job.folder / CONFIG_FILE).read_bytes(), SAFE_LOADER)
+                values["algorithm"].pop(result.environment.get("added_algorithm"), None)
                 config = parse(Config, values)
                 if config.gate.write_reference and not Path(str(config.gate.reference)).exists():
                     return False
@@ -52,19 +52,16 @@ def run_sweep_job(sweep: Sweep, number: int, request: Request) -> Result:
         redact_file(sweep.folder / HYDRA_FILE)
     job = SweepJob(number=number, overrides=redact(overrides), fingerprint=None, folder=folder)
     print(printable(f"\nJob {number}: {job.name_in(sweep) or ' '.join(job.overrides)}"), flush=True)
+    plan = None
     # The job itself reports an error here.
     with suppress(UserError, OSError), TimingLock(sweep.folder).take(alone=False):
-        job.fingerprint = fingerprint(resolve(values, overrides, request.cwd))
-    with suppress(UserError):
-        if (earlier := Result.load(folder)).status in SCORED:
-            with suppress(UserError):
-                was = SweepJob.load(folder)
-                is_same = job.fingerprint and was.model_copy(update={"files": {}}) == job
-                if is_same and _has_its_files(was):
-                    print("  Done already, and nothing that it depends on has changed.", flush=True)
-                    return earlier
-            set_aside(sweep.folder, list(folder.iterdir()), folder.name)
-    (folder / RESULT_FILE).unlink(missing_ok=True)
+        config = resolve(values, overrides, request.cwd)
+        job.fingerprint = fingerprint(config)
+        plan = make_plan(config)
+    if earlier := _finished_before(job):
+        print("  Done already, and nothing that it depends on has changed.", flush=True)
+        return earlier
+    _make_room(sweep, folder, plan)
     job.save()
 
     skip = None
@@ -81,12 +78,26 @@ def run_sweep_job(sweep: Sweep, number: int, request: Request) -> Result:
     return result
 
 
-def set_aside(sweep: Path, paths: Sequence[Path], name: str) -> None:
-    """Moves results that no longer belong to the sweep out of its way, and keeps them."""
-    place = sweep / EARLIER_FOLDER / f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{name}"
-    place.mkdir(parents=True, exist_ok=True)
-    for path in paths:
-        shutil.move(path, place / path.name)
+def _finished_before(job: SweepJob) -> Result | None:
+    with suppress(UserError):
+        result, before = Result.load(job.folder), SweepJob.load(job.folder)
+        is_same = job.fingerprint and before.model_copy(update={"files": {}}) == job
+        if result.status in SCORED and is_same and _has_its_files(before):
+            return result
+    return None
+
+
+def _make_room(sweep: Sweep, folder: Path, plan: Plan | None) -> None:
+    """Sets aside what an earlier job delivered there. The log of a failed one is removed."""
+    taken = {JOB_FILE, *reserved_names(plan), *earlier_names(folder)}
+    entries = [entry for entry in sorted(folder.iterdir()) if entry.name in taken]
+    if entries and not SweepJob.is_in(folder):
+        raise foreign_file_error(entries[0], "hydra.sweep.dir")
+    if any(entry.name not in {JOB_FILE, *RECORDS} for entry in entries):
+        set_aside(sweep.folder, folder, entries, folder.name)
+    else:
+        for entry in entries:
+            entry.unlink()
 
 
 def objective_values(

@@ -9,6 +9,7 @@ import yaml
 from runner.config import Config, parse
 from runner.core import hardware
 from runner.core.result import CONFIG_FILE, Result
+from runner.core.sweep_record import MORE_TIME
 from runner.planning.support import takes
 from runner.plugins import Checkpoint, Task, registry
 
@@ -69,7 +70,7 @@ RECIPES = {
 }
 
 
-def recipes_for(config: Config) -> tuple[list[str], list[str]]:
+def recipes_for(config: Config, *, is_timed_here: bool = True) -> tuple[list[str], list[str]]:
     """Returns the algorithms to try, and the overrides that the gate and the objective need."""
     from runner.models.checkpoint import find_checkpoint
     from runner.stages.data import recognising_tasks
@@ -89,7 +90,8 @@ def recipes_for(config: Config) -> tuple[list[str], list[str]]:
         distils = task.generates and config.backend.name == "openvino"
         return _names(WEIGHT_RECIPES if distils else WEIGHT_RECIPES[:-1]), limits
     faster = _faster_recipes(config, task, checkpoint)
-    if hardware.cpu_is_x86_without_vnni() and config.search.objective != "size":
+    may_lack_vnni = not is_timed_here or hardware.cpu_is_x86_without_vnni()
+    if may_lack_vnni and config.search.objective != "size":
         faster = [twin for one in faster for twin in (_in_float(one), one) if twin]
     return _names(PLAIN_RECIPES) + faster, limits
 
@@ -159,7 +161,7 @@ def reason_to_skip(
         one.metrics.get("time/train", 0) - one.metrics.get("time/teacher", 0) for one in others
     ]
     if seconds_left <= (max(trainings, default=0) if recipe.prunes else 0):
-        return "There is too little time left for it. Raise search.minutes."
+        return f"There is too little time left for it. {MORE_TIME}"
     return None
 
 

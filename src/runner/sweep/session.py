@@ -15,13 +15,15 @@ from runner.core import digests, locks
 from runner.core.errors import UserError
 from runner.core.redact import redact, redact_file
 from runner.core.result import RESULT_FILE, Result
-from runner.core.sweep_record import REPORT_FILES, SWEEP_FILE, Sweep, jobs_in
+from runner.core.sweep_record import SWEEP_FILE, Sweep, jobs_in
 from runner.execution.processes import can_fork, start_fork_server
 from runner.planning.plan import resolve
 from runner.report.files import write_report
 from runner.report.table import print_report
+from runner.sweep import submitit_files
+from runner.sweep.folder import HYDRA_FILE, check_sweep_folder, set_the_sweep_aside
 from runner.sweep.hydra_config import Multirun
-from runner.sweep.jobs import HYDRA_FILE, jobs_are_current, set_aside
+from runner.sweep.jobs import jobs_are_current
 from runner.sweep.search import recipes_for
 from runner.sweep.timing import time_together
 from runner.tracking.store import Store
@@ -41,6 +43,8 @@ class Session:
         search = parse(SearchConfig, values["search"], "search")
         self.store, self.is_search = Store.named_by(values, cwd), search.enabled
         self._held = ExitStack()
+        self._stays_on_this_host = multirun.stays_on_this_host
+        _check_places(multirun)
         algorithms, gate = _plan_search(multirun) if search.enabled else ([], [])
         command = digests.of_values(multirun.overrides, str(cwd))
         inputs = digests.of_values(multirun.digest(), redact(self.store.uri))
@@ -60,12 +64,17 @@ class Session:
         sweep.mlflow_run_id = start_parent(self.store, sweep, settings)
         sweep.save()
         multirun.steer(sweep.folder, multirun.overrides + gate, algorithms)
+        self._submitit_folder = multirun.submitit_folder
+        if self._submitit_folder:
+            submitit_files.make_private(self._submitit_folder)
 
     def close(self, *, interrupted: bool, crashed: bool) -> bool:
         """Returns whether the sweep succeeded."""
 
         sweep = self.sweep
         redact_file(sweep.folder / HYDRA_FILE)
+        if self._submitit_folder:
+            submitit_files.remove_secrets(self._submitit_folder, sweep.folder)
         jobs = jobs_in(sweep.folder)
         sweep.jobs = [job.folder.relative_to(sweep.folder).as_posix() for job in jobs]
         for job in jobs:
@@ -81,7 +90,7 @@ class Session:
         sweep.save()
         if self.is_search and not interrupted and results:
             self._hold_finals()
-        elif not interrupted:
+        elif not interrupted and self._stays_on_this_host:
             time_together(sweep)
         statuses = {result.status for result in results}
         is_clean = statuses <= {"finished", "skipped"} and not crashed
@@ -106,9 +115,9 @@ class Session:
     def _hold_finals(self) -> None:
         from runner.sweep.finals import choose_winner
 
-        print("\nTiming the finalists together.", flush=True)
+        print("\nComparing the finalists.", flush=True)
         try:
-            choose_winner(self.sweep)
+            choose_winner(self.sweep, times_here=self._stays_on_this_host)
         except UserError as error:
             self.sweep.verdict = [f"There is no winner, since the finals failed: {error}"]
 
@@ -127,9 +136,7 @@ class Session:
         if not self._lock(folder):
             raise UserError(f"Another sweep is running in {folder}. Set another hydra.sweep.dir.")
         if (folder / SWEEP_FILE).exists():
-            jobs = {job.folder.relative_to(folder).parts[0] for job in jobs_in(folder)}
-            ours = (*jobs, SWEEP_FILE, *REPORT_FILES)
-            set_aside(folder, [path for path in folder.iterdir() if path.name in ours], "sweep")
+            set_the_sweep_aside(folder)
         return Sweep(command=command, folder=folder)
 
     def _lock(self, folder: Path) -> bool:
@@ -159,12 +166,26 @@ def report_sweep(sweep: Sweep, store: Store, *, shows_table: bool) -> None:
 
 def plan_dry_sweep(multirun: Multirun) -> None:
     """Hydra's own files go to a folder that is removed, since the sweep's may hold real results."""
+    _check_places(multirun)
     search = parse(SearchConfig, multirun.values("search")["search"], "search")
     algorithms, gate = _plan_search(multirun) if search.enabled else ([], [])
     multirun.folder.parent.mkdir(parents=True, exist_ok=True)
     scratch = tempfile.mkdtemp(prefix=".scratch-", dir=multirun.folder.parent)
     atexit.register(shutil.rmtree, scratch, ignore_errors=True)
     multirun.steer(Path(scratch), multirun.overrides + gate, algorithms)
+    if folder := multirun.submitit_folder:
+        atexit.register(submitit_files.remove_secrets, folder, Path(scratch))
+
+
+def _check_places(multirun: Multirun) -> None:
+    check_sweep_folder(multirun.folder, multirun.named_paths())
+    store = Store.named_by(multirun.values("output_dir", "tracking"), multirun.cwd)
+    if store.is_sqlite and not multirun.stays_on_this_host:
+        raise UserError(
+            "This launcher may run the jobs on other hosts, and the MLflow store is a SQLite "
+            "file, which writers on several hosts can corrupt. Start an MLflow server, and give "
+            "its address as tracking.uri=http://HOST:PORT."
+        )
 
 
 def _is_current(inputs: str | None, sweep: Sweep) -> bool:
@@ -191,4 +212,4 @@ def _plan_search(multirun: Multirun) -> tuple[list[str], list[str]]:
             "experiment=fastest times models on OpenVINO. Leave benchmark.enabled and "
             "runtime.engine unset."
         )
-    return recipes_for(config)
+    return recipes_for(config, is_timed_here=multirun.stays_on_this_host)

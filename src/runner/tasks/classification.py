@@ -10,7 +10,7 @@ from runner.core.errors import UserError
 from runner.core.result import Metrics
 from runner.data.labels import normalise, one_logit_classes
 from runner.measure.quality import Paired
-from runner.plugins import Metric
+from runner.plugins import Metric, Scores
 from runner.plugins.task import Tensor
 from runner.tasks.named_classes import NamedClasses
 from runner.tasks.supervised import SINGLE_LABEL
@@ -114,6 +114,9 @@ class Classification(NamedClasses):
             best = [np.argsort(-found[row], kind="stable")[:5].tolist() for row in known]
             metrics[name] = float(np.equal(best, paired.labels[:, None]).any(1).mean())
         return metrics
+
+    def thresholded_scores(self, logits: np.ndarray, baseline: np.ndarray) -> Scores:
+        return Scores.of_softmax(_by_class(logits), _by_class(baseline))
 
     def _shown_label(self, label: Any) -> str:
         return self._class_names()[label]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from runner.data.label_sets import LabelSetReader
-from runner.plugins import Example, Metric, Serving
+from runner.plugins import Example, Metric, Scores, Serving
 from runner.plugins.task import Tensor
 from runner.tasks.named_classes import NamedClasses
 from runner.tasks.text import TextTask
@@ -63,6 +63,9 @@ class MultiLabelClassification(TextTask, NamedClasses):
     def sensitivity_terms(self, logits: Tensor) -> Tensor:
         chances = logits.detach().sigmoid()
         return logits * (chances * (1 - chances)).sqrt()
+
+    def thresholded_scores(self, logits: np.ndarray, baseline: np.ndarray) -> Scores:
+        return Scores("logits", logits, baseline, are_logits=True)
 
     def _shown_label(self, label: Any) -> list[str]:
         return [self.labels[index] for index in label]

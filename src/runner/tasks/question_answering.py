@@ -23,7 +23,7 @@ from runner.data.tables import Place
 from runner.data.windows import Covered, cover
 from runner.measure import answers
 from runner.models.vision.description import numbered_labels
-from runner.plugins import UNLABELLED, Checkpoint, Engine, Example, Predictions, Serving
+from runner.plugins import UNLABELLED, Checkpoint, Engine, Example, Predictions, Scores, Serving
 from runner.plugins.task import Tensor
 from runner.tasks.tokenized import REQUIREMENTS, request_texts
 from runner.tasks.windowed import Windowed
@@ -152,6 +152,16 @@ class QuestionAnswering(Windowed):
         groups = np.array([numbers[units[n].article] for n in chosen])
         labels = np.array([answers.as_label(units[n].answers or ()) for n in chosen], object)
         return Predictions(texts(logits), texts(baseline), labels if by_labels else None, groups)
+
+    def thresholded_scores(self, logits: np.ndarray, baseline: np.ndarray) -> Scores:
+        """The softmax runs over a window's tokens."""
+        lengths = [window.length for window in self.eval_examples]
+
+        def centred(outputs: np.ndarray) -> np.ndarray:
+            windows = (row[:length] for row, length in zip(outputs, lengths, strict=True))
+            return np.concatenate([window - window.mean(0) for window in windows])
+
+        return Scores("logits", centred(logits), centred(baseline), are_logits=True)
 
     def changed_rows(self, logits: np.ndarray, baseline: np.ndarray) -> list[dict[str, Any]]:
         found = self.judge(logits, baseline, by_labels=False)

@@ -22,13 +22,14 @@ from runner.data.tokens import TokenizedRows
 from runner.measure import ranking
 from runner.measure.scores import CONCORDANCE, rmse
 from runner.models import heads, sentence_folder, students
-from runner.plugins import Checkpoint, Engine, Example, Predictions, Serving
+from runner.plugins import Checkpoint, Engine, Example, Predictions, Scores, Serving
 from runner.plugins.task import Tensor
 from runner.tasks.search import TIMED_SAMPLE, SearchTask
 from runner.tasks.text import TextTask
 from runner.tasks.tokenized import REQUIREMENTS, request_texts
 
 AUTO_CLASS = TextTask.auto_class
+ACTIVATION = "activation_fn"  # in sentence-transformers' settings
 TRAINING_PAIRS = 1500
 TRANSFER_PAIRS = (4, 4000)  # for each of algorithm.spans_per_row: for each document, and in all
 PAIRS_PER_QUERY = 2
@@ -56,7 +57,8 @@ class Reranking(SearchTask):
 
     @classmethod
     def default_student(cls, baseline: Checkpoint) -> str | None:
-        return students.for_text(baseline, english=students.RERANKER)
+        # No built-in student of another language has a reranker's head.
+        return students.RERANKER if students.for_text(baseline) == students.ENGLISH else None
 
     def _is_meant(self, shape: Shape) -> bool:
         checkpoint = self._checkpoint
@@ -71,7 +73,8 @@ class Reranking(SearchTask):
         checkpoint = self._checkpoint
         if heads.is_embedder(checkpoint):
             raise UserError(f"{checkpoint.name} is an embedder. Say model.task=text_embedding.")
-        for module in sentence_folder.read_modules(checkpoint.modules_folder):
+        self._modules = sentence_folder.read_modules(checkpoint.modules_folder)
+        for module in self._modules:
             if module.kind != "Transformer":
                 raise sentence_folder.unsupported(checkpoint.name, module)
         self._head = head_labels(checkpoint, AUTO_CLASS) or []
@@ -165,10 +168,20 @@ class Reranking(SearchTask):
         changes = self._padding_config()
         return load_classifier(self._checkpoint, AUTO_CLASS, self._head, changes, new_head=False)
 
+    def for_checkpoint(self, checkpoint: Checkpoint) -> Self:
+        """A student learns the baseline's logits, so it needs the baseline's activation too."""
+        other = super().for_checkpoint(checkpoint)
+        if not checkpoint.ir_folder:
+            other._settings.pop(ACTIVATION, None)
+            if self._modules and ACTIVATION in self._settings:
+                other._settings[ACTIVATION] = self._settings[ACTIVATION]
+                other._modules = other._modules or self._modules
+        return other
+
     def save_preprocessor(self, folder: Path) -> None:
         """Also keeps the files that tell CrossEncoder its activation, prompt and length."""
         super().save_preprocessor(folder)
-        if modules := sentence_folder.read_modules(self._checkpoint.modules_folder):
+        if modules := self._modules:
             length = {"max_seq_length": self._tokenizer.model_max_length}
             listed = [{"idx": 0, "name": "0", "path": "", "type": modules[0].type}]
             files = {
@@ -212,11 +225,18 @@ class Reranking(SearchTask):
         return np.stack(list(map(ranking.top_ranks, np.split(logits[:, 0], ends[:-1]))))
 
     def score(self, logits: np.ndarray, baseline_logits: np.ndarray) -> Metrics:
-        return self._neighbour_metrics(self._rank(logits), self._rank(baseline_logits)) | {
+        ranks, baseline_ranks = self._rank(logits), self._rank(baseline_logits)
+        return self._neighbour_metrics(ranks, baseline_ranks) | {
             "score_shift": float(np.mean(logits - baseline_logits)),
             "score_rmse": rmse(logits, baseline_logits),
             "score_spread": float(baseline_logits.std()),
         }
+
+    def thresholded_scores(self, logits: np.ndarray, baseline: np.ndarray) -> Scores:
+        return Scores("scores", logits[:, 0], baseline[:, 0])
+
+    def _candidate_counts(self) -> np.ndarray:
+        return np.array(list(map(len, self._candidates)))
 
     def changed_rows(self, logits: np.ndarray, baseline: np.ndarray) -> list[dict[str, Any]]:
         ours, theirs = self._rank(logits), self._rank(baseline)

@@ -9,6 +9,8 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from runner.config import Config
 from runner.core import digests
 from runner.core.errors import OtherTaskError, UserError, suggest
@@ -158,10 +160,13 @@ class SearchTask(Tokenized):
             lines.append(f"Its int8 ranges are specialised to the corpus in {corpus!r}.")
         if "top10_overlap" in metrics:
             source = "" if self._collection.queries else ", made from held-out texts,"
-            lines.append(
-                f"A query{source} keeps on average {10 * metrics['top10_overlap']:.1f} of the "
-                "baseline's 10 best documents."
-            )
+            kept = f"{10 * metrics['top10_overlap']:.1f} of the baseline's 10 best documents"
+            if self._candidate_counts().min() <= ranking.DEPTH:
+                kept = (
+                    f"{metrics['top10_overlap']:.0%} of the baseline's best documents: the better "
+                    "half, where it has 10 candidates or fewer"
+                )
+            lines.append(f"A query{source} keeps on average {kept}.")
         return lines
 
     def _changed_queries(
@@ -173,12 +178,13 @@ class SearchTask(Tokenized):
             document = self._collection.documents[documents_of(query)[found[query, 0]]]
             return document.id or document.text[:SHOWN_CHARACTERS]
 
+        overlaps = self._overlaps(ranks, baseline_ranks)
         return [
             {
                 "query": query.text,
                 "baseline_prediction": best(n, baseline_ranks),
                 "prediction": best(n, ranks),
-                "top10_overlap": ranking.overlap(ranks[n : n + 1], baseline_ranks[n : n + 1]),
+                "top10_overlap": float(overlaps[n]),
             }
             for n, query in enumerate(self._queries)
             if ranks[n, 0] != baseline_ranks[n, 0]
@@ -227,8 +233,15 @@ class SearchTask(Tokenized):
     def _tokenize(self, rows: Sequence[Texts]) -> TokenizedRows:
         return TokenizedRows(self._tokenizer, rows)
 
+    def _candidate_counts(self) -> np.ndarray:
+        """Returns how many documents are ranked for each query."""
+        return np.full(len(self._queries), len(self._searched))
+
+    def _overlaps(self, ranks: np.ndarray, baseline_ranks: np.ndarray) -> np.ndarray:
+        return ranking.overlap(ranks, baseline_ranks, self._candidate_counts())
+
     def _neighbour_metrics(self, ranks: Any, baseline_ranks: Any) -> Metrics:
-        share = ranking.overlap(ranks, baseline_ranks)
+        share = float(self._overlaps(ranks, baseline_ranks).mean())
         if share < FEW_NEIGHBOURS and not self._is_judged:
             self._reporter.warn(
                 f"A query keeps only {share:.0%} of its 10 best documents, so search results will "

@@ -10,8 +10,9 @@ import numpy as np
 
 from runner.config import DataConfig
 from runner.core.errors import UnsupportedError, UserError
+from runner.core.events import USELESS_MODEL
 from runner.core.result import Metrics
-from runner.data.batching import infer_rows, read_outputs
+from runner.data.batching import infer_rows
 from runner.data.columns import find_column
 from runner.data.requests import Requests, open_texts, text_columns
 from runner.data.sampling import sample
@@ -20,11 +21,22 @@ from runner.data.search.made_up import made_up_passages
 from runner.data.search.rows import Shape
 from runner.data.text import identity
 from runner.data.tokens import TokenizedRows
-from runner.measure import ranking
+from runner.measure import damage, ranking
 from runner.measure.quality import Paired
 from runner.measure.scores import PEARSON, SPEARMAN
 from runner.models import heads, sentence_folder
-from runner.plugins import UNLABELLED, Checkpoint, Engine, Example, Metric, Predictions, Serving
+from runner.models.embedder import Embedder
+from runner.models.file_tokenizer import TOKENIZER_FILE, FileTokenizer
+from runner.plugins import (
+    UNLABELLED,
+    Checkpoint,
+    Engine,
+    Example,
+    Metric,
+    Predictions,
+    Scores,
+    Serving,
+)
 from runner.plugins.task import Tensor
 from runner.tasks.search import FEW_NEIGHBOURS, TIMED_SAMPLE, SearchTask
 from runner.tasks.text import TextTask
@@ -66,6 +78,8 @@ class TextEmbedding(SearchTask):
     def _load_model_files(self, lengths: Mapping[str, int]) -> None:
         self._load_embedder(lengths)
         embedder, model = self._embedder, self._config.model
+        # A teacher's, a student's and a saved model's task are copies of the baseline's.
+        self._baseline_similarity = getattr(self, "_baseline_similarity", embedder.similarity)
         if self._checkpoint.name == model.id:  # a teacher or a student has prompts of its own
             given = {"query": model.query_prompt, "document": model.document_prompt}
             given["default"] = model.query_prompt
@@ -80,8 +94,6 @@ class TextEmbedding(SearchTask):
             )
 
     def _load_embedder(self, lengths: Mapping[str, int]) -> None:
-        from runner.models.embedder import Embedder
-
         checkpoint = self._checkpoint
         if checkpoint.config.get("is_encoder_decoder") or checkpoint.state_dict:
             raise UnsupportedError(
@@ -164,6 +176,8 @@ class TextEmbedding(SearchTask):
 
     def for_checkpoint(self, checkpoint: Checkpoint) -> Self:
         other = super().for_checkpoint(checkpoint)
+        if not checkpoint.ir_folder:  # a saved model is scored as it will be used
+            other._embedder.match_scores_of(self._embedder)
         if other._embedder.width != self._embedder.width:
             raise UserError(
                 f"{checkpoint.name} gives vectors of width {other._embedder.width}, and "
@@ -201,31 +215,63 @@ class TextEmbedding(SearchTask):
         super().leave_out_rows_of(other)
 
     def judge(self, logits: np.ndarray, baseline: np.ndarray, *, by_labels: bool) -> Predictions:
-        found, similarity = self._collection, self._embedder.similarity
+        found = self._collection
         if not by_labels:  # of the rows that were not trained on
             rows = slice(found.held_out) if found.held_out else slice(-len(self._queries), None)
             return Predictions(logits[rows], baseline[rows])
         if found.pairs:
-            ours, theirs = (
-                ranking.similarities(v[::2], v[1::2], similarity) for v in (logits, baseline)
-            )
-            return Predictions(ours, theirs, np.array([pair.score for pair in self._pairs]))
+            scores = self.thresholded_scores(logits, baseline)
+            labels = np.array([pair.score for pair in self._pairs])
+            return Predictions(scores.model, scores.baseline, labels)
         judgements = ranking.stack_judgements([query.gains for query in self._queries])
-        return Predictions(
-            self._search(logits, logits), self._search(baseline, baseline), judgements
+        return Predictions(*self._rankings(logits, baseline), judgements)
+
+    def thresholded_scores(self, logits: np.ndarray, baseline: np.ndarray) -> Scores:
+        """Returns the similarity of each pair, or of each query to some near and far documents."""
+        rows = np.arange(len(baseline))
+        first, second = rows[::2], rows[1::2]
+        if not self._collection.pairs:
+            count = len(self._searched)
+            nearest = self._search(baseline, baseline, self._baseline_similarity)[:, 0]
+            others = np.random.default_rng(0).integers(count, size=len(nearest))
+            first, second = np.tile(rows[count:], 2), np.concatenate([nearest, others])
+        return Scores(
+            "similarities",
+            ranking.similarities(logits[first], logits[second], self._embedder.similarity),
+            ranking.similarities(baseline[first], baseline[second], self._baseline_similarity),
         )
 
-    def _search(self, queries_of: np.ndarray, documents_of: np.ndarray) -> np.ndarray:
+    def _search(
+        self, queries_of: np.ndarray, documents_of: np.ndarray, similarity: str
+    ) -> np.ndarray:
         count = len(self._searched)
-        return ranking.search(queries_of[count:], documents_of[:count], self._embedder.similarity)
+        return ranking.search(queries_of[count:], documents_of[:count], similarity)
+
+    def _rankings(self, logits: np.ndarray, baseline: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the model's and the baseline's, each from its own index."""
+        return (
+            self._search(logits, logits, self._embedder.similarity),
+            self._search(baseline, baseline, self._baseline_similarity),
+        )
+
+    def _warn_of_other_vectors(self, logits: np.ndarray, baseline: np.ndarray) -> None:
+        if problem := damage.collapsed_vectors(logits, baseline):
+            self._reporter.warn(f"The compressed model {problem}. Do not ship it.", USELESS_MODEL)
+        elif damage.vectors_have_moved(logits, baseline):
+            self._reporter.warn(
+                "The model's vectors point elsewhere than the baseline's, so the old index is "
+                "lost: every document would have to be embedded again. Choose a milder recipe.",
+                "vectors_moved",
+            )
 
     def score(self, logits: np.ndarray, baseline_logits: np.ndarray) -> Metrics:
+        self._warn_of_other_vectors(logits, baseline_logits)
         if self._collection.pairs:
             return {}
-        before = self._search(baseline_logits, baseline_logits)
-        on_old_index = self._search(logits, baseline_logits)
-        metrics = self._neighbour_metrics(self._search(logits, logits), before)
-        metrics["top10_overlap_old_index"] = ranking.overlap(on_old_index, before)
+        after, before = self._rankings(logits, baseline_logits)
+        on_old_index = self._search(logits, baseline_logits, self._baseline_similarity)
+        metrics = self._neighbour_metrics(after, before)
+        metrics["top10_overlap_old_index"] = float(self._overlaps(on_old_index, before).mean())
         if self._is_judged:
             judgements = ranking.stack_judgements([query.gains for query in self._queries])
             metrics |= Paired(ranking.NDCG, on_old_index, before, judgements).summary(OLD_INDEX)
@@ -234,7 +280,7 @@ class TextEmbedding(SearchTask):
     def changed_rows(self, logits: np.ndarray, baseline: np.ndarray) -> list[dict[str, Any]] | None:
         if self._collection.pairs:
             return None
-        ours, theirs = (self._search(vectors, vectors) for vectors in (logits, baseline))
+        ours, theirs = self._rankings(logits, baseline)
         return self._changed_queries(ours, theirs, lambda _: range(len(self._searched)))
 
     def further_drops(self) -> list[str]:
@@ -245,7 +291,7 @@ class TextEmbedding(SearchTask):
         if "top10_overlap_old_index" in metrics:
             lines.append(
                 "If you keep your index, and embed only the queries with this model, a query keeps "
-                f"{10 * metrics['top10_overlap_old_index']:.1f} of them."
+                f"{metrics['top10_overlap_old_index']:.0%} of them."
             )
         if OLD_INDEX in metrics:
             lines.append(
@@ -270,7 +316,14 @@ class TextEmbedding(SearchTask):
     def for_serving(cls, checkpoint: Checkpoint, settings: Mapping[str, Any]) -> Self:
         task = cls.__new__(cls)
         task._checkpoint = checkpoint
-        task._load_embedder({})
+        has_own_file = (checkpoint.folder / TOKENIZER_FILE).exists()
+        width = checkpoint.config.get("hidden_size") or checkpoint.config.get("dim")
+        if settings.get("one_row_at_a_time") and has_own_file and width:
+            # transformers would import torch, which takes more memory than the model.
+            task._tokenizer = FileTokenizer(checkpoint.folder)
+            task._embedder = Embedder(checkpoint, width)
+        else:
+            task._load_embedder({})
         task._role = settings.get("role", "document")
         return task
 
@@ -283,7 +336,7 @@ class TextEmbedding(SearchTask):
         if self._request_size() > 1 and rest not in (["query"], ["document"]):
             raise UserError('Each row should be a text, and then "query" or "document".')
         inputs = self.collate(self._rows(**{rest[0] if rest else "document": [text]}))
-        vectors = read_outputs(self, engine.infer(engine.adapt(inputs)), inputs)
+        vectors = self.read_outputs(engine.infer(engine.adapt(inputs)), inputs)
         return {"embedding": vectors[0].tolist()}
 
     def read_requests(self, path: Path, data: DataConfig) -> Requests:

@@ -10,7 +10,7 @@ from runner.core.result import Metrics
 from runner.data.scores import ScoreReader
 from runner.measure.scores import CONCORDANCE, PEARSON, SPEARMAN, correlation, rmse
 from runner.models import heads
-from runner.plugins import Example, Metric, Serving
+from runner.plugins import Example, Metric, Scores, Serving
 from runner.plugins.task import Tensor
 from runner.tasks.supervised import declared_problem_type
 from runner.tasks.text import TextTask
@@ -95,6 +95,15 @@ class TextRegression(TextTask):
                     "score_scale_differs",
                 )
         return {}
+
+    def thresholded_scores(self, logits: np.ndarray, baseline: np.ndarray) -> Scores | None:
+        """A model may leave the baseline's scale for that of the labels."""
+        if known := [n for n, row in enumerate(self.eval_examples) if row.is_labelled]:
+            labels = self.stack_labels([self.eval_examples[n] for n in known])
+            error, baseline_error = (rmse(one[known, 0], labels) for one in (logits, baseline))
+            if error <= min(baseline_error, labels.std()):
+                return None
+        return Scores("predictions", logits[:, 0], baseline[:, 0])
 
     def _differ(self, logits: np.ndarray, baseline: np.ndarray) -> np.ndarray:
         return np.asarray(abs(logits - baseline)[:, 0] > NOTABLE_CHANGE * baseline.std())

@@ -29,6 +29,7 @@ from runner.plugins import (
     Engine,
     Example,
     Predictions,
+    Scores,
     Serving,
 )
 from runner.plugins.task import Tensor
@@ -243,6 +244,10 @@ class TokenClassification(Windowed):
                 metrics[f"baseline_f1/{name}"] = entities.F1(theirs, true)
                 metrics[f"entities/{name}"] = int(np.count_nonzero(true))
         return metrics
+
+    def thresholded_scores(self, logits: np.ndarray, baseline: np.ndarray) -> Scores:
+        is_token = baseline[..., 0] != PADDING_LOGIT
+        return Scores.of_softmax(logits[is_token], baseline[is_token])
 
     def count_classes(self, logits: np.ndarray, baseline: np.ndarray) -> dict[str, ClassCounts]:
         found = self.judge(logits, baseline, by_labels=self.has_labels(self.eval_examples))

@@ -23,19 +23,25 @@ KILLED = "The command was killed. The same command resumes from the cache and th
 SILENT_SECONDS = 600
 
 
+def refuse_if_running(folder: Path) -> None:
+    if locks.is_held(folder / MARKER_FILE):
+        raise _is_running(folder)
+
+
+def _is_running(folder: Path) -> UserError:
+    return UserError(f"Another job is running in {folder}. Set another hydra.run.dir.")
+
+
 @contextmanager
 def marked_as_running(folder: Path) -> Iterator[None]:
     marker, aside = folder / MARKER_FILE, folder / f"{MARKER_FILE}.partial"
+    refuse_if_running(folder)
     with ExitStack() as held:
         try:
-            if locks.is_held(marker):
-                raise BlockingIOError
             # Locked before it has its name, so that no other job can take it for abandoned.
             held.enter_context(locks.held(aside, alone=True, on_wait=locks.give_up))
         except BlockingIOError:
-            raise UserError(
-                f"Another job is running in {folder}. Set another hydra.run.dir."
-            ) from None
+            raise _is_running(folder) from None
         aside.replace(marker)
         remove_scratch(folder)
         yield

@@ -18,6 +18,7 @@ from runner.core.result import (
     MEMORY_FILE,
     MODEL_FOLDER,
     RESULT_FILE,
+    UNSENT_FILE,
     Result,
 )
 from runner.core.sweep_record import Sweep, SweepJob
@@ -25,7 +26,6 @@ from runner.tracking.served_model import save_served_model
 from runner.tracking.store import MAX_VALUE_LENGTH, PARENT_TAG, Store, as_key
 
 FLUSH_SECONDS = 5
-UNSENT_FILE = "unsent.json"  # the points of curves that the store missed
 UNSENT_FORMAT = 1
 INCOMPLETE = "tracking_incomplete"  # the code of the warning about that
 PRESETS = ("model=", "algorithm=", "experiment=", "data=")
@@ -45,7 +45,7 @@ class Tracker:
         self._pending: list[Point] = []
         self._last_steps: dict[str, int] = {}
         self._last_flush = time.monotonic()
-        self._broken = False
+        self._broken = self._has_settings = False
 
     def start(self) -> "Tracker":
         try:
@@ -55,6 +55,14 @@ class Tracker:
                 raise self.store.refusal(error) from error
             self._note(error)
         return self
+
+    def update_settings(self, values: Mapping[str, Any]) -> None:
+        self._values = redact(dict(values))
+
+    def log_settings(self) -> None:
+        """Call it when the settings are final, since MLflow never changes a param."""
+        if not self._broken:
+            self._attempt(self._log_params)
 
     def log_step(self, step: int, values: Mapping[str, float]) -> None:
         for name, value in values.items():
@@ -94,7 +102,7 @@ class Tracker:
         store, child = self.store, self._child
         tags = describe(self._values) | {"job_folder": str(self._result.folder)}
         tags["host"] = socket.gethostname()
-        name = " | ".join(tags[key] for key in ("model", "algorithm", "backend", "data"))
+        name = _run_name(tags)
         if isinstance(model := self._values.get("model"), Mapping):
             tags["checkpoint"] = str(model.get("id"))[:MAX_VALUE_LENGTH]
             tags["model"] = str(model.get("name"))[:MAX_VALUE_LENGTH]
@@ -109,12 +117,17 @@ class Tracker:
             name = job.name_in(sweep) or name
         run = store.client.create_run(store.experiment_id, tags=tags, run_name=name[:250])
         self._result.mlflow_run_id = run.info.run_id
-        self._attempt(self._log_params)
 
     def _log_params(self) -> None:
+        if self._has_settings:
+            return
+        run, tags = str(self._result.mlflow_run_id), describe(self._values)
         # MLflow's comparison plots the first few params that differ, so the choice goes first.
-        choice = {"algorithm": describe(self._values)["algorithm"]}
-        self.store.log_settings(str(self._result.mlflow_run_id), choice, self._values)
+        self.store.log_settings(run, {"algorithm": tags["algorithm"]}, self._values)
+        self.store.client.set_tag(run, "algorithm", tags["algorithm"])
+        if self._child is None:
+            self.store.client.update_run(run, name=_run_name(tags)[:250])
+        self._has_settings = True
 
     def _queue(self, name: str, value: float, step: int) -> None:
         self._pending.append((as_key(name), value, int(time.time() * 1000), step))
@@ -134,7 +147,9 @@ class Tracker:
             self._create_run()
         client, run = self.store.client, result.mlflow_run_id
         try:
+            self._log_params()
             self._flush()
+            client.set_tag(run, "job_folder", str(result.folder))  # the job may have moved
             for tag in ("cpu", "task"):
                 if value := result.environment.get(tag):
                     client.set_tag(run, tag, value)
@@ -175,6 +190,10 @@ class Tracker:
                 INCOMPLETE,
             )
         self._broken = True
+
+
+def _run_name(tags: Mapping[str, str]) -> str:
+    return " | ".join(tags[key] for key in ("model", "algorithm", "backend", "data"))
 
 
 def describe(values: Mapping[str, Any]) -> dict[str, str]:

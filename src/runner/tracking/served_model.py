@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from runner.core.files import link_or_copy
+from runner.core.files import clone_or_copy
 from runner.core.result import MODEL_FOLDER, SERVING_FILE, SERVING_FORMAT, Result
 from runner.plugins import registry
 
@@ -39,7 +39,7 @@ def save_served_model(result: Result, values: Mapping[str, Any], folder: Path) -
     answers = infer_signature(None, [task.serving.example_answer]).outputs
     warnings.filterwarnings("ignore", ".*An input example was not provided")
     data = folder.with_name("openvino")
-    shutil.copytree(result.folder / MODEL_FOLDER, data, copy_function=link_or_copy)
+    shutil.copytree(result.folder / MODEL_FOLDER, data, copy_function=clone_or_copy)
     (data / SERVING_FILE).write_text(json.dumps(settings))
     mlflow.pyfunc.save_model(
         str(folder),

@@ -51,6 +51,10 @@ class Store:
         return cls(uri, str(tracking.get("experiment") or "runner"))
 
     @property
+    def is_sqlite(self) -> bool:
+        return self.uri.lower().startswith("sqlite")  # with any driver
+
+    @property
     def ui_command(self) -> str:
         """The command that opens the UI, or its address if a server runs it already."""
         uri = str(redact(self.uri))

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 
 from runner.core import digests
-from runner.core.files import written_aside
+from runner.core.files import filled_aside, remove
 from runner.models.store import restore_network, save_network, save_tensors
 from runner.training.hooks import Hooks, Training
 from runner.training.monitor import Monitor
@@ -44,7 +44,8 @@ class Checkpoints:
         if not ends_epoch and time.monotonic() - self._saved_at < seconds:
             return
         place = root / f"step-{steps_done}"
-        with written_aside(place, is_folder=True) as aside:
+        remove(place)  # a damaged one
+        with filled_aside(place) as aside:
             save_network(self._training.network, aside)
             save_tensors(self._state(), aside / STATE_FILE)
             progress = {"format": FORMAT, "step": steps_done, "history": self._monitor.history}

@@ -1,11 +1,9 @@
 """Quantization-aware training: calibrates int8 ranges, then trains them with the weights."""
 
-from dataclasses import asdict
 from typing import Any
 
 from runner.algorithms.qat.settings import QatSettings
 from runner.config import Config
-from runner.core import hardware
 from runner.core.errors import UserError
 from runner.plugins import Preview
 from runner.quantization.algorithm import Int8Algorithm
@@ -45,17 +43,6 @@ class QuantizationAwareTraining(Int8Algorithm):
             ("activation_modes", with_modes, True),
         ):
             preview.check_scopes(f"algorithm.qat.{key}", patterns, strict=strict and is_strict)
-        switches = asdict(settings.switches())
-        off = [key for key in ("overflow_fix", "float_attention") if not switches[key]]
-        if off and hardware.cpu_is_x86_without_vnni():
-            preview.reporter.warn(
-                f"With {' and '.join(off)} off, int8 sums can saturate on this CPU, which has no "
-                "VNNI. The scores here include that loss. It goes if you deploy with VNNI.",
-                "int8_saturation",
-            )
-
-    def digest(self) -> Any:
-        return asdict(self.settings.switches())
 
     def hooks(self) -> Any:
         from runner.algorithms.qat.schedule import QuantizerSchedule

@@ -84,6 +84,8 @@ class Quantization(Int8Algorithm):
             return chosen
         if not self.settings.switches().overflow_fix:
             return False
+        if self.settings.is_for_any_cpu:
+            return True
         network, operations = compression.network(), compression.operations()
         first_only = only_the_first_layer_is_at_risk(network, operations, compression.example)
         return "first_layer" if first_only else True

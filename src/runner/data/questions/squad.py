@@ -61,10 +61,11 @@ def read_questions(
         lost = sum(one.span is None for one in wrong)
         reporter.warn(
             f"{len(wrong)} question(s) have an answer that is not at its answer_start. The first: "
-            f"{wrong[0].place}, {wrong[0].question[:60]!r}. Scores go by the answer's text. "
+            f"{wrong[0].place}. Scores go by the answer's text. "
             f"Training takes the nearest place with that text, and for {lost} there is none.",
             "answer_offset_wrong",
         )
+        reporter.note(f"That question is {wrong[0].question[:60]!r}.")
     # By passage, so that no passage is on both sides.
     return split_rows(source, rows, data, reporter, seed, lambda one: (one.text, 0), "questions")
 

@@ -130,11 +130,12 @@ class Reader:
         else:
             held_out = list(evaluation)
         total = len(held_out)
+        # Also those that are not scored now, since runner.evaluate may score them.
+        for document in held_out:
+            others.pop(identity((document.text,)), None)
         held_out = sample(held_out, data.max_eval or MOST_HELD_OUT, seed)
         if len(held_out) < total and not data.max_eval:
             self._reporter.note(f"A sample of {len(held_out)} texts is scored (data.max_eval).")
-        for document in held_out:
-            others.pop(identity((document.text,)), None)
         rest = sample(list(others.values()), max(data.max_corpus, data.max_train or 0), seed)
         searched = min(len(held_out) + len(rest), max(MOST_UNJUDGED, len(held_out)))
         return Collection(name, held_out + rest, held_out=len(held_out), searched=searched)
