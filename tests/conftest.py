@@ -3,6 +3,10 @@ import gc
 import importlib
 import itertools
 import os
+import shutil
+import signal
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,22 +17,27 @@ import tiny_lm
 import torch
 from processes import install, start
 
+from runner import cli, evaluate
 from runner.cache import Cache
+from runner.core import hardware
+from runner.core.errors import GateError
 from runner.core.events import Reporter
 from runner.core.result import Result
-from runner.execution import pipeline
+from runner.execution import pipeline, processes, supervisor
 from runner.models.checkpoint import find_checkpoint
 from runner.planning.compose import compose_values
 from runner.planning.plan import resolve
 from runner.plugins import registry
 from runner.report.card import write_card
 from runner.stages.data import recognising_tasks
+from runner.tracking import store
 from runner.tracking.served_model import save_served_model
 from runner.training.hooks import Source, Training
 
-# With AMX, OpenVINO crashes on the narrow int8 convolutions of tiny models. See docs/backends.md.
-if torch.cpu.get_capabilities().get("amx_bf16"):
-    os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX512_CORE_BF16")
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("crashes_with_amx") and hardware.cpu_has_amx():
+        pytest.skip("it asks for linear_as_convolution, on which OpenVINO can crash with AMX")
 
 
 class Recorder(Reporter):
@@ -146,11 +155,13 @@ def lm_job(lm_folder, prose_folder, tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_overrides(encoder_folder, reviews_folder, tmp_path_factory):
     """A job that learns its data. Tests share the cache, and so the fine-tuned baseline."""
+    root = tmp_path_factory.getbasetemp()
+    shared = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
     return [
         "model=custom",
         f"model.id={encoder_folder}",
         f"data.path={reviews_folder}",
-        f"cache.dir={tmp_path_factory.mktemp('cache')}",
+        f"cache.dir={shared / 'cache'}",
         "finetune.epochs=10",
         "finetune.learning_rate=3e-3",
         "finetune.freeze_embeddings=false",
@@ -166,21 +177,24 @@ def tiny_overrides(encoder_folder, reviews_folder, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def run_job(tiny_overrides, configure, tmp_path_factory):
-    """The run function in this process, which spares each test the imports."""
+    """The run function in this process, which spares each test the imports. It times nothing."""
     for library in ("nncf.torch", "optimum.exporters.openvino", "scipy.stats"):
         importlib.import_module(library)
     # Each stage starts with a collection, which would walk all the libraries' objects again.
     gc.freeze()
     root, numbers = tmp_path_factory.mktemp("jobs"), itertools.count()
+    usual = (f"output_dir={root}", "benchmark.enabled=false")
 
-    def run(*overrides):
+    def run(*overrides, may_fail=False):
         folder, report = root / str(next(numbers)), Recorder()
         folder.mkdir()
-        config = configure(*tiny_overrides, f"output_dir={root}", *overrides)
-        metrics = pipeline.run(config, folder, report)
+        config = configure(*tiny_overrides, *usual, *overrides)
+        with suppress(*[GateError] * may_fail):  # for a test that ruins its model on purpose
+            pipeline.run(config, folder, report)
         result = Result(status="finished", overrides=list(overrides), folder=folder)
         for event in report.events:
             result.take(event)
+        metrics = dict(result.metrics)
         if "size_mb" in metrics and not config.evaluation.reference:
             write_card(result, config)
         return Outcome(metrics, folder, report, result)
@@ -219,18 +233,74 @@ def new_training(open_task, configure, reviews_folder, recorder, tmp_path):
 
 @pytest.fixture
 def launch(tiny_overrides, tmp_path):
-    processes = []
+    """`python -m runner` in a process of its own, for a test that sends it a signal."""
+    started = []
 
     def launch(*arguments):
         flags = [argument for argument in arguments if argument.startswith("-")]
         overrides = [argument for argument in arguments if argument not in flags]
-        processes.append(start(*flags, *tiny_overrides, *overrides, cwd=tmp_path))
-        return processes[-1]
+        started.append(start(*flags, *tiny_overrides, *overrides, cwd=tmp_path))
+        return started[-1]
 
     yield launch
-    for process in processes:
+    for process in started:
         with process:
             process.kill()
+
+
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    store.ensure_database(database := tmp_path_factory.mktemp("store") / "mlflow.db")
+    return database
+
+
+@pytest.fixture
+def warm_workers(empty_store, monkeypatch):
+    """Every job is forked from one server, and a new store is a copy. Both spare seconds."""
+    start_worker, start_fork_server = processes.start_worker, processes.start_fork_server
+
+    def start_one_server(cwd):
+        # The server is replaced when the environment changes, and these change in every test.
+        for name in ("PYTEST_CURRENT_TEST", "HYDRA_FULL_ERROR"):
+            monkeypatch.delenv(name, raising=False)
+        start_fork_server(cwd)
+
+    def forked_worker(order, cwd, forked):
+        return start_worker(order, cwd, forked=processes.can_fork("cpu"))
+
+    monkeypatch.setattr(supervisor, "start_worker", forked_worker)
+    for module in ("runner.execution.processes", "runner.sweep.session"):
+        monkeypatch.setattr(f"{module}.start_fork_server", start_one_server)
+    for module in (cli, evaluate):
+        monkeypatch.setattr(module, "stop_fork_server", lambda: None)
+    monkeypatch.setattr(
+        store, "ensure_database", lambda file: file.exists() or shutil.copy(empty_store, file)
+    )
+
+
+@pytest.fixture
+def command(tiny_overrides, warm_workers, tmp_path, monkeypatch, capfd):
+    """Runs a command in this process, in `tmp_path`. Returns its exit status and its output."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
+    on_terminate = signal.getsignal(signal.SIGTERM)
+
+    def run(*arguments, main=cli.main):
+        if main is cli.main:
+            flags = [argument for argument in arguments if argument.startswith("-")]
+            arguments = (*flags, *tiny_overrides, *(one for one in arguments if one not in flags))
+        monkeypatch.setattr(sys, "argv", ["runner", *map(str, arguments)])
+        capfd.readouterr()
+        status = 0
+        try:
+            main()
+        except SystemExit as ending:
+            status = ending.code or 0
+        printed = "".join(capfd.readouterr())
+        return (1, printed + status) if isinstance(status, str) else (status, printed)
+
+    yield run
+    signal.signal(signal.SIGTERM, on_terminate)
 
 
 @pytest.fixture(scope="session")

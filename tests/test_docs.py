@@ -94,8 +94,8 @@ def test_every_key_is_documented():
 
 
 def test_every_metric_is_documented(run_job, lm_job):
-    pruned = run_job("algorithm=refit_int8", "benchmark.serving=true")
-    names = {*pruned.metrics, *run_job(*lm_job("llama")).metrics}
+    pruned = run_job("algorithm=refit_int8", "benchmark.enabled=true", "benchmark.serving=true")
+    names = {*pruned.metrics, *run_job(*lm_job("llama"), "benchmark.enabled=true").metrics}
     for task in registry.names("task"):
         plugin = registry.load("task", task)
         names |= {metric.name for metric in (*plugin.quality_metrics, plugin.likeness_metric)}

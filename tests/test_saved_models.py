@@ -129,7 +129,7 @@ def test_each_cards_snippet_runs_without_this_package(delivered):
     assert all(map(str.strip, printed.values()))
     assert "happy" in printed["classifier"]
     card = cards[str(delivered("classifier")[0])]
-    for fact in ("content digest", "fine-tuned", "95% interval", "tuned on this CPU", "Accuracy"):
+    for fact in ("content digest", "fine-tuned", "95% interval", "any x86 CPU", "Accuracy"):
         assert fact in card
 
 
@@ -231,6 +231,41 @@ def test_predict_refuses_bad_input_and_leaves_no_file(delivered, tmp_path, argum
     assert list(tmp_path.iterdir()) == [rows]
 
 
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("reviews.csv", "text,label\ngood,a\n"), ("chats.jsonl", '{"text": "good"}\n')],
+)
+def test_predict_replaces_only_predictions(delivered, tmp_path, name, content):
+    model, rows = delivered("classifier")[0], tiny.write_csv(tmp_path / "new.csv", VALIDATION)
+    (output := tmp_path / name).write_text(content)
+    with pytest.raises(SystemExit, match="does not hold predictions"):
+        predict.main([str(model), str(rows), "-o", str(output)])
+    assert output.read_text() == content
+    with pytest.raises(SystemExit, match="in the model's folder"):
+        predict.main([str(model), str(rows), "-o", str(model / name)])
+
+    output.write_text("")
+    output.chmod(0o600)
+    for _ in range(2):
+        predict.main([str(model), str(rows), "-o", str(output)])
+    assert (output.stat().st_mode & 0o777, "prediction" in output.read_text()) == (0o600, True)
+
+
+def test_two_runs_with_one_output_leave_one_whole_file(delivered, ask, tmp_path, monkeypatch):
+    model, infer = delivered("classifier")[0], Runtime.infer
+    long, short = (tiny.write_csv(tmp_path / f"{n}.csv", VALIDATION[:n]) for n in (100, 7))
+
+    def run_another_meanwhile(runtime, inputs):
+        if list(tmp_path.glob(".*partial*")):
+            monkeypatch.setattr(Runtime, "infer", infer)
+            assert len(ask(model, short)) == 7
+        return infer(runtime, inputs)
+
+    monkeypatch.setattr(Runtime, "infer", run_another_meanwhile)
+    assert column(ask(model, long), "text") == [text for text, _ in VALIDATION]
+    assert Runtime.infer is infer
+
+
 def test_the_kept_baseline_is_a_checkpoint_that_needs_no_training(delivered, run_job):
     _, job, data = delivered("classifier")
     again = run_job(f"model.id={job.folder / 'baseline'}", *data, "algorithm=none")
@@ -280,7 +315,9 @@ def test_data_that_does_not_fit_a_saved_model_is_refused(delivered, measure, tmp
 
 def test_only_a_jobs_own_data_is_split_as_that_job_split_it(configure, tmp_path):
     own, new = (tiny.write_csv(tmp_path / f"{n}.csv", tiny.reviews(40, n)) for n in range(2))
-    config = configure(f"data.path={own}", "seed=3", "data.label_map={negative:a,positive:b}")
+    config = configure(
+        f"data.path={own}", "seed=3", "data.label_map={negative:a,positive:b}", "data.max_eval=5"
+    )
     Origin.of_job(config.model_dump(mode="json"), tmp_path, task="text_classification").save()
     mapped = {"data.label_map": {"negative": "a", "positive": "b"}}
 
@@ -291,6 +328,22 @@ def test_only_a_jobs_own_data_is_split_as_that_job_split_it(configure, tmp_path)
     assert inherited(own.rename(tmp_path / "renamed.csv")) == mapped | {"seed": 3}
     assert inherited(new) == mapped | {"data.eval_fraction": 1}
     assert inherited(new, "data.label_map=null", "data.eval_fraction=0.5") == {}
+
+
+def test_evaluate_does_not_compare_a_model_with_itself(delivered, command, tmp_path):
+    model, job, data = delivered("classifier")
+    (tmp_path / "link").symlink_to(model)
+    assert "named twice" in command(model, "link", *data, main=evaluate.main)[1]
+
+    quick = ("benchmark.seconds=0", "benchmark.serving=false")
+    code, printed = command(model, *data, *quick, main=evaluate.main)
+    assert code == 0, printed
+    (folder,) = tmp_path.glob("outputs/evaluations/*")
+    metrics = Result.load(folder / "0").metrics
+    assert metrics["accuracy"] == job.metrics["accuracy"]
+    assert not [name for name in metrics if re.search("baseline|drop|speedup|agreement", name)]
+    for text in (printed, *(file.read_text() for file in folder.rglob("report.html"))):
+        assert not re.search("models agree|the same|as fast|no faster|Baseline", text)
 
 
 def test_evaluate_compares_our_model_with_one_that_optimum_exported(delivered, tmp_path):

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import tiny
+import tiny_search
 from mlflow.exceptions import MlflowException
+from sentence_transformers import SentenceTransformer
 
 
 def test_texts_get_the_labels_that_were_scored(served):
@@ -102,6 +104,26 @@ def test_files_are_answered_without_this_package(
     _, model = served(f"{kind}_classification", *family_job(family))
     rows = [base64.b64encode(file.read_bytes()).decode() for file in folder.glob("validation/*/*")]
     assert answers_without_this_package(tmp_path / "model", rows) == model.predict(rows)
+
+
+WITHOUT_TORCH = """
+import json, sys
+sys.modules["torch"] = None
+import mlflow
+print(json.dumps(mlflow.pyfunc.load_model(sys.argv[1]).predict(json.load(sys.stdin))))
+"""
+
+
+def test_an_embedder_is_served_without_torch(served, tmp_path):
+    source = tiny_search.save_embedder(tmp_path / "source")
+    data = tiny_search.write_beir(tmp_path / "data", *tiny_search.collection(40, 20))
+    served("text_embedding", f"model.id={source}", f"data.path={data}", "runtime.precision=f32")
+    texts = ["Good, GREAT é", "", "bad " * 100]
+    command = [sys.executable, "-c", WITHOUT_TORCH, tmp_path / "model"]
+    done = subprocess.run(command, input=json.dumps(texts), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    found = [row["embedding"] for row in json.loads(done.stdout.splitlines()[-1])]
+    np.testing.assert_allclose(found, SentenceTransformer(str(source)).encode(texts), atol=1e-4)
 
 
 def test_a_prompt_gets_its_answer(served, lm_job, tmp_path):

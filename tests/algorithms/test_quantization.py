@@ -52,6 +52,7 @@ def test_the_overflow_fix_keeps_weights_to_seven_bits(plain, run_job):
     assert largest_int8(run_job(*PLAIN, "algorithm.overflow_fix=false")) >= 127
 
 
+@pytest.mark.crashes_with_amx
 def test_the_switches_for_cpus_without_vnni_change_the_graph(plain, run_job):
     tuned = run_job("algorithm.linear_as_convolution=true", "algorithm.float_attention=true")
     assert op_types(tuned)["Convolution"] == 6 * tiny.LAYERS
@@ -63,6 +64,7 @@ def test_the_switches_for_cpus_without_vnni_change_the_graph(plain, run_job):
     assert tuned.metrics["agreement"] > 0.95
 
 
+@pytest.mark.crashes_with_amx
 def test_convolutions_compute_what_the_linear_layers_did(run_job, classifier_folder, open_task):
     outcome = run_job(*PLAIN, "algorithm.overflow_fix=true", f"model.id={classifier_folder}")
     model, batches = read_ir(outcome.folder / "model"), probes(open_task())

@@ -4,8 +4,10 @@ import json
 
 import pytest
 import tiny
+import tiny_search
 import torch
 import transformers
+from sentence_transformers import CrossEncoder, SentenceTransformer
 
 from runner.core.errors import UserError
 from runner.core.sweep_record import Sweep
@@ -39,6 +41,66 @@ def test_the_student_suits_the_task_and_the_baseline(tmp_path, task, config, exp
         weights.truncate(300_000_000)
     baseline = Checkpoint("baseline", tmp_path, "", config, trust_remote_code=False)
     assert registry.load("task", task).default_student(baseline) == expected
+
+
+@pytest.mark.parametrize(
+    ("words", "card", "is_english"),
+    [
+        (students.ENGLISH_WORDS, "language: en", True),
+        (("obwohl", "weil", "zwischen", "because"), "license: mit", False),
+        (students.ENGLISH_WORDS, "language: [en, de]", False),
+    ],
+)
+def test_a_model_of_another_language_gets_no_english_student(tmp_path, words, card, is_english):
+    config = tiny.config(hidden_size=768, vocab_size=30_522)
+    config.save_pretrained(tmp_path)
+    tokens = [*tiny.VOCABULARY, *words]
+    transformers.BertTokenizer(vocab={w: n for n, w in enumerate(tokens)}).save_pretrained(tmp_path)
+    (tmp_path / "README.md").write_text(f"---\n{card}\n---\n")
+    baseline = Checkpoint("baseline", tmp_path, "", config.to_dict(), trust_remote_code=False)
+    tasks = ("text_classification", "reranking", "token_classification")
+    found = [registry.load("task", task).default_student(baseline) for task in tasks]
+    english = [students.ENGLISH, students.RERANKER, students.ENGLISH]
+    assert found == (english if is_english else [students.MULTILINGUAL, None, None])
+
+
+@pytest.fixture
+def teach(run_job, tmp_path):
+    data = tiny_search.write_beir(tmp_path / "data", *tiny_search.collection(40, 20))
+
+    def run(baseline, student):
+        models = (f"model.id={baseline}", "algorithm=distillation", f"algorithm.student={student}")
+        gently = ("train.epochs=1", "train.learning_rate=1e-7", "algorithm.spans_per_row=0")
+        return run_job(*models, f"data.path={data}", *gently, "runtime.precision=f32")
+
+    return run
+
+
+@pytest.mark.parametrize("activation", [None, torch.nn.Tanh()], ids=["default", "own"])
+def test_a_rerankers_student_keeps_the_baselines_activation(teach, tmp_path, activation):
+    baseline = tiny.save(tiny.classifier(labels=["LABEL_0"]), tmp_path / "baseline")
+    if activation:
+        CrossEncoder(str(baseline), activation_fn=activation).save(str(baseline))
+    job = teach(baseline, tiny_search.save_reranker(tmp_path / "student"))  # the same weights
+    pairs, options = [("good a", "bad a a"), ("a", "lovely")], dict(tiny_search.EXACT)
+    ours = CrossEncoder(str(job.folder / "model"), backend="openvino", model_kwargs=options)
+    assert ours.predict(pairs) == pytest.approx(
+        CrossEncoder(str(baseline)).predict(pairs), abs=1e-2
+    )
+
+
+def test_an_embedders_student_keeps_the_baselines_similarity(run_job, teach, tmp_path):
+    baseline = tiny_search.save_embedder(tmp_path / "baseline", after=[], similarity_fn_name="dot")
+    job = teach(baseline, tiny_search.save_embedder(tmp_path / "student"))  # the same weights
+    alone = (f"model.id={baseline}", f"data.path={tmp_path / 'data'}", "algorithm=none")
+    assert job.metrics["baseline_quality"] == run_job(*alone).metrics["baseline_quality"]
+    options = {"backend": "openvino", "model_kwargs": dict(tiny_search.EXACT)}
+    models = (
+        SentenceTransformer(str(job.folder / "model"), **options),
+        SentenceTransformer(str(baseline)),
+    )
+    ours, theirs = (one.similarity(*one.encode(["good a", "bad"])).item() for one in models)
+    assert ours == pytest.approx(theirs, rel=1e-2)
 
 
 def test_a_baseline_that_is_small_already_gets_no_student(run_job, configure, family_job):

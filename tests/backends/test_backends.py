@@ -14,6 +14,7 @@ import runner
 from runner import RunnerError
 from runner.backends import programs
 from runner.backends.layer_names import LayerFinder
+from runner.core import hardware
 from runner.runtime.openvino import EXACT, Runtime, read_ir
 
 BACKENDS = ["openvino", "torch", "onnx", "fx"]
@@ -44,7 +45,7 @@ def in_its_own_form(folder, backend, pixels):
 @pytest.fixture(scope="module")
 def quantize_resnet(run_job, family_job):
     job = (*family_job("resnet"), *QUICK, f"algorithm.ignored_scopes={FOLDED}")
-    return lambda *overrides: run_job(*job, "algorithm.overflow_fix=true", *overrides)
+    return lambda *overrides: run_job(*job, *overrides)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -52,6 +53,8 @@ def test_a_convolutional_network(quantize_resnet, family_job, open_task, backend
     outcome = quantize_resnet(f"backend={backend}")
     assert outcome.metrics["num_int8_layers"] == RESNET_LAYERS - 1
     assert outcome.metrics["agreement"] > 0.8
+    assert not outcome.result.environment["can_saturate"]
+    assert outcome.result.environment["float_convolutions"] > 0
     task = open_task(*family_job("resnet"))
     own = task.load_network().get_submodule(FOLDED).weight.detach().numpy()
     (left_float,) = float_weights(outcome)
@@ -72,15 +75,17 @@ def test_a_convolutional_network(quantize_resnet, family_job, open_task, backend
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_transformer(run_job, family_job, backend):
     scopes = "algorithm.ignored_scopes=[bert.encoder.layer.1.*]"
-    switches = ("algorithm.linear_as_convolution=true", "algorithm.float_attention=true")
-    outcome = run_job(*family_job("bert"), *QUICK, f"backend={backend}", scopes, *switches)
+    rewrites = not hardware.cpu_has_amx()  # where OpenVINO can crash on the result
+    switch = f"algorithm.linear_as_convolution={rewrites}"
+    outcome = run_job(*family_job("bert"), *QUICK, f"backend={backend}", scopes, switch)
+    assert not outcome.result.environment["can_saturate"]
     blocks = tiny.LAYERS - 1
     # The pooler, the head and three embeddings.
     assert outcome.metrics["num_int8_layers"] == 6 * blocks + 5
     # Were it not known for a transformer, its additions and norms would have quantizers too.
     assert outcome.metrics["num_fake_quantize"] == 4 * blocks + 2
     ops = read_ir(outcome.folder / "model").get_ops()
-    assert sum(op.get_type_name() == "Convolution" for op in ops) == 6 * blocks
+    assert sum(op.get_type_name() == "Convolution" for op in ops) == 6 * blocks * rewrites
     own = tiny.classifier().bert.encoder.layer[1].intermediate.dense.weight.detach().numpy()
     layouts = [w for weight in float_weights(outcome) for w in (weight, weight.T)]
     assert any(w.shape == own.shape and (np.sign(w) == np.sign(own)).all() for w in layouts)

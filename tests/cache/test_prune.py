@@ -1,9 +1,11 @@
+import json
 import os
 from contextlib import closing
 
 from runner.cache import Cache
 from runner.cache.__main__ import main
-from runner.core.files import BIG_BYTES, link_or_copy
+
+BIG_BYTES = 4_000_000
 
 
 def fetch(cache, letter):
@@ -29,16 +31,16 @@ def test_pruning_takes_the_least_recently_used_and_spares_what_a_job_holds(tmp_p
     assert (tmp_path / "mine").exists()
 
 
-def test_a_delivered_file_outlives_its_entry_and_an_edit_of_it_is_never_read_back(tmp_path):
-    with closing(Cache(tmp_path / "cache")) as cache:
-        cached = fetch(cache, "a").folder / "weights"
-    link_or_copy(cached, delivered := tmp_path / "delivered")
-    delivered.chmod(0o644)
-    with delivered.open("r+b") as file:
-        file.write(b"edited")
-    os.utime(delivered, (1, 1))
-    with closing(Cache(tmp_path / "cache")) as cache:
-        assert (fetch(cache, "a").folder / "weights").read_bytes() == bytes(BIG_BYTES)
-    main([str(tmp_path / "cache"), "--max-gb=0"])
-    assert not cached.exists()
-    assert delivered.stat().st_size == BIG_BYTES
+def test_pruning_spares_what_only_looks_like_an_entry(tmp_path):
+    with closing(Cache(tmp_path)) as cache:
+        plain, annotated = fetch(cache, "a"), fetch(cache, "b")
+    mine = [annotated.folder / "notes.txt"]
+    for name in (f"photos-{'c' * 32}", f"export-{'d' * 32}.partial", f"index-{'e' * 32}"):
+        (tmp_path / name / "files").mkdir(parents=True)
+        mine.append(tmp_path / name / "files/mine.txt")
+    for file in mine:
+        file.write_text("mine")
+    (tmp_path / name / "entry.json").write_text(json.dumps({"title": "An entry of my diary"}))
+    main([str(tmp_path), "--max-gb=0"])
+    assert not plain.folder.exists()
+    assert [file.read_text() for file in mine] == ["mine"] * 4

@@ -54,10 +54,9 @@ def test_a_cache_miss_says_what_changed(run_job):
     assert "a change in the calibration rows." in misses("calibration.samples=14")[0]
 
 
-def test_a_refusal_in_a_dry_sweep_has_no_line_from_hydra(launch):
-    process = launch("-m", "dry_run=true", "data.max_length=2,3")
-    printed = process.communicate(timeout=600)[0]
-    assert process.returncode == 1
+def test_a_refusal_in_a_dry_sweep_has_no_line_from_hydra(command):
+    code, printed = command("-m", "dry_run=true", "data.max_length=2,3")
+    assert code == 1
     assert "data.max_length=3 is not valid" in printed
     assert "Error executing job" not in printed
 

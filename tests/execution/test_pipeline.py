@@ -24,7 +24,7 @@ SCORE_WITH_OPTIMUM = Path(__file__).parents[2] / "benchmarks/score_with_optimum.
 
 @pytest.fixture(scope="module")
 def compressed(run_job):
-    return run_job(*ALL_THREE)
+    return run_job(*ALL_THREE, "benchmark.enabled=true")
 
 
 def test_all_three_give_a_smaller_int8_model_that_still_works(compressed):
@@ -68,7 +68,8 @@ def test_optimum_reproduces_the_accuracy_without_us(compressed, reviews_folder, 
 
 
 def test_a_repeat_reuses_the_stages_and_tells_the_same_story(compressed, run_job):
-    again = run_job("algorithm=[distillation,movement_sparsity,quantization]", ALL_THREE[1])
+    reordered = "algorithm=[distillation,movement_sparsity,quantization]"
+    again = run_job(reordered, ALL_THREE[1], "benchmark.enabled=true")
     assert {"baseline", "train", "convert", "compress"} <= set(again.report.reused)
     for name in ("accuracy", "eval_loss", "sparsity", "parameters", "size_mb"):
         assert again.metrics[name] == compressed.metrics[name]

@@ -8,6 +8,8 @@ import time
 
 import psutil
 import pytest
+import tiny_search
+import yaml
 from processes import results, start, store, worker_of
 
 import runner
@@ -79,6 +81,7 @@ def test_the_command_records_a_run_and_says_where_it_is(launch, reviews_folder, 
     assert "y" * 7000 in (folder / "config.yaml").read_text()
 
 
+@pytest.mark.usefixtures("warm_workers")
 def test_run_returns_the_result_of_the_demo(classifier_folder, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     job = ["model=custom", f"model.id={classifier_folder}", "algorithm=none", "benchmark.seconds=0"]
@@ -89,6 +92,7 @@ def test_run_returns_the_result_of_the_demo(classifier_folder, tmp_path, monkeyp
     assert "This was a demo" in capsys.readouterr().out
 
 
+@pytest.mark.usefixtures("warm_workers")
 def test_run_raises_on_a_missed_gate_and_keeps_the_figures(tiny_overrides, tmp_path):
     wrecked = ["algorithm=movement_sparsity", "train.learning_rate=1.0", f"output_dir={tmp_path}"]
     with pytest.raises(runner.JobError, match="Accuracy dropped") as raised:
@@ -97,6 +101,20 @@ def test_run_raises_on_a_missed_gate_and_keeps_the_figures(tiny_overrides, tmp_p
     assert result.status == "gate_failed"
     assert result.metrics["accuracy_drop"] > 0.3
     assert any("Do not ship it" in warning for warning in result.warnings)
+
+
+def test_a_distillation_that_the_job_added_is_recorded(command, tmp_path):
+    model = tiny_search.save_embedder(tmp_path / "embedder")
+    data = tiny_search.write_beir(tmp_path / "data", *tiny_search.collection(40, 20))
+    job = (f"model.id={model}", f"data.path={data}", "algorithm=movement_sparsity")
+    code, printed = command(*job, "algorithm.target_sparsity=0.2", "benchmark.enabled=false")
+    assert code == 0, printed
+    (folder,), (result,) = tmp_path.glob("outputs/runs/*"), results(tmp_path)
+    assert "distillation" in yaml.safe_load((folder / "config.yaml").read_text())["algorithm"]
+    assert r"movement_sparsity, distillation" in (folder / "model/README.md").read_text()
+    run = store(tmp_path).get_run(result["mlflow_run_id"]).data
+    assert run.tags["algorithm"] == run.params["algorithm"] == "movement_sparsity+distillation"
+    assert "algorithm.distillation.temperature" in run.params
 
 
 def test_a_killed_or_invalid_job_costs_a_sweep_only_that_job(launch, tmp_path):

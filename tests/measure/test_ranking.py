@@ -48,7 +48,9 @@ def test_a_search_in_chunks_finds_the_nearest_documents(similarity, monkeypatch)
 def test_overlap_counts_shared_documents_in_any_order():
     ranks = np.array([np.arange(10), [3, 4, *[-1] * 8]])
     other = np.array([np.arange(16, 6, -1), [4, 3, *[-1] * 8]])
-    assert ranking.overlap(ranks, other) == pytest.approx((0.3 + 1) / 2)
+    # Of two candidates, only the better one counts.
+    assert list(ranking.overlap(ranks, other, np.array([50, 2]))) == [0.3, 0]
+    assert list(ranking.overlap(ranks, ranks, np.array([50, 2]))) == [1, 1]
 
 
 def test_rows_that_move_together_widen_the_interval():

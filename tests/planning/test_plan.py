@@ -147,13 +147,9 @@ def test_help_and_mistakes_import_nothing_heavy(arguments, tmp_path):
     assert done.returncode == (0 if arguments[0].startswith("--") else 1)
 
 
-def test_a_sweep_over_algorithms_takes_a_key_that_they_all_have(launch):
+def test_a_sweep_over_algorithms_takes_a_key_that_they_all_have(command):
     # Each job is refused at once, for a reason that shows it got the key.
     sweep = ("-m", "algorithm=int4_weights,nf4_weights")
-    assert (
-        launch(*sweep, "algorithm.ratio=7")
-        .stdout.read()
-        .count("Error: algorithm.weight_compression.ratio=7")
-        == 2
-    )
-    assert "Not every algorithm" in launch(*sweep, "algorithm.preset=mixed").stdout.read()
+    printed = command(*sweep, "algorithm.ratio=7")[1]
+    assert printed.count("Error: algorithm.weight_compression.ratio=7") == 2
+    assert "Not every algorithm" in command(*sweep, "algorithm.preset=mixed")[1]

@@ -114,6 +114,7 @@ def test_a_job_prunes_by_its_table_and_says_if_the_model_is_slower(
     timings = {"baseline": [[measured]], "model": [[1]]}
     monkeypatch.setattr(benchmark, "timings_ms", lambda *arguments: timings)
     outcome = run_job(
+        "benchmark.enabled=true",
         f"algorithm=[{pruning},distillation,quantization]",
         *("algorithm.target_speedup=4", "algorithm.spans_per_row=0"),
     )
@@ -155,7 +156,11 @@ def test_the_table_changes_length_between_calls_as_the_timed_rows_do(
 def test_other_inputs_have_a_table_too(run_job, family_job, family):
     target = ("algorithm.target_speedup=1.5", "algorithm.speedup_against=unpruned")
     outcome = run_job(
-        "algorithm=refit_pruning", *target, "benchmark.enabled=false", *family_job(family)
+        "benchmark.enabled=true",
+        "algorithm=refit_pruning",
+        *target,
+        "benchmark.enabled=false",
+        *family_job(family),
     )
     assert 39 / 13 * 1.5 <= outcome.metrics["predicted_speedup"] < 39 / 13 * 1.7
 

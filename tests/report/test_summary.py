@@ -84,7 +84,9 @@ def test_a_saved_models_summary_assumes_nothing_of_its_card_or_its_baseline(conf
     assert timing.endswith("with 1 thread, against the baseline with float layers in f32.")
 
 
-@pytest.mark.parametrize("rewritten", [True, False])
+@pytest.mark.parametrize(
+    "rewritten", [pytest.param(True, marks=pytest.mark.crashes_with_amx), False]
+)
 def test_the_card_tells_of_the_crash_with_amx(run_job, rewritten):
     job = run_job("algorithm=quantization", f"algorithm.linear_as_convolution={rewritten}")
     assert ("may_crash_with_amx" in job.result.warning_codes) == rewritten

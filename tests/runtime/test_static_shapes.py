@@ -58,7 +58,8 @@ def test_padded_and_static_models_answer_as_the_dynamic_one(family, task, tmp_pa
     assert [port.get_names() for port in ir.outputs] == names
     padded, static = Runtime(ir, EXACT), StaticRuntime(ir, EXACT)
     static.compile_for([8, 16])
-    for shape in [(1, 3), (1, 8), (1, 11), (1, 19), (1, 25), (3, 6)]:
+    static.keep_to_few_lengths(network.config.to_dict())
+    for shape in [(1, 3), (1, 8), (1, 11), (1, 19), (1, 25), (1, 127), (3, 6)]:
         expected = dynamic.logits(rows(*shape))
         for runtime in (padded, static):
             np.testing.assert_allclose(runtime.logits(rows(*shape)), expected, atol=1e-4)
@@ -73,7 +74,7 @@ def test_a_job_pads_only_short_single_rows_and_its_card_shows_static_shapes(
     run_job, configure, tiny_overrides, monkeypatch
 ):
     own = ("algorithm=none", "export.min_length=24", "runtime.precision=f32")
-    job = run_job(*own, "benchmark.serving=true")
+    job = run_job(*own, "benchmark.enabled=true", "benchmark.serving=true")
     model = job.folder / "model"
     shapes = ([1, 5], [1, 30], [2, 5])
     assert [computed_tokens(read_ir(model), shape) for shape in shapes] == [24, 30, 5]
@@ -92,8 +93,10 @@ def test_a_job_pads_only_short_single_rows_and_its_card_shows_static_shapes(
     ir, config = read_ir(model), {"model_type": "bert", "max_position_embeddings": 34}
     assert list(static_lengths(ir, config, EXACT)) == [8, 16, 24, 32]
     assert not static_lengths(ir, config | {"model_type": "convbert"}, EXACT)
-    monkeypatch.setattr(static_shapes, "MOST_BYTES", 1000)
-    assert not static_lengths(ir, config, EXACT)
+    # The copies are bounded by the memory that one takes, which the file does not tell.
+    for megabytes, lengths in ((150, [16, 32]), (200, [32]), (300, [])):
+        monkeypatch.setattr(static_shapes, "_memory_of_a_copy", lambda *_, m=megabytes: m * 1e6)
+        assert list(static_lengths(ir, config, EXACT)) == lengths
 
 
 def test_a_length_that_cannot_be_padded_to_is_refused_at_the_start(run_job, family_job):
@@ -106,11 +109,20 @@ def test_a_length_that_cannot_be_padded_to_is_refused_at_the_start(run_job, fami
 @SLOW
 @pytest.mark.parametrize(
     "setting",
-    ["backend=onnx", "backend=fx", "backend=torch", "algorithm.linear_as_convolution=true"],
+    [
+        "backend=onnx",
+        "backend=fx",
+        "backend=torch",
+        pytest.param("algorithm.linear_as_convolution=true", marks=pytest.mark.crashes_with_amx),
+    ],
 )
 def test_every_form_of_int8_takes_padding_and_static_shapes(run_job, setting):
     job = run_job(
-        "algorithm=quantization", setting, "export.min_length=auto", "benchmark.serving=true"
+        "algorithm=quantization",
+        setting,
+        "export.min_length=auto",
+        "benchmark.enabled=true",
+        "benchmark.serving=true",
     )
     assert job.result.environment["min_length"] % 8 == 0
     assert job.metrics["agreement"] > 0.95

@@ -63,3 +63,32 @@ def test_the_command_fails_such_a_gate_with_a_sentence(launch, tmp_path):
     assert process.returncode == 1
     assert "Gate failed: The gate has only 1 labelled" in printed
     assert "Traceback" not in printed
+
+
+RUINED = ("algorithm=movement_sparsity", "train.learning_rate=1.0", "benchmark.enabled=false")
+
+
+def everything_said(command, folder, *overrides):
+    """Returns the exit status, and the text of the console, the page and the card."""
+    code, printed = command(*overrides, f"hydra.run.dir={folder}")
+    files = (folder / "report.html", folder / "model/README.md")
+    return code, [printed, *(file.read_text() for file in files)]
+
+
+def test_a_model_that_compression_made_useless_fails_with_no_gate(command, tmp_path):
+    code, texts = everything_said(command, tmp_path / "job", *RUINED)
+    assert code == 1
+    assert all("The gate failed." in text and "Do not ship it" in text for text in texts)
+
+
+@pytest.mark.parametrize(("limit", "is_sure"), [(0.2, True), (0.015, False)])
+def test_a_passed_gate_is_said_everywhere_with_its_doubts(command, tmp_path, limit, is_sure):
+    code, texts = everything_said(command, tmp_path / "job", *JOB, f"gate.max_quality_drop={limit}")
+    assert code == 0
+    assert all("The gate passed." in text for text in texts)
+    assert ["too few to be sure" not in text for text in texts] == [is_sure] * 3
+
+
+def test_no_gate_is_not_called_a_passed_one(run_job):
+    card = (run_job(*JOB).folder / "model/README.md").read_text()
+    assert ("No gate was set" in card, "gate passed" in card) == (True, False)

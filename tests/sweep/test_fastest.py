@@ -112,7 +112,8 @@ def hold_finals(run_job, configure, tiny_overrides, tmp_path, monkeypatch):
     tiny.write_csv(data / "test.csv", [*tiny.reviews(60, seed=3), *tiny.reviews(30, seed=2)])
     ruined = ("algorithm=movement_sparsity", "train.learning_rate=1.0")
     for name, own in enumerate((["algorithm=none"], ruined, ["algorithm=quantization"])):
-        folder = run_job(f"data.path={data}", *own).folder.rename(tmp_path / str(name))
+        folder = run_job(f"data.path={data}", *own, may_fail=True).folder
+        folder = folder.rename(tmp_path / str(name))
         config = configure(*tiny_overrides, f"data.path={data}", "gate.max_accuracy_drop=0.05")
         (folder / "config.yaml").write_text(config.model_dump_json())
         metrics = dict.fromkeys(["accuracy_drop", "accuracy_drop_low", "accuracy_drop_high"], 0)
@@ -157,6 +158,26 @@ def test_a_search_can_go_by_size_or_by_throughput(hold_finals, monkeypatch):
     monkeypatch.setattr(Benchmark, "throughputs", lambda *_: {"0": 5, "f32": 10, "1": 9, "2": 30})
     sweep, verdict = hold_finals(slower, "throughput")
     assert (sweep.winner, "3.00x as fast as the baseline" in verdict) == ("2", True)
+
+
+def test_finalists_from_other_hosts_keep_their_own_timings(hold_finals, tmp_path):
+    for name, speedup in zip("012", (1, 1.5, 4), strict=True):
+        result = Result.load(tmp_path / name)
+        result.environment["host"] = "a compute node"
+        timings = {"baseline_latency_ms": 8, "latency_ms": 8 / speedup}
+        result.metrics |= timings | dict.fromkeys(["speedup", "speedup_vs_f32"], speedup)
+        result.save()
+    sweep, verdict = hold_finals({"0": 1, "1": 9, "2": 9})  # as the login node would time them
+    assert (sweep.winner, sweep.finals["2"]["speedup"]) == ("2", 4)
+    assert "ran on other hosts" in verdict
+
+
+def test_a_search_that_ran_out_of_time_says_so(hold_finals, tmp_path):
+    assert "out of time" not in hold_finals({"0": 10, "1": 5, "2": 2})[1]
+    late = ["algorithm=prune60_int8"]
+    reason = search.reason_to_skip(late, [], seconds_left=-1)
+    Result(status="skipped", error=reason, overrides=late, folder=tmp_path / "1").save()
+    assert "ran out of time for prune60_int8" in hold_finals({"0": 10, "2": 2})[1]
 
 
 def test_a_search_for_throughput_prunes_for_batches(configure, family_job):

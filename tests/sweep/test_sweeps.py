@@ -45,9 +45,9 @@ def finish(process):
     return process.returncode, printed
 
 
-def test_an_interrupted_sweep_resumes_and_lists_every_job_once(launch, quick, tmp_path):
-    command = ("-m", *quick, "seed=0,1", "runtime.engine=openvino,onnxruntime,nonsense")
-    process = launch(*command, "hydra.job.chdir=true")
+def test_an_interrupted_sweep_resumes_and_lists_every_job_once(launch, command, quick, tmp_path):
+    grid = ("-m", *quick, "seed=0,1", "runtime.engine=openvino,onnxruntime,nonsense")
+    process = launch(*grid, "hydra.job.chdir=true")
     while not any(
         "baseline" in log.read_text() for log in tmp_path.glob("outputs/sweeps/*/3/job.log")
     ):
@@ -62,7 +62,7 @@ def test_an_interrupted_sweep_resumes_and_lists_every_job_once(launch, quick, tm
     parent, children = runs(tmp_path)
     assert "RUNNING" not in {run.info.status for run in (parent, *children)}
 
-    code, printed = finish(launch(*command, "hydra.job.chdir=true"))
+    code, printed = command(*grid, "hydra.job.chdir=true")
     after, (sweep, folder) = results(tmp_path), the_sweep(tmp_path)
     statuses = ["finished", "skipped", "failed"] * 2
     assert (code, [job["status"] for job in after]) == (1, statuses)
@@ -82,16 +82,16 @@ def test_an_interrupted_sweep_resumes_and_lists_every_job_once(launch, quick, tm
     assert attached == {"sweep.json", "report.html", "report.csv"}
 
 
-def test_a_finished_sweep_is_not_redone_until_its_data_changes(launch, quick, tmp_path):
+def test_a_finished_sweep_is_not_redone_until_its_data_changes(command, quick, tmp_path):
     tiny.write_splits(data := tmp_path / "data")
-    command = ("-m", *quick, f"data.path={data}", "benchmark.batch_size=1,2")
-    assert finish(launch(*command))[0] == 0
+    sweep = ("-m", *quick, f"data.path={data}", "benchmark.batch_size=1,2")
+    assert command(*sweep)[0] == 0
     before = results(tmp_path)
-    assert (finish(launch(*command))[0], results(tmp_path)) == (0, before)
+    assert (command(*sweep)[0], results(tmp_path)) == (0, before)
     assert len(runs(tmp_path)[1]) == 2
 
     tiny.write_splits(data, validation=tiny.reviews(6, seed=5))
-    assert finish(launch(*command))[0] == 0
+    assert command(*sweep)[0] == 0
     assert results(tmp_path)[:2] == before
     assert [job["metrics"]["eval_samples"] for job in results(tmp_path)] == [8, 8, 6, 6]
 
@@ -149,11 +149,11 @@ def test_a_plugins_code_an_adapters_base_and_the_embedders_commit_are_fingerprin
     assert len(seen) == 4
 
 
-def test_a_damaged_model_is_made_again_and_users_text_stays_text(launch, quick, tmp_path):
+def test_a_damaged_model_is_made_again_and_users_text_stays_text(command, quick, tmp_path):
     names = "model.name='\\${oc.env:HOME}',b"
     labels = "data.label_map={negative:'\x1b[2Jbad',positive:good}"
-    command = ("-m", *quick, names, labels, "hydra.sweep.dir=outputs/sweeps/a", "finetune.epochs=1")
-    code, printed = finish(launch(*command))
+    sweep = ("-m", *quick, names, labels, "hydra.sweep.dir=outputs/sweeps/a", "finetune.epochs=1")
+    code, printed = command(*sweep)
     assert code == 0, printed
     assert "\x1b" not in printed
     folder = the_sweep(tmp_path)[1]
@@ -164,7 +164,7 @@ def test_a_damaged_model_is_made_again_and_users_text_stays_text(launch, quick, 
     whole = weights.read_bytes()
     weights.write_bytes(whole[:100])
     tokenizer.unlink()
-    code, printed = finish(launch(*command))
+    code, printed = command(*sweep)
     assert (code, "Done already" in printed) == (0, False)
     assert (weights.read_bytes(), tokenizer.exists()) == (whole, True)
 
@@ -194,12 +194,12 @@ def test_parallel_jobs_share_their_stages(launch, quick, tmp_path, launcher):
     ],
 )
 def test_an_optuna_study_survives_a_failed_trial(
-    launch, quick, tmp_path, objective, direction, best
+    command, quick, tmp_path, objective, direction, best
 ):
     # Seed 0 asks for the second value, which is invalid, and then for the first.
     study = ("hydra/sweeper=search", "hydra.sweeper.n_trials=2")
     goals = (f"objective={objective}", f"hydra.sweeper.direction={direction}")
-    code, printed = finish(launch("-m", *quick, *study, *goals, "benchmark.batch_size=1,0"))
+    code, printed = command("-m", *quick, *study, *goals, "benchmark.batch_size=1,0")
     assert [job["status"] for job in results(tmp_path)] == ["failed", "finished"], printed
     assert code == 1
     found = yaml.safe_load((the_sweep(tmp_path)[1] / "optimization_results.yaml").read_text())

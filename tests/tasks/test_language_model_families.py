@@ -34,7 +34,7 @@ def test_a_family_passes_every_stage(run_job, lm_job, open_task, tmp_path, famil
     changes = SIZES | FAMILIES[family] | {"initializer_range": 0.2, "tie_word_embeddings": False}
     network = tiny_lm.untrained(family, max_position_embeddings=96, **changes).eval()
     own = (*lm_job("llama"), f"model.id={tiny_lm.save(network, tmp_path)}")
-    job, task = run_job(*own), open_task(*own)
+    job, task = run_job(*own, "benchmark.enabled=true"), open_task(*own)
     assert job.metrics["export_max_rel_diff"] < 1e-4
     assert job.metrics["num_int4_layers"] == (8 if family == "phi3" else 14)
     assert job.metrics["tokens_per_second"] > 0 < job.metrics["kl_divergence"]

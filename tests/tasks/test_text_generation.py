@@ -35,7 +35,8 @@ def greedy_answer(model, prompt):
 def test_the_baseline_scores_and_answers_as_transformers_does(
     run_job, lm_job, lm_folder, prose_folder, family, stateful
 ):
-    job = run_job(*lm_job(family), "algorithm=none", f"model.stateful={stateful}", "data.window=50")
+    own = ("algorithm=none", f"model.stateful={stateful}", "data.window=50")
+    job = run_job(*lm_job(family), *own, "benchmark.enabled=true")
     network = transformers.AutoModelForCausalLM.from_pretrained(lm_folder(family))
     words = (prose_folder / "validation.txt").read_text().split()
     windows = torch.tensor([tiny_lm.tokenizer().convert_tokens_to_ids(words)]).split(50, dim=1)

@@ -24,9 +24,8 @@ QUOTED = re.compile(r"""(?<!\w)(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")(?!\w)""")
 ROOT = r"""(?:(?<![^\s='"\[({,])|(?<=[:])(?!//[^/]))(?:~[\w.-]*|\.\.)?/+"""
 NAME_FOLLOWS = r"""(?=[^\s/,'"\]})])"""
 # In a sentence, a folder's name may have a few words. In a setting, it may have anything.
-FOLDERS_IN_TEXT = re.compile(
-    rf"{ROOT}(?:[^\s/]+(?:(?<![.,:;]) [^\s/=]+){{0,4}}(?<![,=])/+)*{NAME_FOLLOWS}"
-)
+FOLDER_NAME = r"[^\s/]+|[^\s/.]+(?:(?<![,:;]) [^\s/=:]+){1,4}"
+FOLDERS_IN_TEXT = re.compile(rf"{ROOT}(?:(?:{FOLDER_NAME})(?<![,=])/+)*{NAME_FOLLOWS}")
 FOLDERS_IN_SETTING = re.compile(rf"""{ROOT}(?:(?:(?!,\s*['"]?[/~])[^/])+/+)*{NAME_FOLLOWS}""")
 
 

@@ -71,9 +71,8 @@ class WeightCompression(Algorithm):
     def apply(self, model: Any, compression: Compression) -> Any:
         import nncf
 
-        from runner.algorithms.weight_compression import forms
+        from runner.algorithms.weight_compression import forms, statistics
         from runner.algorithms.weight_compression.phases import Phases
-        from runner.algorithms.weight_compression.statistics import calibration_options
 
         recipe, reporter = self._recipe, compression.reporter
         group_size = self._group_size(compression)
@@ -87,7 +86,7 @@ class WeightCompression(Algorithm):
         options, phases = recipe.nncf_options(group_size), Phases(reporter)
         with phases.watching(), forms.prepared(model, compression, ignored) as more:
             if recipe.needs_data:
-                options |= calibration_options(model, compression, phases)
+                options |= statistics.calibration_options(model, compression, phases)
             try:
                 compressed = nncf.compress_weights(model, **more | options)
             except nncf.InvalidGroupSizeError as error:
@@ -95,6 +94,7 @@ class WeightCompression(Algorithm):
                     f"A group size of {group_size} does not divide the width of "
                     f"{str(error).splitlines()[-1].strip()}. Set another algorithm.group_size."
                 ) from error
+        statistics.forget_the_path(compressed, options)
         if self.settings.awq is True and "awq" not in phases.seconds:
             reporter.warn(
                 "AWQ was skipped: NNCF found no 4-bit layer of a kind that it can rescale. The "

@@ -14,6 +14,7 @@ from runner.core.memory import free_unused_models, release_mapped_weights
 from runner.plugins import Compression
 
 FOLDER = "nncf"
+RECORDED_SETTINGS = ["nncf", "weight_compression", "advanced_parameters"]
 
 
 def calibration_options(model: Any, compression: Compression, phases: Phases) -> dict[str, Any]:
@@ -25,6 +26,15 @@ def calibration_options(model: Any, compression: Compression, phases: Phases) ->
         advanced.statistics_path = str(_shared_statistics(model, compression, phases))
     dataset = nncf.Dataset(compression.calibration)
     return {"dataset": dataset, "subset_size": rows, "advanced_parameters": advanced}
+
+
+def forget_the_path(model: Any, options: dict[str, Any]) -> None:
+    """NNCF records its settings in the IR, and people publish that file."""
+    advanced = options.get("advanced_parameters")
+    if advanced and advanced.statistics_path:
+        recorded = model.get_rt_info(RECORDED_SETTINGS).astype(str)
+        without_path = recorded.replace(repr(advanced.statistics_path), "None")
+        model.set_rt_info(without_path, RECORDED_SETTINGS)
 
 
 def _shared_statistics(model: Any, compression: Compression, phases: Phases) -> Path:
