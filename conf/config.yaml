@@ -32,6 +32,9 @@ data:
   text_pair_column: null
   label_column: null
   label_map: null
+  corpus: null
+  queries: null
+  qrels: null
   encoding: null
   delimiter: null
   quoting: null
@@ -96,6 +99,7 @@ export:
 evaluation:
   metric: null
   reference: null
+  compared: []
   tasks: []
   max_task_rows: null
   num_fewshot: null

@@ -1,5 +1,6 @@
 """A delivered model of each task is moved away from its job, and then scored and asked again."""
 
+import ast
 import csv
 import functools
 import json
@@ -7,7 +8,9 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import mlflow
 import numpy as np
 import pytest
 import tiny
@@ -21,15 +24,20 @@ from sklearn.metrics import accuracy_score, f1_score
 from transformers.data.metrics.squad_metrics import compute_f1
 
 from runner import Result, UserError, evaluate, predict
+from runner.data.audio import decode_clip
+from runner.data.media import file_item
 from runner.models.saved import Origin
+from runner.report import summary
 from runner.runtime.openvino import Runtime
 from runner.tasks.tokenized import Tokenized
+from runner.tracking.served_model import save_served_model
 
 KINDS = ("classifier", "topics", "ratings", "embedder", "reranker", "tagger", "reader", "llama")
 KINDS += ("vit", "resnet", "wav2vec2")
 SPELLED = {"negative": "Not_Happy", "positive": "Happy"}
 VALIDATION = [(text, SPELLED[label]) for text, label in tiny.reviews(100, seed=2)]
 EXACT = "runtime.precision=f32"
+approx = functools.partial(pytest.approx, abs=2e-3)
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +69,8 @@ def delivered(run_job, family_job, lm_job, tmp_path_factory):
                 tiny_tokens.write_squad(data / "validation.json", tiny_tokens.articles(8, 2))
             case "llama":
                 return [*lm_job(kind)[:-1], "similarity.enabled=false"]
+            case "wav2vec2":
+                return [*family_job(kind), "data.max_length=3000"]
             case _:
                 return list(family_job(kind))
         return [f"model.id={model}", f"data.path={data}"]
@@ -111,6 +121,55 @@ def test_a_saved_model_gets_its_jobs_scores(delivered, measure, tmp_path, kind):
     assert found["quality_drop"] == 0
 
 
+def run_snippet(folder, monkeypatch, capsys, *replacements):
+    """Runs the card's first code on other input. Returns its variables and what it printed."""
+    code = re.search(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.S)[1]
+    for old, new in replacements:
+        code, count = re.subn(old, lambda _, new=new: new, code, count=1)
+        assert count
+    monkeypatch.chdir(folder)
+    capsys.readouterr()
+    exec(code, variables := {})
+    return variables, capsys.readouterr().out.strip()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_predict_the_logged_model_and_the_card_give_one_answer(
+    delivered, ask, configure, tmp_path, monkeypatch, capsys, kind
+):
+    model, job, data = delivered(kind)
+    save_served_model(job.result, configure(*data).model_dump(mode="json"), tmp_path / "logged")
+    logged = mlflow.pyfunc.load_model(str(tmp_path / "logged"))
+    text = "the nouna" if kind == "llama" else "wordaa goods superb, a bads dull? wordab"
+    row, example = [text], r'"(A good film\.|Ada Lovelace[^"]*|The river|Print the free label\.)"'
+    if kind in ("reader", "reranker"):
+        row, example = ["bad?", text], r'"(Who wrote it|How do I return a parcel)\?", "[^"]*"'
+    source = tiny.write_csv(tmp_path / "a.csv", [row], ("question", "text")[-len(row) :])
+    replacements = [(example, ", ".join(map(repr, row)))]
+    if kind in ("vit", "resnet", "wav2vec2"):
+        source = min(Path(data[0].partition("=")[2]).glob("validation/positive/*"))
+        row = [source.read_bytes()]
+        replacements = [(r"Image\.new\(.*?\)\)", f"Image.open({str(source)!r})")]
+    if kind == "wav2vec2":
+        clip = decode_clip(file_item(source), tiny.RATE).tolist()
+        replacements = [(r"np\.sin\(.*?\)\)", f"np.float32({clip})")]
+    (predicted,), (served,) = ask(model, source), logged.predict([row] if row[1:] else row)
+    variables, printed = run_snippet(model, monkeypatch, capsys, *replacements)
+
+    answer = predicted["prediction"]
+    assert next(iter(served.values())) == (answer if kind == "tagger" else approx(answer))
+    if kind == "embedder":
+        assert variables["documents"][0] == approx(answer)
+    elif kind in ("reranker", "ratings"):
+        assert float(variables["logits"].sum()) == approx(answer)
+    elif "label" in served:
+        label, *score = printed.split()
+        assert (label, *map(float, score)) == approx((answer, predicted["score"])[: 1 + len(score)])
+        assert served["score"] == approx(predicted["score"])
+    else:
+        assert ast.literal_eval(printed) == answer
+
+
 def test_each_cards_snippet_runs_without_this_package(delivered):
     cards = {str(delivered(k)[0]): (delivered(k)[0] / "README.md").read_text() for k in KINDS}
     blocks = re.compile(r"```python\n(.*?)```", re.S)
@@ -125,9 +184,7 @@ def test_each_cards_snippet_runs_without_this_package(delivered):
         [sys.executable, "-c", program], input=json.dumps(snippets), capture_output=True, text=True
     )
     assert ended.returncode == 0, ended.stderr[-3000:]
-    printed = dict(zip(KINDS, ended.stdout.split("RAN ")[1:], strict=True))
-    assert all(map(str.strip, printed.values()))
-    assert "happy" in printed["classifier"]
+    assert ended.stdout.count("RAN ") == len(KINDS)
     card = cards[str(delivered("classifier")[0])]
     for fact in ("content digest", "fine-tuned", "95% interval", "any x86 CPU", "Accuracy"):
         assert fact in card
@@ -264,6 +321,62 @@ def test_two_runs_with_one_output_leave_one_whole_file(delivered, ask, tmp_path,
     monkeypatch.setattr(Runtime, "infer", run_another_meanwhile)
     assert column(ask(model, long), "text") == [text for text, _ in VALIDATION]
     assert Runtime.infer is infer
+
+
+@pytest.mark.parametrize("other", [{}, {"words": "2"}, {"tags": "billing, urgent"}])
+def test_other_columns_change_nothing_for_a_tagger(delivered, ask, tmp_path, other):
+    texts, model = [text for text, _ in VALIDATION[:50]], delivered("tagger")[0]
+    plain = ask(model, tiny.write_csv(tmp_path / "plain.csv", zip(texts), ["text"]))
+    rows = [(f"S-{1000 + n}", text, f"B-{n % 3}", *other.values()) for n, text in enumerate(texts)]
+    file = tiny.write_csv(tmp_path / "a.csv", rows, ("ticket", "text", "customer", *other))
+    assert column(ask(model, file), "prediction") == column(plain, "prediction")
+    assert len(plain) == 50
+
+
+@pytest.mark.parametrize("kind", ["classifier", "tagger"])
+def test_predict_keeps_blank_rows_and_nameless_columns(delivered, tmp_path, kind):
+    def output_for(content):
+        (source := tmp_path / "a.csv").write_text(content)
+        predict.main([str(delivered(kind)[0]), str(source), "-o", str(tmp_path / "out.csv")])
+        return list(csv.reader((tmp_path / "out.csv").read_text().splitlines()))
+
+    rows = output_for('text\n\ngood\n\n\nbad\n""\n\n')
+    assert [row[0] for row in rows] == ["text", "", "good", "", "", "bad", ""]
+    rows = output_for(",,text,\n1,x,good,p\n2,y,bad,q\n")
+    expected = [["", "", "text", ""], ["1", "x", "good", "p"], ["2", "y", "bad", "q"]]
+    assert [row[:4] for row in rows] == expected
+
+
+def test_a_long_document_is_embedded_in_passages_and_truncation_is_counted(
+    delivered, ask, tmp_path, capsys
+):
+    model, text = delivered("embedder")[0], " ".join(text for text, _ in VALIDATION)
+    (tmp_path / "documents").mkdir()
+    for name in ("documents/long.md", "long.txt"):
+        (tmp_path / name).write_text(text)
+    for name in ("documents", "long.txt"):
+        rows = ask(model, tmp_path / name)
+        assert " ".join(column(rows, "text")) == text
+        assert column(rows, "passage_number") == list(range(1, len(rows) + 1))
+        assert "truncated" not in capsys.readouterr().out
+    ask(model, tiny.write_csv(tmp_path / "rows.csv", [[text], ["good"], [text]], ["text"]))
+    assert "2 row(s) are longer than the model takes" in capsys.readouterr().out
+
+
+def test_evaluate_leaves_out_the_rows_that_a_model_was_fitted_to(
+    run_job, measure, configure, tmp_path
+):
+    rows = tiny.reviews(200, seed=4)
+    job = run_job(f"data.path={tiny.write_csv(tmp_path / 'all.csv', rows)}")
+    more = tiny.write_csv(tmp_path / "more.csv", [*rows, ("good a great", "positive")])
+    model, data = job.folder / "model", (f"data.path={more}", "data.eval_fraction=1")
+    found = measure(model, model, *data)
+    assert found.metrics["eval_samples"] == job.metrics["eval_samples"] + 1
+    assert "160 of these 201 rows are training rows" in found.report.warnings
+
+    moved = shutil.copytree(model, tmp_path / "moved")
+    result = measure(moved, moved, *data).result
+    assert "the scores are too high" in " ".join(summary.notes(result, configure()))
 
 
 def test_the_kept_baseline_is_a_checkpoint_that_needs_no_training(delivered, run_job):

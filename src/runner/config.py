@@ -70,6 +70,10 @@ class DataConfig(Settings):
     text_column: str | None
     text_pair_column: str | None
     label_column: str | None
+    # A file or a folder in `path`, for an embedder or a reranker. None: it is found by its name.
+    corpus: str | None = None
+    queries: str | None = None
+    qrels: str | None = None
     # The format of a table file. None: it is detected.
     encoding: str | None = None
     delimiter: Annotated[str, Field(pattern=r'^([^"\r\n]|tab|\\t|none)$')] | None = None
@@ -193,6 +197,7 @@ class EvaluationConfig(Settings):
     metric: str | None = None  # None: the task's first metric is its quality
     # A saved model to compare with. model.id is then a saved model too, and is only measured.
     reference: Path | None = None
+    compared: list[Path] = []  # all the saved models of this evaluation
     tasks: list[str] = []  # lm-eval's names, or files
     max_task_rows: PositiveInt | None = None  # the first rows of each task. None: all
     num_fewshot: NonNegativeInt | None = None  # None: as each task says

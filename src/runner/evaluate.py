@@ -70,6 +70,7 @@ def _evaluate(models: Sequence[Path], overrides: list[str]) -> bool:
     values = compose_for_saved(overrides, KEYS)
     remember_secrets(values)
     values = with_settings(values, {"model.id": first, "evaluation.reference": first})
+    values = with_settings(values, {"evaluation.compared": list(map(str, models))})
     data = resolve(values, overrides, cwd).data.model_dump(mode="json")
     values = with_settings(values, _inherited_settings(models, data, overrides))
     config = make_plan(resolve(values, overrides, cwd)).config

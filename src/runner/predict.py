@@ -40,9 +40,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("-o", "--output", type=Path, required=True, help="a .csv or a .jsonl file")
     parser.add_argument(
         "--role",
-        choices=("document", "query"),
-        default="document",
-        help="what the texts are, for an embedder that has a prompt for each (default: document)",
+        choices=("document", "query", "default"),
+        help="which of an embedder's prompts the texts get. Unset, it is a document's, or the "
+        "default one if the model's job scored pairs",
     )
     options = parser.parse_intermixed_args(arguments)
     paths, overrides = split_arguments(options.arguments)
@@ -56,7 +56,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         )
 
 
-def _predict(folder: Path, source: Path, output: Path, overrides: list[str], role: str) -> None:
+def _predict(
+    folder: Path, source: Path, output: Path, overrides: list[str], role: str | None
+) -> None:
     _check_files(folder, source, output)
     values = with_settings(compose_for_saved(overrides, KEYS), {"model.id": str(folder)})
     if origin := saved.Origin.find(folder):

@@ -29,6 +29,7 @@ XLM = {"hidden_size": 1024, "vocab_size": 250_002}
         ("text_regression", XLM, students.MULTILINGUAL),
         ("multi_label_classification", UNCASED | {"hidden_size": 512}, None),
         ("reranking", UNCASED, students.RERANKER),
+        ("reranking", XLM, "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"),
         ("token_classification", UNCASED, students.ENGLISH),
         ("question_answering", XLM, students.MULTILINGUAL),
         ("token_classification", CASED, None),  # its tokens would differ from the teacher's
@@ -61,7 +62,11 @@ def test_a_model_of_another_language_gets_no_english_student(tmp_path, words, ca
     tasks = ("text_classification", "reranking", "token_classification")
     found = [registry.load("task", task).default_student(baseline) for task in tasks]
     english = [students.ENGLISH, students.RERANKER, students.ENGLISH]
-    assert found == (english if is_english else [students.MULTILINGUAL, None, None])
+    assert found == (
+        english
+        if is_english
+        else [students.MULTILINGUAL, students.RERANKERS[students.MULTILINGUAL], None]
+    )
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from runner import UserError
-from runner.data.task_files import read_rows
+from runner.data.task_files import data_folder, files_read_by, read_rows
 
 
 def places(tmp_path, answers):
@@ -24,3 +24,13 @@ def test_the_whole_file_decides_whether_answers_are_places_or_texts(tmp_path, an
 def test_an_answer_that_may_be_either_is_refused(tmp_path, answers):
     with pytest.raises(UserError, match="the place of one choice and the text of another"):
         places(tmp_path, answers)
+
+
+def test_relative_data_files_are_found_through_an_include(tmp_path):
+    (shared := tmp_path / "tasks/shared").mkdir(parents=True)
+    (shared / "base.yaml").write_text("dataset_kwargs: {data_files: {test: rows.jsonl}}")
+    (task := tmp_path / "tasks/mine.yaml").write_text("include: shared/base.yaml\ntask: mine")
+    for folder in (shared, task.parent, tmp_path):
+        (folder / "rows.jsonl").touch()
+        assert data_folder(task, tmp_path) == folder
+        assert list(files_read_by(task, tmp_path)) == [folder / "rows.jsonl"]

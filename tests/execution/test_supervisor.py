@@ -40,7 +40,7 @@ def test_the_command_records_a_run_and_says_where_it_is(launch, reviews_folder, 
     assert process.returncode == 0, printed
     (folder,) = tmp_path.glob("outputs/runs/*")
     assert {path.name for path in folder.iterdir()} - {"changed_rows.csv"} == {
-        *("baseline", "classes.csv", "report.html", "timed_inputs.npz"),
+        *("baseline", "classes.csv", "report.html", "timed_inputs.npz", "trained_rows.npz"),
         "model",
         "torch",
         "config.yaml",
@@ -73,7 +73,7 @@ def test_the_command_records_a_run_and_says_where_it_is(launch, reviews_folder, 
         assert sorted(steps) == list(range(result["metrics"]["train/steps"]))
     artifacts = {artifact.path for artifact in client.list_artifacts(run.info.run_id)}
     files = {path.name for path in folder.iterdir() if path.is_file()}
-    assert artifacts == files - {"timed_inputs.npz"}
+    assert artifacts == files - {"timed_inputs.npz", "trained_rows.npz"}
     memory = list(csv.DictReader((folder / "memory.csv").read_text().splitlines()))
     assert {"start-up", "train"} <= {row["stage"] for row in memory}
     in_training = max(float(row["rss_mb"]) for row in memory if row["stage"] == "train")

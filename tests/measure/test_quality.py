@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -150,3 +152,12 @@ def test_useless_outputs_are_named():
     for metric in (spearman, rmse):
         assert defect(metric, values + noise, values) is None
         assert "chance" in defect(metric, -values, values)
+
+
+@pytest.mark.parametrize("metric", MultiLabelClassification.quality_metrics, ids=lambda m: m.name)
+def test_resampling_counts_gives_the_interval_that_resampling_rows_does(metric):
+    chances = np.random.default_rng(0).random((3, 80, 12))
+    labels = chances[0] < 0.2
+    found, baseline = labels ^ (chances[1] < 0.1), labels ^ (chances[2] < 0.05)
+    by_rows = Paired(replace(metric, totals=None), found, baseline, labels).interval()
+    assert Paired(metric, found, baseline, labels).interval() == pytest.approx(by_rows)

@@ -212,6 +212,18 @@ def test_the_gate_also_holds_on_the_old_index(run_job, job, embedder, tmp_path):
         run_job(*job, *ruin, "gate.min_top10_overlap=0.99")
 
 
+def test_a_query_that_is_in_the_corpus_does_not_find_itself(run_job, tmp_path):
+    model = f"model.id={save_embedder(tmp_path)}"
+
+    def metrics(name, corpus):
+        data = write_beir(tmp_path / name, corpus, {"q0": ASKED["q0"]}, {"q0": JUDGED["q0"]})
+        return run_job(model, f"data.path={data}", "algorithm=none", *QUICK).metrics
+
+    judged = {key: CORPUS[key] for key in JUDGED["q0"]}
+    with_itself = metrics("with", judged | {"q0": {"title": "", "text": ASKED["q0"]}})
+    assert with_itself["ndcg_at_10"] == metrics("without", judged)["ndcg_at_10"]
+
+
 def test_scored_pairs_give_spearman(run_job, job, tmp_path):
     texts = texts_of(CORPUS)
     rows = [

@@ -4,6 +4,7 @@ import math
 import shutil
 
 import numpy as np
+import openvino
 import pytest
 import tiny_lm
 import torch
@@ -39,7 +40,9 @@ def test_the_baseline_scores_and_answers_as_transformers_does(
     job = run_job(*lm_job(family), *own, "benchmark.enabled=true")
     network = transformers.AutoModelForCausalLM.from_pretrained(lm_folder(family))
     words = (prose_folder / "validation.txt").read_text().split()
-    windows = torch.tensor([tiny_lm.tokenizer().convert_tokens_to_ids(words)]).split(50, dim=1)
+    parts = (" ".join(words[start : start + 49]) for start in range(0, len(words), 49))
+    windows = [tiny_lm.tokenizer()(part, return_tensors="pt")["input_ids"] for part in parts]
+    assert {int(window[0, 0]) for window in windows} == {tiny_lm.tokenizer().bos_token_id}
     counts = [window.shape[1] - 1 for window in windows]
     losses = [network(window, labels=window).loss.item() for window in windows]
     assert counts[-1] < 49
@@ -57,6 +60,13 @@ def test_the_baseline_scores_and_answers_as_transformers_does(
     for row in answers(job):  # ours were made in one padded batch
         assert row["answer"] == greedy_answer(network, row["prompt"])
         assert row["answer"] == greedy_answer(exported, row["prompt"])
+
+
+def test_a_compressed_models_kv_cache_is_f16_and_is_reported_so(run_job, lm_job):
+    job = run_job(*lm_job("llama"), "algorithm=int8_weights", "runtime.precision=auto")
+    compiled = openvino.compile_model(job.folder / "model/openvino_model.xml", "CPU")
+    assert compiled.get_property("KEY_CACHE_PRECISION") == openvino.Type.f16
+    assert job.result.environment["kv_cache_precision"] == "f16"
 
 
 def test_an_answer_ends_at_a_stop_token_while_others_go_on(run_job, lm_job, open_task):

@@ -22,9 +22,7 @@ EXPORT_DESPITE_THE_BOUND = ("gemma", "gemma2", "gemma3_text")
 
 
 def trace_to_ir(network: Any, conversion: Conversion, folder: Path) -> None:
-    by_optimum = not is_plain(network) and (
-        conversion.generates or not _optimum_obstacle(network.config, conversion.export_task)
-    )
+    by_optimum = conversion.generates or _suits_optimum(network, conversion.export_task)
     if by_optimum:
         _export_with_optimum(network, conversion, folder)
         model = read_ir(folder)
@@ -35,6 +33,18 @@ def trace_to_ir(network: Any, conversion: Conversion, folder: Path) -> None:
         save_ir(store_weights_as_int8(model), folder)
     elif _restore_layer_names(model, network) or not by_optimum or new_masks:
         save_ir(model, folder)
+
+
+def _suits_optimum(network: Any, task: str) -> bool:
+    """An embedder on a decoder would get inputs that optimum-intel's own loader never gives."""
+    from transformers.models.auto import modeling_auto
+
+    if is_plain(network):
+        return False
+    decoders = modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys()
+    decoders -= modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES.keys()
+    is_bare_decoder = task == "feature-extraction" and network.config.model_type in decoders
+    return not (is_bare_decoder or _optimum_obstacle(network.config, task))
 
 
 def require_optimum_exporter(config: Any, task: str) -> None:
@@ -88,7 +98,7 @@ def _trace(network: Any, conversion: Conversion) -> ov.Model:
     shapes = [[-1] * free_axes + list(tensors[name].shape[free_axes:]) for name in names]
     example = arguments(network, {name: tensors[name] for name in names})
     try:
-        with _traceable_masks(network) if "input_ids" in names else nullcontext():
+        with _traceable_masks(network, conversion) if "input_ids" in names else nullcontext():
             model = ov.convert_model(network, example_input=example, input=shapes)
     except Exception as error:
         raise UnsupportedError(
@@ -100,11 +110,11 @@ def _trace(network: Any, conversion: Conversion) -> ov.Model:
     return model
 
 
-def _traceable_masks(network: Any) -> AbstractContextManager[Any]:
+def _traceable_masks(network: Any, conversion: Conversion) -> AbstractContextManager[Any]:
     """transformers' attention masks cannot be traced, and optimum-intel's patch suits any model."""
     from optimum.exporters.openvino.model_configs import BertOpenVINOConfig
 
-    exporter = BertOpenVINOConfig(network.config, task="text-classification")
+    exporter = BertOpenVINOConfig(network.config, task=conversion.export_task)
     patch: AbstractContextManager[Any] = exporter.patch_model_for_export(network)
     return patch
 

@@ -33,7 +33,8 @@ def trains_faster_in_bf16(device: str) -> bool:
     import torch
 
     if device == "cpu":
-        return cpu_gains_from_bf16(**cpu_identity())
+        # Only oneDNN has fast bf16 products, and torch for Apple's CPUs comes without it.
+        return torch.backends.mkldnn.is_available() and cpu_gains_from_bf16(**cpu_identity())
     with torch.cuda.device(device):
         return torch.cuda.is_bf16_supported(including_emulation=False)
 

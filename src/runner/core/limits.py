@@ -11,6 +11,7 @@ IMAGE_PIXELS = 250_000_000
 IMAGE_ASPECT = 200  # resizing the shorter side would blow a thinner image up
 CLIP_SECONDS = 600
 NESTING = 32
+UNPACKED_RATIO, UNPACKED_ANYWAY = 200, 100_000_000  # of a compressed file: times its size, or bytes
 
 STRING_COMMENT_OR_BRACKET = re.compile(
     r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|(?<!:)//.*|/\*(?s:.*?)\*/|[][{}]"""
@@ -21,6 +22,13 @@ def too_long(place: object) -> UserError:
     return UserError(
         f"{place} is longer than the limit of {ROW_CHARACTERS:,} characters for a row. Shorten "
         "or split it, and check that the file has its line breaks and closing quotes."
+    )
+
+
+def unpacks_too_far(file: object) -> UserError:
+    return UserError(
+        f"{file} unpacks to over the limit of {UNPACKED_RATIO} times its size. If that is right, "
+        "unpack it first."
     )
 
 

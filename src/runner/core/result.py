@@ -19,6 +19,7 @@ RESULT_FILE = "result.json"
 CONFIG_FILE = "config.yaml"
 LOG_FILE = "job.log"
 MEMORY_FILE = "memory.csv"
+TRAINED_ROWS_FILE = "trained_rows.npz"
 UNSENT_FILE = "unsent.json"  # the points of curves that the MLflow store missed
 ANSWERS_FILE = "answers.csv"
 CLASSES_FILE = "classes.csv"

@@ -8,6 +8,7 @@ from typing import Any
 from runner.config import DataConfig
 from runner.core.errors import UserError
 from runner.data.columns import find_column
+from runner.data.lists import written_list
 from runner.data.tables import Table
 from runner.data.tables.names import CHAT_NAMES, PROMPT_NAMES, REPLY_NAMES
 from runner.data.text import check_text
@@ -41,6 +42,8 @@ def read_contents(table: Table, data: DataConfig) -> Iterator[tuple[str, str | M
 
 
 def text_columns(table: Table, data: DataConfig) -> list[str]:
+    if data.text_pair_column and not data.text_column:
+        raise UserError("data.text_pair_column names the reply, so set data.text_column too.")
     if data.text_column:
         settings = ["text_column", *(["text_pair_column"] if data.text_pair_column else [])]
         return [str(find_column(table, data, setting)) for setting in settings]
@@ -64,12 +67,9 @@ def text_columns(table: Table, data: DataConfig) -> list[str]:
 
 def _content(value: Any, place: str, column: str) -> str | Messages:
     if column.casefold() in CHAT_NAMES and str(value).startswith("[") and isinstance(value, str):
-        try:
-            value = json.loads(value)  # as a CSV holds it
-        except ValueError:
-            raise UserError(
-                f"{place} has messages that are not JSON. Save it as JSON Lines."
-            ) from None
+        value = written_list(value, place)
+        if value is None:
+            raise UserError(f"{place} has messages that cannot be read. Save it as JSON Lines.")
     if isinstance(value, list):
         return [_message(message, place) for message in value]
     if isinstance(value, dict):

@@ -7,11 +7,10 @@ from functools import partial
 
 from runner.config import DataConfig
 from runner.core.errors import UserError, suggest
+from runner.data.keys import NO_COLUMN
 from runner.data.tables import Table
 from runner.data.tables.grid import NUMBER, repeated_values
 from runner.data.tables.names import ID_NAMES, LABEL_NAMES, LABELS_OF_PAIRS, PAIR_NAMES, TEXT_NAMES
-
-NO_COLUMN = "none"  # as data.label_column: the rows have no labels
 
 
 class UnclearColumnsError(UserError):

@@ -8,6 +8,7 @@ from runner.config import DataConfig
 from runner.core.errors import UserError
 from runner.core.events import Reporter
 from runner.data.chats import Messages, read_contents, text_columns
+from runner.data.keys import COLUMN_KEYS, refuse_keys
 from runner.data.sampling import hold_out
 from runner.data.sources import open_source
 from runner.data.tables import Table
@@ -40,7 +41,11 @@ class Corpus:
 
 def read_corpus(data: DataConfig, passage_length: int, seed: int, reporter: Reporter) -> Corpus:
     """`passage_length` is about how many characters of a text file make one document."""
+    refuse_keys(data, ("label_column", "label_map"), "a language model's text has no labels")
     source = open_source(data, prose=True)
+    if all(table.prose for table in source.train + source.evaluation):
+        layout_keys = ("delimiter", "quoting", "header_line")
+        refuse_keys(data, (*COLUMN_KEYS, *layout_keys), "a .txt file is read as running text")
     if source.eval_split is None and source.train[0].prose:
         train, evaluation = _split_prose(source.train, data.eval_fraction, passage_length)
     else:

@@ -5,8 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from runner.core.errors import UserError
-from runner.data.columns import NO_COLUMN, Columns, choose_columns
+from runner.data.columns import Columns, choose_columns
+from runner.data.keys import NO_COLUMN
 from runner.data.labels import NO_LABEL, normalise
+from runner.data.lists import written_list
 from runner.data.other_tasks import FLAGS, find_lists, flag_columns, split_list
 from runner.data.tables import Place, Table
 from runner.data.text import Row, RowReader, cell_text
@@ -70,7 +72,7 @@ class LabelSetReader(RowReader):
         return [str(self._take_label(name)) for name, value in pairs if FLAGS[value]]
 
     def _split(self, cell: Any, place: Place) -> list[str]:
-        if not isinstance(cell, list):
+        if (names := written_list(cell, place)) is None:
             text = cell_text(cell, place)
-            cell = [text] if normalise(text) in self._names else split_list(text, self._separator)
-        return list(filter(None, (self._take_label(cell_text(name, place)) for name in cell)))
+            names = [text] if normalise(text) in self._names else split_list(text, self._separator)
+        return list(filter(None, (self._take_label(cell_text(name, place)) for name in names)))

@@ -15,12 +15,22 @@ from runner.config import DataConfig
 from runner.core.errors import UserError, suggest
 from runner.core.events import Reporter
 from runner.data.hub_sets import load_hub_set
+from runner.data.keys import NO_COLUMN, refuse_keys, refuse_unused_format_keys
 from runner.data.labels import NO_LABEL, normalise
 from runner.data.sampling import hold_out, sample
-from runner.data.sources import EVAL_NAMES, TRAIN_NAMES, by_split, choose_splits
+from runner.data.sources import (
+    EVAL_NAMES,
+    TRAIN_NAMES,
+    by_split,
+    choose_splits,
+    data_files_in,
+    labels_apart_error,
+)
+from runner.data.tables import suffix_of
 from runner.data.tables.names import LABEL_NAMES
 
 MOST_SPLITS = 4
+LABEL_FILE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
 UNLABELLED_FOLDERS = ("unlabelled", "unlabeled")
 # Where ImageNet's own archive keeps its splits.
 IMAGENET_ROOTS = ("ILSVRC/Data/CLS-LOC", "Data/CLS-LOC")
@@ -44,6 +54,10 @@ class Item:
     def digest(self) -> str:
         return hashlib.sha256(self.read()).hexdigest()
 
+    @property
+    def key(self) -> int:
+        return int(self.digest[:16], 16)
+
 
 @dataclass(frozen=True)
 class MediaData:
@@ -59,6 +73,8 @@ class MediaData:
 def read_media(kind: Kind, data: DataConfig, seed: int, reporter: Reporter) -> MediaData:
     """Lists the images or clips of both splits, without opening any."""
     class_names: list[str] = []
+    refuse_unused_format_keys(data, [])
+    refuse_keys(data, ("text_column", "text_pair_column"), f"the rows are {kind.noun}s")
     if data.id:
         name, loaded = f"the hub's {data.id}", load_hub_set(data)
         splits = {split: partial(_hub_items, kind, data, split, loaded[split]) for split in loaded}
@@ -66,6 +82,7 @@ def read_media(kind: Kind, data: DataConfig, seed: int, reporter: Reporter) -> M
         class_names = list(getattr(features.get(_label_column(features, data)), "names", []))
     elif data.path:
         name = str(data.path)
+        refuse_keys(data, ["label_column"], f"the folders of {name} name the classes")
         splits = {
             split: partial(_folder_items, kind, folder, reporter)
             for split, folder in _split_folders(kind, data.path, data.eval_split).items()
@@ -89,6 +106,13 @@ def read_media(kind: Kind, data: DataConfig, seed: int, reporter: Reporter) -> M
             [replace(item, label=None) if item.label in non_labels else item for item in items]
             for items in (train, evaluation)
         )
+    if data.label_column == NO_COLUMN:
+        train = [replace(item, label=None) for item in train]
+        evaluation = [replace(item, label=None) for item in evaluation]
+    elif data.path and not any(item.label for item in evaluation):
+        for file in data_files_in(data.path):
+            if suffix_of(file) in LABEL_FILE_SUFFIXES:
+                raise labels_apart_error(file, "the names of the folders")
     if not evaluation:
         raise UserError(f"{name} has too few {kind.noun}s to evaluate on. Add more.")
     if any(item.label for item in train) and not any(item.label for item in evaluation):
@@ -254,6 +278,8 @@ def _label_column(features: Any, data: DataConfig) -> str | None:
                 "Set data.label_column."
             )
         return next(iter(usual + classes), None)
+    if data.label_column == NO_COLUMN:
+        return None
     if data.label_column not in features:
         raise UserError(
             f"{data.id} has no column {data.label_column!r} (data.label_column). "

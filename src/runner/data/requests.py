@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from runner.config import DataConfig
 from runner.core.errors import UserError
-from runner.data.columns import NO_COLUMN, UnclearColumnsError, choose_columns, find_column
+from runner.data.columns import UnclearColumnsError, choose_columns, find_column
+from runner.data.keys import NO_COLUMN
 from runner.data.media import Kind, file_item, files_in
+from runner.data.search import text_files
 from runner.data.search.columns import named
-from runner.data.search.text_files import TEXT_SUFFIXES, is_text_folder
 from runner.data.sources import layout_of
-from runner.data.tables import SUFFIXES, Layout, Place, Table, read_table
-from runner.data.tables.decoding import find_encoding, read_lines
+from runner.data.tables import SUFFIXES, Layout, Place, Table, read_table, suffix_of
 from runner.data.tables.table import Rows
 from runner.data.text import cell_text
 
@@ -43,23 +43,28 @@ def open_texts(
     names: Collection[str] = (),
     read: Callable[[Path, Layout], Table] = read_table,
 ) -> Table:
-    """Opens a table, or a folder in which each text file is one row."""
-    if not path.is_dir():
-        return read(path, layout_of(data, names))
-    if not is_text_folder(path):
+    """Opens a table, or else documents, of which each is one row."""
+    if not path.is_dir() and suffix_of(path) not in set(text_files.DOCUMENT_SUFFIXES) - {".txt"}:
+        return read(path, replace(layout_of(data, names), keeps_all=True))
+    if not text_files.is_documents(path):
         raise UserError(
             f"{path} is not a folder of text files. Give one table, which ends in one of: "
             f"{', '.join(SUFFIXES)}."
         )
+    return replace(text_files.as_table(path, data.encoding), columns=["path", "text"])
+
+
+def passage_requests(path: Path, data: DataConfig, cut: text_files.Cut) -> Requests:
+    """Makes a row of each passage of some documents. An empty document keeps a row."""
+    documents = text_files.as_table(path, data.encoding)
 
     def rows() -> Rows:
-        for place, row in files.rows():
-            file = path / row["path"]
-            lines = read_lines(file, find_encoding(file, data.encoding)[0], are_rows=False)
-            yield place, row | {"text": "".join(lines)}
+        for place, row in documents.rows():
+            for number, passage in enumerate(list(cut(row["text"])) or [""], 1):
+                yield place, {"path": row["path"], "passage_number": number, "text": passage}
 
-    files = _list_files(path, TEXT_SUFFIXES, "text file")
-    return Table(files.source, ["path", "text"], rows, files.notes)
+    table = replace(documents, columns=["path", "passage_number", "text"], rows=rows)
+    return Requests.of_columns(table, ["text"])
 
 
 def text_columns(table: Table, data: DataConfig, count: int | None) -> tuple[str, ...]:
@@ -101,7 +106,7 @@ def file_requests(path: Path, data: DataConfig, kind: Kind) -> Requests:
     if path.is_dir() or path.suffix.lower() in kind.suffixes:
         table, column = _list_files(path, kind.suffixes, kind.noun), "path"
     else:
-        table = read_table(path, layout_of(data, PATH_NAMES))
+        table = read_table(path, replace(layout_of(data, PATH_NAMES), keeps_all=True))
         only = table.columns[0] if len(table.columns) == 1 else ""
         column = find_column(table, data, "text_column") or named(table, PATH_NAMES) or only
         if not column:

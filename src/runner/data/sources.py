@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,9 @@ from typing import Any, TypeVar
 from runner.config import DataConfig
 from runner.core.errors import UserError, suggest
 from runner.data.hub_sets import load_hub_set
-from runner.data.tables import SUFFIXES, Layout, Place, Table, read_table
+from runner.data.keys import NO_COLUMN, refuse_unused_format_keys
+from runner.data.tables import SUFFIXES, Layout, Place, Table, read_table, suffix_of
+from runner.data.tables.decoding import unpacked_name
 from runner.data.tables.table import Rows
 from runner.data.tables.workbook import sheet_names
 
@@ -29,6 +31,8 @@ SPLIT_SUFFIXES = {
     ".testb": "test",
     ".test": "test",
 }
+MAY_HOLD_LABELS = re.compile(r"label|target|answer|solution|gold|tags|(^|[\W_])y([\W_]|$)")
+NAMES_SHOWN = 8
 SHARD_NUMBER = re.compile(r"-\d+-of-\d+(-[0-9a-f]+)?$|^\d+$")
 
 T = TypeVar("T")
@@ -42,11 +46,31 @@ class Source:
     evaluation: list[Table]  # empty if the rows are to be held out from `train`
     eval_split: str | None
     unused: list[str]  # the other splits
+    unused_files: Sequence[str] = ()  # those that belong to no split
 
     def notes(self) -> list[str]:
         """Returns what was assumed in reading. Call it once the rows have been read."""
         others = [f"Not used: the split(s) {', '.join(self.unused)}."] if self.unused else []
+        others += unused_files_note(self.unused_files)
         return [note for table in self.train + self.evaluation for note in table.notes] + others
+
+    def refuse_labels_apart(self, data: DataConfig) -> None:
+        """Call it if the scored rows have no labels, which may then be in a file of their own."""
+        for name in (*self.unused, *self.unused_files):
+            if MAY_HOLD_LABELS.search(name.lower()) and data.label_column != NO_COLUMN:
+                raise labels_apart_error(f"{name} in {self.name}", "a column beside the texts")
+
+
+def labels_apart_error(file: object, where: str) -> UserError:
+    return UserError(
+        f"The evaluation rows have no labels, and {file} may hold them. Put the labels in "
+        f"{where}, or say data.label_column={NO_COLUMN} to do without."
+    )
+
+
+def unused_files_note(names: Sequence[str]) -> list[str]:
+    more = f" and {len(names) - NAMES_SHOWN} more" if names[NAMES_SHOWN:] else ""
+    return [f"Not used: the file(s) {', '.join(names[:NAMES_SHOWN])}{more}."] if names else []
 
 
 @dataclass(frozen=True)
@@ -70,19 +94,31 @@ def open_source(
     `names` are more column names by which a header is known.
     """
     own = own or OwnFormat(partial(read_table, prose=prose), PROSE_SAMPLE if prose else SAMPLE)
+    splits: Splits
+    files, unused = list[Path](), list[str]()
     if data.id:
         name, splits = f"the hub's {data.id}", _hub_splits(data)
     elif data.path:
         name, splits = str(data.path), _local_splits(data.path, layout_of(data, names), own)
+        files, unused = _sort_files(data.path, own)
     else:
         name, splits = "the bundled demo sample", _local_splits(own.sample, Layout(), own)
+    refuse_unused_format_keys(data, files)
     train, evaluation = choose_splits(name, splits, data)
+    for file in unused:
+        split = split_name(file.partition(".")[0].partition("/")[0])
+        if (split in TRAIN_NAMES and not train) or (split in EVAL_NAMES and not evaluation):
+            raise UserError(
+                f"{file} in {name} is named as the {split} split, but cannot be read. Save it as "
+                f"one of: {', '.join((*SUFFIXES, *own.suffixes))}. Or name one file in data.path."
+            )
     return Source(
         name,
         train=splits[train]() if train else [],
         evaluation=splits[evaluation]() if evaluation else [],
         eval_split=evaluation,
         unused=sorted(set(splits) - {train, evaluation}),
+        unused_files=unused,
     )
 
 
@@ -139,23 +175,39 @@ def _local_splits(path: Path, layout: Layout, own: OwnFormat) -> Splits:
             }
         return {"train": reader([path])}
     files: dict[str, list[Path]] = {}
-    suffixes = (*SUFFIXES, *own.suffixes)
-    # The hub's layouts keep their files in data/, or in a folder for each split.
-    for file in sorted(path.glob("*")) + sorted(path.glob("*/*")):
-        if file.suffix.lower() not in suffixes or COMPANIONS.fullmatch(file.name) or file.is_dir():
-            continue
-        if file.parent == path or file.parent.name == "data":
-            split = SHARD_NUMBER.sub("", file.stem).lower() or file.stem
-            split = SPLIT_SUFFIXES.get(file.suffix.lower(), split)
-            files.setdefault(split, []).append(file)
-        elif file.parent.name.lower() in TRAIN_NAMES + EVAL_NAMES:
-            files.setdefault(file.parent.name.lower(), []).append(file)
+    for file in _sort_files(path, own)[0]:
+        stem = unpacked_name(file).stem
+        split = SPLIT_SUFFIXES.get(suffix_of(file), SHARD_NUMBER.sub("", stem).lower() or stem)
+        is_named_by_folder = file.parent != path and file.parent.name.lower() != "data"
+        files.setdefault(file.parent.name.lower() if is_named_by_folder else split, []).append(file)
     if not files:
         raise UserError(
             f"{path} has no data files. It needs train and validation files that end in one of: "
-            f"{', '.join(suffixes)}."
+            f"{', '.join((*SUFFIXES, *own.suffixes))}."
         )
     return {split: reader(paths) for split, paths in by_split(files).items()}
+
+
+def data_files_in(folder: Path) -> list[Path]:
+    """Returns the files in a folder and in those just below it, but no README or hidden one."""
+    paths = sorted(folder.glob("*")) + sorted(folder.glob("[!.]*/*"))
+    return [path for path in paths if path.is_file() and not COMPANIONS.fullmatch(path.name)]
+
+
+def _sort_files(path: Path, own: OwnFormat) -> tuple[list[Path], list[str]]:
+    """Returns the files that belong to a split, and the names of the others."""
+    if path.is_file():
+        return [path], []
+    read, unused = [], []
+    # The hub's layouts keep their files in data/, or in a folder for each split.
+    folders = ("data", *TRAIN_NAMES, *EVAL_NAMES)
+    for file in data_files_in(path):
+        is_in_place = file.parent == path or file.parent.name.lower() in folders
+        if is_in_place and suffix_of(file) in (*SUFFIXES, *own.suffixes):
+            read.append(file)
+        else:
+            unused.append(file.relative_to(path).as_posix())
+    return read, unused
 
 
 def by_split(named: Mapping[str, T]) -> dict[str, T]:
@@ -168,7 +220,7 @@ def by_split(named: Mapping[str, T]) -> dict[str, T]:
 
 
 def _read_files(files: list[Path], layout: Layout, own: OwnFormat) -> list[Table]:
-    if len(files) > 1 and not all(SHARD_NUMBER.search(file.stem) for file in files):
+    if len(files) > 1 and not all(SHARD_NUMBER.search(unpacked_name(one).stem) for one in files):
         raise UserError(f"{files[0]} and {files[1]} are the same split. Keep one in the folder.")
     return [own.read(file, layout) for file in files]
 

@@ -8,6 +8,7 @@ import random
 from collections.abc import Collection, Sequence
 
 from runner.data.text import Texts, identity
+from runner.data.words import join_words, split_words
 
 MIN_WORDS = 3
 SHARE_OF_ROW = (0.2, 0.6)
@@ -30,7 +31,7 @@ def draw_spans(
 
 
 def _span(text: str, generator: random.Random) -> str:
-    words = text.split()
+    words = split_words(text)
     length = max(round(len(words) * generator.uniform(*SHARE_OF_ROW)), MIN_WORDS)
     start = generator.randint(0, max(len(words) - length, 0))
-    return " ".join(words[start : start + length])
+    return join_words(words[start : start + length])

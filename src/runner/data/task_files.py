@@ -1,6 +1,5 @@
 """The files behind `evaluation.tasks`: lm-eval's YAML, or plain rows that become such a task."""
 
-import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -9,9 +8,11 @@ from typing import Any
 import yaml
 
 from runner.core.errors import UserError
-from runner.data.tables import SUFFIXES, Place, read_table
+from runner.data.lists import written_list
+from runner.data.tables import SUFFIXES, Place, read_table, suffix_of
 
 YAML_SUFFIXES = (".yaml", ".yml")
+MOST_INCLUDES = 8  # in a chain, which may be a circle
 # For each kind of row: the spellings of each column, and the rest of lm-eval's task.
 CHOICE_COLUMNS = {"query": ("question",), "choices": ("options",), "gold": ("answer", "label")}
 CHOICE_TASK = {
@@ -45,17 +46,29 @@ def task_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     files = sorted(file for file in path.iterdir() if not file.name.startswith((".", "_")))
-    tables = [file for file in files if file.suffix.lower() in SUFFIXES]
+    tables = [file for file in files if suffix_of(file) in SUFFIXES]
     if not (found := list(filter(is_yaml, files)) or tables):
         raise UserError(f"{path} in evaluation.tasks has no task file. Add a .yaml or a .jsonl.")
     return found
 
 
 def data_folder(file: Path, cwd: Path) -> Path:
-    """Returns where a YAML task's relative paths start: at `cwd`, or else beside the file."""
+    """Returns where a YAML task's relative paths start: at `cwd`, or beside one of its files."""
     names = list(_data_names(file))
-    is_beside = any((file.parent / name).exists() for name in names)
-    return file.parent if is_beside and not any((cwd / name).exists() for name in names) else cwd
+    folders = (cwd, *(one.parent for one, _ in _with_includes(file)))
+    return next((one for one in folders if any((one / name).exists() for name in names)), cwd)
+
+
+def _with_includes(file: Path, depth: int = 0) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Yields a task's file and those that it includes, each with its settings."""
+    # lm-eval itself says what is wrong with a file. BaseLoader passes over its !function tags.
+    with suppress(OSError, yaml.YAMLError, AttributeError, TypeError, RecursionError):
+        settings = {**yaml.load(file.read_bytes(), yaml.BaseLoader)}
+        yield file, settings
+        included = settings.get("include") or []
+        for name in [included] if isinstance(included, str) else reversed(included):
+            if depth < MOST_INCLUDES:
+                yield from _with_includes(file.parent / name, depth + 1)
 
 
 def files_read_by(path: Path, cwd: Path) -> Iterator[Path]:
@@ -72,11 +85,11 @@ def _data_names(file: Path) -> Iterator[str]:
             for item in value.values() if isinstance(value, Mapping) else value:
                 yield from texts(item)
 
-    # lm-eval itself says what is wrong with a file. BaseLoader passes over its !function tags.
-    with suppress(yaml.YAMLError, KeyError, TypeError, RecursionError):
-        yield from texts(
-            yaml.load(file.read_bytes(), yaml.BaseLoader)["dataset_kwargs"]["data_files"]
-        )
+    for _, settings in _with_includes(file):
+        if "dataset_kwargs" in settings:  # the first overrides those that it includes
+            with suppress(KeyError, TypeError, RecursionError):
+                yield from texts(settings["dataset_kwargs"]["data_files"])
+            return
 
 
 def read_rows(file: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:
@@ -105,10 +118,7 @@ def _checked(row: dict[str, Any], place: Place) -> dict[str, Any]:
             raise UserError(f"{place} has no {name}. Fill it in, or remove the row.")
     if "context" in row:
         return {name: str(cell).strip() for name, cell in row.items()}
-    choices = row["choices"]
-    with suppress(TypeError, ValueError, RecursionError):
-        choices = json.loads(choices)  # a cell of a delimited file
-    choices = [str(one).strip() for one in choices] if isinstance(choices, list) else []
+    choices = [str(one).strip() for one in written_list(row["choices"], place) or ()]
     if len(choices) < 2 or not all(choices):
         raise UserError(f'The choices of {place} should be a list of texts, such as ["yes", "no"].')
     return {"query": str(row["query"]).strip(), "choices": choices, "gold": row["gold"]}

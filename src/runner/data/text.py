@@ -16,6 +16,7 @@ from runner.data import other_tasks
 from runner.data.columns import Columns, UnclearColumnsError, choose_columns
 from runner.data.inline_labels import refuse_inline_labels
 from runner.data.labels import FASTTEXT_MARK, MISSING_MARKS, NO_LABEL, WHOLE_NUMBER, normalise
+from runner.data.lists import written_list
 from runner.data.sources import open_source
 from runner.data.splits import split_rows
 from runner.data.tables import Place, Table
@@ -53,6 +54,8 @@ def read_text_data(reader: "RowReader", seed: int) -> TextData:
         return row.identity, row.label if type(row.label) is str else row.label is None
 
     train, evaluation = split_rows(source, (train, evaluation), data, reporter, seed, stratum)
+    if all(row.label is None for row in evaluation):
+        source.refuse_labels_apart(data)
     for columns in dict.fromkeys(reader.columns):
         reporter.note(
             f"Text column: {' + '.join(columns.texts)}. "
@@ -66,6 +69,10 @@ def identity(texts: Texts) -> int:
     """Returns a hash that is equal for texts that differ only in case and spacing."""
     plain = "\n".join(" ".join(text.casefold().split()) for text in texts)
     return int.from_bytes(hashlib.blake2b(plain.encode(), digest_size=11).digest())
+
+
+def row_key(row_identity: int) -> int:
+    return row_identity % 2**64
 
 
 def check_text(text: str, place: Place) -> None:
@@ -86,6 +93,8 @@ class RowReader:
     def __init__(self, data: DataConfig, reporter: Reporter, head: Sequence[str] = ()) -> None:
         self.data, self.reporter, self._head = data, reporter, head
         unlabelled = {NO_LABEL, *map(normalise, data.non_labels)}
+        if NO_LABEL in map(normalise, head):
+            unlabelled = set(map(normalise, data.non_labels))
         self._unlabelled = unlabelled - set(map(normalise, data.class_map or ()))
         self._normalise = cache(normalise)
         self._labels: dict[str, Place] = {}  # each with its first row
@@ -104,6 +113,7 @@ class RowReader:
             )
         self.class_names = self.class_names or names
         rows = []
+        self._labels_in_table: dict[str, Place] = {}
         for place, cells in table.rows():
             texts = tuple(cell_text(cells.get(column), place) for column in columns.texts)
             if not any(texts):
@@ -113,6 +123,8 @@ class RowReader:
             label = self._read_label(values, place) if values else None
             rows.append(Row(texts, label, place, identity(texts)))
             self._unlabelled_rows += [place] * (bool(values) and label is None)
+        if not names:
+            self._check_minus_one()
         if self.data.label_column is None:
             suspects = [(row.place, row.texts[0]) for row in rows if row.label is None]
             if len(suspects) < len(rows):  # among labelled rows, only fastText's mark is plain
@@ -148,10 +160,13 @@ class RowReader:
             raise
 
     def _read_label(self, cells: Sequence[Any], place: Place) -> Any:
-        if isinstance(cells[0], list):
+        if isinstance(cells[0], list) or (
+            not self.data.class_map and written_list(cells[0], place)
+        ):
             raise other_tasks.multi_label_error(place, cells[0])
         if label := self._take_label(cell_text(cells[0], place)):
             self._labels.setdefault(label, place)
+            self._labels_in_table.setdefault(label, place)
         return None if label in self._unlabelled else label
 
     def _take_label(self, text: str) -> str | None:
@@ -173,11 +188,19 @@ class RowReader:
             if all(map(WHOLE_NUMBER.fullmatch, labels - MISSING_MARKS)):
                 raise UserError(message)
             self.reporter.warn(f"{message} It counts as a class.", "doubtful_label")
-        if labels == {NO_LABEL, "1"}:
+
+    def _check_minus_one(self) -> None:
+        """A split whose labels are withheld has only -1. Among other numbers, it may be a class."""
+        labels = self._labels_in_table
+        is_listed = NO_LABEL in map(normalise, self.data.label_map or ())
+        if is_listed or NO_LABEL not in self._unlabelled & labels.keys() or len(labels) == 1:
+            return
+        if all(map(WHOLE_NUMBER.fullmatch, labels)):
+            pairs = ",".join(f"{label}:{label}" for label in sorted(labels, key=int))
             raise UserError(
-                f"{self._labels[NO_LABEL]} has the label -1, which usually means unlabelled, but "
-                "the only other label is 1. If they are two classes, name them: "
-                "'data.label_map={-1:negative,1:positive}'."
+                f"{labels[NO_LABEL]} has the label -1, which may be a class or may mean "
+                f"unlabelled. Say 'data.label_map={{{pairs}}}' if it is a class, or "
+                "'data.label_map={-1:null}' if it is not."
             )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from runner.core.errors import UserError
 from runner.data.batching import chunks
+from runner.data.token_offsets import Encoded, Spans, encode_with_offsets
 
 MOST_OVERLAP, MOST_QUESTION_TOKENS = 128, 64
 ROWS_AT_ONCE = 256
@@ -25,33 +26,30 @@ class Window:
 class Covered:
     offsets: np.ndarray  # each of the text's tokens, as its first character and one past its last
     windows: list[Window]
+    is_whole: bool  # one window has the very tokens that the tokenizer gives
 
 
 def cover(
-    tokenizer: Any, texts: Sequence[str], questions: Sequence[str] | None = None
+    tokenizer: Any,
+    texts: Sequence[str],
+    questions: Sequence[str] | None = None,
+    words: Sequence[Spans | None] | None = None,
 ) -> Iterator[Covered]:
-    """Yields each text's windows, of which there is at least one. Each repeats its question."""
-    if not tokenizer.is_fast:
-        raise UserError(
-            "This task needs a tokenizer that reports each token's characters. Add a "
-            "tokenizer.json to the checkpoint."
-        )
+    """Yields each text's windows, of which there is at least one. Each repeats its question.
+
+    `words` has the spans of each text's words, where the data gives them.
+    """
     for rows in chunks(range(len(texts)), ROWS_AT_ONCE):
-        parts = [[part[row] for row in rows] for part in (questions, texts) if part is not None]
-        encoded = tokenizer(*parts, return_offsets_mapping=True, truncation=False, verbose=False)
-        offsets = encoded.pop("offset_mapping")
-        for row in range(len(rows)):
-            features = {name: values[row] for name, values in encoded.items()}
-            sources = encoded.sequence_ids(row)
-            yield _cover(
-                features, sources, offsets[row], len(parts) - 1, tokenizer.model_max_length
-            )
+        some = [texts[row] for row in rows]
+        asked = None if questions is None else [questions[row] for row in rows]
+        given = [words[row] if words else None for row in rows]
+        for encoded in encode_with_offsets(tokenizer, some, asked, given):
+            yield _cover(encoded, int(asked is not None), tokenizer.model_max_length)
 
 
-def _cover(
-    features: dict[str, list[int]], sources: list[int | None], offsets: Any, own: int, limit: int
-) -> Covered:
-    """`sources` says which text each token is from, and `own` which of those is to be covered."""
+def _cover(encoded: Encoded, own: int, limit: int) -> Covered:
+    """`own` says which of the row's texts is to be covered."""
+    features, sources, offsets = encoded.features, encoded.sources, encoded.offsets
     text = [place for place, source in enumerate(sources) if source == own]
     question = [place for place, source in enumerate(sources) if source not in (own, None)]
     dropped = {*text, *question[min(MOST_QUESTION_TOKENS, limit // 3) :]}
@@ -65,4 +63,6 @@ def _cover(
         places = [*frame[:position], *inner, *frame[position:]]
         chosen = {name: [values[place] for place in places] for name, values in features.items()}
         windows.append(Window(chosen, position, start, start + len(inner)))
-    return Covered(np.array([offsets[place] for place in text], np.int32).reshape(-1, 2), windows)
+    is_whole = encoded.is_exact and len(windows[0].features["input_ids"]) == len(sources)
+    spans = np.array([offsets[place] for place in text], np.int32).reshape(-1, 2)
+    return Covered(spans, windows, is_whole)

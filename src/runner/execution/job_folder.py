@@ -22,6 +22,7 @@ from runner.core.result import (
     RESULT_FILE,
     TIMED_INPUTS_FILE,
     TORCH_FOLDER,
+    TRAINED_ROWS_FILE,
     UNSENT_FILE,
     Result,
 )
@@ -34,7 +35,8 @@ from runner.tracking.abandoned import MARKER_FILE
 
 WRITTEN_LAST = {RESULT_FILE, UNSENT_FILE}  # so result.json cannot list their digests
 RECORDS = {CONFIG_FILE, LOG_FILE, MEMORY_FILE, *WRITTEN_LAST}
-PRODUCTS = {MODEL_FOLDER, BASELINE_FOLDER, TORCH_FOLDER, TIMED_INPUTS_FILE, *FINDINGS_FILES}
+PRODUCTS = {MODEL_FOLDER, BASELINE_FOLDER, TORCH_FOLDER, *FINDINGS_FILES}
+PRODUCTS |= {TIMED_INPUTS_FILE, TRAINED_ROWS_FILE}
 CONFIG_SECTIONS = {"model", "algorithm", "backend", "calibration", "gate", "tracking"}
 SETTING = "hydra.run.dir"
 CLOCK_SECONDS = 1  # by which a job's file may be newer than its last record

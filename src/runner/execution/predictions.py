@@ -17,6 +17,7 @@ from runner.core.errors import UserError
 from runner.core.events import Reporter
 from runner.core.files import written_aside
 from runner.core.spreadsheet import as_cells
+from runner.data.keys import refuse_unused_format_keys
 from runner.data.requests import Requests, text_requests
 from runner.measure.parity import require_finite
 from runner.models import heads
@@ -52,7 +53,7 @@ class StreamingRuntime(StaticRuntime):
 
 class Predictor:
     def __init__(
-        self, config: Config, origin: Origin | None, role: str, reporter: Reporter
+        self, config: Config, origin: Origin | None, role: str | None, reporter: Reporter
     ) -> None:
         self._config, self._origin, self._reporter = config, origin, reporter
         checkpoint = open_saved_model(config.model, Path(config.model.id))
@@ -61,7 +62,6 @@ class Predictor:
         if not plugin.serving:
             raise UserError(f"The task {name} cannot predict, since it defines no serve().")
         settings = config.similarity.model_dump() | {"role": role}
-        settings["label_spellings"] = origin.label_spellings if origin else {}
         self._task: Task = plugin.for_serving(checkpoint, settings)
         ir = read_saved_ir(Path(str(checkpoint.ir_folder)))
         self._engine = StreamingRuntime(ir, config.runtime)
@@ -75,6 +75,8 @@ class Predictor:
             return self._task.read_requests(source, data) or text_requests(source, data, count)
 
         data = self._config.data.model_copy(update={"label_column": None})
+        if not source.is_dir():
+            refuse_unused_format_keys(data, [source])
         if not typed_columns and (data.text_column or data.text_pair_column):
             with suppress(UserError):
                 return open_with(data)
@@ -86,10 +88,8 @@ class Predictor:
         table, task = requests.table, self._task
         _check_output(output, task.prediction_columns[0])
         total = self._check(requests)
-        first = next(table.rows())[1]
-        columns = (
-            ["", *table.columns] if "" in first else table.columns
-        )  # pandas' index has no name
+        headings = table.headings or {name: name for name in table.columns}
+        columns = list(headings)
         added = [self._free_name(name, columns) for name in task.prediction_columns]
         size = self._config.data.eval_batch_size
         size, blank, done = task.eval_batch_size if size == "auto" else size, [None] * len(added), 0
@@ -101,7 +101,8 @@ class Predictor:
             written_aside(output) as aside,
             aside.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
         ):
-            write_row = _row_writer(file, output.suffix.lower(), [*columns, *added])
+            names = _names_in(output, headings)
+            write_row = _row_writer(file, output.suffix.lower(), [*names, *added])
             for chunk in _chunks(requests, task.rows_at_once):
                 self._engine.on_rows = self._counter(done, done + len(chunk), total)
                 asked = [request for _, request in chunk if request]
@@ -109,6 +110,11 @@ class Predictor:
                 for cells, request in chunk:
                     write_row([*map(cells.get, columns), *(next(answers) if request else blank)])
                 done += len(chunk)
+        if task.truncated_rows:
+            self._reporter.note(
+                f"{task.truncated_rows:,} row(s) are longer than the model takes, and were "
+                "truncated."
+            )
         return total
 
     def _check(self, requests: Requests) -> int:
@@ -141,6 +147,12 @@ class Predictor:
             self._reporter.progress("Predicting", done, total)
 
         return count
+
+
+def _names_in(output: Path, headings: Mapping[str, str]) -> list[str]:
+    """A column with no name keeps none, except where JSON needs a key for each of several."""
+    needs_keys = output.suffix.lower() not in DIALECTS and list(headings.values()).count("") > 1
+    return list(headings if needs_keys else headings.values())
 
 
 def _check_output(output: Path, column: str) -> None:

@@ -10,7 +10,9 @@ from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
+import regex
 
+from runner.data.words import has_unspaced, split_words
 from runner.plugins import Metric
 
 NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -18,6 +20,8 @@ ARTICLES = re.compile(r"\b(a|an|the)\b")
 
 
 def normalised(answer: str) -> str:
+    if has_unspaced(answer):  # as MLQA scores Chinese: by character, and with no punctuation
+        return " ".join(split_words(regex.sub(r"\p{P}", "", answer.lower())))
     return " ".join(ARTICLES.sub(" ", answer.lower().translate(NO_PUNCTUATION)).split())
 
 

@@ -21,11 +21,11 @@ def changed_scale(scores: Scores) -> str | None:
     """Says how the scores left the baseline's scale, if the whole 95% interval shows it."""
     if len(scores.baseline) < FEWEST_SCORES or not np.ptp(scores.baseline):
         return None
-    model, baseline = scores.model.astype(float), scores.baseline.astype(float)
-    spread, shift, correlation = _compare(model, baseline, scores.are_logits)
+    moments = _moments(scores)
+    spread, shift, correlation = _compare(moments, scores.are_logits)
     generator = np.random.default_rng(0)
-    drawn = generator.integers(len(model), size=(RESAMPLES, min(len(model), MOST_RESAMPLED)))
-    resampled = [_compare(model[rows], baseline[rows], scores.are_logits) for rows in drawn]
+    drawn = generator.integers(len(moments), size=(RESAMPLES, min(len(moments), MOST_RESAMPLED)))
+    resampled = [_compare(moments[rows], scores.are_logits) for rows in drawn]
     (least_spread, least_shift, _), (most_spread, most_shift, most_correlation) = np.quantile(
         resampled, [SIGNIFICANCE / 2, 1 - SIGNIFICANCE / 2], axis=0
     )
@@ -39,15 +39,24 @@ def changed_scale(scores: Scores) -> str | None:
     return None
 
 
-def _compare(model: np.ndarray, baseline: np.ndarray, are_logits: bool) -> tuple[float, ...]:
+def _moments(scores: Scores) -> np.ndarray:
+    """Returns each row's means of both models' scores, of their squares, and of their product."""
+    model, baseline = (one.reshape(len(one), -1) for one in (scores.model, scores.baseline))
+    factors = ((model, model), (baseline, baseline), (model, baseline))
+    sums = [one.sum(1, float) for one in (model, baseline)]
+    sums += [np.einsum("ij,ij->i", *pair, dtype=float) for pair in factors]
+    return np.stack(sums, 1) / model.shape[1]
+
+
+def _compare(moments: np.ndarray, are_logits: bool) -> tuple[float, ...]:
     """Returns the ratio of the spreads, the shift of the mean, and the correlation."""
-    shift = 0.0
-    if not are_logits:  # a logit's zero is an even chance, and a number's means nothing
-        shift = model.mean() - baseline.mean()
-        model, baseline = model - model.mean(), baseline - baseline.mean()
-    spread, baseline_spread = (max(_root_mean_square(one), 1e-12) for one in (model, baseline))
-    correlation = np.mean(model * baseline) / spread / baseline_spread
-    return spread / baseline_spread, shift / baseline_spread, float(correlation)
+    mean, baseline_mean, square, baseline_square, product = moments.mean(0).tolist()
+    if are_logits:  # a logit's zero is an even chance, and a number's means nothing
+        mean = baseline_mean = 0
+    spread = max(square - mean**2, 1e-24) ** 0.5
+    baseline_spread = max(baseline_square - baseline_mean**2, 1e-24) ** 0.5
+    correlation = (product - mean * baseline_mean) / spread / baseline_spread
+    return spread / baseline_spread, (mean - baseline_mean) / baseline_spread, correlation
 
 
 def _root_mean_square(values: np.ndarray) -> float:

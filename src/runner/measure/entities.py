@@ -49,6 +49,19 @@ def as_bioes(codes: np.ndarray) -> np.ndarray:
     return result
 
 
+def spread_over_parts(codes: np.ndarray, continues: np.ndarray) -> np.ndarray:
+    """Gives a word that `continues` the one before it that word's entity, whatever its own code."""
+    if not continues.any():
+        return codes
+    keys = entity_keys(codes[~continues], np.zeros(np.count_nonzero(~continues)))
+    starts, result = [*np.flatnonzero(~continues), len(codes)], np.zeros(len(codes), np.int64)
+    for word in np.flatnonzero(keys):
+        kind, length = divmod(int(keys[word]), LONGEST)
+        result[starts[word] : starts[word + length]] = code(kind, "I")
+        result[starts[word]] = code(kind, "B")
+    return result
+
+
 def of_kind(keys: np.ndarray, kind: int) -> np.ndarray:
     return np.where(keys // LONGEST == kind, keys, 0)
 

@@ -13,6 +13,7 @@ from runner.plugins import UNLABELLED, Example, Metric, Predictions, Task
 
 RESAMPLES, PERMUTATIONS = 1000, 199
 SIGNIFICANCE = 0.05
+MOST_PERMUTED, FEWEST_PERMUTED_ROWS = 10_000_000, 1000  # values, and rows
 FEWEST_CHANGES = 10  # with fewer changed rows, a bootstrap's interval is too narrow
 
 
@@ -62,7 +63,9 @@ class Paired:
         return {key: self.metric(found[rows], self.labels[rows]) for key, found in both.items()}
 
     def drop(self, rows: Any = slice(None)) -> float:
-        value, baseline = self.values("", rows).values()
+        return self._drop_between(*self.values("", rows).values())
+
+    def _drop_between(self, value: float, baseline: float) -> float:
         if not self.metric.greater_is_better:
             return (value - baseline) / max(baseline, 1e-12)
         # A whole number of rows, since rounding must not tip a drop over a gate's limit.
@@ -99,6 +102,8 @@ class Paired:
 
     def _reduced(self) -> "Paired":
         """Computes a metric that is a mean over rows once, so that resampling it is quick."""
+        if self.metric.totals:
+            return self
         compute: Any = self.metric.compute
         values = [compute(one, self.labels) for one in (self.predictions, self.baseline)]
         if not np.ndim(values[0]):
@@ -115,8 +120,15 @@ class Paired:
     def _bootstrap(self, confidence: float) -> tuple[float, float]:
         rows, groups = np.arange(len(self.labels)), self._resampled_groups()
 
+        both = (self.predictions, self.baseline)
+        totals = self.metric.totals
+        counts = [totals[0](one, self.labels).T for one in both] if totals else []
+
         def drop(drawn: np.ndarray) -> float:
-            return self.drop(rows.repeat(np.bincount(drawn, minlength=len(drawn))[groups]))
+            weights = np.bincount(drawn, minlength=len(drawn))[groups]
+            if not totals:
+                return self.drop(rows.repeat(weights))
+            return self._drop_between(*(totals[1](one @ weights) for one in counts))
 
         options = {"n_resamples": RESAMPLES, "batch": 1, "method": "percentile", "rng": 0}
         numbers = np.arange(groups.max() + 1)
@@ -173,6 +185,9 @@ def defect(metric: Metric, predictions: np.ndarray, labels: np.ndarray | None) -
         return f"predicts {'one class' if is_class else 'the same'} for every row"
     if labels is None:
         return None
+    # With thousands of outputs in a row, a part of the rows shows as much.
+    step = max(min(predictions.size // MOST_PERMUTED, len(labels) // FEWEST_PERMUTED_ROWS), 1)
+    predictions, labels = predictions[::step], labels[::step]
     test = scipy.stats.permutation_test(
         (np.arange(len(labels)),),
         lambda order: metric(predictions[order], labels),

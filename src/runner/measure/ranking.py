@@ -28,13 +28,15 @@ def stack_judgements(queries: Sequence[Mapping[int, float]]) -> np.ndarray:
 def top_ranks(scores: np.ndarray) -> np.ndarray:
     """Returns the indices of the highest scores. Of equal scores, the earlier comes first."""
     least = np.partition(scores, -DEPTH)[-DEPTH] if len(scores) > DEPTH else -np.inf
-    contenders = np.flatnonzero(scores >= least)
+    contenders = np.flatnonzero((scores >= least) & (scores > -np.inf))
     best = contenders[np.argsort(-scores[contenders], kind="stable")[:DEPTH]]
     return np.pad(best, (0, DEPTH - len(best)), constant_values=NONE)
 
 
-def search(queries: np.ndarray, documents: np.ndarray, similarity: str) -> np.ndarray:
-    """Returns each query's nearest documents, from a few queries' scores at a time."""
+def search(
+    queries: np.ndarray, documents: np.ndarray, similarity: str, barred: Sequence[int | None] = ()
+) -> np.ndarray:
+    """Returns each query's nearest documents. `barred` has one that the query must not find."""
     step = max(SCORES_AT_ONCE // len(documents), 1)
     norms = np.sqrt(np.einsum("ij,ij->i", documents, documents)).clip(1e-12)
     ranks: list[np.ndarray] = []
@@ -47,6 +49,9 @@ def search(queries: np.ndarray, documents: np.ndarray, similarity: str) -> np.nd
             # A query's own norm changes no ranking.
             scores /= norms if similarity == "cosine" else 1
             scores -= norms**2 / 2 if similarity == "euclidean" else 0
+        for row, document in zip(scores, barred[start : start + step], strict=False):
+            if document is not None:
+                row[document] = -np.inf
         ranks += map(top_ranks, scores)
     return np.stack(ranks)
 

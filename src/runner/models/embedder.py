@@ -21,7 +21,7 @@ SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
 UNSUPPORTED_SETTINGS = ("query_length", "document_length", "query_expansion", "processing_kwargs")
 # These were trained with prompts that only their model cards mention.
 E5_NAME = re.compile(r"\be5-(small|base|large)\b(?!.*instruct)", re.IGNORECASE)
-E5_PROMPTS = {"query": "query: ", "document": "passage: ", "default": "query: "}
+E5_PROMPTS = {"query": "query: ", "document": "passage: "}
 DAMAGE = (OSError, ValueError, KeyError, RuntimeError, SafetensorError, pickle.UnpicklingError)
 
 
@@ -29,7 +29,7 @@ class Embedder:
     def __init__(self, checkpoint: Checkpoint, hidden_size: int) -> None:
         self._folder, self._name = checkpoint.modules_folder, checkpoint.name
         self._settings = read_settings(self._folder / sentence_folder.SETTINGS_FILE)
-        self._encoder = sentence_folder.encoder_settings(checkpoint.folder)
+        self.encoder_settings = sentence_folder.encoder_settings(checkpoint.folder)
         self.notes: list[str] = []
         self._modules = sentence_folder.read_modules(self._folder)
         if not self._modules:
@@ -45,8 +45,9 @@ class Embedder:
         self._load_modules(hidden_size)
         self.similarity = self._settings.get("similarity_fn_name") or "cosine"
         self._check_settings()
-        self.prompts = self._read_prompts(checkpoint)
-        self.lowercases = bool(self._encoder.get("do_lower_case"))
+        self.saved_prompts = self._read_prompts()
+        self.prompts = self._with_e5s_prompts(checkpoint)
+        self.lowercases = bool(self.encoder_settings.get("do_lower_case"))
         self.pools_prompt = bool(self._pooling.get("include_prompt", True))
         self.width = self._width(hidden_size)
 
@@ -74,6 +75,10 @@ class Embedder:
             self._layers = [*self._layers, baseline._layers[-1]]
 
     @property
+    def lists_modules(self) -> bool:
+        return bool(self._modules)
+
+    @property
     def _normalizes(self) -> bool:
         return bool(self._modules) and self._modules[-1].kind == "Normalize"
 
@@ -87,13 +92,16 @@ class Embedder:
             for name in sentence_folder.MODULE_FILES if number and module.path else ():
                 if (file := self._folder / module.path / name).is_file():
                     shutil.copyfile(file, folder / path / name)
-        prompts = (self._settings.get("prompts") or {}) | {
-            role: self.prompts[role] for role in ("query", "document")
-        }
+        changed = dict(sorted(self.prompts.items() - self.saved_prompts.items()))
+        settings = self._settings | {"prompts": (self._settings.get("prompts") or {}) | changed}
+        # The default prompt may go by the name of one that has changed.
+        if "default" in changed or settings.get("default_prompt_name") in changed:
+            settings["prompts"]["default"] = self.prompts["default"]
+            settings["default_prompt_name"] = "default"
         files = {
             sentence_folder.MODULES_FILE: listed,
-            sentence_folder.SETTINGS_FILE: self._settings | {"prompts": prompts},
-            sentence_folder.ENCODER_FILE: self._encoder | {"max_seq_length": max_length},
+            sentence_folder.SETTINGS_FILE: settings,
+            sentence_folder.ENCODER_FILE: self.encoder_settings | {"max_seq_length": max_length},
             "1_Pooling/config.json": self._pooling,
         }
         for name, content in files.items():
@@ -126,8 +134,11 @@ class Embedder:
         return int(self.vectors(states, mask, None).shape[1])
 
     def _check_settings(self) -> None:
-        found = [name for name in UNSUPPORTED_SETTINGS if self._encoder.get(name)]
-        if (task := self._encoder.get("transformer_task")) not in (None, "feature-extraction"):
+        found = [name for name in UNSUPPORTED_SETTINGS if self.encoder_settings.get(name)]
+        if (task := self.encoder_settings.get("transformer_task")) not in (
+            None,
+            "feature-extraction",
+        ):
             found.append(f"transformer_task={task}")
         if self.similarity not in SIMILARITIES:
             found.append(f"similarity_fn_name={self.similarity}")
@@ -137,16 +148,24 @@ class Embedder:
                 "supported."
             )
 
-    def _read_prompts(self, checkpoint: Checkpoint) -> dict[str, str]:
-        """Returns the prompts for a query, for a document, and by default."""
+    def _read_prompts(self) -> dict[str, str]:
+        """Returns what encode_query, encode_document and encode put before a text."""
         saved = self._settings.get("prompts") or {}
-        default = saved.get(self._settings.get("default_prompt_name")) or ""
-        query = saved.get("query") or ""
-        document = next(filter(None, map(saved.get, ("document", "passage", "corpus"))), "")
-        if query or document:
-            return {"query": query, "document": document, "default": default}
+        names = {"query": "query", "document": "document"}
+        names["default"] = self._settings.get("default_prompt_name") or ""
+        prompts = {role: saved.get(name) or "" for role, name in names.items()}
+        unused = [name for name in saved if saved[name] and name not in ("query", "document")]
+        if unused and not (prompts["query"] and prompts["document"]):
+            self.notes.append(
+                f"encode_query and encode_document do not apply the prompt(s) {', '.join(unused)} "
+                f"of {self._name}. If your index has one, set model.query_prompt and "
+                "model.document_prompt."
+            )
+        return prompts
+
+    def _with_e5s_prompts(self, checkpoint: Checkpoint) -> dict[str, str]:
         names = f"{Path(checkpoint.name).name} {checkpoint.config.get('_name_or_path', '')}"
-        if not default and E5_NAME.search(names):
-            self.notes.append(f"{self._name} is an E5 model, so it gets E5's prompts.")
-            return dict(E5_PROMPTS)
-        return dict.fromkeys(("query", "document", "default"), default)
+        if any((self._settings.get("prompts") or {}).values()) or not E5_NAME.search(names):
+            return dict(self.saved_prompts)
+        self.notes.append(f"{self._name} is an E5 model, so it gets E5's prompts.")
+        return self.saved_prompts | E5_PROMPTS

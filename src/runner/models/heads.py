@@ -31,11 +31,18 @@ def parts_left_out(checkpoint: Checkpoint) -> list[str]:
             f"{checkpoint.name} is a SetFit model. Its own head ({SETFIT_HEAD}) is a pickle, and "
             "is not used: the baseline is its encoder with a new head."
         )
+    fact = None
     if modules := _trained_modules(checkpoint):
         fact = (
             f"{checkpoint.name} has a trained sentence-transformers module that a classifier "
             f"does not use: {', '.join(modules)}."
         )
+    elif "text_config" in checkpoint.config and not checkpoint.has_architecture("Classification"):
+        fact = (
+            f"{checkpoint.name} is a {checkpoint.model_type} model, which compares images with "
+            "texts. Only its image tower can be made a classifier, and its text tower is not used."
+        )
+    if fact:
         if not checkpoint.allows_unused_weights:
             raise UserError(f"{fact} {DISCARD}")
         warnings.append(fact)

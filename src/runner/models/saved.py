@@ -24,7 +24,7 @@ READING_KEYS = (
 SPLITTING_KEYS = (
     *("data.eval_split", "data.eval_fraction", "data.max_train"),
     *("data.max_corpus", "data.encoding", "data.delimiter", "data.quoting", "data.header_line"),
-    *("data.sheet", "evaluation.metric", "seed"),
+    *("data.sheet", "data.corpus", "data.queries", "data.qrels", "evaluation.metric", "seed"),
 )
 LISTED_FILES = 10_000  # by whose names and sizes a folder of data is recognised
 
@@ -40,7 +40,14 @@ class Origin(Record):
     texts_per_row: int | None = None
     data_digest: str | None = None
     settings: dict[str, Any] = {}  # by dotted key
-    label_spellings: dict[str, str] = {}  # where the data spells a class otherwise than config.json
+    used_training_rows: bool | None = None  # to train or to calibrate on
+    usual_role: str | None = None  # of the texts that an embedder's job scored, if they had one
+    # Only in files from 6c4078a, whose config.json has a new head's classes in lower case.
+    label_spellings: dict[str, str] = {}
+
+    @property
+    def is_fitted(self) -> bool:
+        return self.is_compressed if self.used_training_rows is None else self.used_training_rows
 
     @classmethod
     def of_job(cls, values: Mapping[str, Any], folder: Path, **known: Any) -> "Origin":

@@ -20,6 +20,9 @@ class Metric:
     # for each row, whose mean is the metric. None: the share of entries that are equal.
     compute: Callable[[Array, Array], Any] | None = None
     greater_is_better: bool = True
+    # Makes resampling quick. The first function takes what `compute` takes, and gives a row of
+    # counts for each entry. The second gives the metric from the sums of such rows.
+    totals: tuple[Callable[[Array, Array], Any], Callable[[Array], float]] | None = None
 
     def __call__(self, predictions: Array, labels: Array) -> float:
         if self.compute:

@@ -1,7 +1,7 @@
 """The interface of a task, with its rows and its metrics."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self, cast
@@ -87,7 +87,8 @@ class Task(ABC):
     needs_new_head: bool
     output_scale: float = 1  # the typical spread of an output, for fitting a new head
     texts_per_row: int | None = None  # in a request, where that depends on the data
-    label_spellings: Mapping[str, str] = {}  # where the data spells a label otherwise
+    usual_role: str | None = None  # for `runner.predict --role`, where a text can have several
+    truncated_rows: int = 0  # that `predict` has cut to the model's length so far
 
     @classmethod
     @abstractmethod
@@ -111,6 +112,12 @@ class Task(ABC):
             raise UserError(
                 "data.unlabelled is for text classifiers, regressors and taggers. For this task, "
                 "add the rows to the training split of data.path."
+            )
+        names_search_files = config.data.corpus or config.data.queries or config.data.qrels
+        if names_search_files and not cls.finds_neighbours:
+            raise UserError(
+                "data.corpus, data.queries and data.qrels are for embedders and rerankers. Leave "
+                "them unset."
             )
         names = [metric.name for metric in cls.quality_metrics]
         if config.gate.min_similarity is not None and not cls.generates:
@@ -178,6 +185,18 @@ class Task(ABC):
         """Stops scoring the rows that another task was trained or scored on."""
         seen = {str(row.features) for row in [*other.train_examples, *other.eval_examples]}
         self.eval_examples = [row for row in self.eval_examples if str(row.features) not in seen]
+
+    def training_keys(self) -> set[int] | None:
+        """Returns a 64-bit key for each training row, or None if the task cannot tell them."""
+        return None
+
+    def leave_out(self, keys: Set[int]) -> bool:
+        """Stops scoring the rows with these `training_keys`. Returns False if that is all rows."""
+        return True
+
+    def check_source(self) -> None:
+        """Raises UserError if `load_network` gives other outputs than the checkpoint's library."""
+        return
 
     def further_drops(self) -> list[str]:
         """Names the metrics of `score` that `gate.max_quality_drop` limits too."""

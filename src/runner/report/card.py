@@ -8,6 +8,7 @@ import yaml
 from runner.config import Config
 from runner.core.redact import redact
 from runner.core.result import Result
+from runner.data.words import WORD
 from runner.models.source_card import CARD_FILE
 from runner.report import public, summary
 from runner.report.pages import conditions, templates
@@ -20,7 +21,7 @@ SENTENCE_TAGS = {"text_embedding": "sentence-similarity", "reranking": "text-ran
 def write_card(result: Result, config: Config) -> None:
     folder, found = result.model_folder, result.environment
     digest, source = found.get("model_digest", ""), config.model.id
-    student = found.get("student")
+    student, saved = found.get("student"), json.loads((folder / "config.json").read_bytes())
     notes = [*summary.notes(result, config), summary.demo_notice(result, config)]
     card = templates(autoescape=False).get_template("card.md.jinja")
     text = card.render(
@@ -42,7 +43,10 @@ def write_card(result: Result, config: Config) -> None:
         warnings=[warning for _, warning in public.warnings(result)],
         found=found,
         static_shapes=summary.recommends_static_shapes(result),
-        model_type=json.loads((folder / "config.json").read_bytes())["model_type"],
+        model_type=saved["model_type"],
+        one_logit_classes=len(saved.get("id2label", ())) == 1 and saved.get("class_names"),
+        has_offsets=(folder / "tokenizer.json").exists(),
+        word_pattern=WORD.pattern,
     )
     (folder / CARD_FILE).write_text(redact(text), encoding="utf-8", errors="backslashreplace")
 

@@ -94,6 +94,7 @@ def notes(result: Result, config: Config) -> list[str]:
     return [
         *origin_notes(result),
         *_quality_notes(result),
+        *_training_rows_notes(result),
         *result.environment.get("findings", ()),
         *_compression_notes(result.metrics, result.environment),
         *_cpu_notes(result, config),
@@ -107,7 +108,16 @@ def _notes_on_one_model(result: Result, config: Config) -> list[str]:
     notes = [*_quality_notes(own), *_compression_notes(own.metrics, own.environment)]
     if "quality" not in own.metrics:
         notes.append("The rows have no labels, so this model has no quality of its own.")
-    return [*notes, *_runtime_notes(own, config)]
+    return [*notes, *_training_rows_notes(result), *_runtime_notes(own, config)]
+
+
+def _training_rows_notes(result: Result) -> list[str]:
+    if not result.environment.get("unknown_training_rows"):
+        return []
+    return [
+        "No list of the model's training rows lies beside it, so they cannot be left out. If this "
+        "data has some of them, the scores are too high."
+    ]
 
 
 def recommends_static_shapes(result: Result) -> bool:

@@ -69,7 +69,7 @@ def _hub_id(checkpoint: Checkpoint) -> str | None:
 def record_data(job: Job) -> None:
     digest = job.baseline_checkpoint.digest
     job.reporter.environment(task=job.task_name, model_digest=digest, eval_digest=_eval_digest(job))
-    job.reporter.environment(export_task=job.task.export_task)
+    job.reporter.environment(export_task=job.task.export_task, usual_role=job.task.usual_role)
     if count := job.baseline_task.texts_per_row:
         job.reporter.environment(texts_per_row=count)
 

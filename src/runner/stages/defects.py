@@ -39,7 +39,11 @@ def _warn_if_useless(job: Job, *logits: np.ndarray) -> bool:
     baseline_problem = defect(metric, paired.baseline, labels)
     if baseline_problem:
         advice = "the label mapping, or train on your data with finetune.enabled=true"
-        if job.fine_tunes:
+        if task.needs_teacher:  # it cannot be fine-tuned
+            advice = "the judgements or scores, and any prompts"
+        elif job.config.evaluation.reference:
+            advice = "the label mapping"
+        elif job.fine_tunes:
             advice = "the labels, finetune.epochs and finetune.learning_rate"
         job.reporter.warn(f"The baseline {baseline_problem}. Check {advice}.", USELESS_BASELINE)
     problem = defect(metric, paired.predictions, labels)

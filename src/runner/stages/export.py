@@ -33,6 +33,7 @@ from runner.runtime.padding import PADDABLE_TYPES, longest_padding, pad_single_r
 from runner.runtime.padding_mask import masks_only_padding, simplify_mask
 from runner.runtime.static_shapes import STEP
 from runner.stages.genai import add_converted_tokenizer
+from runner.stages.trained_rows import fits_to_rows, save_trained_rows
 
 PADDED_SHARE, MEASURED_ROWS = 0.9, 2000  # of the training rows, for export.min_length=auto
 # In config.json, these name the function that turns a logit into a score.
@@ -72,6 +73,7 @@ class Export(Stage):
             _describe_origin(job, aside)
             if job.backend.conversion.stateful:
                 add_converted_tokenizer(job, aside)
+        save_trained_rows(job)
         if job.fine_tunes:
             _keep_the_baseline(job)
         if job.backend.kept_in:
@@ -127,7 +129,8 @@ def _describe_origin(job: Job, folder: Path) -> None:
         folder,
         task=job.task_name,
         texts_per_row=job.baseline_task.texts_per_row,
-        label_spellings=job.baseline_task.label_spellings,
+        used_training_rows=fits_to_rows(job),
+        usual_role=job.task.usual_role,
     ).save()
 
 

@@ -1,5 +1,6 @@
-"""Finds weights that do not load and models that do not export, before any training."""
+"""Finds a checkpoint that does not load, is misread or does not export, before any training."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ from runner.backends.tracing import require_optimum_exporter
 from runner.core import digests
 from runner.core.errors import UnsupportedError, UserError
 from runner.core.files import scratch_folder
+from runner.core.memory import free_unused_models
 from runner.job import Job, cache_key
 from runner.measure import parity
 from runner.models.networks import logits
@@ -39,7 +41,27 @@ def check_model(job: Job, checkpoint: Checkpoint, task: Task, backends: set[str]
         [sorted(backends), job.config.gate.export_tolerance],
         digests.of_code(check, task, job.backend),
     ]
-    key = cache_key("preflight", shaped_by)
+    _check_once(job, cache_key("preflight", shaped_by), check)
+
+
+def check_source(job: Job) -> None:
+    """Compares the baseline with the same checkpoint in its own library, on a few real rows."""
+    checkpoint, task, config = job.baseline_checkpoint, job.baseline_task, job.config
+
+    def check(_: Path) -> None:
+        job.reporter.progress("Comparing the baseline with its own library", 0, None)
+        task.check_source()
+        free_unused_models()
+
+    shaped_by = [
+        [checkpoint.digest, task.labels, task.needs_new_head, config.lengths],
+        [config.model.query_prompt, config.model.document_prompt, task.usual_role],
+        digests.of_code(check, task),
+    ]
+    _check_once(job, cache_key("source_check", shaped_by), check)
+
+
+def _check_once(job: Job, key: str, check: Callable[[Path], None]) -> None:
     if not job.config.dry_run:
         job.cache.fetch(key, check)
     elif not job.cache.has(key):

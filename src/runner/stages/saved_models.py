@@ -12,6 +12,7 @@ from runner.plugins import Checkpoint, Stage, registry
 from runner.runtime.openvino import read_saved_ir
 from runner.runtime.ports import POOLED
 from runner.stages.data import open_task, recognising_tasks, record_data
+from runner.stages.trained_rows import leave_out_trained_rows
 
 
 class SavedModels(Stage):
@@ -35,6 +36,7 @@ class SavedModels(Stage):
         open_task(job, next(filter(None, stated.values()), None))
         if not registry.load("task", job.task_name).takes_checkpoint(model):
             raise UserError(f"{model.name} is not a model for {job.task_name}. Evaluate it apart.")
+        leave_out_trained_rows(job)
         if not is_reference:
             job.checkpoint, job.task = model, job.task.for_checkpoint(model)
         if job.task.needs_new_head or job.baseline_task.needs_new_head:

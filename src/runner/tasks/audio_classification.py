@@ -1,9 +1,10 @@
 """One class for a clip, by a model that takes the waveform."""
 
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Mapping, Sequence, Set
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from runner.data.media import (
     select_training,
 )
 from runner.data.requests import Requests, file_requests
+from runner.models.saved import Origin
 from runner.plugins import Checkpoint, Example, Inputs, Serving
 from runner.tasks.classification import ANSWER, Classification
 
@@ -31,6 +33,8 @@ class AudioClassification(Classification):
     length_unit = "samples"
     throughput_batch_size = 8
     serving = Serving("binary", ANSWER, ("soundfile",))
+    _longest: int | None = None  # samples of a request's clip
+    _counting = threading.Lock()
 
     @classmethod
     def recognises(cls, checkpoint: Checkpoint) -> bool:
@@ -90,7 +94,25 @@ class AudioClassification(Classification):
 
     def _request_inputs(self, row: Sequence[Any]) -> Inputs:
         clip = decode_clip(request_item(row), self._extractor.sampling_rate)
-        return self._inputs([_to_length(clip, max(len(clip), self._shortest))])
+        if self._longest and len(clip) > self._longest:
+            with self._counting:  # clips are decoded on several threads
+                self.truncated_rows += 1
+        length = min(len(clip), self._longest or len(clip))
+        return self._inputs([_to_length(clip, max(length, self._shortest))])
+
+    @classmethod
+    def for_serving(cls, checkpoint: Checkpoint, settings: Mapping[str, Any]) -> Self:
+        task, origin = super().for_serving(checkpoint, settings), Origin.find(checkpoint.folder)
+        task._longest = origin.settings.get("data.max_length") if origin else None
+        return task
+
+    def training_keys(self) -> set[int]:
+        return {item.key for item in self._training}
+
+    def leave_out(self, keys: Set[int]) -> bool:
+        if items := [item for item in self._evaluation if item.key not in keys]:
+            self._evaluation, self.eval_examples = items, self._examples(items, "evaluation")
+        return bool(items)
 
     def save_preprocessor(self, folder: Path) -> None:
         self._extractor.save_pretrained(folder)

@@ -39,7 +39,6 @@ class Classification(NamedClasses):
         if head and len(head) == 1:
             head = self._two_classes({label for label, _ in train + evaluation}, data.class_names)
         self._map_labels(train, evaluation, data, head)
-        self._keep_spellings(data.spellings)
         wants_one = self._config.finetune.single_logit
         self._one_logit = wants_one if self.needs_new_head else len(self._head or ()) == 1
         if self._one_logit and len(self.labels) != 2:
@@ -67,7 +66,7 @@ class Classification(NamedClasses):
             self._one_logit &= self._head is None
             return super()._match_head()
         found = [str(normalise(label)) for label in self.labels]
-        if self._checkpoint.config.get("class_names") == self.labels:
+        if list(map(normalise, self._checkpoint.config.get("class_names") or ())) == found:
             self._one_logit = True
             return [0]
         classes = one_logit_classes(found, self._head[0], None, ()) or found
@@ -119,10 +118,10 @@ class Classification(NamedClasses):
         return Scores.of_softmax(_by_class(logits), _by_class(baseline))
 
     def _shown_label(self, label: Any) -> str:
-        return self._class_names()[label]
+        return self.labels[label]
 
     def _prediction_cells(self, logits: np.ndarray) -> Iterable[Sequence[Any]]:
-        logits, names = _by_class(logits), self._class_names()
+        logits, names = _by_class(logits), self.labels
         names = [f"not {names[0]}", *names][-logits.shape[1] :]
         chances = scipy.special.softmax(logits, 1).max(1) if len(logits) else logits[:, 0]
         return zip([names[one] for one in logits.argmax(1)], chances.tolist(), strict=True)

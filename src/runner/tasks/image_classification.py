@@ -1,6 +1,6 @@
 """One class for an image."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -103,6 +103,14 @@ class ImageClassification(Classification):
         seen = {item.digest for item in [*other._training, *other._evaluation]}
         self._evaluation = [item for item in self._evaluation if item.digest not in seen]
         self.eval_examples = self._examples(self._evaluation)
+
+    def training_keys(self) -> set[int]:
+        return {item.key for item in self._training}
+
+    def leave_out(self, keys: Set[int]) -> bool:
+        if items := [item for item in self._evaluation if item.key not in keys]:
+            self._evaluation, self.eval_examples = items, self._examples(items)
+        return bool(items)
 
     @cached_property
     def train_examples(self) -> Sequence[Example]:  # type: ignore[override]

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy
 
 from runner.data.label_sets import LabelSetReader
 from runner.plugins import Example, Metric, Scores, Serving
@@ -14,15 +15,41 @@ from runner.tasks.text import TextTask
 from runner.tasks.tokenized import REQUIREMENTS
 
 
+def _counts(predictions: np.ndarray, labels: np.ndarray, axis: int | None) -> tuple[Any, Any]:
+    """Returns the labels that both give, and those of each added up."""
+    hits, predicted, true = (
+        np.count_nonzero(one, axis) for one in (predictions & labels, predictions, labels)
+    )
+    return hits, predicted + true
+
+
 def f1(predictions: np.ndarray, labels: np.ndarray, axis: int | None = None) -> float:
     """Returns micro-F1, or macro-F1 over axis 0. scikit-learn's is too slow for a bootstrap."""
-    hits, both = (one.sum(axis, np.float64) for one in (predictions * labels, predictions + labels))
+    return _f1_of_totals(np.hstack(_counts(predictions, labels, axis)))
+
+
+def _f1_of_totals(totals: np.ndarray) -> float:
+    hits, both = np.split(totals, 2)
     return float(np.mean(2 * hits / np.maximum(both, 1)))
+
+
+def _totals_by_row(predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return np.stack(_counts(predictions, labels, 1), 1)
+
+
+def _totals_by_label(predictions: np.ndarray, labels: np.ndarray) -> Any:
+    """Is sparse, so that the time grows with the labels that apply."""
+    found, true = (scipy.sparse.csr_array(one).astype(np.float32) for one in (predictions, labels))
+    return scipy.sparse.hstack([found * true, found + true], "csr")
+
+
+MICRO_F1 = Metric("micro_f1", f1, totals=(_totals_by_row, _f1_of_totals))
+MACRO_F1 = Metric("macro_f1", partial(f1, axis=0), totals=(_totals_by_label, _f1_of_totals))
 
 
 class MultiLabelClassification(TextTask, NamedClasses):
     problem_type = "multi_label_classification"
-    quality_metrics = (Metric("micro_f1", f1), Metric("macro_f1", partial(f1, axis=0)))
+    quality_metrics = (MICRO_F1, MACRO_F1)
     reader = LabelSetReader
     prediction_columns = ("prediction", "score")
     serving = Serving("string", {"labels": ["name"], "scores": [0.5]}, REQUIREMENTS)
@@ -38,19 +65,20 @@ class MultiLabelClassification(TextTask, NamedClasses):
         return tuple(sorted({self._indices[name] for name in label}))
 
     def stack_labels(self, examples: Sequence[Example]) -> np.ndarray:
-        flags = np.zeros((len(examples), len(self.labels)), np.float32)
+        flags = np.zeros((len(examples), len(self.labels)), bool)
         for row, example in zip(flags, examples, strict=True):
             row[list(example.label)] = 1
         return flags
 
     def to_predictions(self, logits: np.ndarray) -> np.ndarray:
-        return (logits > 0).astype(np.float32)
+        return logits > 0
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         from torch.nn.functional import binary_cross_entropy_with_logits
 
         # Summed over the labels, so that it weighs as much as a classifier's against other losses.
-        return binary_cross_entropy_with_logits(logits, labels, reduction="sum") / len(labels)
+        total = binary_cross_entropy_with_logits(logits, labels.to(logits.dtype), reduction="sum")
+        return total / len(labels)
 
     def teacher_divergence(
         self, logits: Tensor, teacher: Tensor, temperature: float, inputs: Mapping[str, Tensor]
@@ -74,6 +102,6 @@ class MultiLabelClassification(TextTask, NamedClasses):
         return (list(self._answer(row).values()) for row in logits)
 
     def _answer(self, logits: np.ndarray) -> dict[str, Any]:
-        found = [index for index in np.argsort(-logits) if logits[index] > 0]
+        found = sorted(np.flatnonzero(logits > 0), key=lambda index: -logits[index])
         scores = (1 / (1 + np.exp(-logits[found]))).tolist()
         return {"labels": self._shown_label(found), "scores": scores}

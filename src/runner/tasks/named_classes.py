@@ -37,6 +37,8 @@ class NamedClasses(Supervised):
             self._refuse_other_labels([*evaluation, *train], head or [])
         self._indices, self.labels = mapping.indices, mapping.classes
         self.needs_new_head = not mapping.fits_head
+        if self.needs_new_head:
+            self.labels = [_as_spelled(label, data.spellings) for label in self.labels]
         if counts and not mapping.is_imagenet:
             self._reporter.note(f"Labels: {shown(_described(mapping, counts, data.spellings))}")
         elif counts:
@@ -57,18 +59,7 @@ class NamedClasses(Supervised):
         arrays = (paired.predictions, paired.baseline, paired.labels)
         return {
             name: ClassCounts.of(*(x == number if x.ndim == 1 else x[:, number] for x in arrays))
-            for number, name in enumerate(self._class_names())
-        }
-
-    def _class_names(self) -> list[str]:
-        return [self.label_spellings.get(label, label) for label in self.labels]
-
-    def _keep_spellings(self, spellings: Mapping[str, str]) -> None:
-        """A new head's classes are in lower case. Predictions are spelled as the data is."""
-        self.label_spellings = {
-            label: spelled
-            for label in (self.labels if self.needs_new_head else ())
-            if (spelled := spellings.get(label, label)) != label and spelled.lower() == label
+            for number, name in enumerate(self.labels)
         }
 
     def _refuse_other_labels(self, rows: Labelled, head: Sequence[str]) -> None:
@@ -113,6 +104,12 @@ class NamedClasses(Supervised):
                     f"{place} has the label {label!r}, which no training row has. "
                     "Correct it, or merge it into another with data.label_map."
                 )
+
+
+def _as_spelled(label: str, spellings: Mapping[str, str]) -> str:
+    """A new head's classes take the data's letter case."""
+    spelled = spellings.get(label, label)
+    return spelled if spelled.lower() == label else label
 
 
 def _described(

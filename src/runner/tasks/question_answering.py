@@ -76,6 +76,9 @@ class QuestionAnswering(Windowed):
         passages, questions = [one.text for one in units], [one.question for one in units]
         return list(cover(self._tokenizer, passages, questions))
 
+    def _texts_of(self, unit: Question) -> tuple[str, ...]:
+        return unit.question, unit.text
+
     def _window_labels(self, unit: Question, covered: Covered) -> list[Any]:
         """A window that lacks the whole answer points at the class token."""
         if unit.answers is None or (unit.answers and not unit.span):

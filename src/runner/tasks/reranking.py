@@ -22,14 +22,17 @@ from runner.data.tokens import TokenizedRows
 from runner.measure import ranking
 from runner.measure.scores import CONCORDANCE, rmse
 from runner.models import heads, sentence_folder, students
+from runner.models.chat_input import ChatInput, takes_messages
 from runner.plugins import Checkpoint, Engine, Example, Predictions, Scores, Serving
 from runner.plugins.task import Tensor
 from runner.tasks.search import TIMED_SAMPLE, SearchTask
 from runner.tasks.text import TextTask
-from runner.tasks.tokenized import REQUIREMENTS, request_texts
+from runner.tasks.tokenized import REQUIREMENTS, request_texts, rows_to_check
 
 AUTO_CLASS = TextTask.auto_class
 ACTIVATION = "activation_fn"  # in sentence-transformers' settings
+ONLY_FOR_TORCH = "keep_in_fp32_modules"  # with this setting, CrossEncoder refuses OpenVINO
+QUERY_TOKENS = 64  # for which a passage leaves room, or a third of a short row
 TRAINING_PAIRS = 1500
 TRANSFER_PAIRS = (4, 4000)  # for each of algorithm.spans_per_row: for each document, and in all
 PAIRS_PER_QUERY = 2
@@ -57,8 +60,7 @@ class Reranking(SearchTask):
 
     @classmethod
     def default_student(cls, baseline: Checkpoint) -> str | None:
-        # No built-in student of another language has a reranker's head.
-        return students.RERANKER if students.for_text(baseline) == students.ENGLISH else None
+        return students.RERANKERS.get(students.for_text(baseline) or "")
 
     def _is_meant(self, shape: Shape) -> bool:
         checkpoint = self._checkpoint
@@ -93,6 +95,10 @@ class Reranking(SearchTask):
         self._settings = settings = sentence_folder.read_settings(file)
         prompts = settings.get("prompts") or {}
         self._prompt = prompts.get(settings.get("default_prompt_name")) or ""
+        settings.pop(ONLY_FOR_TORCH, None)
+        self._chat = None
+        if takes_messages(self._encoder_settings):
+            self._chat = ChatInput(self._tokenizer, self._encoder_settings)
 
     def _suit_the_data(self) -> None:
         """Finds each query's candidates. They keep the corpus's order, which breaks ties."""
@@ -104,7 +110,10 @@ class Reranking(SearchTask):
             documents, queries = (
                 [one.text for one in part] for part in (self._searched, self._queries)
             )
-            candidates = best_matches(documents, queries, count)
+            matches = zip(self._queries, best_matches(documents, queries, count + 1), strict=True)
+            candidates = [
+                [n for n in best if n != query.own_document][:count] for query, best in matches
+            ]
             self._reporter.note(f"BM25's best {count} documents are reranked (data.candidates).")
         self._candidates = list(map(sorted, candidates))
 
@@ -160,7 +169,25 @@ class Reranking(SearchTask):
 
     def _pairs(self, pairs: Sequence[Texts]) -> TokenizedRows:
         case = str.lower if self._encoder_settings.get("do_lower_case") else str
+        if self._chat:
+            rows = [(case(self._prompt), "", *map(case, pair)) for pair in pairs]
+            return self._tokenize(rows, self._chat)
         return self._tokenize([(case(self._prompt + query), case(text)) for query, text in pairs])
+
+    def _reserved_tokens(self) -> int:
+        query = min(QUERY_TOKENS, self._tokenizer.model_max_length // 3)
+        return int(self._pairs([("a", "a")])[0].length + query)
+
+    def check_source(self) -> None:
+        from runner.models import source_library
+
+        documents, limit = self._collection.documents, self._tokenizer.model_max_length
+        texts = [documents[number].text for number in self._candidates[0]]
+        pairs = [(self._queries[0].text, texts[n]) for n in rows_to_check(list(map(len, texts)))]
+        ours, name = np.concatenate(self._own_outputs(self._pairs(pairs))), self._checkpoint.name
+        with self._unless_its_library_fails("sentence-transformers"):
+            theirs = source_library.cross_encoder_logits(self._checkpoint, pairs, limit)
+            source_library.require_same([ours], [theirs], name, "sentence-transformers")
 
     def load_network(self) -> Any:
         from runner.models.classifier import load_classifier

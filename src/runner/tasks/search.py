@@ -4,8 +4,8 @@ import copy
 import random
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from functools import cache, cached_property, partial
 from itertools import islice
 from typing import Any, ClassVar, Self
 
@@ -19,9 +19,10 @@ from runner.core.result import Metrics
 from runner.data.sampling import sample
 from runner.data.search.collection import Query
 from runner.data.search.made_up import made_up_queries
+from runner.data.search.passages import cut_into_passages
 from runner.data.search.read import Reader
 from runner.data.search.rows import Shape
-from runner.data.text import Texts, identity
+from runner.data.text import identity, row_key
 from runner.data.tokens import TokenizedRows
 from runner.measure import ranking
 from runner.plugins import UNLABELLED, Checkpoint, Example, Metric
@@ -65,10 +66,17 @@ class SearchTask(Tokenized):
     def __init__(self, config: Config, checkpoint: Checkpoint, reporter: Reporter) -> None:
         self._config, self._checkpoint, self._reporter = config, checkpoint, reporter
         self.labels, data, seed = [], config.data, config.seed
-        reader = Reader(data, reporter, seed)
+        # Only once the data is known to be for this task, or else to cut its documents.
+        load_model_files = cache(partial(self._load_model_files, config.lengths))
+
+        def cut(text: str) -> Iterable[str]:
+            load_model_files()
+            return self._passages(text)
+
+        reader = Reader(data, reporter, seed, cut)
         found = reader.read(self._check_task, pairs_are_queries=self.pairs_are_queries)
         self._collection, self._is_judged = found, found.is_judged
-        self._load_model_files(config.lengths)
+        load_model_files()
         self._unseen = found.evaluation_identities()
         usable = [one for one in found.documents if one.text and self._may_train_on(one.text)]
         self._training_documents = sample(usable, data.max_train or USUAL_TRAINING_DOCUMENTS, seed)
@@ -99,6 +107,13 @@ class SearchTask(Tokenized):
     @abstractmethod
     def _suit_the_data(self) -> None:
         """Prepares the evaluation, and narrows the task's metrics to those that the data allows."""
+
+    @abstractmethod
+    def _reserved_tokens(self) -> int:
+        """Returns the tokens that a row needs besides its document."""
+
+    def _passages(self, text: str) -> Iterable[str]:
+        return cut_into_passages(text, self._tokenizer, self._reserved_tokens())
 
     @abstractmethod
     def _evaluation_rows(self) -> TokenizedRows: ...
@@ -134,6 +149,28 @@ class SearchTask(Tokenized):
         self._queries = [one for one in self._queries if identity((one.text,)) not in seen]
         self._suit_the_data()
         vars(self).pop("eval_examples", None)
+
+    def training_keys(self) -> set[int]:
+        documents, queries = self._training_documents, self._training_queries
+        return {_key(one.text) for one in documents} | {_key(one.text) for one in queries}
+
+    def leave_out(self, keys: Set[int]) -> bool:
+        """A corpus may be trained on, so only queries and held-out texts are left out."""
+        found = self._collection
+        if found.held_out:
+            scored = found.documents[: found.held_out]
+            if not (count := sum(_key(one.text) not in keys for one in scored)):
+                return False
+            found.documents[: found.held_out] = sorted(scored, key=lambda d: _key(d.text) in keys)
+            found.held_out, self._searched = count, found.documents[: found.searched]
+            self._queries = self._evaluation_queries()
+        elif queries := [one for one in self._queries if _key(one.text) not in keys]:
+            self._queries = queries
+        else:
+            return False
+        self._suit_the_data()
+        vars(self).pop("eval_examples", None)
+        return True
 
     def for_checkpoint(self, checkpoint: Checkpoint) -> Self:
         other = copy.copy(self)
@@ -230,12 +267,10 @@ class SearchTask(Tokenized):
         )
         return [word for word in words if re.fullmatch(r"[^\W\d_]{3,}", word)]
 
-    def _tokenize(self, rows: Sequence[Texts]) -> TokenizedRows:
-        return TokenizedRows(self._tokenizer, rows)
-
     def _candidate_counts(self) -> np.ndarray:
         """Returns how many documents are ranked for each query."""
-        return np.full(len(self._queries), len(self._searched))
+        count = len(self._searched)
+        return np.array([count - (query.own_document is not None) for query in self._queries])
 
     def _overlaps(self, ranks: np.ndarray, baseline_ranks: np.ndarray) -> np.ndarray:
         return ranking.overlap(ranks, baseline_ranks, self._candidate_counts())
@@ -249,3 +284,7 @@ class SearchTask(Tokenized):
                 "neighbours_changed",
             )
         return {"top10_overlap": share}
+
+
+def _key(text: str) -> int:
+    return row_key(identity((text,)))

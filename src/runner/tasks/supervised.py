@@ -14,6 +14,7 @@ from runner.core.events import Reporter
 from runner.data.batching import Stream
 from runner.data.labels import match_head
 from runner.models import heads
+from runner.models.saved import Origin
 from runner.models.vision.description import Description, numbered_labels
 from runner.plugins import UNLABELLED, Checkpoint, Engine, Inputs, Task
 
@@ -147,8 +148,9 @@ class Supervised(Task):
         task, config = cls.__new__(cls), checkpoint.config
         # transformers leaves its default names out of config.json.
         names = config.get("id2label") or dict(enumerate(numbered_labels(2)))
-        task.labels = config.get("class_names") or [names[key] for key in sorted(names, key=int)]
-        task.label_spellings = settings.get("label_spellings", {})
+        labels = config.get("class_names") or [names[key] for key in sorted(names, key=int)]
+        spellings = origin.label_spellings if (origin := Origin.find(checkpoint.folder)) else {}
+        task.labels = [spellings.get(label, label) for label in labels]
         task._checkpoint = checkpoint
         task._load_preprocessor({})
         return task

@@ -1,21 +1,23 @@
 """What the tasks share whose rows are a text or a pair of texts."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from runner.core import digests
+from runner.core.errors import OtherTaskError
 from runner.data.batching import infer_rows
 from runner.data.sampling import sample
+from runner.data.search.folder import is_search_folder
 from runner.data.spans import draw_spans
-from runner.data.text import Row, RowReader, TextData, identity, read_text_data
+from runner.data.text import Row, RowReader, TextData, identity, read_text_data, row_key
 from runner.data.tokens import TokenizedRows
 from runner.data.unlabelled import read_unlabelled
 from runner.models import students
 from runner.plugins import Checkpoint, Engine, Example, Inputs
 from runner.tasks.supervised import SINGLE_LABEL, Supervised, declared_problem_type
-from runner.tasks.tokenized import Tokenized, request_texts
+from runner.tasks.tokenized import Tokenized, request_texts, rows_to_check
 
 
 class TextTask(Tokenized, Supervised):
@@ -48,6 +50,11 @@ class TextTask(Tokenized, Supervised):
 
     def _read(self) -> TextData:
         config = self._config
+        if is_search_folder(config.data):
+            raise OtherTaskError(
+                "reranking" if self._head else "text_embedding",
+                f"{config.data.path} has a corpus to search.",
+            )
         reader = self.reader(config.data, self._reporter, self._head or ())
         data = read_text_data(reader, config.seed)
         self.texts_per_row = len(data.evaluation[0].texts)
@@ -67,12 +74,12 @@ class TextTask(Tokenized, Supervised):
         return super()._config_changes() | self._padding_config()
 
     def _request_inputs(self, row: Sequence[Any]) -> Inputs:
-        return self.collate(TokenizedRows(self._tokenizer, [request_texts(row, 2)]))
+        return self.collate(self._tokenize([request_texts(row, 2)]))
 
     def _request_logits(
         self, engine: Engine, rows: Sequence[Sequence[Any]], batch_size: int
     ) -> np.ndarray:
-        return infer_rows(self, engine, list(TokenizedRows(self._tokenizer, rows)), batch_size)
+        return infer_rows(self, engine, list(self._tokenize(rows)), batch_size)
 
     def _describe_row(self, number: int) -> dict[str, Any]:
         row = self._eval_rows[number]
@@ -91,6 +98,20 @@ class TextTask(Tokenized, Supervised):
         seen = other._held_out | set(map(identity, trained_on))
         self._eval_rows = [row for row in self._eval_rows if row.identity not in seen]
         self.eval_examples = self._examples(self._eval_rows, "evaluation")
+
+    def training_keys(self) -> set[int]:
+        return {row_key(identity(texts)) for texts in [*self._train_texts, *self._unlabelled]}
+
+    def leave_out(self, keys: Set[int]) -> bool:
+        rows = [row for row in self._eval_rows if row_key(row.identity) not in keys]
+        if 0 < len(rows) < len(self._eval_rows):
+            self._eval_rows, self.eval_examples = rows, self._examples(rows, "evaluation")
+        return bool(rows)
+
+    def check_source(self) -> None:
+        chosen = rows_to_check([len("".join(row.texts)) for row in self._eval_rows])
+        rows = [self._eval_rows[number].texts for number in chosen]
+        self._check_in_transformers(self.auto_class, rows, [self.eval_examples[n] for n in chosen])
 
     def _examples(self, rows: Sequence[Row], use: str) -> TokenizedRows:
         texts, limit = [row.texts for row in rows], self._tokenizer.model_max_length

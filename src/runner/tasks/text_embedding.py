@@ -1,7 +1,7 @@
 """A vector for each text, as a sentence-transformers model gives it."""
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
@@ -14,19 +14,22 @@ from runner.core.events import USELESS_MODEL
 from runner.core.result import Metrics
 from runner.data.batching import infer_rows
 from runner.data.columns import find_column
-from runner.data.requests import Requests, open_texts, text_columns
+from runner.data.requests import Requests, open_texts, passage_requests, text_columns
 from runner.data.sampling import sample
 from runner.data.search import columns
 from runner.data.search.made_up import made_up_passages
 from runner.data.search.rows import Shape
-from runner.data.text import identity
+from runner.data.search.text_files import is_documents
+from runner.data.text import identity, row_key
 from runner.data.tokens import TokenizedRows
 from runner.measure import damage, ranking
 from runner.measure.quality import Paired
 from runner.measure.scores import PEARSON, SPEARMAN
 from runner.models import heads, sentence_folder
+from runner.models.chat_input import ChatInput, takes_messages
 from runner.models.embedder import Embedder
 from runner.models.file_tokenizer import TOKENIZER_FILE, FileTokenizer
+from runner.models.saved import Origin
 from runner.plugins import (
     UNLABELLED,
     Checkpoint,
@@ -40,7 +43,7 @@ from runner.plugins import (
 from runner.plugins.task import Tensor
 from runner.tasks.search import FEW_NEIGHBOURS, TIMED_SAMPLE, SearchTask
 from runner.tasks.text import TextTask
-from runner.tasks.tokenized import REQUIREMENTS, request_texts
+from runner.tasks.tokenized import REQUIREMENTS, request_texts, rows_to_check
 
 PROMPT_LENGTH = "_prompt_length"
 OLD_INDEX = "ndcg_at_10_old_index"
@@ -78,13 +81,17 @@ class TextEmbedding(SearchTask):
     def _load_model_files(self, lengths: Mapping[str, int]) -> None:
         self._load_embedder(lengths)
         embedder, model = self._embedder, self._config.model
+        # Documents are cut before the collection exists, and are never scored pairs.
+        has_pairs = hasattr(self, "_collection") and self._collection.pairs
+        self.usual_role = "default" if has_pairs else None
         # A teacher's, a student's and a saved model's task are copies of the baseline's.
         self._baseline_similarity = getattr(self, "_baseline_similarity", embedder.similarity)
         if self._checkpoint.name == model.id:  # a teacher or a student has prompts of its own
             given = {"query": model.query_prompt, "document": model.document_prompt}
-            given["default"] = model.query_prompt
             embedder.prompts |= {role: text for role, text in given.items() if text is not None}
             self.texts_per_row = self._request_size()
+        if self.usual_role == "default":
+            self._use_the_querys_prompt_for_pairs()
         for note in embedder.notes:
             self._reporter.note(note)
         if any(prompts := [embedder.prompts[role] for role in ("query", "document")]):
@@ -92,6 +99,12 @@ class TextEmbedding(SearchTask):
                 "Queries start with {!r} (model.query_prompt), and documents with {!r} "
                 "(model.document_prompt).".format(*prompts)
             )
+
+    def _use_the_querys_prompt_for_pairs(self) -> None:
+        """Only a prompt that the user or E5's name gave, since `encode` applies no other."""
+        embedder = self._embedder
+        if embedder.prompts["query"] != embedder.saved_prompts["query"]:
+            embedder.prompts["default"] = embedder.prompts["query"]
 
     def _load_embedder(self, lengths: Mapping[str, int]) -> None:
         checkpoint = self._checkpoint
@@ -147,13 +160,50 @@ class TextEmbedding(SearchTask):
     def _rows(self, **by_role: Sequence[str]) -> TokenizedRows:
         embedder = self._embedder
         case = str.lower if embedder.lowercases else str
-        prompts = [case(embedder.prompts[role]) for role, texts in by_role.items() for _ in texts]
-        texts = (text for texts in by_role.values() for text in texts)
-        rows = self._tokenize([(p + case(text),) for p, text in zip(prompts, texts, strict=True)])
+        given = [
+            (case(embedder.prompts[role]), role, case(text))
+            for role, texts in by_role.items()
+            for text in texts
+        ]
+        if takes_messages(embedder.encoder_settings):
+            return self._tokenize(given, ChatInput(self._tokenizer, embedder.encoder_settings))
+        prompts = [prompt for prompt, _, _ in given]
+        rows = self._tokenize([(prompt + text,) for prompt, _, text in given])
         if not embedder.pools_prompt:
             lengths = {prompt: self._prompt_length(prompt) for prompt in set(prompts)}
             rows.extras[PROMPT_LENGTH] = [lengths[prompt] for prompt in prompts]
         return rows
+
+    def _reserved_tokens(self) -> int:
+        return int(max(row.length for row in self._rows(document=["a"], query=["a"])))
+
+    def check_source(self) -> None:
+        from runner.models import source_library
+
+        found, embedder = self._collection, self._embedder
+        if not embedder.lists_modules:  # then no library says how it is pooled
+            return
+        by_role = {"default": [pair.first for pair in self._pairs]}
+        if not found.pairs:
+            by_role = {
+                "document": [document.text for document in self._searched],
+                "query": [query.text for query in self._queries],
+            }
+        by_role = {
+            role: [texts[n] for n in rows_to_check(list(map(len, texts)))]
+            for role, texts in by_role.items()
+        }
+        ours, name = self._own_outputs(self._rows(**by_role)), self._checkpoint.name
+        added = dict(embedder.prompts.items() - embedder.saved_prompts.items())
+        texts = [
+            source_library.Text(text, role, added.get(role))
+            for role, some in by_role.items()
+            for text in some
+        ]
+        with self._unless_its_library_fails("sentence-transformers"):
+            limit = self._tokenizer.model_max_length
+            theirs = source_library.sentence_vectors(self._checkpoint, texts, limit)
+            source_library.require_same(ours, theirs, name, "sentence-transformers")
 
     def _prompt_length(self, prompt: str) -> int:
         """Counts the class token too, as sentence-transformers does."""
@@ -214,6 +264,18 @@ class TextEmbedding(SearchTask):
         self._pairs = [one for one in self._pairs if identity((one.first, one.second)) not in seen]
         super().leave_out_rows_of(other)
 
+    def leave_out(self, keys: Set[int]) -> bool:
+        if not self._collection.pairs:
+            return super().leave_out(keys)
+        pairs = [
+            pair
+            for pair in self._pairs
+            if not keys >= {row_key(identity((text,))) for text in (pair.first, pair.second)}
+        ]
+        self._pairs = pairs or self._pairs
+        vars(self).pop("eval_examples", None)
+        return bool(pairs)
+
     def judge(self, logits: np.ndarray, baseline: np.ndarray, *, by_labels: bool) -> Predictions:
         found = self._collection
         if not by_labels:  # of the rows that were not trained on
@@ -245,7 +307,8 @@ class TextEmbedding(SearchTask):
         self, queries_of: np.ndarray, documents_of: np.ndarray, similarity: str
     ) -> np.ndarray:
         count = len(self._searched)
-        return ranking.search(queries_of[count:], documents_of[:count], similarity)
+        barred = [query.own_document for query in self._queries]
+        return ranking.search(queries_of[count:], documents_of[:count], similarity, barred)
 
     def _rankings(self, logits: np.ndarray, baseline: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the model's and the baseline's, each from its own index."""
@@ -299,7 +362,7 @@ class TextEmbedding(SearchTask):
                 f"{metrics['ndcg_at_10']:.3f} if this model embeds the documents again, and "
                 f"{metrics[OLD_INDEX]:.3f} on the old index."
             )
-        if any(self._embedder.prompts[role] for role in ("query", "document")):
+        if not self.usual_role and any(map(self._embedder.prompts.get, ("query", "document"))):
             lines.append("It needs its prompts, which encode_query and encode_document add.")
         return lines
 
@@ -318,13 +381,15 @@ class TextEmbedding(SearchTask):
         task._checkpoint = checkpoint
         has_own_file = (checkpoint.folder / TOKENIZER_FILE).exists()
         width = checkpoint.config.get("hidden_size") or checkpoint.config.get("dim")
-        if settings.get("one_row_at_a_time") and has_own_file and width:
+        is_plain = not takes_messages(sentence_folder.encoder_settings(checkpoint.folder))
+        if settings.get("one_row_at_a_time") and has_own_file and width and is_plain:
             # transformers would import torch, which takes more memory than the model.
             task._tokenizer = FileTokenizer(checkpoint.folder)
             task._embedder = Embedder(checkpoint, width)
         else:
             task._load_embedder({})
-        task._role = settings.get("role", "document")
+        origin = Origin.find(checkpoint.folder)
+        task._role = settings.get("role") or (origin and origin.usual_role) or "document"
         return task
 
     def _request_size(self) -> int:
@@ -333,21 +398,23 @@ class TextEmbedding(SearchTask):
 
     def serve(self, engine: Engine, row: Sequence[Any]) -> dict[str, Any]:
         text, *rest = request_texts(row, self._request_size())
-        if self._request_size() > 1 and rest not in (["query"], ["document"]):
-            raise UserError('Each row should be a text, and then "query" or "document".')
-        inputs = self.collate(self._rows(**{rest[0] if rest else "document": [text]}))
+        if self._request_size() > 1 and not (rest and rest[0] in self._embedder.prompts):
+            raise UserError('Each row should be a text, and then "query", "document" or "default".')
+        inputs = self.collate(self._rows(**{rest[0] if rest else self._role: [text]}))
         vectors = self.read_outputs(engine.infer(engine.adapt(inputs)), inputs)
         return {"embedding": vectors[0].tolist()}
 
     def read_requests(self, path: Path, data: DataConfig) -> Requests:
-        """A document is embedded with its title, as a job does."""
+        """A document is embedded with its title, and a long file in passages, as a job does."""
+        if is_documents(path):
+            return passage_requests(path, data, self._passages)
         table = open_texts(path, data, columns.ALL_NAMES)
         body = find_column(table, data, "text_column") or columns.named(table, columns.BODY)
         body = body or columns.named(table, columns.QUERY) or text_columns(table, data, 1)[0]
-        title = None if data.text_column else columns.named(table, columns.TITLE)
+        title = columns.title_column(table, body)
         if self._request_size() > 1:
-            table.notes.append(f"Each text gets the prompt of a {self._role} (--role).")
-        return Requests.of_columns(table, [title, body] if title and title != body else [body])
+            table.notes.append(f"Each text gets the {self._role} prompt (--role).")
+        return Requests.of_columns(table, [title, body] if title else [body])
 
     def predict(
         self, engine: Engine, rows: Sequence[Sequence[Any]], batch_size: int

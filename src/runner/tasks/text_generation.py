@@ -212,7 +212,12 @@ class TextGeneration(GenerativeTask):
         tokens = self._encode(text[: enough * CHARACTERS_PER_TOKEN], special=False)
         if len(tokens) < enough:
             tokens = self._encode(text, special=False)
-        windows = [row for row in chunks(tokens, window) if len(row) > 1]
+        # A model that always saw BOS first predicts far worse without it.
+        start = self._first_tokens()
+        if tokens[: len(start)] == start:  # a chat template has written it
+            tokens = tokens[len(start) :]
+        windows = [start + row for row in chunks(tokens, window - len(start))]
+        windows = [row for row in windows if len(row) > 1]
         if not windows:
             raise UserError(f"The evaluation text of {self._corpus.name} is too short. Add more.")
         scored = windows[:wanted]
@@ -223,6 +228,11 @@ class TextGeneration(GenerativeTask):
             f"cut into windows of up to {window}.{more}"
         )
         return [Example(row, len(row)) for row in scored]
+
+    def _first_tokens(self) -> list[int]:
+        """Returns BOS if the tokenizer puts it before a text."""
+        first, plain = (self._encode("a", special=special)[:1] for special in (True, False))
+        return first if first != plain else []
 
     def _calibration_tokens(self, document: Document) -> list[int]:
         text = UNKNOWN_WORD.sub("", self._text(document))

@@ -123,6 +123,8 @@ class TokenClassification(Windowed):
                 return renamed[tag] or "O"
             if tag[1:2] in ("-", "_") and tag[2:] in renamed:
                 return "O" if renamed[tag[2:]] in (None, "O") else f"{tag[:2]}{renamed[tag[2:]]}"
+            if tag[-2:-1] in ("-", "_") and tag[:-2] in renamed:
+                return "O" if renamed[tag[:-2]] in (None, "O") else f"{renamed[tag[:-2]]}{tag[-2:]}"
             return tag
 
         tags = [name_of(*pair) for pair in enumerate(sentence.tags or ())]
@@ -164,13 +166,18 @@ class TokenClassification(Windowed):
         return np.array([self._code(*self._data_tags[tag]) for tag in sentence.tags or ()])
 
     def _cover(self, units: Sequence[Sentence]) -> list[Covered]:
-        return list(cover(self._tokenizer, [sentence.text for sentence in units]))
+        words = [sentence.spans if sentence.is_split else None for sentence in units]
+        return list(cover(self._tokenizer, [sentence.text for sentence in units], words=words))
+
+    def _texts_of(self, unit: Sentence) -> tuple[str, ...]:
+        return (unit.text,)
 
     def _window_labels(self, unit: Sentence, covered: Covered) -> list[Any]:
         if not unit.tags:
             return [UNLABELLED] * len(covered.windows)
         firsts, by_token = _first_tokens(unit, covered), np.full(len(covered.offsets), UNTAGGED)
-        by_token[firsts[firsts >= 0]] = entities.as_bioes(self._true_codes(unit))[firsts >= 0]
+        tagged = (firsts >= 0) & ~_shares_a_token(unit, covered, firsts)
+        by_token[firsts[tagged]] = entities.as_bioes(self._true_codes(unit))[tagged]
         return [
             (*[UNTAGGED] * window.position, *by_token[window.start : window.end].tolist())
             for window in covered.windows
@@ -284,7 +291,9 @@ class TokenClassification(Windowed):
             words = sentence.spans
             length = max(round(len(words) * generator.uniform(*SHARE_OF_ROW)), MIN_WORDS)
             words = words[generator.randint(0, max(len(words) - length, 0)) :][:length]
-            span = Sentence.of_text(sentence.text[words[0][0] : words[-1][1]], sentence.place)
+            start, text = words[0][0], sentence.text[words[0][0] : words[-1][1]]
+            moved = [(first - start, last - start) for first, last in words]
+            span = Sentence(text, moved, sentence.place, is_split=sentence.is_split)
             if span.identity not in seen:
                 seen.add(span.identity)
                 spans.append(span)
@@ -335,6 +344,8 @@ class TokenClassification(Windowed):
             kind, length = divmod(int(keys[word]), entities.LONGEST)
             name = self._kinds[kind]
             tags[word : word + length] = [f"B-{name}", *[f"I-{name}"] * (length - 1)]
+            if name in self.labels and "O" not in self.labels:  # such as a part of speech
+                tags[word] = name
         return tags
 
 
@@ -344,6 +355,13 @@ def _first_tokens(sentence: Sentence, covered: Covered) -> np.ndarray:
     firsts = np.searchsorted(covered.offsets[:, 1], starts, "right")
     token_starts = np.append(covered.offsets[:, 0], len(sentence.text))
     return np.where(token_starts[firsts] < ends, firsts, -1)
+
+
+def _shares_a_token(sentence: Sentence, covered: Covered, firsts: np.ndarray) -> np.ndarray:
+    """Says of each word whether its first token begins in the word before, as it may in Chinese."""
+    token_starts = np.append(covered.offsets[:, 0], len(sentence.text))[firsts]
+    earlier_ends = [0, *(end for _, end in sentence.spans)][:-1]
+    return np.asarray(token_starts < earlier_ends)
 
 
 def _word_codes(sentence: Sentence, covered: Covered, by_window: np.ndarray) -> np.ndarray:
@@ -356,4 +374,5 @@ def _word_codes(sentence: Sentence, covered: Covered, by_window: np.ndarray) -> 
         better = tokens[margin > margins[tokens]]
         codes[better] = found[better - window.start + window.position]
         margins[tokens] = np.maximum(margin, margins[tokens])
-    return np.asarray(codes[_first_tokens(sentence, covered)])
+    firsts = _first_tokens(sentence, covered)
+    return entities.spread_over_parts(codes[firsts], _shares_a_token(sentence, covered, firsts))

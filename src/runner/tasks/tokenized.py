@@ -1,20 +1,26 @@
 """The tokenizer's part of every task whose model is a text encoder."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
 from runner.core.errors import UserError
+from runner.core.events import Reporter
+from runner.data.batching import read_outputs
+from runner.data.tokens import TokenizedRows
 from runner.plugins import Checkpoint, Example, Inputs, Task
 
 REQUIREMENTS = ("jinja2", "protobuf", "sacremoses", "sentencepiece", "tokenizers")  # for serving
+CHECKED_AMONG = 200  # rows
 
 
 class Tokenized(Task):
     rows_at_once: ClassVar[int] = 16_384  # so that most batches of one length are full
     _checkpoint: Checkpoint
+    _reporter: Reporter
 
     def _load_preprocessor(self, lengths: Mapping[str, int], own_limit: int | None = None) -> None:
         """`own_limit` is the checkpoint's sequence length, if its tokenizer does not say it."""
@@ -22,8 +28,9 @@ class Tokenized(Task):
 
         self._model_config = pretrained.load_config(self._checkpoint)
 
-        # Padding must not come where the head reads: XLNet's at the last token, others' first.
-        side = "left" if self._checkpoint.model_type == "xlnet" else "right"
+        # Padding must not come where the head reads, and XLNet's classifier reads the last token.
+        is_classifier = self.export_task == "text-classification"
+        side = "left" if is_classifier and self._checkpoint.model_type == "xlnet" else "right"
         self._tokenizer = tokenizers.load_fitting_tokenizer(self._checkpoint, padding_side=side)
         if self._tokenizer.pad_token is None:
             raise UserError(
@@ -38,6 +45,45 @@ class Tokenized(Task):
         # Saved with the tokenizer, so that a deployment truncates rows to the same length.
         usual = min(own_limit or self._token_limit, self._token_limit)
         self._tokenizer.model_max_length = lengths.get("data.max_length", usual)
+
+    def _tokenize(self, rows: Sequence[Sequence[str]], tokenizer: Any = None) -> TokenizedRows:
+        examples = TokenizedRows(tokenizer or self._tokenizer, rows)
+        self.truncated_rows += examples.cut
+        return examples
+
+    def _own_outputs(self, examples: Sequence[Example]) -> list[np.ndarray]:
+        """Runs the torch network on each row alone."""
+        from runner.models.networks import logits
+
+        network, batches = self.load_network(), (self.collate([one]) for one in examples)
+        outputs = ((logits(network, one, self.output_names), one) for one in batches)
+        return [read_outputs(self, *pair)[0] for pair in outputs]
+
+    def _check_in_transformers(
+        self, auto_class: str, rows: Sequence[Sequence[str]], examples: Sequence[Example]
+    ) -> None:
+        """A new head has nothing to compare. An adapter is checked as it is merged."""
+        from runner.models import source_library
+
+        if self.needs_new_head or self._checkpoint.adapter or not rows:
+            return
+        ours, limit = self._own_outputs(examples), self._tokenizer.model_max_length
+        with self._unless_its_library_fails("transformers"):
+            theirs = source_library.transformers_outputs(
+                self._checkpoint, auto_class, self.output_names, rows, limit
+            )
+            source_library.require_same(ours, theirs, self._checkpoint.name, "transformers")
+
+    @contextmanager
+    def _unless_its_library_fails(self, library: str) -> Iterator[None]:
+        """We load some folders that their own library does not, such as one with a wrong config."""
+        try:
+            yield
+        except UserError:
+            raise
+        except Exception as error:
+            reason = str(error).strip().partition("\n")[0][:200]
+            self._reporter.note(f"{library} cannot run this checkpoint to compare with: {reason}")
 
     def _padding_config(self) -> dict[str, Any]:
         """Returns what the model's config lacks for its head to tell padding from text."""
@@ -70,18 +116,25 @@ class Tokenized(Task):
         tokenizer, length = self._tokenizer, min(length, self._token_limit)
         words = np.setdiff1d(np.arange(tokenizer.vocab_size), tokenizer.all_special_ids)
         generator = np.random.default_rng([batch_size, length])
+        # BART's head needs as many separators in each row of a batch.
+        has_pairs = not getattr(self._model_config, "is_encoder_decoder", False)
         examples = []
         for row in range(batch_size):
             size = max(length // (row + 1), 4) if padded else length
             # Real text first, for the special tokens and the segments to be in their places.
             text = " ".join(["a"] * size)
-            pair = text if row % 2 and size > 6 else None
+            pair = text if has_pairs and row % 2 and size > 6 else None
             features = dict(tokenizer(text, pair, truncation=True, max_length=size))
             ids = np.array(features["input_ids"])
             is_word = ~np.isin(ids, list({*tokenizer.all_special_ids} - {tokenizer.unk_token_id}))
             ids = np.where(is_word, generator.choice(words, len(ids)), ids)
             examples.append(Example(features | {"input_ids": ids.tolist()}, len(ids)))
         return self.collate(examples)
+
+
+def rows_to_check(lengths: Sequence[int]) -> list[int]:
+    """Returns the first row and the longest, which shows how a row is truncated."""
+    return sorted({0, int(np.argmax(lengths[:CHECKED_AMONG]))}) if lengths else []
 
 
 def request_texts(row: Sequence[Any], most: int) -> tuple[str, ...]:

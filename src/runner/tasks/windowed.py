@@ -2,7 +2,7 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,12 +14,13 @@ from runner.core.events import Reporter
 from runner.data.batching import infer_rows
 from runner.data.labels import match_head
 from runner.data.sampling import sample
+from runner.data.text import row_key
 from runner.data.windows import Covered
 from runner.models import students
 from runner.models.saved import Origin
 from runner.plugins import Checkpoint, Engine, Example
 from runner.tasks.text import TextTask
-from runner.tasks.tokenized import Tokenized
+from runner.tasks.tokenized import Tokenized, rows_to_check
 
 
 class Windowed(Tokenized):
@@ -132,6 +133,28 @@ class Windowed(Tokenized):
         }
         self._eval_units = [unit for unit in self._eval_units if unit.identity not in seen]
         self._cover_evaluation()
+
+    def training_keys(self) -> set[int]:
+        return {row_key(unit.identity) for unit in [*self._train_units, *self._unlabelled_units]}
+
+    def leave_out(self, keys: Set[int]) -> bool:
+        units = [unit for unit in self._eval_units if row_key(unit.identity) not in keys]
+        if 0 < len(units) < len(self._eval_units):
+            self._eval_units = units
+            self._cover_evaluation()
+        return bool(units)
+
+    @abstractmethod
+    def _texts_of(self, unit: Any) -> tuple[str, ...]:
+        """Returns what a user would give the tokenizer."""
+
+    def check_source(self) -> None:
+        pairs = zip(self._eval_units, self._covered, strict=True)
+        whole = [(unit, covered) for unit, covered in pairs if covered.is_whole]
+        chosen = [whole[n] for n in rows_to_check([len(unit.text) for unit, _ in whole])]
+        units, covered = [unit for unit, _ in chosen], [one for _, one in chosen]
+        rows, examples = list(map(self._texts_of, units)), self._examples(units, covered)
+        self._check_in_transformers(f"AutoModel{self.architecture}", rows, examples)
 
     def for_checkpoint(self, checkpoint: Checkpoint) -> Self:
         other = copy.copy(self)

@@ -14,7 +14,7 @@ from runner.core.result import MODEL_FOLDER, SERVING_FILE, SERVING_FORMAT, Resul
 from runner.plugins import registry
 
 # What `runner.serving` imports. No index has this package, so its code goes into the model.
-REQUIREMENTS = "mlflow numpy openvino psutil pydantic scipy torch transformers"
+REQUIREMENTS = "mlflow numpy openvino psutil pydantic regex scipy torch transformers"
 
 
 def save_served_model(result: Result, values: Mapping[str, Any], folder: Path) -> None:

@@ -1,9 +1,8 @@
 """Reads SQuAD's own JSON, the hub's flat form of it, and plain passages."""
 
-import ast
 import random
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,21 +11,22 @@ from typing import Any
 from runner.config import DataConfig
 from runner.core.errors import OtherTaskError, UserError
 from runner.core.events import Reporter
-from runner.data.columns import NO_COLUMN, choose_columns, find_column
+from runner.data.columns import choose_columns, find_column
+from runner.data.keys import COLUMN_KEYS, NO_COLUMN, refuse_keys
+from runner.data.lists import written_list, written_value
+from runner.data.numbers import Numbers
 from runner.data.requests import Requests, open_texts, pair_requests
 from runner.data.search.columns import named, read_number
 from runner.data.search.made_up import SENTENCE_END
-from runner.data.sources import OwnFormat, open_source
+from runner.data.sources import MAY_HOLD_LABELS, OwnFormat, open_source
 from runner.data.splits import split_rows
 from runner.data.tables import Place, Table, read_table
 from runner.data.text import cell_text, check_text, identity
+from runner.data.words import join_words, split_words
 
 SAMPLE = Path(__file__).parent / "sample"
 QUESTION, PASSAGE = ("question", "query"), ("context", "passage", "paragraph", "text")
 ANSWERS = ("answers", "answer", "answer_text")
-NUMPY_ARRAY = re.compile(
-    r"array\((\[.*?\])(,\s*dtype=\w+)?\)", re.DOTALL
-)  # as pandas writes a list
 ASKING = ("What", "What", "What", "Which", "Who", "When", "Where", "How many", "How", "Why")
 
 
@@ -48,6 +48,7 @@ class Question:
 def read_questions(
     data: DataConfig, reporter: Reporter, seed: int
 ) -> tuple[list[Question], list[Question]]:
+    refuse_keys(data, ["label_map"], "answers are texts, and not classes")
     names = (*QUESTION, *PASSAGE, *ANSWERS)
     source = open_source(data, names=names, own=OwnFormat(read_table, SAMPLE))
     rows = [
@@ -67,7 +68,12 @@ def read_questions(
         )
         reporter.note(f"That question is {wrong[0].question[:60]!r}.")
     # By passage, so that no passage is on both sides.
-    return split_rows(source, rows, data, reporter, seed, lambda one: (one.text, 0), "questions")
+    train, evaluation = split_rows(
+        source, rows, data, reporter, seed, lambda one: (one.text, 0), "questions"
+    )
+    if all(one.answers is None for one in evaluation):
+        source.refuse_labels_apart(data)
+    return train, evaluation
 
 
 def question_requests(path: Path, data: DataConfig) -> Requests:
@@ -82,15 +88,16 @@ def question_requests(path: Path, data: DataConfig) -> Requests:
 
 def made_up_question(passage: str, generator: random.Random) -> str:
     """Asks for a few words of one of the passage's sentences, by the words around them."""
-    words = generator.choice([one.split() for one in SENTENCE_END.split(passage) if one.strip()])
+    words = generator.choice(list(filter(None, map(split_words, SENTENCE_END.split(passage)))))
     gap = generator.randrange(len(words))
     before, after = words[max(gap - 8, 0) : gap], words[gap + generator.randint(1, 3) :][:8]
-    return " ".join([generator.choice(ASKING), *after, *before]).replace(".", "")[:300] + "?"
+    return join_words([generator.choice(ASKING), *after, *before]).replace(".", "")[:300] + "?"
 
 
 def _questions(table: Table, data: DataConfig, reporter: Reporter, seed: int) -> Iterator[Question]:
     labelled = data.label_column != NO_COLUMN
     if "paragraphs" in table.columns:
+        refuse_keys(data, COLUMN_KEYS, f"{table.source} is in SQuAD's own form")
         for place, article, passage, row in _nested(table):
             yield _question(row.get("question"), passage, place, article, row, "answers" * labelled)
         return
@@ -99,6 +106,10 @@ def _questions(table: Table, data: DataConfig, reporter: Reporter, seed: int) ->
     if asked and passage and asked != passage:
         answers = find_column(table, data, "label_column") or named(table, ANSWERS) or ""
         title = named(table, ("title",)) or ""
+        used = (asked, passage, answers, title, "answer_start", "is_impossible")
+        if labelled and not answers:
+            _refuse_unknown_answers(table, passage, used)
+        table.note_unused(used)
         reporter.note(
             f"In {table.source}, the question column is {asked}, and the context column is "
             f"{passage}. Answer column: {answers * labelled or 'none'}."
@@ -116,11 +127,27 @@ def _questions(table: Table, data: DataConfig, reporter: Reporter, seed: int) ->
             f"{table.source} has labels, and no columns named question and context.",
             "To use just its texts, say data.label_column=none.",
         )
+    refuse_keys(data, ["text_pair_column"], f"{table.source} has no column of questions")
+    table.note_unused(chosen.texts[:1])
     reporter.note(f"{table.source} has no questions, so two are made up for each of its texts.")
     for place, row in table.rows():
         if text := cell_text(row.get(chosen.texts[0]), place):
             for asked in dict.fromkeys(made_up_question(text, generator) for _ in range(2)):
                 yield Question(asked, text, place, text)
+
+
+def _refuse_unknown_answers(table: Table, passage: str, used: Collection[str]) -> None:
+    """A column may hold the answers if its name says so, or if its cells are in the passages."""
+    passages = table.sample(passage)
+    for name in (name for name in table.columns if name not in used):
+        cells = table.sample(name)
+        quoted = sum(cell in text for cell, text in zip(cells, passages, strict=True) if cell)
+        is_structured = any("answer_start" in cell for cell in cells)
+        if MAY_HOLD_LABELS.search(name.lower()) or is_structured or 2 * quoted > len(cells):
+            raise UserError(
+                f"The column {name!r} of {table.source} may hold the answers. Say "
+                f"'data.label_column={name}' if it does, or data.label_column={NO_COLUMN}."
+            )
 
 
 def _nested(table: Table) -> Iterator[tuple[Place, str, Any, dict[str, Any]]]:
@@ -150,7 +177,10 @@ def _question(
         return replace(question, answers=())
     if row.get(column) is None:
         return question
-    answers = list(_answers(row[column], row.get("answer_start"), place))
+    cell = row[column]
+    if isinstance(cell, str) and cell not in text:  # an answer may itself be in brackets
+        cell = _written_answers(cell, place)
+    answers = list(_answers(cell, row.get("answer_start"), place))
     spans = [_locate(answer, start, text) for answer, start in answers]
     return replace(
         question,
@@ -163,11 +193,26 @@ def _question(
     )
 
 
+def _written_answers(cell: str, place: Place) -> Any:
+    """In a CSV, a cell may spell a list of answers, or their texts and offsets."""
+    if not re.match(r"\s*\[?\{[\"']", cell):
+        answers = written_list(cell, place)
+        return cell if answers is None else answers
+    if (answers := written_value(cell.strip())) is None:
+        raise _unreadable(place)
+    return answers
+
+
+def _unreadable(place: Place) -> UserError:
+    return UserError(
+        f"The answers in {place} cannot be read. Write them as JSON: "
+        '{"text": ["..."], "answer_start": [0]}.'
+    )
+
+
 def _answers(cell: Any, start: Any, place: Place) -> Iterator[tuple[str, int | None]]:
     pairs: Sequence[tuple[Any, Any]]
     try:
-        if isinstance(cell, str) and re.match(r"\[?\{[\"']", cell):  # in a CSV
-            cell = ast.literal_eval(NUMPY_ARRAY.sub(r"\1", cell))
         if isinstance(cell, dict):
             texts, starts = cell["text"], cell.get("answer_start")
             is_list = isinstance(texts, list)
@@ -182,15 +227,12 @@ def _answers(cell: Any, start: Any, place: Place) -> Iterator[tuple[str, int | N
                 for a in cell
             ]
         else:
-            pairs = [(cell, start)]
-    except (KeyError, TypeError, ValueError, SyntaxError, RecursionError, MemoryError):
-        raise UserError(
-            f"The answers in {place} cannot be read. Write them as JSON: "
-            '{"text": ["..."], "answer_start": [0]}.'
-        ) from None
+            pairs = [(cell, next(iter(written_list(start, place) or [start])))]
+    except (KeyError, TypeError, ValueError):
+        raise _unreadable(place) from None
     for text, offset in pairs:
         if cell_text(text, place):
-            number = read_number(offset, place, "answer_start")
+            number = read_number(offset, place, Numbers("answer_start"))
             yield str(text), None if number is None else int(number)
 
 

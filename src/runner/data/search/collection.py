@@ -15,6 +15,11 @@ class Document:
     def of(cls, title: str, body: str, id: str = "") -> "Document":
         return cls(f"{title} {body}".strip(), title, id)
 
+    def has_text(self, text: str) -> bool:
+        """Whether this is the document's text, with its title or without."""
+        own = (self.text, self.text.removeprefix(self.title))
+        return identity((text,)) in (identity((one,)) for one in own)
+
 
 @dataclass(frozen=True, slots=True)
 class Query:
@@ -22,6 +27,7 @@ class Query:
     # Each judged document's relevance, by its index. One that the corpus lacks has one below -1.
     gains: dict[int, float] = field(default_factory=dict)
     candidates: list[int] = field(default_factory=list)  # the documents that came with it
+    own_document: int | None = None  # the query itself in the corpus, which is no hit
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from itertools import cycle
 
 from runner.data.search.collection import Document
+from runner.data.words import join_words, split_words
 
-SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])|\n+")
+SENTENCE_END = re.compile(r"(?<=[.!?\u0964\u061f])\s+|(?<=[\u3002\uff01\uff1f])|\n+")
 FEWEST_WORDS, MOST_WORDS, MOST_CHARACTERS = 2, 24, 240
 # Documents seldom ask, and queries often do.
 OPENERS = (
@@ -28,14 +29,15 @@ def made_up_queries(
     """
     for document in cycle(generator.sample(documents, len(documents))):
         body = document.text.removeprefix(document.title)
-        sentences = [one.split() for one in SENTENCE_END.split(body) if one.strip()]
-        sentences += [document.title.split()] * (1 + len(sentences) // 4) if document.title else []
+        sentences = [split_words(one) for one in SENTENCE_END.split(body) if one.strip()]
+        if document.title:
+            sentences += [split_words(document.title)] * (1 + len(sentences) // 4)
         words = _run(generator.choice(sentences), generator)
         if generator.random() < JOINED_SHARE:
             words = words[: MOST_WORDS // 2] + _run(generator.choice(sentences), generator)[:8]
         while stray_words and generator.random() < STRAY_SHARE:
             words.insert(generator.randint(0, len(words)), generator.choice(stray_words))
-        text = " ".join(words)[:MOST_CHARACTERS]
+        text = join_words(words)[:MOST_CHARACTERS]
         if generator.random() < ASKED_SHARE and text.isascii():
             text = (
                 f"{generator.choice(OPENERS)} {text.rstrip(' .')}{generator.choice(['?', '', '.'])}"
@@ -52,7 +54,8 @@ def made_up_passages(documents: Sequence[Document], generator: random.Random) ->
 def shortened(text: str, generator: random.Random) -> str:
     sentences = [one for one in SENTENCE_END.split(text) if one.strip()]
     if len(sentences) < 2:
-        return " ".join(_run(text.split(), generator, len(text.split())))
+        words = split_words(text)
+        return join_words(_run(words, generator, len(words)))
     count = generator.randint(1, min(len(sentences) - 1, 10))
     return " ".join(sentences[n] for n in sorted(generator.sample(range(len(sentences)), count)))
 

@@ -2,16 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from runner.config import DataConfig
 from runner.core.errors import UserError
 from runner.core.events import Reporter
 from runner.data.columns import UnclearColumnsError
+from runner.data.keys import refuse_keys, refuse_unused_format_keys
 from runner.data.sampling import hold_out, sample
-from runner.data.search import beir, columns, rows, text_files
+from runner.data.search import columns, rows, text_files
+from runner.data.search.beir import BeirReader
 from runner.data.search.collection import Collection, Document, Query, ScoredPair
-from runner.data.sources import Source, open_source
+from runner.data.search.folder import SearchFiles, find_search_files
+from runner.data.search.text_files import Cut
+from runner.data.sources import Source, layout_of, open_source, unused_files_note
+from runner.data.tables import read_table
 from runner.data.text import identity
 
 SAMPLE = Path(__file__).parent / "sample"
@@ -24,27 +31,45 @@ Doubt = Callable[[rows.Shape | None, str], None]
 
 
 class Reader:
-    def __init__(self, data: DataConfig, reporter: Reporter, seed: int) -> None:
-        self._data, self._reporter, self._seed = data, reporter, seed
+    def __init__(self, data: DataConfig, reporter: Reporter, seed: int, cut: Cut) -> None:
+        self._data, self._reporter, self._seed, self._cut = data, reporter, seed, cut
 
     def read(self, check: Doubt, *, pairs_are_queries: bool) -> Collection:
         data, path = self._data, self._data.path
+        files = find_search_files(data)
         if not (path or data.id):
             check(None, "No data is given.")
-            collection = beir.read_beir(SAMPLE, data, Reporter(lambda event: None), self._seed)
-            collection.name = "the bundled demo sample"
-        elif path and beir.is_beir(path):
-            collection = beir.read_beir(path, data, self._reporter, self._seed)
-        elif path and text_files.is_text_folder(path):
+            collection = self._demo_sample()
+        elif files and files.queries:
+            collection = BeirReader(files, data, self._reporter, self._seed).read(self._cut)
+        elif files and files.corpus[1:]:
+            collection = self._from_shards(files)
+        elif (corpus := files.corpus[0] if files else path) and text_files.is_documents(corpus):
             if data.eval_split:
-                raise UserError(f"{path} is a folder of texts, and has no split {data.eval_split}.")
-            documents = text_files.read_text_files(path, data.encoding, self._reporter)
-            collection = self._plain(str(path), documents, None)
+                raise UserError(f"{corpus} holds documents, and has no split {data.eval_split}.")
+            documents = text_files.read_text_files(corpus, data, self._reporter, self._cut)
+            collection = self._plain(str(corpus), documents, None)
         else:
+            self._data = data.model_copy(update={"path": corpus})
             collection = self._from_tables(check, pairs_are_queries)
+        refuse_keys(data, ["label_map"], "relevance grades and scores are numbers, and not classes")
+        for note in unused_files_note(files.unused if files else ()):
+            self._reporter.note(note)
         if not (collection.queries or collection.pairs or collection.held_out):
             raise UserError(f"{collection.name} has too few texts to evaluate on. Add more.")
         return collection
+
+    def _demo_sample(self) -> Collection:
+        data = self._data.model_copy(update={"path": SAMPLE})
+        refuse_unused_format_keys(data, [])
+        files = cast(SearchFiles, find_search_files(data))
+        demo = BeirReader(files, data, Reporter(lambda event: None), self._seed).read(self._cut)
+        return replace(demo, name="the bundled demo sample")
+
+    def _from_shards(self, files: SearchFiles) -> Collection:
+        layout = layout_of(self._data, columns.ALL_NAMES)
+        tables = [read_table(file, layout) for file in files.corpus]
+        return self._plain(str(files.folder), rows.documents(tables, self._data), None)
 
     def _from_tables(self, check: Doubt, pairs_are_queries: bool) -> Collection:
         data = self._data
@@ -64,8 +89,11 @@ class Reader:
         else:
             evaluation = rows.documents(source.evaluation, data) if source.evaluation else None
             collection = self._plain(source.name, rows.documents(source.train, data), evaluation)
-        used = filter(None, (shape.first, shape.second, shape.label, shape.negative))
-        for note in [*source.notes(), f"The columns that are read: {', '.join(used)}."]:
+        if not collection.is_judged:
+            source.refuse_labels_apart(data)
+        for table, own in zip(source.evaluation + source.train, shapes, strict=True):
+            table.note_unused(own.columns)
+        for note in [*source.notes(), f"The columns that are read: {', '.join(shape.columns)}."]:
             self._reporter.note(note)
         return collection
 

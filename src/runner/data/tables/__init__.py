@@ -5,10 +5,10 @@ from pathlib import Path
 
 from runner.core.errors import UserError
 from runner.data.tables import delimited, structured, workbook
-from runner.data.tables.decoding import find_encoding, read_lines
+from runner.data.tables.decoding import find_encoding, read_lines, suffix_of
 from runner.data.tables.table import Layout, Place, Table, from_records
 
-__all__ = ["SUFFIXES", "Layout", "Place", "Table", "from_records", "read_table"]
+__all__ = ["SUFFIXES", "Layout", "Place", "Table", "from_records", "read_table", "suffix_of"]
 
 READERS = {
     **dict.fromkeys([".csv", ".tsv", ".txt"], delimited.read),
@@ -19,9 +19,16 @@ READERS = {
 SUFFIXES: Sequence[str] = tuple(READERS)
 
 
-def read_table(path: Path, layout: Layout | None = None, *, prose: bool = False) -> Table:
-    """`prose`: a .txt file is running text, which becomes one row."""
-    layout, suffix = layout or Layout(), path.suffix.lower()
+def read_table(
+    path: Path, layout: Layout | None = None, *, prose: bool = False, any_suffix: bool = False
+) -> Table:
+    """`prose`: a .txt file is running text, which becomes one row.
+
+    `any_suffix`: a file of an unknown kind is read as a .txt file.
+    """
+    layout, suffix = layout or Layout(), suffix_of(path)
+    if any_suffix and suffix not in READERS:
+        suffix = ".txt"
     if suffix not in READERS:
         raise UserError(f"Cannot read {path}. Save it as one of: {', '.join(SUFFIXES)}.")
     try:

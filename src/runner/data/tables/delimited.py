@@ -11,7 +11,7 @@ from runner.core import limits
 from runner.core.errors import UserError
 from runner.data.labels import normalise
 from runner.data.tables import fasttext, grid
-from runner.data.tables.decoding import find_encoding, read_lines
+from runner.data.tables.decoding import find_encoding, read_lines, suffix_of
 from runner.data.tables.grid import Record
 from runner.data.tables.table import SAMPLED_ROWS, Layout, Table
 
@@ -36,7 +36,7 @@ def read(path: Path, layout: Layout) -> Table:
         return chain(["\n"], islice(found, 1, None)) if hint else found
 
     given = layout.delimiter or (hint[1] if hint else None)
-    delimiter = SPELLED.get(given, given) if given else _find_delimiter(lines, layout)
+    delimiter = SPELLED.get(given, given) if given else _find_delimiter(path, lines, layout)
     quoting = _uses_quotes(lines, delimiter, layout) if layout.quoting is None else layout.quoting
 
     def records() -> Iterator[Record]:
@@ -54,8 +54,8 @@ def read(path: Path, layout: Layout) -> Table:
     return table
 
 
-def _find_delimiter(lines: Lines, layout: Layout) -> str:
-    """Detects the delimiter from a header with usual column names, or with `csv.Sniffer`."""
+def _find_delimiter(path: Path, lines: Lines, layout: Layout) -> str:
+    """Goes by a header with usual column names, then by the extension, then by `csv.Sniffer`."""
     if layout.header_line:
         header = next(islice(lines(), layout.header_line - 1, None), "")
         return max((NO_DELIMITER, *DELIMITERS), key=header.count)
@@ -66,6 +66,8 @@ def _find_delimiter(lines: Lines, layout: Layout) -> str:
             return min(wide, key=lambda pair: pair[0])[1]
         if grid.named_header(list(_split(head[:1], NO_DELIMITER)), layout):
             return NO_DELIMITER
+    if suffix_of(path) == ".tsv" and 2 * sum("\t" in line for line in head) > len(head):
+        return "\t"
     # Quoted text would mislead the sniffer, and so would a title.
     rows = QUOTED_TEXT.sub("x", "".join(head)).replace("'", "").replace('"', "").splitlines(True)
     sniffer, rows = csv.Sniffer(), rows[min(len(rows) // 2, grid.MAX_TITLE_LINES) :]
@@ -110,7 +112,9 @@ def _cells(lines: Lines) -> Iterator[str]:
 
 
 def _split(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
-    return enumerate((line.removesuffix("\n").split(delimiter) for line in lines), 1)
+    """An empty line has no cells, as in `csv.reader`."""
+    texts = (line.removesuffix("\n") for line in lines)
+    return enumerate((text.split(delimiter) if text else [] for text in texts), 1)
 
 
 def _parse(lines: Iterable[str], delimiter: str, path: Path) -> Iterator[Record]:

@@ -25,13 +25,20 @@ def to_table(
         return Table(source, [], lambda: iter(()))
     start, has_header = _find_start(head, layout, prefix)
     first = next(cells for line, cells in head if line == start)
+    below = [cells for line, cells in head if line > start]
     if has_header:
-        names = [name.strip() for name in _trimmed(first)]
-        refuse_twins(names, f"{prefix} {start}")
+        width = len(_trimmed(first))
+        if layout.keeps_all:
+            width = max([width, *(min(len(_trimmed(cells)), len(first)) for cells in below)])
+        headings = [name.strip() for name in first[:width]]
+        refuse_twins(headings, f"{prefix} {start}")
     else:
         width = max(len(_trimmed(cells)) for line, cells in head if line >= start)
         width = min(width, len(first)) if advice else width
-        names = [str(number + 1) for number in range(width)]
+        headings = [str(number + 1) for number in range(width)]
+    names = [heading or _numbered(place, headings) for place, heading in enumerate(headings)]
+    keeps_blank_rows = layout.keeps_all and len(names) == 1
+    first_row = 1 if keeps_blank_rows and not has_header else start + has_header
 
     notes = [
         f"{prefix} {line} is skipped as a title: {' '.join(cells).strip()[:60]!r}. If it is "
@@ -43,8 +50,8 @@ def to_table(
         notes.append(f"{source} has no header, so its columns are numbered (data.header_line).")
 
     def rows() -> Rows:
-        for line, cells in _not_blank(records()):
-            if line < start or (has_header and line == start):
+        for line, cells in (_with_inner_blanks if keeps_blank_rows else _not_blank)(records()):
+            if line < first_row:
                 continue
             if has_header and cells == first and len(names) > 1:  # as where files were joined
                 if (note := f"{prefix} {line} repeats the header.") not in notes:
@@ -61,7 +68,31 @@ def to_table(
                 cells = [*cells, *[""] * len(names)][: len(names)]
             yield Place(prefix, line), dict(zip(names, cells, strict=True))
 
-    return Table(source, list(filter(None, names)), rows, notes, has_header)
+    # A column with no name is usually pandas' index, unless its values repeat as labels do.
+    columns = [
+        name
+        for place, name in enumerate(names)
+        if headings[place] or repeated_values(_column(below, place))
+    ]
+    by_name = dict(zip(names, headings, strict=True))
+    return Table(source, columns, rows, notes, has_header, headings=by_name)
+
+
+def _numbered(place: int, headings: Sequence[str]) -> str:
+    name = str(place + 1)
+    return f"column {name}" if name in headings else name
+
+
+def _with_inner_blanks(records: Iterable[Record]) -> Iterator[Record]:
+    """Gives an empty line one empty cell, unless it is at the end of the file."""
+    empty_lines: list[int] = []
+    for line, cells in records:
+        if not cells:
+            empty_lines.append(line)
+            continue
+        yield from ((number, [""]) for number in empty_lines)
+        empty_lines.clear()
+        yield line, cells
 
 
 def sample_of(records: Iterable[Record]) -> list[Record]:
@@ -102,6 +133,8 @@ def _find_start(head: Sequence[Record], layout: Layout, prefix: str) -> tuple[in
         return layout.header_line, True
     if header := named_header(head, layout):
         return header[0], True
+    if layout.needs_known_name:
+        return head[0][0], False
     top = head[:MAX_TITLE_LINES]
     line, first = next((record for record in top if _filled(record[1]) > 1), head[0])
     below = [cells for number, cells in head if number > line]

@@ -11,7 +11,7 @@ from typing import Any
 
 from runner.core import limits
 from runner.core.errors import UserError
-from runner.data.tables.decoding import find_encoding, read_lines
+from runner.data.tables.decoding import find_encoding, read_lines, suffix_of
 from runner.data.tables.names import CHAT_NAMES
 from runner.data.tables.table import Layout, Place, Rows, Table, from_records, refuse_twins
 
@@ -29,7 +29,7 @@ def read_json(path: Path, layout: Layout) -> Table:
 
     lines = partial(read_lines, path, encoding, are_rows=False)
     start = [line.strip() for line in islice(filter(str.strip, lines()), 2)] or ["{}"]
-    may_be_one_object = len(start) == 1 and path.suffix.lower() == ".json"
+    may_be_one_object = len(start) == 1 and suffix_of(path) == ".json"
     if start[0].startswith("{") and start[0].endswith("}") and not may_be_one_object:
         table = from_records(str(path), "line", by_line)
     else:

@@ -1,6 +1,6 @@
 """A table, whose rows are read on demand so that a big one never sits in memory whole."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
@@ -33,6 +33,8 @@ class Layout:
     header_line: int | None = None  # 0: there is none
     sheet: str | None = None
     names: Sequence[str] = ()  # columns that the user expects, by which a header is known
+    needs_known_name: bool = False  # a line with none of the usual names or those is no header
+    keeps_all: bool = False  # nameless last columns are read, and so are one column's blank rows
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,13 @@ class Table:
     has_header: bool = True  # False: the columns are named 1, 2 and so on
     class_names: dict[str, list[str]] = field(default_factory=dict)  # a hub set's, by column
     prose: str | None = None  # the whole of a file of running text
+    # Each column's heading in the file, also of those that `columns` omits since they have none.
+    headings: dict[str, str] = field(default_factory=dict)
+
+    def note_unused(self, used: Collection[str | None]) -> None:
+        if unused := [name for name in self.columns if name not in used]:
+            note = f"Not used in {self.source}: the column(s) {', '.join(unused)}."
+            self.notes.extend({note} - set(self.notes))
 
     def sample(self, column: str) -> list[str]:
         """Returns a column's first cells as text."""

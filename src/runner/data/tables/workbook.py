@@ -19,7 +19,8 @@ def read(path: Path, layout: Layout) -> Table:
     def records() -> Iterator[grid.Record]:
         with _opened(path) as book:
             for number, values in enumerate(_values(book[sheet]), 1):
-                yield number, ["" if value is None else unescape(str(value)) for value in values]
+                cells = ["" if value is None else unescape(str(value)) for value in values]
+                yield number, cells if any(cells) else []
 
     return grid.to_table(f"{path} ({sheet})", "row", records, layout, advice="")
 
