@@ -6,7 +6,7 @@ import os
 import shutil
 import signal
 import sys
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -293,7 +293,8 @@ def command(tiny_overrides, warm_workers, tmp_path, monkeypatch, capfd):
         capfd.readouterr()
         status = 0
         try:
-            main()
+            with redirect_stderr(sys.stdout):
+                main()
         except SystemExit as ending:
             status = ending.code or 0
         printed = "".join(capfd.readouterr())

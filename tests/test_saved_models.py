@@ -37,7 +37,6 @@ KINDS += ("vit", "resnet", "wav2vec2")
 SPELLED = {"negative": "Not_Happy", "positive": "Happy"}
 VALIDATION = [(text, SPELLED[label]) for text, label in tiny.reviews(100, seed=2)]
 EXACT = "runtime.precision=f32"
-approx = functools.partial(pytest.approx, abs=2e-3)
 
 
 @pytest.fixture(scope="module")
@@ -90,9 +89,9 @@ def delivered(run_job, family_job, lm_job, tmp_path_factory):
 
 @pytest.fixture
 def measure(run_job):
-    def run(reference, model, *overrides):
+    def run(reference, model, *overrides, **options):
         models = (f"evaluation.reference={reference}", f"model.id={model}")
-        return run_job(*models, "algorithm=none", "benchmark.enabled=false", *overrides)
+        return run_job(*models, "algorithm=none", *overrides, **options)
 
     return run
 
@@ -156,6 +155,8 @@ def test_predict_the_logged_model_and_the_card_give_one_answer(
     (predicted,), (served,) = ask(model, source), logged.predict([row] if row[1:] else row)
     variables, printed = run_snippet(model, monkeypatch, capsys, *replacements)
 
+    # The classifier alone is int8 and may run in bf16, where padding moves a score a little.
+    approx = functools.partial(pytest.approx, abs=2e-2 if kind == "classifier" else 1e-3)
     answer = predicted["prediction"]
     assert next(iter(served.values())) == (answer if kind == "tagger" else approx(answer))
     if kind == "embedder":
@@ -394,7 +395,7 @@ def test_a_model_with_its_classes_in_another_order_is_scored_by_name(delivered, 
     config = json.loads((swapped / "config.json").read_text())
     config["id2label"] = dict(zip("10", config["id2label"].values(), strict=True))
     (swapped / "config.json").write_text(json.dumps(config))
-    found = measure(model, swapped, *data)
+    found = measure(model, swapped, *data, may_fail=True)
     assert found.metrics["accuracy"] == pytest.approx(1 - job.metrics["accuracy"])
     assert "class_lost" in found.result.warning_codes
     with (found.folder / "changed_rows.csv").open(encoding="utf-8-sig") as file:

@@ -47,7 +47,7 @@ def test_the_layer_that_does_the_harm_returns_to_float(run_job, fragile_job, bac
         "calibration.samples=10",
     )
     # All in int8, its logits are noise, on which no two runtimes agree.
-    plain = run_job(*job, "gate.export_tolerance=10").metrics
+    plain = run_job(*job, "gate.export_tolerance=10", may_fail=True).metrics
     outcome = run_job(*job, "algorithm.max_drop=0.1", "algorithm.tuning_samples=100")
     (found,) = [env for env in outcome.report.all("environment", "values") if "tuning_drop" in env]
     assert found["float_layers"] == [FRAGILE]

@@ -142,7 +142,7 @@ def test_a_student_learns_before_it_is_cut_and_wins_with_its_own_tokens(
     data = tiny.write_splits(tmp_path / "data")
     tiny.write_csv(data / "test.csv", tiny.reviews(60, seed=3))
     shared = (f"data.path={data}", "gate.max_accuracy_drop=0.1", "search.objective=size")
-    learning = ("train.learning_rate=1e-2", "train.epochs=6", "train.freeze_embeddings=false")
+    learning = ("train.learning_rate=1e-2", "train.epochs=8", "train.freeze_embeddings=false")
     learning += ("algorithm.target_speedup=null", "algorithm.target_sparsity=0.55")
     for name, own in enumerate((["algorithm=none"], ["algorithm=student_float", *learning])):
         job = run_job(*shared, *own)

@@ -72,6 +72,7 @@ CHANGES = {
         ],
         FROM_TRAIN,
     ),
+    "export.cpu=this": FROM_PROFILE,
     "backend=torch": {"convert", "compress"},
     **dict.fromkeys(
         ["calibration.samples=11", "calibration.batch_size=2", "algorithm.preset=performance"],
@@ -82,7 +83,7 @@ CHANGES = {
             *("model.name=other", "model.task=text_classification", "model.stateful=false"),
             *("model.source=transformers", "model.revision=v1", "model.trust_remote_code=true"),
             *("data.encoding=utf-8", "data.delimiter=','"),
-            *("data.quoting=true", "data.header_line=1", "data.sheet=a", "data.eval_fraction=0.4"),
+            *("data.quoting=true", "data.header_line=1", "data.eval_fraction=0.4"),
             *("data.max_eval=99", "data.window=8", "data.eval_batch_size=3"),
             *("finetune.enabled=true", "finetune.eval_rows=5", "finetune.checkpoint_seconds=1"),
             *("train.eval_rows=5", "train.checkpoint_seconds=1", "calibration.max_tokens=9"),
@@ -112,7 +113,8 @@ NOT_FOR_THIS_JOB = {
     *("gate.min_similarity", "gate.reference", "gate.write_reference", "search.enabled", "stages"),
     *("cache.enabled", "cache.dir", "algorithm", "backend.name", "gate.min_top10_overlap"),
     *("evaluation.reference", "evaluation.tasks", "evaluation.max_task_rows"),
-    *("evaluation.num_fewshot", "limits.memory_gb", "limits.disk_gb"),
+    *("evaluation.num_fewshot", "limits.memory_gb", "limits.disk_gb", "evaluation.compared"),
+    *("data.sheet", "data.corpus", "data.queries", "data.qrels"),
 }
 
 

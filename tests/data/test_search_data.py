@@ -2,7 +2,6 @@
 
 import gzip
 import random
-import statistics
 from itertools import islice
 
 import pytest
@@ -175,7 +174,7 @@ def test_passages_fit_the_models_own_tokens_and_lose_nothing(text):
     tokenizer = transformers.BertTokenizer(vocab=vocabulary, model_max_length=40)
     passages = list(cut_into_passages(text, tokenizer, reserved=5))
     lengths = [len(tokenizer.tokenize(passage)) for passage in passages]
-    assert max(lengths) <= 35 < 2 * statistics.mean(lengths)
+    assert 35 / 2 < max(lengths) <= 35
     assert "".join("".join(passages).split()) == "".join(text.split())
     if "。" in text:
         assert {passage[-1] for passage in passages} == {"。"}

@@ -199,7 +199,10 @@ def test_a_doubt_names_the_setting_that_settles_it(
 BAD_FILES = {
     "a.csv": ("text,label\nfine,1\none, two,0\n", "line 3 has 3 cells"),
     "b.csv": ('text,label\n"never closed,1\nmore,0\n', "line 2 cannot be read"),
-    "c.csv": ("text,label\ncafé,1\n".encode() + "thé,0\n".encode("cp1252"), "c.csv is not UTF-8"),
+    "c.csv": (
+        "text,label\ncafé,1\n".encode() + "thé,0\n".encode("cp1252"),
+        "c.csv, line 3 is not UTF-8",
+    ),
     "d.csv": ("text,Text\na,b\n", "two columns named"),
     "e.csv": ("", "has no rows"),
     "f.csv": ("text,label\n", "has no rows"),

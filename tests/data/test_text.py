@@ -74,8 +74,8 @@ def test_a_folders_splits_are_found_among_its_litter(read, tmp_path, names):
 
 
 def test_rows_without_text_or_label_are_reported(read, tmp_path, recorder):
-    tiny.write_splits(tmp_path, validation=[("", "1"), ("hidden", "-1"), ("known", "1")])
-    assert [row.label for row in read(f"data.path={tmp_path}").evaluation] == [None, "1"]
+    tiny.write_splits(tmp_path, validation=[("", "a"), ("hidden", "-1"), ("known", "a")])
+    assert [row.label for row in read(f"data.path={tmp_path}").evaluation] == [None, "a"]
     assert "1 rows have no text" in recorder.warnings
     assert "validation.csv, line 3" in recorder.warnings
 

@@ -47,7 +47,8 @@ def test_the_task_and_the_family_are_short():
 def test_they_are_pruned_gated_and_reported(run_job, span_job, tmp_path):
     recipes = ["[refit_pruning,quantization]", "[movement_sparsity,distillation]"]
     for number, recipe in enumerate(recipes):
-        job = run_job(*span_job, f"algorithm={recipe}", "gate.max_quality_drop=0.05")
+        own = (f"algorithm={recipe}", "gate.max_quality_drop=0.05", "benchmark.enabled=true")
+        job = run_job(*span_job, *own)
         metrics, folder = job.metrics, tmp_path / str(number)
         assert metrics["quality"] == metrics["exact_match"] > 0.9
         assert metrics["distance"] < 1.2

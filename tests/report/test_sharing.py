@@ -1,6 +1,7 @@
 """The model's folder, the reports and the logged model hold no row and no path."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -49,7 +50,7 @@ def test_a_wrong_answer_start_shows_its_question_only_on_the_console_and_in_the_
     assert leaks(shared, "Zanzibar", HOME, str(tmp_path.parent)) == []
     assert leaks(logged.rglob("*"), "Zanzibar", HOME) == []
     card = (job / "model/README.md").read_text()
-    assert "model.id=reader data.path=data" in card
+    assert re.search(r"model\.id=\W*reader\W+data\.path=\W*data", card)
     assert r"not at their answer\_start" in card
 
 

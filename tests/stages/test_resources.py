@@ -39,14 +39,18 @@ def test_the_refusal_names_the_setting_that_would_help(run_job, sized):
         run_job(*large, "limits.memory_gb=64", "limits.disk_gb=1")
 
 
-def test_a_dry_run_gives_estimates_that_leave_out_what_is_cached(run_job, lm_job, tmp_path):
+def test_a_dry_run_gives_estimates_that_leave_out_what_is_cached(
+    run_job, lm_job, lm_folder, tmp_path
+):
     own = (
         *lm_job("llama"),
         "algorithm=none",
         "similarity.enabled=false",
         "benchmark.enabled=false",
     )
-    own += (f"cache.dir={tmp_path}", "limits.disk_gb=1e-6")
+    # The delivered copy of the model fits, and the stages before it do not.
+    weights = (lm_folder("llama") / "model.safetensors").stat().st_size
+    own += (f"cache.dir={tmp_path}", f"limits.disk_gb={1.5 * weights / 1e9:.9f}")
     with pytest.raises(UserError, match="of disk"):
         run_job(*own, "dry_run=true")
     run_job(*own, "limits.disk_gb=1")

@@ -43,7 +43,7 @@ def f1(task, engine):
     ("text", "pieces", "expected"),
     [
         ("मीरा और काशी", {"▁मी": "B-PER", "रा": "O", "▁काशी": "B-LOC"}, ["मीरा", "काशी"]),
-        ("大阪と奈良へ", {"大阪": "B-LOC", "奈": "B-LOC", "良": "I-LOC"}, ["大阪", "奈良"]),
+        ("と大阪と奈良へ", {"大阪": "B-LOC", "奈": "B-LOC", "良": "I-LOC"}, ["大阪", "奈良"]),
     ],
 )
 def test_an_entity_is_not_cut_inside_a_word_or_a_token(tagger, text, pieces, expected):

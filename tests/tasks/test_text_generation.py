@@ -130,7 +130,7 @@ def test_calibration_rows_are_cut_and_lose_unk_and_short_ones_are_skipped(
     task = open_task(*overrides, "calibration.min_tokens=5")
     (row,) = task.train_examples
     assert tiny_lm.tokenizer().decode(row.features) == "<s>" + " the nouna" * 4
-    assert task.eval_examples[0].length == 3
+    assert task.eval_examples[0].length == 4  # with BOS
 
     (tmp_path / "train.txt").write_text("a nounb")
     task = open_task(*overrides)
@@ -164,7 +164,8 @@ def test_max_eval_takes_the_first_windows_of_the_whole_text(open_task, lm_job, t
     (tmp_path / "validation.txt").write_text(text)
     task = open_task(*lm_job("llama"), f"data.path={tmp_path}", "data.max_eval=2", "data.window=9")
     decode, words = tiny_lm.tokenizer().convert_ids_to_tokens, text.split()
-    assert [decode(row.features) for row in task.eval_examples] == [words[:9], words[9:18]]
+    windows = [decode(row.features) for row in task.eval_examples]
+    assert windows == [["<s>", *words[:8]], ["<s>", *words[8:16]]]
 
 
 def test_the_bundled_text_has_rows_to_calibrate_on_and_others_to_score(open_task, lm_job):

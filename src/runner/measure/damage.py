@@ -9,8 +9,8 @@ from runner.measure.quality import SIGNIFICANCE, Paired, agresti_min_interval
 from runner.plugins import ClassCounts, Scores
 
 # By these factors a model's scores may spread less or more widely than its baseline's.
-# Training on labels makes a classifier surer, which moves few rows across a threshold.
-LOGIT_SPREADS, NUMBER_SPREADS = (1 / 2, 3), (2 / 3, 3 / 2)
+# Logits have more room, since most are so far from zero that few cross a threshold.
+LOGIT_SPREADS, NUMBER_SPREADS = (1 / 3, 3), (2 / 3, 3 / 2)
 LARGEST_SHIFT = 0.5  # of the standard deviation of the baseline's scores
 LEAST_VECTOR_SPREAD = 0.25  # of the baseline's
 LEAST_VECTOR_COSINE = 0.5

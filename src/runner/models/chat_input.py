@@ -1,14 +1,24 @@
 """Puts a search model's texts through its chat template, as sentence-transformers does."""
 
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 PAIR_ROLES = ("query", "document")
-MARKER = "\ue000"  # stands for a text. No template has this character
+TASK_SETTINGS = ("transformer_task", "module_output_name")
+FILLERS = ("0", "1 2 3 4")  # the library's own, so that both find the same ending
 
 
 def takes_messages(encoder_settings: Mapping[str, Any]) -> bool:
     return "message" in (encoder_settings.get("modality_config") or ())
+
+
+def without_messages(encoder_settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the settings that say what a module computes, for another model on plain text."""
+    kept = {key: encoder_settings[key] for key in TASK_SETTINGS if key in encoder_settings}
+    if text := (encoder_settings.get("modality_config") or {}).get("text"):
+        kept["modality_config"] = {"text": text}
+    return kept
 
 
 class ChatInput:
@@ -27,10 +37,17 @@ class ChatInput:
         for ids, row in zip(encoded["input_ids"], rows, strict=True):
             # The model may read its last token, so a row that is cut keeps the template's end.
             if truncation and len(ids) == self.model_max_length:
-                ending = self._render(*row[:-1], MARKER).rpartition(MARKER)[2]
-                tokens = self._encode([ending], truncation)["input_ids"][0]
+                tokens = self._ending(row)[-len(ids) :]
                 ids[len(ids) - len(tokens) :] = tokens
         return encoded
+
+    def _ending(self, row: Sequence[str]) -> list[int]:
+        """Returns the tokens with which the template ends, whatever the texts."""
+        rendered = [self._render(*row[:2], *[filler] * len(row[2:])) for filler in FILLERS]
+        one, other = self._encode(rendered, truncation=False)["input_ids"]
+        pairs = zip(reversed(one), reversed(other), strict=False)
+        count = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+        return one[len(one) - count :] if count < min(len(one), len(other)) else []
 
     def _encode(self, texts: list[str], truncation: bool) -> dict[str, list[list[int]]]:
         options = {"add_special_tokens": False, "truncation": truncation, "verbose": False}

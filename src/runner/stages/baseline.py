@@ -12,7 +12,6 @@ from runner.job import Job
 from runner.models.batch_norm import batch_norms
 from runner.models.store import count_parameters, save_network
 from runner.plugins import Stage
-from runner.stages.preflight import check_source
 from runner.stages.training_run import new_training, train_and_save, training_key
 from runner.training.finetune import FineTune, automatic_learning_rate
 
@@ -20,9 +19,6 @@ PLUGIN_EPOCHS = 2  # for a task with no metric by which held-out rows could end 
 
 
 class Baseline(Stage):
-    def preflight(self, job: Job) -> None:
-        check_source(job)
-
     def settings(self, job: Job) -> Mapping[str, Any]:
         task = job.baseline_task
         return {

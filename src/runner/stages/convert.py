@@ -12,7 +12,7 @@ from runner.measure import parity
 from runner.models.networks import logits
 from runner.models.store import count_parameters
 from runner.plugins import Backend, Stage, Task
-from runner.stages.preflight import check_model
+from runner.stages.preflight import check_model, check_source
 
 
 class Convert(Stage):
@@ -62,7 +62,8 @@ class BaselineExport(Convert):
     inputs = ("baseline",)
 
     def preflight(self, job: Job) -> None:
-        """A job that does not train loads and exports its model first anyway."""
+        check_source(job)
+        # A job that does not train loads and exports its model first anyway.
         if job.trains or job.config.dry_run:
             if job.task is not job.baseline_task:
                 check_model(job, job.baseline_checkpoint, job.baseline_task, {"openvino"})

@@ -22,7 +22,7 @@ from runner.data.tokens import TokenizedRows
 from runner.measure import ranking
 from runner.measure.scores import CONCORDANCE, rmse
 from runner.models import heads, sentence_folder, students
-from runner.models.chat_input import ChatInput, takes_messages
+from runner.models.chat_input import ChatInput, takes_messages, without_messages
 from runner.plugins import Checkpoint, Engine, Example, Predictions, Scores, Serving
 from runner.plugins.task import Tensor
 from runner.tasks.search import TIMED_SAMPLE, SearchTask
@@ -201,8 +201,12 @@ class Reranking(SearchTask):
         if not checkpoint.ir_folder:
             other._settings.pop(ACTIVATION, None)
             if self._modules and ACTIVATION in self._settings:
+                # CrossEncoder reads the settings only if they say that they are its own.
+                other._settings["model_type"] = "CrossEncoder"
                 other._settings[ACTIVATION] = self._settings[ACTIVATION]
-                other._modules = other._modules or self._modules
+                if not other._modules:
+                    other._modules = self._modules
+                    other._encoder_settings = without_messages(self._encoder_settings)
         return other
 
     def save_preprocessor(self, folder: Path) -> None:

@@ -109,7 +109,9 @@ def named_header(head: Sequence[Record], layout: Layout) -> Record | None:
             _key(cell) in known and _key(cell) not in map(_key, _column(others, place))
             for place, cell in enumerate(cells)
         )
-        if is_named and _filled(cells) >= widest and not _has_a_value(cells, others):
+        # pandas leaves the heading of its index empty.
+        is_wide = _filled(cells) >= widest or (not cells[0] and len(cells) == len(head[-1][1]))
+        if is_named and is_wide and not _has_a_value(cells, others):
             return line, cells
     return None
 

@@ -50,11 +50,13 @@ def looks_like_conll(path: Path, layout: Layout) -> bool:
     width = Counter(map(len, rows)).most_common(1)[0][0]
     usual = [row for row in rows if len(row) == width]
     has_tags = bool(_tag_columns(usual, 1, USUAL_SHARE))
-    are_words = len(usual) >= USUAL_SHARE * len(rows) and _are_words([row[0] for row in usual])
+    names = [name.casefold() for name in header.fields] if header else []
+    # Beside a text, a column named `words` may hold a count.
+    word = min(_named(names, (*TEXT_NAMES, *ONE_WORD, *WORD_NAMES), 0), width - 1)
+    are_words = len(usual) >= USUAL_SHARE * len(rows) and _are_words([row[word] for row in usual])
     if header:
-        names = [name.casefold() for name in header.fields]
-        has_words = set(names) & {*ONE_WORD} and not set(names) & {*TEXT_NAMES}
-        return are_words and bool(has_words or has_tags) and not any(map(is_numbering, names))
+        is_named = names[word] in ONE_WORD
+        return are_words and (is_named or has_tags) and not any(map(is_numbering, names))
     has_sentences = len(rows) > 1.5 * len(list(_sentences(head))) > 1.5
     has_spaces = any(" " in field for row in usual for field in row)
     return are_words and (has_tags or (has_sentences and not has_spaces))
@@ -171,13 +173,15 @@ def _lines(path: Path, encoding: str, layout: Layout) -> Iterator[Line]:
 
 
 def _sentences(lines: Sequence[Line]) -> Iterator[list[Line]]:
-    words = [line.fields for line in lines if line.fields and not line.fields[0].startswith("#")]
+    filled = (line.fields for line in lines if line.fields)
+    words = [fields for fields in filled if not fields[0].startswith(("#", DOCUMENT_START))]
     widths, tags = set(map(len, words)), {fields[-1] for fields in words}
 
     def is_comment(fields: list[str]) -> bool:
         """A hashtag is a word, and so is a lone # with a tag."""
         is_word = fields[0] != "#" or fields[-1] in tags or TAG.fullmatch(fields[-1])
-        return fields[0].startswith("#") and not (len(fields) in widths and is_word)
+        has_a_words_form = len(fields) in widths and " " not in fields[0]
+        return fields[0].startswith("#") and not (has_a_words_form and is_word)
 
     sentence: list[Line] = []
     for line in lines:
