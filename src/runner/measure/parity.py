@@ -76,7 +76,18 @@ def condensed(task: Task, batches: Sequence[Inputs], outputs: Iterable[np.ndarra
     """
     if task.generates:
         return [one[:, -LAST_POSITIONS:].copy() for one in outputs]
-    return [read_outputs(task, one, inputs) for one, inputs in zip(outputs, batches, strict=True)]
+    compared = []
+    for output, inputs in zip(outputs, batches, strict=True):
+        compared.append(_without_padding(read_outputs(task, output, inputs), inputs))
+    return compared
+
+
+def _without_padding(output: np.ndarray, inputs: Inputs) -> np.ndarray:
+    """Padding beyond a sliding window attends to nothing, and runtimes differ on what it gives."""
+    mask = inputs.get("attention_mask")
+    if mask is None or output.ndim != 3 or output.shape[:2] != mask.shape:
+        return output
+    return np.where(mask[..., None], output, 0)
 
 
 def probes_digest(task: Task, *, real: bool) -> str:

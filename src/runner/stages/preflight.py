@@ -70,11 +70,13 @@ def _check_once(job: Job, key: str, check: Callable[[Path], None]) -> None:
 
 def _try_export(job: Job, checkpoint: Checkpoint, task: Task, name: str, network: Any) -> None:
     backend, probes = job.open_backend(name, task), parity.probes(task)
-    expected = [logits(network, inputs, task.output_names) for inputs in probes]
+    outputs = (logits(network, inputs, task.output_names) for inputs in probes)
+    expected = parity.condensed(task, probes, outputs)
     with scratch_folder(job.folder) as scratch:
         try:
             backend.convert(network, scratch)
-            gap = parity.Gap.between(expected, backend.logits(backend.load(scratch), probes))
+            found = parity.condensed(task, probes, backend.logits(backend.load(scratch), probes))
+            gap = parity.Gap.between(expected, found)
         except (UserError, OSError):
             raise
         except Exception as error:
