@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from runner import Result
-from runner.core.sweep_record import Sweep
+from runner.records.sweep import Sweep
 
 JOBS = 500
 

@@ -13,8 +13,8 @@ import openvino_genai
 from lm_eval.tasks import TaskManager
 from transformers import AutoTokenizer
 
-from runner.measure.generation import generate
 from runner.runtime.openvino import EXACT, Runtime, properties, read_ir
+from runner.tasks.text_generation.decoding import generate
 
 PROMPTS = ("What is the capital of France?", "Write a line about rivers.", "Why is ice slippery?")
 NEW_TOKENS = 32

@@ -31,12 +31,12 @@ def write(file: Path, count: int) -> None:
 
 def read(file: str) -> None:
     """As a job's data stage does it: parsed, split and tokenized."""
+    from runner.checkpoints import tokenizers
+    from runner.checkpoints.finding import find_checkpoint
     from runner.core.events import Reporter
-    from runner.models import tokenizers
-    from runner.models.checkpoint import find_checkpoint
     from runner.planning.compose import compose_values
     from runner.planning.plan import resolve
-    from runner.tasks.text_classification import TextClassification
+    from runner.tasks.text_classification.task import TextClassification
 
     config = resolve(compose_values(["model=distilbert", f"data.path={file}"]), [], Path.cwd())
     checkpoint = find_checkpoint(config.model)

@@ -19,15 +19,15 @@ from processes import install, start
 
 from runner import cli, evaluate
 from runner.cache import Cache
+from runner.checkpoints.finding import find_checkpoint
 from runner.core import hardware
 from runner.core.errors import GateError
 from runner.core.events import Reporter
-from runner.core.result import Result
 from runner.execution import pipeline, processes, supervisor
-from runner.models.checkpoint import find_checkpoint
 from runner.planning.compose import compose_values
 from runner.planning.plan import resolve
 from runner.plugins import registry
+from runner.records.result import Result
 from runner.report.card import write_card
 from runner.stages.data import recognising_tasks
 from runner.tracking import store

@@ -11,7 +11,7 @@ import torchvision
 from PIL import Image
 
 import runner
-from runner.models.vision import torchvision_source
+from runner.checkpoints.vision import torchvision_source
 from runner.runtime.openvino import read_ir
 
 pytestmark = pytest.mark.slow

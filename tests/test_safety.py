@@ -14,9 +14,9 @@ from runner import UserError
 from runner.algorithms.nncf_config.document import read_document
 from runner.core import limits
 from runner.core.redact import redact
-from runner.data.audio import count_samples
-from runner.data.images import check_image
 from runner.data.media import Item
+from runner.tasks.audio_classification.reader import count_samples
+from runner.tasks.image_classification.reader import check_image
 
 HUB_TOKEN = "hf_" + "aB3" * 11
 

@@ -24,11 +24,11 @@ from sklearn.metrics import accuracy_score, f1_score
 from transformers.data.metrics.squad_metrics import compute_f1
 
 from runner import Result, UserError, evaluate, predict
-from runner.data.audio import decode_clip
+from runner.checkpoints.saved import Origin
 from runner.data.media import file_item
-from runner.models.saved import Origin
 from runner.report import summary
 from runner.runtime.openvino import Runtime
+from runner.tasks.audio_classification.reader import decode_clip
 from runner.tasks.tokenized import Tokenized
 from runner.tracking.served_model import save_served_model
 

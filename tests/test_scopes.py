@@ -2,7 +2,7 @@ import pytest
 import tiny
 
 from runner import UserError, scopes
-from runner.models.operations import list_operations
+from runner.networks.operations import list_operations
 
 OLD_NAME = (
     "BertForSequenceClassification/BertModel[bert]/BertEncoder[encoder]/ModuleList[layer]/"

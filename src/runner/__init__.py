@@ -4,7 +4,7 @@ import os
 
 from runner.api import load, run
 from runner.core.errors import JobError, RunnerError, UserError
-from runner.core.result import Result
+from runner.records.result import Result
 
 # Several of our libraries read these when imported. Nothing above imports one of them.
 os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")

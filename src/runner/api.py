@@ -9,7 +9,7 @@ from typing import Any
 
 from runner.core.errors import JobError, UserError
 from runner.core.locks import posix_locks
-from runner.core.result import MODEL_FOLDER, NOT_APPLIED_FILE, RESULT_FILE, TORCH_FOLDER, Result
+from runner.records.result import MODEL_FOLDER, NOT_APPLIED_FILE, RESULT_FILE, TORCH_FOLDER, Result
 
 
 def run(overrides: Sequence[str] = ()) -> Result:
@@ -47,7 +47,7 @@ def load(folder: str | os.PathLike[str], *, trust_remote_code: bool = False) -> 
     """
     from safetensors import SafetensorError
 
-    from runner.models.store import STRUCTURE_FILE, load_network
+    from runner.networks.store import STRUCTURE_FILE, load_network
 
     given = Path(folder).expanduser()
     job = given.parent if given.name == MODEL_FOLDER else given

@@ -45,8 +45,8 @@ def _hydra_main(config: DictConfig) -> Any:
 
 
 def _run_job(config: DictConfig) -> Any:
-    from runner.core.sweep_record import Sweep
     from runner.execution.supervisor import Request, run_alone
+    from runner.records.sweep import Sweep
     from runner.sweep.jobs import objective_values, run_sweep_job
 
     settings, values = HydraConfig.get(), plain(config)

@@ -10,20 +10,20 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from runner.checkpoints import saved
 from runner.core.command import as_a_command
 from runner.core.errors import UserError
 from runner.core.files import scratch_folder
 from runner.core.locks import posix_locks
 from runner.core.redact import redact, remember_secrets
-from runner.core.result import SCORED
-from runner.core.sweep_record import Sweep, SweepJob
 from runner.core.terminal import printable
 from runner.execution.processes import stop_fork_server
 from runner.execution.supervisor import InSweep, Request, supervise
-from runner.models import saved
 from runner.planning.compose import compose_values
 from runner.planning.plan import make_plan, resolve
 from runner.planning.saved_config import compose_for_saved, key_of, split_arguments, with_settings
+from runner.records.result import SCORED
+from runner.records.sweep import Sweep, SweepJob
 from runner.sweep.session import report_sweep
 from runner.sweep.timing import time_together
 from runner.tracking.store import Store

@@ -10,10 +10,10 @@ from runner.cache import Cache
 from runner.config import Config
 from runner.core import digests
 from runner.core.events import Reporter
-from runner.core.result import MODEL_FOLDER, Metrics
 from runner.measure.parity import Gap
 from runner.planning.plan import Plan
 from runner.plugins import Backend, Checkpoint, Conversion, Stage, Task, registry
+from runner.records.result import MODEL_FOLDER, Metrics
 
 
 @dataclass
@@ -103,7 +103,7 @@ class Job:
 
     def load_network(self, *stages: str) -> Any:
         """Loads the torch network of the last of these stages that has run."""
-        from runner.models.store import load_network
+        from runner.networks.store import load_network
 
         folder, trusted = self.outputs[self.latest(*stages)], self.config.model.trust_remote_code
         return load_network(folder, trust_remote_code=trusted, mapped=self.task.generates)

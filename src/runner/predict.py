@@ -9,15 +9,15 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from runner.checkpoints import saved
 from runner.core.command import as_a_command
 from runner.core.errors import UserError
 from runner.core.events import Reporter
 from runner.core.hardware import check_runtime_device
-from runner.core.result import FINDINGS_FILES, Result
-from runner.models import saved
 from runner.planning.compose import compose_values
 from runner.planning.plan import resolve
 from runner.planning.saved_config import compose_for_saved, key_of, split_arguments, with_settings
+from runner.records.result import FINDINGS_FILES, Result
 from runner.report.console import JobConsole
 
 OUTPUT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")

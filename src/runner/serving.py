@@ -12,8 +12,8 @@ from mlflow.exceptions import MlflowException
 
 from runner.config import RuntimeConfig
 from runner.core.errors import UserError
-from runner.core.result import SERVING_FILE, SERVING_FORMAT
 from runner.plugins import Checkpoint, registry
+from runner.records.result import SERVING_FILE, SERVING_FORMAT
 from runner.runtime.openvino import read_ir
 from runner.runtime.static_shapes import StaticRuntime, static_lengths
 

@@ -4,7 +4,7 @@ import torch
 import runner
 from runner import UserError
 from runner.core.errors import UnsupportedError
-from runner.models.fixed_hooks import sparsifiers
+from runner.networks.fixed_hooks import sparsifiers
 
 TARGETS = (0.2, 0.6)
 RULES = (

@@ -10,9 +10,9 @@ import torch
 from runner import UserError
 from runner.algorithms.quantization import PostTrainingSettings, Quantization
 from runner.algorithms.quantization.budget import within_budget
-from runner.models.operations import list_operations
+from runner.networks.operations import list_operations
 from runner.plugins import Tuning
-from runner.stages import calibration
+from runner.training import calibration
 
 FRAGILE = "bert.encoder.layer.1.output.dense"
 

@@ -3,7 +3,7 @@ import tiny
 import torch
 
 from runner.algorithms.movement_sparsity.pruner import choose_survivors
-from runner.models.surgery import find_units
+from runner.networks.surgery import find_units
 
 HEAD, NEURON = 4 * tiny.WIDTH * tiny.WIDTH // tiny.HEADS, 2 * tiny.WIDTH
 

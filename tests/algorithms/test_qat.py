@@ -12,7 +12,7 @@ from runner.algorithms.qat import QuantizationAwareTraining
 from runner.algorithms.qat.insertion import insert_quantizers
 from runner.algorithms.qat.settings import QatSettings
 from runner.measure.saturation import can_saturate
-from runner.models import quantizers
+from runner.networks import quantizers
 from runner.runtime.openvino import read_ir
 from runner.training.hooks import Hooks
 from runner.training.loop import train

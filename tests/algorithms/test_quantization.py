@@ -9,10 +9,10 @@ import torch
 from runner import UserError
 from runner.algorithms.quantization.fx_repairs import repaired
 from runner.algorithms.quantization.overflow import only_the_first_layer_is_at_risk
+from runner.checkpoints.vision import torchvision_source
+from runner.checkpoints.vision.classifier import build
 from runner.measure.parity import Gap, probes
-from runner.models.operations import list_operations
-from runner.models.vision import torchvision_source
-from runner.models.vision.classifier import build
+from runner.networks.operations import list_operations
 from runner.quantization.convolutions import linears_to_convolutions
 from runner.runtime.openvino import EXACT, Runtime, read_ir
 

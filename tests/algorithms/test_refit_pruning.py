@@ -10,10 +10,10 @@ from runner.algorithms.refit_pruning.curvature import Curvature, measure_curvatu
 from runner.algorithms.refit_pruning.pruner import schedule
 from runner.algorithms.refit_pruning.refit import rank_units, refit
 from runner.algorithms.refit_pruning.settings import RefitSettings
-from runner.models.surgery import find_units, fixed_norms
+from runner.networks.surgery import find_units, fixed_norms
 from runner.pruning.norms import fix_idle_norms
 from runner.runtime.openvino import read_ir
-from runner.tasks.text_classification import TextClassification
+from runner.tasks.text_classification.task import TextClassification
 
 CLASSIFIER = TextClassification.__new__(TextClassification)  # ranking reads no data
 

@@ -10,9 +10,9 @@ from runner.algorithms.movement_sparsity.maskers import surviving_units
 from runner.algorithms.movement_sparsity.settings import MovementSettings
 from runner.algorithms.movement_sparsity.targets import find_targets
 from runner.algorithms.movement_sparsity.tiles import ScoredLayer
-from runner.models.masks import masks_of
-from runner.models.operations import list_operations
-from runner.models.surgery import find_units
+from runner.networks.masks import masks_of
+from runner.networks.operations import list_operations
+from runner.networks.surgery import find_units
 from runner.training.hooks import Hooks
 from runner.training.loop import train
 

@@ -9,10 +9,10 @@ import torch
 import transformers
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
+from runner.checkpoints import students
 from runner.core.errors import UserError
-from runner.core.sweep_record import Sweep
-from runner.models import students
 from runner.plugins import Checkpoint, registry
+from runner.records.sweep import Sweep
 from runner.report import summary
 from runner.sweep import finals, search
 from runner.sweep.quiet_job import open_quietly

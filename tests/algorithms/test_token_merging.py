@@ -11,9 +11,9 @@ import transformers
 import runner
 from runner.algorithms.token_merging.schedule import schedule
 from runner.core.errors import UnsupportedError, UserError
-from runner.models.merged_tokens import TokenMerger, merge_tokens
-from runner.models.networks import forward
-from runner.models.store import load_network, save_network
+from runner.networks.calling import forward
+from runner.networks.merged_tokens import TokenMerger, merge_tokens
+from runner.networks.store import load_network, save_network
 from runner.runtime.openvino import EXACT, Runtime, read_ir
 
 

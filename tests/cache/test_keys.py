@@ -11,7 +11,7 @@ from runner.config import Config, Settings
 from runner.core import digests
 from runner.core.events import Reporter
 from runner.job import Job
-from runner.models import families
+from runner.networks import families
 from runner.planning.plan import make_plan
 from runner.plugins import registry
 

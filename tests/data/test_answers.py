@@ -3,7 +3,7 @@ import csv
 import pytest
 
 from runner import UserError
-from runner.data.answers import Comparison, read_prompts, write_answers
+from runner.tasks.text_generation.answer_files import Comparison, read_prompts, write_answers
 
 AWKWARD = ["=1+1", "'=1+1", "- a list", "'tis", 'two\nlines, "quoted"', "", "NA", "é\tb", "@me"]
 

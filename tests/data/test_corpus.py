@@ -5,7 +5,7 @@ import pytest
 import tiny_lm
 
 from runner import UserError
-from runner.data.corpus import passages, read_corpus
+from runner.tasks.text_generation.reader import passages, read_corpus
 
 CHAT = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}]
 

@@ -14,11 +14,11 @@ import yaml
 from PIL import Image
 
 from runner import UserError
-from runner.data.audio import CLIPS
 from runner.data.hub_sets import load_hub_set
-from runner.data.images import IMAGES
 from runner.data.media import read_media
 from runner.data.text import RowReader, read_text_data
+from runner.tasks.audio_classification.reader import CLIPS
+from runner.tasks.image_classification.reader import IMAGES
 
 THREE, TWO = ("train", "validation", "test"), ("train", "test")
 # By name: its config, its splits, and its columns with the label's last.

@@ -2,9 +2,9 @@ import pytest
 import tiny
 
 from runner import UserError
+from runner.checkpoints.vision import timm_source, torchvision_source
 from runner.data.labels import map_labels
 from runner.data.sampling import hold_out
-from runner.models.vision import timm_source, torchvision_source
 
 
 @pytest.fixture(scope="module", params=[timm_source, torchvision_source])

@@ -5,9 +5,9 @@ import pytest
 import tiny
 
 from runner import UserError
-from runner.data.label_sets import LabelSetReader
-from runner.data.scores import ScoreReader
 from runner.data.text import read_text_data
+from runner.tasks.multi_label_classification.reader import LabelSetReader
+from runner.tasks.text_regression.reader import ScoreReader
 
 SETS = [("fear", "joy"), ("joy",), ("fear",), (), ("fear", "joy", "love"), ("love",)]
 TEXTS = [f"text number {n}" for n in range(len(SETS))]

@@ -12,11 +12,11 @@ import transformers
 from PIL import Image
 
 from runner import UserError
-from runner.data.audio import count_samples, decode_clip
-from runner.data.images import IMAGES, decode_image
 from runner.data.labels import map_labels
 from runner.data.media import Item, read_media
 from runner.plugins import UNLABELLED
+from runner.tasks.audio_classification.reader import count_samples, decode_clip
+from runner.tasks.image_classification.reader import IMAGES, decode_image
 
 
 def item(write):

@@ -6,14 +6,14 @@ import tiny
 from tiny_search import write_lines
 
 from runner import UserError
-from runner.data.corpus import read_corpus
-from runner.data.images import IMAGES
-from runner.data.label_sets import LabelSetReader
 from runner.data.lists import written_list
 from runner.data.media import read_media
-from runner.data.questions.squad import read_questions
-from runner.data.scores import ScoreReader
 from runner.data.text import RowReader, read_text_data
+from runner.tasks.image_classification.reader import IMAGES
+from runner.tasks.multi_label_classification.reader import LabelSetReader
+from runner.tasks.question_answering.reader import read_questions
+from runner.tasks.text_generation.reader import read_corpus
+from runner.tasks.text_regression.reader import ScoreReader
 
 TEXTS = [text for text, _ in tiny.reviews(30, seed=0)]
 

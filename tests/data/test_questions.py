@@ -9,7 +9,7 @@ from tiny_search import write_lines
 from tiny_tokens import articles, flat, write_squad
 
 from runner import UserError
-from runner.data.questions.squad import read_questions
+from runner.tasks.question_answering.reader import read_questions
 
 NESTED = articles(6, 0, unanswerable=0.3)
 FLAT = flat(NESTED)

@@ -12,11 +12,11 @@ from tiny_search import write_beir, write_lines, write_qrels
 
 from runner import UserError
 from runner.core import limits
-from runner.data.search.bm25 import best_matches
-from runner.data.search.collection import Document
-from runner.data.search.made_up import made_up_passages, made_up_queries
-from runner.data.search.passages import cut_into_passages
-from runner.data.search.read import Reader
+from runner.data.retrieval.collection import Document
+from runner.data.retrieval.made_up import made_up_passages, made_up_queries
+from runner.data.retrieval.passages import cut_into_passages
+from runner.data.retrieval.read import Reader
+from runner.tasks.reranking.bm25 import best_matches
 
 CORPUS, ASKED, JUDGED = tiny_search.collection(30, 10)
 

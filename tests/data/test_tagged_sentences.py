@@ -11,8 +11,8 @@ from tiny_search import write_lines
 from tiny_tokens import TAGS, in_scheme, sentences, write_conll
 
 from runner import UserError
-from runner.data.tagging.sentences import read_sentences
-from runner.data.tagging.tags import parse_tags
+from runner.tasks.token_classification.reader.sentences import read_sentences
+from runner.tasks.token_classification.reader.tags import parse_tags
 
 ROWS = sentences(12, 0)
 WORDS, NAMES = ([[pair[side] for pair in one] for one in ROWS] for side in (0, 1))

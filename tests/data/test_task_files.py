@@ -3,7 +3,7 @@ import json
 import pytest
 
 from runner import UserError
-from runner.data.task_files import data_folder, files_read_by, read_rows
+from runner.tasks.text_generation.lm_eval.task_files import data_folder, files_read_by, read_rows
 
 
 def places(tmp_path, answers):

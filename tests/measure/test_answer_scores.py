@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers.data.metrics import squad_metrics
 
-from runner.measure import answers
+from runner.tasks.question_answering import metrics as answers
 
 PIECES = [
     "The",

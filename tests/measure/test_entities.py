@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from seqeval import metrics
 from tiny_tokens import in_scheme
 
-from runner.data.tagging.tags import parse_tags
-from runner.measure import entities
+from runner.tasks.token_classification import entities
+from runner.tasks.token_classification.reader.tags import parse_tags
 
 KINDS = ["", "PER", "WORK-OF-ART"]
 

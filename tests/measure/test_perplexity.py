@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from runner.measure.perplexity import compare, reduce_baseline
+from runner.tasks.text_generation.perplexity import compare, reduce_baseline
 
 
 def test_the_figures_are_means_over_the_real_tokens():

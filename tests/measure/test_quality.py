@@ -7,10 +7,10 @@ from sklearn import metrics as reference
 
 from runner.measure.quality import Paired, agresti_min_interval, compare, defect
 from runner.plugins import Example, Metric
-from runner.tasks.classification import ACCURACY
-from runner.tasks.multi_label_classification import MultiLabelClassification
-from runner.tasks.text_classification import TextClassification
-from runner.tasks.text_regression import TextRegression
+from runner.tasks.multi_label_classification.task import MultiLabelClassification
+from runner.tasks.supervised.classification import ACCURACY
+from runner.tasks.text_classification.task import TextClassification
+from runner.tasks.text_regression.task import TextRegression
 
 
 def scores(kind, labels, logits, baseline, metric=0):

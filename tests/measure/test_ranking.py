@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 from tiny_search import trec_mean
 
-from runner.measure import ranking
 from runner.measure.quality import Paired
 from runner.plugins import Metric
+from runner.tasks.retrieval import metrics as ranking
 
 
 @settings(deadline=None, derandomize=True, max_examples=60)

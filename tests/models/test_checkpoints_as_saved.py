@@ -17,7 +17,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from runner import UserError
-from runner.models import checkpoint
+from runner.checkpoints import finding as checkpoint
 
 UNTOUCHED = ("algorithm=none", "benchmark.enabled=false", "runtime.precision=f32")
 ALLOWED = "model.allow_unused_weights=true"

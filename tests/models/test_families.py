@@ -9,11 +9,11 @@ import transformers
 
 import runner
 from runner.algorithms.movement_sparsity.maskers import surviving_units
+from runner.checkpoints.vision import classifier, timm_source
 from runner.core.errors import UnsupportedError
-from runner.models.networks import forward
-from runner.models.store import count_parameters, load_network, save_network
-from runner.models.surgery import find_units
-from runner.models.vision import classifier, timm_source
+from runner.networks.calling import forward
+from runner.networks.store import count_parameters, load_network, save_network
+from runner.networks.surgery import find_units
 from runner.runtime.openvino import EXACT, Runtime, read_ir
 
 RELATIVE = {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "position_buckets": 8}

@@ -7,7 +7,7 @@ import torch
 from nncf.torch.quantization import quantize_functions
 from nncf.torch.quantization.reference import ReferenceBackendType, ReferenceQuantize
 
-from runner.models import fake_quantize, nncf_internals, quantizers
+from runner.networks import fake_quantize, nncf_internals, quantizers
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (6, 1)])

@@ -15,9 +15,9 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
 from runner import UserError
+from runner.checkpoints import adapters
 from runner.core import hardware
-from runner.models import adapters
-from runner.tasks.text import TextTask
+from runner.tasks.supervised.text import TextTask
 
 CORPUS, ASKED, JUDGED = tiny_search.collection(30, 20)
 TEXTS = [*tiny_search.texts_of(CORPUS)[:3], "good " * 50]

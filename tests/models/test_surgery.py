@@ -5,8 +5,8 @@ import pytest
 import tiny
 import torch
 
-from runner.models.store import count_parameters, load_network, save_network
-from runner.models.surgery import find_units
+from runner.networks.store import count_parameters, load_network, save_network
+from runner.networks.surgery import find_units
 
 # Attention, then feed-forward, for each of three blocks.
 CUTS = {

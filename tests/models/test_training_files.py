@@ -133,7 +133,7 @@ def test_a_one_channel_timm_folder_runs_to_its_end(run_job, pictures_folder, tmp
 
 
 def test_mnasnet_gets_the_version_that_it_asks_of_a_state_dict(open_weights, tmp_path):
-    from runner.models.store import load_network, save_network
+    from runner.networks.store import load_network, save_network
 
     network = torchvision.models.mnasnet0_5(num_classes=2)
     save_network(

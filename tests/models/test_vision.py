@@ -17,10 +17,10 @@ from safetensors.torch import save_file
 
 import runner
 from runner import UserError
-from runner.models.checkpoint import find_checkpoint
-from runner.models.vision import timm_source, torchvision_source
-from runner.models.vision.classifier import Preprocessor
-from runner.models.vision.state_dict import read_weights, without_prefix
+from runner.checkpoints.finding import find_checkpoint
+from runner.checkpoints.vision import timm_source, torchvision_source
+from runner.checkpoints.vision.classifier import Preprocessor
+from runner.checkpoints.vision.state_dict import read_weights, without_prefix
 
 SMALL = "shufflenet_v2_x0_5"
 

@@ -9,10 +9,10 @@ import torch
 from runner.algorithms.refit_pruning.curvature import measure_curvatures
 from runner.algorithms.refit_pruning.refit import rank_units, refit
 from runner.core.errors import UnsupportedError
-from runner.models.masks import masks_of
-from runner.models.store import load_network, save_network
-from runner.models.surgery import find_units
-from runner.tasks.text_classification import TextClassification
+from runner.networks.masks import masks_of
+from runner.networks.store import load_network, save_network
+from runner.networks.surgery import find_units
+from runner.tasks.text_classification.task import TextClassification
 
 pytestmark = pytest.mark.usefixtures("outside_plugin")
 TOKENS = torch.randint(

@@ -10,8 +10,8 @@ import torch
 import transformers
 
 from runner.core.errors import GateError
-from runner.core.result import Result
-from runner.core.sweep_record import Sweep
+from runner.records.result import Result
+from runner.records.sweep import Sweep
 from runner.report.files import write_report
 from runner.runtime.openvino import read_ir
 

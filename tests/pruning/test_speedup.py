@@ -8,7 +8,7 @@ import torch
 from runner import UserError
 from runner.measure.latency_table import Curve, Latencies
 from runner.measure.saturation import ideal_runtime
-from runner.models.surgery import find_units
+from runner.networks.surgery import find_units
 from runner.pruning.algorithm import GoalSettings
 from runner.pruning.allocation import Options, allocate
 from runner.pruning.class_token import keep_only_the_class_token

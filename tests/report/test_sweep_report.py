@@ -3,7 +3,7 @@ import csv
 import pytest
 
 from runner import Result
-from runner.core.sweep_record import Sweep
+from runner.records.sweep import Sweep
 from runner.report.__main__ import main
 from runner.report.rows import rows_of
 from runner.sweep.timing import _with_speedups

@@ -9,11 +9,11 @@ from lm_eval.tasks import TaskManager
 
 from runner import UserError
 from runner.core.errors import GateError
-from runner.data.task_files import read_rows
 from runner.measure.quality import agresti_min_interval
 from runner.planning.plan import make_plan
 from runner.report import summary
 from runner.sweep.fingerprint import fingerprint
+from runner.tasks.text_generation.lm_eval.task_files import read_rows
 
 QUICK = ("similarity.enabled=false", "benchmark.enabled=false")
 NOUNS, VERBS = tiny_lm.PARTS[1:3]

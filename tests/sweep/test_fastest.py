@@ -8,8 +8,8 @@ from processes import results
 import runner
 from runner import Result
 from runner.core import hardware
-from runner.core.sweep_record import Sweep
 from runner.planning.plan import make_plan
+from runner.records.sweep import Sweep
 from runner.stages.benchmark import Benchmark
 from runner.sweep import finals, search
 

@@ -6,7 +6,7 @@ import pytest
 import tiny
 from processes import results
 
-from runner.core.sweep_record import Sweep
+from runner.records.sweep import Sweep
 from runner.report.__main__ import main as report
 
 SWEEP = ("-m", "algorithm=none", "benchmark.enabled=false", "hydra.sweep.dir=sweep")

@@ -8,8 +8,8 @@ import pytest
 import tiny_lm
 import torch
 
-from runner.measure.generation import generate
 from runner.runtime.openvino import EXACT, Runtime, read_ir
+from runner.tasks.text_generation.decoding import generate
 
 SIZES = {"intermediate_size": 64, "num_key_value_heads": 1, "num_hidden_layers": 2}
 SLIDING = {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]}

@@ -10,10 +10,10 @@ import transformers
 from tiny_search import write_lines
 
 from runner.data.batching import infer_rows
-from runner.data.windows import cover
-from runner.measure import answers
-from runner.measure.entities import UNTAGGED
 from runner.measure.quality import compare
+from runner.tasks.question_answering import metrics as answers
+from runner.tasks.token_classification.entities import UNTAGGED
+from runner.tasks.windowed.windows import cover
 
 TAGS = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]
 

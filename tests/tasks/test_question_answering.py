@@ -11,7 +11,7 @@ from transformers.data.metrics import squad_metrics
 import runner
 from runner.data.batching import Batches
 from runner.measure.quality import compare
-from runner.models.networks import logits
+from runner.networks.calling import logits
 
 VALIDATION = articles(15, 2, unanswerable=0.25)
 QUICK = ("runtime.precision=f32", "benchmark.enabled=false")

@@ -12,7 +12,7 @@ from sentence_transformers import CrossEncoder
 from tiny_search import EXACT, save_reranker, texts_of, trec_mean, write_beir
 
 from runner import UserError
-from runner.data.search.bm25 import best_matches
+from runner.tasks.reranking.bm25 import best_matches
 
 CORPUS, ASKED, JUDGED = tiny_search.collection(60, 24)
 TEXTS = dict(zip(CORPUS, texts_of(CORPUS), strict=True))

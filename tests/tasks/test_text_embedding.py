@@ -16,10 +16,10 @@ from tiny_search import EXACT, save_embedder, texts_of, trec_mean, write_beir
 
 import runner
 from runner import UserError
+from runner.checkpoints.finding import find_checkpoint
 from runner.core.errors import GateError
 from runner.data.batching import Batches
-from runner.models.checkpoint import find_checkpoint
-from runner.models.networks import logits
+from runner.networks.calling import logits
 from runner.sweep.search import recipes_for
 
 CORPUS, ASKED, JUDGED = tiny_search.collection()

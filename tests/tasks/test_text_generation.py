@@ -13,9 +13,9 @@ from optimum.intel import OVModelForCausalLM
 
 from runner import UserError
 from runner.core.errors import GateError, UnsupportedError
-from runner.measure.generation import generate
 from runner.planning.plan import make_plan
 from runner.runtime.openvino import EXACT, Runtime, read_ir
+from runner.tasks.text_generation.decoding import generate
 
 COARSE = ("algorithm=int4_weights", "algorithm.all_layers=true", "algorithm.group_size=-1")
 

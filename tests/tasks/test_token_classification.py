@@ -15,7 +15,7 @@ import runner
 from runner import UserError
 from runner.data.batching import Batches
 from runner.measure.quality import compare
-from runner.models.networks import logits
+from runner.networks.calling import logits
 
 VALIDATION = sentences(80, 2)
 QUICK = ("runtime.precision=f32", "benchmark.enabled=false")

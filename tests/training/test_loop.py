@@ -9,7 +9,7 @@ from torch.nn.utils import get_total_norm
 
 from runner import UserError
 from runner.data.batching import PADDING_LOGIT, Batches, shuffled_batches
-from runner.models.networks import to_device
+from runner.networks.calling import to_device
 from runner.plugins import UNLABELLED, Example
 from runner.training.hooks import Hooks
 from runner.training.loop import train

@@ -9,7 +9,7 @@ import torch
 from openvino import opset13 as ops
 from torch.export import Dim, ExportedProgram
 
-from runner.models.networks import arguments, to_device
+from runner.networks.calling import arguments, to_device
 from runner.plugins import Inputs
 from runner.runtime.ports import PAST, PRESENT
 

@@ -9,7 +9,7 @@ import torch
 from torch.export import Dim, ExportedProgram
 
 from runner.core.errors import RunnerError
-from runner.models.networks import argument_names, forward, is_plain
+from runner.networks.calling import argument_names, forward, is_plain
 from runner.plugins import Conversion
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from runner.core.hardware import use_exact_cuda
-from runner.core.result import TORCH_FOLDER
 from runner.plugins import Backend, Inputs
+from runner.records.result import TORCH_FOLDER
 
 
 class Torch(Backend):
@@ -25,17 +25,17 @@ class Torch(Backend):
         return self._on_cpu(folder).to(self.conversion.device)
 
     def save(self, model: Any, folder: Path) -> None:
-        from runner.models.store import save_network
+        from runner.networks.store import save_network
 
         save_network(_in_f32(model), folder)
 
     def adapt_inputs(self, model: Any, inputs: Inputs) -> Any:
-        from runner.models.networks import arguments, device_of, to_device
+        from runner.networks.calling import arguments, device_of, to_device
 
         return arguments(model, to_device(inputs, device_of(model)))
 
     def logits(self, model: Any, batches: Sequence[Inputs]) -> list[np.ndarray]:
-        from runner.models.networks import logits
+        from runner.networks.calling import logits
 
         model = _in_f32(model)
         return [logits(model, inputs, self.conversion.output_names) for inputs in batches]
@@ -49,7 +49,7 @@ class Torch(Backend):
         trace_to_ir(self._on_cpu(saved), self.conversion, folder)
 
     def _on_cpu(self, folder: Path) -> Any:
-        from runner.models.store import load_network
+        from runner.networks.store import load_network
 
         return load_network(folder, trust_remote_code=self.conversion.trust_remote_code)
 
@@ -58,6 +58,6 @@ def _in_f32(network: Any) -> Any:
     """Casts the network to f32 in place."""
     import torch
 
-    from runner.models.fixed_hooks import decompress_to
+    from runner.networks.fixed_hooks import decompress_to
 
     return decompress_to(network, torch.float32)

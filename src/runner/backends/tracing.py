@@ -11,8 +11,8 @@ from runner.backends.decoders import use_finite_masks
 from runner.backends.int8_weights import store_weights_as_int8
 from runner.backends.layer_names import NODE_NAME, LayerFinder
 from runner.core.errors import UnsupportedError
-from runner.models.networks import argument_names, arguments, is_plain, to_device
-from runner.models.quantizers import is_quantized
+from runner.networks.calling import argument_names, arguments, is_plain, to_device
+from runner.networks.quantizers import is_quantized
 from runner.plugins import Conversion
 from runner.runtime.openvino import read_ir, save_ir
 

@@ -11,8 +11,8 @@ from runner.core.errors import UserError
 from runner.data.columns import UnclearColumnsError, choose_columns, find_column
 from runner.data.keys import NO_COLUMN
 from runner.data.media import Kind, file_item, files_in
-from runner.data.search import text_files
-from runner.data.search.columns import named
+from runner.data.retrieval import text_files
+from runner.data.retrieval.columns import named
 from runner.data.sources import layout_of
 from runner.data.tables import SUFFIXES, Layout, Place, Table, read_table, suffix_of
 from runner.data.tables.table import Rows

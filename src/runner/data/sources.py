@@ -12,12 +12,13 @@ from runner.config import DataConfig
 from runner.core.errors import UserError, suggest
 from runner.data.hub_sets import load_hub_set
 from runner.data.keys import NO_COLUMN, refuse_unused_format_keys
+from runner.data.samples import SAMPLES
 from runner.data.tables import SUFFIXES, Layout, Place, Table, read_table, suffix_of
 from runner.data.tables.decoding import unpacked_name
 from runner.data.tables.table import Rows
 from runner.data.tables.workbook import sheet_names
 
-SAMPLE, PROSE_SAMPLE = (Path(__file__).parent / name for name in ("sample", "prose"))
+SAMPLE, PROSE_SAMPLE = SAMPLES / "reviews", SAMPLES / "prose"
 TRAIN_NAMES = ("train", "training")
 # In order of preference.
 EVAL_NAMES = ("validation", "valid", "val", "dev", "eval", "test", "testing")

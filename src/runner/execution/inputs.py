@@ -6,16 +6,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from runner.checkpoints.adapters import find_adapter
+from runner.checkpoints.finding import weight_files
+from runner.checkpoints.vision.description import SOURCES
 from runner.config import Config
 from runner.core import hub
 from runner.core.errors import UserError
-from runner.data.task_files import files_read_by
-from runner.models.adapters import find_adapter
-from runner.models.checkpoint import weight_files
-from runner.models.vision.description import SOURCES
 from runner.planning.algorithms import absolute_if_local
 from runner.plugins import registry
 from runner.plugins.algorithm import AUTO
+from runner.tasks.text_generation.lm_eval.task_files import files_read_by
 
 PLACES = ("output_dir", "cache", "tracking", "search")  # where things go, which shapes no result
 

@@ -11,7 +11,11 @@ import yaml
 from runner.core import digests
 from runner.core.errors import UserError
 from runner.core.files import SCRATCH_PREFIX, clone_or_copy, remove, scratch_folder
-from runner.core.result import (
+from runner.core.terminal import printable
+from runner.execution.inputs import local_inputs
+from runner.planning.plan import STAGE_ORDER, Plan
+from runner.plugins import registry
+from runner.records.result import (
     BASELINE_FOLDER,
     CONFIG_FILE,
     FINDINGS_FILES,
@@ -26,11 +30,7 @@ from runner.core.result import (
     UNSENT_FILE,
     Result,
 )
-from runner.core.sweep_record import JOB_FILE, SweepJob
-from runner.core.terminal import printable
-from runner.execution.inputs import local_inputs
-from runner.planning.plan import STAGE_ORDER, Plan
-from runner.plugins import registry
+from runner.records.sweep import JOB_FILE, SweepJob
 from runner.tracking.abandoned import MARKER_FILE
 
 WRITTEN_LAST = {RESULT_FILE, UNSENT_FILE}  # so result.json cannot list their digests

@@ -15,10 +15,10 @@ from runner.core.events import Event, Reporter
 from runner.core.files import scratch_folder
 from runner.core.locks import TimingLock
 from runner.core.memory import peak_memory
-from runner.core.result import Metrics
 from runner.job import Job
 from runner.planning.plan import make_plan
 from runner.plugins import Stage
+from runner.records.result import Metrics
 
 # What a reused stage says again, so that a job's record does not depend on the cache.
 REPLAYED_EVENTS = ("step", "warning", "environment")

@@ -12,6 +12,9 @@ from typing import IO, Any
 
 import numpy as np
 
+from runner.checkpoints import heads
+from runner.checkpoints.finding import open_saved_model
+from runner.checkpoints.saved import Origin
 from runner.config import Config
 from runner.core.errors import UserError
 from runner.core.events import Reporter
@@ -20,9 +23,6 @@ from runner.core.spreadsheet import as_cells
 from runner.data.keys import refuse_unused_format_keys
 from runner.data.requests import Requests, text_requests
 from runner.measure.parity import require_finite
-from runner.models import heads
-from runner.models.checkpoint import open_saved_model
-from runner.models.saved import Origin
 from runner.plugins import Checkpoint, Inputs, Task, registry
 from runner.plugins.backend import Array
 from runner.runtime.openvino import read_saved_ir

@@ -23,12 +23,12 @@ from runner.core.files import remove_scratch
 from runner.core.locks import TimingLock
 from runner.core.memory import memory_log
 from runner.core.redact import redact, redact_file, remember_secrets
-from runner.core.result import CONFIG_FILE, LOG_FILE, MEMORY_FILE, RESULT_FILE, SCORED, Result
-from runner.core.sweep_record import MORE_TIME, Sweep, SweepJob
 from runner.core.terminal import printable
 from runner.execution.job_folder import JobFolder, digests_of, names_written_by
 from runner.execution.processes import can_fork, start_worker
 from runner.planning.plan import make_plan, resolve
+from runner.records.result import CONFIG_FILE, LOG_FILE, MEMORY_FILE, RESULT_FILE, SCORED, Result
+from runner.records.sweep import MORE_TIME, Sweep, SweepJob
 from runner.report.card import write_card
 from runner.report.console import JobConsole
 from runner.report.pages import write_job_page

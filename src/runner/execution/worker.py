@@ -16,7 +16,7 @@ from pathlib import Path
 from runner.config import Config
 from runner.core.errors import GateError, RunnerError, UnsupportedError
 from runner.core.events import Event, Reporter
-from runner.core.result import LOG_FILE
+from runner.records.result import LOG_FILE
 
 YOUNG_OBJECTS = 20_000
 # As the system, torch on a CPU, torch on a GPU and OpenVINO say it.

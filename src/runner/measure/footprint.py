@@ -11,8 +11,8 @@ import numpy as np
 from runner.config import RuntimeConfig
 from runner.core.errors import RunnerError
 from runner.core.files import scratch_folder
-from runner.core.result import IR_FILE, Metrics
 from runner.plugins import Inputs
+from runner.records.result import IR_FILE, Metrics
 from runner.runtime import ports
 from runner.runtime.openvino import input_shapes, properties, read_ir
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import openvino as ov
 
-from runner.core.result import IR_FILE, Metrics
+from runner.records.result import IR_FILE, Metrics
 from runner.runtime.openvino import read_ir
 
 WEIGHT_TYPES = {"int8": ("i8", "u8"), "int4": ("i4", "u4"), "nf4": ("nf4",)}

@@ -3,7 +3,7 @@
 import numpy as np
 from pydantic import BaseModel
 
-from runner.core.result import Record
+from runner.records.result import Record
 
 
 class Curve(BaseModel):

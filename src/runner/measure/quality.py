@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import scipy  # its submodules load on first use, so planning stays quick
 
-from runner.core.result import Metrics
 from runner.plugins import UNLABELLED, Example, Metric, Predictions, Task
+from runner.records.result import Metrics
 
 RESAMPLES, PERMUTATIONS = 1000, 199
 SIGNIFICANCE = 0.05

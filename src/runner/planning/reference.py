@@ -15,7 +15,7 @@ from runner.config import GateConfig, Settings
 from runner.core import limits
 from runner.core.errors import UserError, suggest
 from runner.core.files import written_aside
-from runner.core.result import Metrics, needs_a_baseline
+from runner.records.result import Metrics, needs_a_baseline
 
 FORMAT = 1
 SECTIONS = ("metrics", "counts")

@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 from runner.config import Config, Settings
 from runner.core.events import Reporter
-from runner.core.result import Metrics
 from runner.plugins.backend import Array, Inputs
 from runner.plugins.checkpoint import Checkpoint
 from runner.plugins.task import Task
+from runner.records.result import Metrics
 from runner.scopes import Operation, require_matches
 
 AUTO = "auto"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-from runner.core.result import Metrics
+from runner.records.result import Metrics
 
 
 class Stage(ABC):

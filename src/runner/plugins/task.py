@@ -9,10 +9,10 @@ from typing import Any, ClassVar, Self, cast
 from runner.config import Config, DataConfig
 from runner.core.errors import UnsupportedError, UserError, suggest
 from runner.core.events import Reporter
-from runner.core.result import Metrics
 from runner.plugins.backend import Array, Engine, Inputs
 from runner.plugins.checkpoint import Checkpoint
 from runner.plugins.quality import ClassCounts, Metric, Predictions, Scores
+from runner.records.result import Metrics
 
 UNLABELLED = -1
 Tensor = Any  # a torch tensor, named without importing torch

@@ -36,7 +36,7 @@ class Pruning(Algorithm):
             )
 
     def inspect(self, preview: Preview) -> None:
-        from runner.models.surgery import find_units
+        from runner.networks.surgery import find_units
 
         find_units(preview.network())  # refuses a variant that its family does not describe
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from runner.core.errors import UserError
 from runner.core.events import Reporter
-from runner.core.result import Metrics
 from runner.measure.latency_table import Latencies
-from runner.models.surgery import Units
+from runner.networks.surgery import Units
 from runner.pruning.algorithm import GoalSettings
 from runner.pruning.allocation import Options, allocate
+from runner.records.result import Metrics
 
 KERNEL_WIDTH = 32  # neurons: a width in between costs as much as the next multiple
 BISECTIONS = 10

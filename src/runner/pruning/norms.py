@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from runner.models.networks import forward
-from runner.models.surgery import Units, fix_norm, fixed_norms
+from runner.networks.calling import forward
+from runner.networks.surgery import Units, fix_norm, fixed_norms
 from runner.training.hooks import Training
 
 FITTED_ROWS = 64

@@ -76,7 +76,7 @@ class QuantizationSettings(Settings):
         import torch
         from nncf.quantization.range_estimator import RangeEstimatorParametersSet as Estimators
 
-        from runner.models.nncf_internals import use_plain_kernels
+        from runner.networks.nncf_internals import use_plain_kernels
 
         # NNCF's own default is the mean, but for a range of one channel, which a mean would clip.
         estimator = None

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runner.core.errors import UserError
-from runner.core.result import RESULT_FILE
-from runner.core.sweep_record import Sweep, jobs_in
+from runner.records.result import RESULT_FILE
+from runner.records.sweep import Sweep, jobs_in
 from runner.report.files import write_report
 from runner.report.table import print_report
 

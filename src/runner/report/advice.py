@@ -2,7 +2,7 @@
 
 from runner.config import Config
 from runner.core.events import NOT_TO_SHIP, USELESS_BASELINE
-from runner.core.result import Result
+from runner.records.result import Result
 
 # Where no gate says how much is too much: a fall in a fraction, and a relative rise in an error.
 USUAL_DROP, USUAL_RISE = 0.01, 0.1

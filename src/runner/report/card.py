@@ -5,11 +5,11 @@ import re
 
 import yaml
 
+from runner.checkpoints.source_card import CARD_FILE
 from runner.config import Config
 from runner.core.redact import redact
-from runner.core.result import Result
 from runner.data.words import WORD
-from runner.models.source_card import CARD_FILE
+from runner.records.result import Result
 from runner.report import public, summary
 from runner.report.pages import conditions, templates
 

@@ -15,8 +15,8 @@ from rich.progress import (
 
 from runner.config import Config
 from runner.core.events import Event
-from runner.core.result import LOG_FILE, Result
 from runner.core.terminal import PlainConsole, printable
+from runner.records.result import LOG_FILE, Result
 from runner.report.summary import print_summary
 
 PLAIN_LINE_SECONDS = 60

@@ -3,7 +3,7 @@
 import math
 
 from runner.config import TASK_PREFIX
-from runner.core.result import Metrics
+from runner.records.result import Metrics
 
 # Two timings of one model differ by about this much.
 TIMING_NOISE = 0.05

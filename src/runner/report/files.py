@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runner.core.errors import UserError
-from runner.core.result import PAGE_FILE
 from runner.core.spreadsheet import write_csv
-from runner.core.sweep_record import CSV_FILE, REPORT_FILES, Sweep
+from runner.records.result import PAGE_FILE
+from runner.records.sweep import CSV_FILE, REPORT_FILES, Sweep
 from runner.report import public
 from runner.report.pages import write_sweep_page
 from runner.report.rows import COSTS, Row, rows_of

@@ -10,9 +10,9 @@ from typing import Any
 from urllib.parse import quote
 
 from runner.config import Config
-from runner.core.result import CHANGES_FILE, CLASSES_FILE, PAGE_FILE, Result
 from runner.core.spreadsheet import as_written
-from runner.core.sweep_record import TO_MAKE_AGAIN, Sweep
+from runner.records.result import CHANGES_FILE, CLASSES_FILE, PAGE_FILE, Result
+from runner.records.sweep import TO_MAKE_AGAIN, Sweep
 from runner.report import public, summary
 from runner.report.advice import next_step
 from runner.report.rows import COSTS, Row, comparable

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterable, Sequence
 
-from runner.core.result import LOG_FILE, Result
+from runner.records.result import LOG_FILE, Result
 
 # These warnings name a row, or a file that is one, so a page gets this sentence in their place.
 ABOUT_ROWS = {

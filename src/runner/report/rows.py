@@ -12,8 +12,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from runner.core.events import NOT_TO_SHIP, USELESS_BASELINE
-from runner.core.result import SCORED, Metrics, Result
-from runner.core.sweep_record import Sweep
+from runner.records.result import SCORED, Metrics, Result
+from runner.records.sweep import Sweep
 from runner.report.timings import on_one_scale
 
 COSTS = ("latency_ms", "size_mb")

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from runner.config import Config
-from runner.core.result import (
+from runner.records.result import (
     ANSWERS_FILE,
     BASELINE_FOLDER,
     CHANGES_FILE,

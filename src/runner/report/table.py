@@ -6,9 +6,9 @@ from functools import partial
 from rich import box
 from rich.table import Table
 
-from runner.core.result import MODEL_FOLDER
-from runner.core.sweep_record import REPORT_FILES, Sweep
 from runner.core.terminal import PlainConsole
+from runner.records.result import MODEL_FOLDER
+from runner.records.sweep import REPORT_FILES, Sweep
 from runner.report.figures import TIMING_NOISE, metric_title, metric_value
 from runner.report.rows import Row, rows_of
 from runner.report.timings import drift_warning

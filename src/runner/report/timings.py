@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from runner.core.result import Metrics
+from runner.records.result import Metrics
 from runner.report.figures import against_faster_baseline
 
 DRIFT = 1.2  # the ratio between two jobs' scales from which the report warns

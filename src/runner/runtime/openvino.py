@@ -11,8 +11,8 @@ import openvino as ov
 from runner.config import RuntimeConfig
 from runner.core.errors import UserError
 from runner.core.files import scratch_folder
-from runner.core.result import IR_FILE
 from runner.plugins import Inputs
+from runner.records.result import IR_FILE
 from runner.runtime import ports
 
 EXACT = RuntimeConfig(precision="f32", threads=None)

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 
 from runner.core import digests
-from runner.core.result import Metrics
 from runner.job import Job
-from runner.models.batch_norm import batch_norms
-from runner.models.store import count_parameters, save_network
+from runner.networks.batch_norm import batch_norms
+from runner.networks.store import count_parameters, save_network
 from runner.plugins import Stage
-from runner.stages.training_run import new_training, train_and_save, training_key
+from runner.records.result import Metrics
 from runner.training.finetune import FineTune, automatic_learning_rate
+from runner.training.run import new_training, train_and_save, training_key
 
 PLUGIN_EPOCHS = 2  # for a task with no metric by which held-out rows could end the fine-tune
 

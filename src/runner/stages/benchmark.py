@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from runner.core import digests, hardware
-from runner.core.result import TIMED_INPUTS_FILE, Metrics
 from runner.data.batching import chunks
 from runner.job import Job
+from runner.measure.engines import exact_settings, open_baseline, open_model
 from runner.measure.footprint import footprint
 from runner.measure.latency import mean_of_medians, save_batches, timings_ms
+from runner.measure.static_timing import time_static_shapes
 from runner.plugins import Example, Inputs, Stage, Task
-from runner.stages.cpu_timing import time_for_this_cpu
-from runner.stages.engines import exact_settings, open_baseline, open_model
-from runner.stages.static_timing import time_static_shapes
+from runner.quantization.cpu_timing import time_for_this_cpu
+from runner.records.result import TIMED_INPUTS_FILE, Metrics
 
 FIXED_LENGTH_BATCHES = 8
 REAL_ROWS = 64

@@ -8,12 +8,12 @@ from typing import Any
 from runner import scopes
 from runner.core import digests, hardware
 from runner.core.memory import free_unused_models, release_mapped_weights
-from runner.core.result import Metrics
 from runner.job import Job
 from runner.measure import parity
-from runner.models.operations import list_operations
+from runner.networks.operations import list_operations
 from runner.plugins import Compression, Stage
-from runner.stages import calibration
+from runner.records.result import Metrics
+from runner.training import calibration
 
 
 class Compress(Stage):

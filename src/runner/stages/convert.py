@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
+from runner.backends.preflight import check_model, check_source
 from runner.core import digests, hardware
 from runner.core.memory import free_unused_models
-from runner.core.result import Metrics
 from runner.job import Job
 from runner.measure import parity
-from runner.models.networks import logits
-from runner.models.store import count_parameters
+from runner.networks.calling import logits
+from runner.networks.store import count_parameters
 from runner.plugins import Backend, Stage, Task
-from runner.stages.preflight import check_model, check_source
+from runner.records.result import Metrics
 
 
 class Convert(Stage):

@@ -3,20 +3,20 @@
 from functools import cache, partial
 from pathlib import Path
 
+from runner.checkpoints.finding import find_checkpoint
+from runner.checkpoints.source_card import licence_of
 from runner.config import ModelConfig
 from runner.core import digests, hardware
 from runner.core.errors import OtherTaskError, UnsupportedError, UserError
-from runner.core.result import Metrics
 from runner.job import Job
-from runner.models.checkpoint import find_checkpoint
-from runner.models.operations import list_operations
-from runner.models.source_card import licence_of
+from runner.networks.operations import list_operations
 from runner.planning.plan import add_distillation, configure_for_task
 from runner.planning.support import check_support
 from runner.plugins import UNLABELLED, Checkpoint, Preview, Stage, registry
 from runner.plugins.algorithm import AUTO
-from runner.stages.calibration import rows_wanted
-from runner.stages.resources import check_resources
+from runner.records.result import Metrics
+from runner.tasks.text_generation.resources import check_resources
+from runner.training.calibration import rows_wanted
 
 
 class Data(Stage):

@@ -11,16 +11,16 @@ import numpy as np
 
 from runner.core import digests, hardware
 from runner.core.errors import UserError
-from runner.core.result import IR_FILE, Metrics, implied_quality
 from runner.data.batching import Batches
 from runner.data.sampling import sample
 from runner.job import Job
+from runner.measure import engines
+from runner.measure.changes import record_changes
+from runner.measure.defects import warn_of_defects
 from runner.measure.parity import require_finite
 from runner.measure.quality import chosen_metric, compare
 from runner.plugins import Engine, Measurement, Stage, Task
-from runner.stages import engines
-from runner.stages.changes import record_changes
-from runner.stages.defects import warn_of_defects
+from runner.records.result import IR_FILE, Metrics, implied_quality
 
 LOGITS_FILE = "logits.npy"
 OpenEngine = Callable[[], Any]

@@ -6,34 +6,34 @@ from pathlib import Path
 
 import numpy as np
 
+from runner.checkpoints.saved import Origin
 from runner.core import hardware
 from runner.core.errors import RunnerError, UserError
 from runner.core.files import clone_or_copy, filled_aside, scratch_folder
-from runner.core.result import (
+from runner.data.sampling import sample
+from runner.job import Job
+from runner.measure import graph, parity
+from runner.measure.parity import Gap
+from runner.measure.saturation import avoids_int8_kernels, can_saturate, ideal_runtime
+from runner.measure.trained_rows import fits_to_rows, save_trained_rows
+from runner.networks.store import WEIGHTS_FILE, count_masks
+from runner.plugins import Stage
+from runner.quantization.algorithm import Int8Algorithm
+from runner.quantization.small_maps import small_maps_to_float
+from runner.quantization.tables import look_up_before_scaling
+from runner.records.result import (
     BASELINE_FOLDER,
     MODEL_FOLDER,
     NOT_APPLIED_FILE,
     TORCH_FOLDER,
     Metrics,
 )
-from runner.data.sampling import sample
-from runner.job import Job
-from runner.measure import graph, parity
-from runner.measure.generation import logits_in_steps
-from runner.measure.parity import Gap
-from runner.measure.saturation import avoids_int8_kernels, can_saturate, ideal_runtime
-from runner.models.saved import Origin
-from runner.models.store import WEIGHTS_FILE, count_masks
-from runner.plugins import Stage
-from runner.quantization.algorithm import Int8Algorithm
-from runner.quantization.small_maps import small_maps_to_float
-from runner.quantization.tables import look_up_before_scaling
 from runner.runtime.openvino import read_ir, save_ir
 from runner.runtime.padding import PADDABLE_TYPES, longest_padding, pad_single_rows
 from runner.runtime.padding_mask import masks_only_padding, simplify_mask
 from runner.runtime.static_shapes import STEP
-from runner.stages.genai import add_converted_tokenizer
-from runner.stages.trained_rows import fits_to_rows, save_trained_rows
+from runner.tasks.text_generation.decoding import logits_in_steps
+from runner.tasks.text_generation.genai import add_converted_tokenizer
 
 PADDED_SHARE, MEASURED_ROWS = 0.9, 2000  # of the training rows, for export.min_length=auto
 # In config.json, these name the function that turns a logit into a score.

@@ -6,11 +6,11 @@ from pathlib import Path
 import scipy
 
 from runner.core.errors import GateError, UserError
-from runner.core.result import Metrics, own_figures
 from runner.job import Job
 from runner.measure.quality import scored_labels
 from runner.planning import reference
 from runner.plugins import UNLABELLED, Stage
+from runner.records.result import Metrics, own_figures
 
 UNSTABLE = (
     " A model that int8 suits badly can also differ so much between two runtimes. If its quality "

@@ -11,18 +11,18 @@ import torch
 
 from runner.core import hardware
 from runner.core.files import scratch_folder
-from runner.core.result import Metrics
 from runner.job import Job
+from runner.measure.engines import exact_settings
 from runner.measure.latency import CALLS_IN_A_TURN, median_latencies_ms
 from runner.measure.latency_table import Curve, Latencies
-from runner.models.networks import run_network
-from runner.models.surgery import Units, find_units, fix_norm
+from runner.networks.calling import run_network
+from runner.networks.surgery import Units, find_units, fix_norm
 from runner.plugins import Engine, Inputs, Stage, Task
 from runner.pruning.goal import count_step
 from runner.pruning.sublayer_ir import SyntheticSublayer
 from runner.quantization.algorithm import QuantizationSettings, Switches
+from runner.records.result import Metrics
 from runner.runtime.openvino import Runtime, read_ir
-from runner.stages.engines import exact_settings
 
 DEPTH = 4  # sublayers in one timed model, over which the cost of a call is spread
 FEWEST_CALLS = 2  # in a turn, where large batches make each call long

@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
+from runner.checkpoints.finding import open_saved_model
+from runner.checkpoints.saved import Origin
 from runner.core.errors import UserError
-from runner.core.result import Metrics
 from runner.job import Job
 from runner.measure import graph
-from runner.models.checkpoint import open_saved_model
-from runner.models.saved import Origin
+from runner.measure.trained_rows import leave_out_trained_rows
 from runner.plugins import Checkpoint, Stage, registry
+from runner.records.result import Metrics
 from runner.runtime.openvino import read_saved_ir
 from runner.runtime.ports import POOLED
 from runner.stages.data import open_task, recognising_tasks, record_data
-from runner.stages.trained_rows import leave_out_trained_rows
 
 
 class SavedModels(Stage):

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 
 from runner.core import digests
-from runner.core.result import Metrics
 from runner.job import Job
 from runner.measure.latency_table import Latencies
 from runner.plugins import Stage
-from runner.stages import calibration
-from runner.stages.training_run import new_training, train_and_save, training_key
+from runner.records.result import Metrics
+from runner.training import calibration
 from runner.training.hooks import Source
+from runner.training.run import new_training, train_and_save, training_key
 
 
 class Train(Stage):

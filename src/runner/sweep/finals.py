@@ -9,15 +9,16 @@ from functools import partial
 import yaml
 
 from runner.cache import Cache
+from runner.checkpoints.finding import open_saved_model
 from runner.config import Config, RuntimeConfig, parse
 from runner.core import digests
 from runner.core.errors import UserError
 from runner.core.files import scratch_folder
-from runner.core.result import CONFIG_FILE, MODEL_FOLDER, Metrics, Result, implied_quality
-from runner.core.sweep_record import MORE_TIME, TO_MAKE_AGAIN, Sweep
 from runner.job import Job
-from runner.models.checkpoint import open_saved_model
+from runner.measure.engines import exact_settings
 from runner.plugins import UNLABELLED, Checkpoint, Engine
+from runner.records.result import CONFIG_FILE, MODEL_FOLDER, Metrics, Result, implied_quality
+from runner.records.sweep import MORE_TIME, TO_MAKE_AGAIN, Sweep
 from runner.report.figures import (
     TIMING_NOISE,
     against_faster_baseline,
@@ -27,8 +28,7 @@ from runner.report.figures import (
 from runner.report.rows import can_ship
 from runner.report.summary import origin_notes
 from runner.runtime.openvino import Runtime, read_ir
-from runner.stages.engines import exact_settings
-from runner.stages.generation import warmed_up
+from runner.stages.evaluate_generation import warmed_up
 from runner.sweep.quiet_job import open_quietly
 from runner.sweep.search import BASELINE, recipe_of
 

@@ -6,16 +6,9 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from runner.core.result import Result
-from runner.core.sweep_record import (
-    EARLIER_FOLDER,
-    REPORT_FILES,
-    SWEEP_FILE,
-    Sweep,
-    SweepJob,
-    jobs_in,
-)
 from runner.execution.job_folder import foreign_file_error, refuse_inputs
+from runner.records.result import Result
+from runner.records.sweep import EARLIER_FOLDER, REPORT_FILES, SWEEP_FILE, Sweep, SweepJob, jobs_in
 from runner.report.files import foreign_reports
 
 HYDRA_FILE = "multirun.yaml"  # has the whole command

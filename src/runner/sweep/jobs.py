@@ -11,12 +11,12 @@ from runner.core.errors import JobError, UserError, suggest
 from runner.core.files import stamps
 from runner.core.locks import TimingLock
 from runner.core.redact import redact, redact_file, remember_secrets
-from runner.core.result import CONFIG_FILE, RESULT_FILE, SCORED, Result
-from runner.core.sweep_record import JOB_FILE, Sweep, SweepJob, jobs_in
 from runner.core.terminal import printable
 from runner.execution.job_folder import RECORDS, earlier_names, foreign_file_error, reserved_names
 from runner.execution.supervisor import InSweep, Request, supervise
 from runner.planning.plan import Plan, make_plan, resolve
+from runner.records.result import CONFIG_FILE, RESULT_FILE, SCORED, Result
+from runner.records.sweep import JOB_FILE, Sweep, SweepJob, jobs_in
 from runner.sweep import search
 from runner.sweep.fingerprint import fingerprint
 from runner.sweep.folder import HYDRA_FILE, set_aside

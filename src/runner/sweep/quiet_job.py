@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from runner.cache import Cache
+from runner.checkpoints.finding import find_checkpoint
 from runner.config import Config
 from runner.core.events import Reporter
 from runner.job import Job
-from runner.models.checkpoint import find_checkpoint
 from runner.planning.plan import make_plan
 from runner.stages.data import open_task
 

@@ -8,10 +8,10 @@ import yaml
 
 from runner.config import Config, parse
 from runner.core import hardware
-from runner.core.result import CONFIG_FILE, Result
-from runner.core.sweep_record import MORE_TIME
 from runner.planning.support import takes
 from runner.plugins import Checkpoint, Task, registry
+from runner.records.result import CONFIG_FILE, Result
+from runner.records.sweep import MORE_TIME
 
 BASELINE, PLAIN_INT8 = "none", "quantization"
 STUDENT, IMAGE_STUDENT = "student_int8", "image_student_int8"
@@ -72,7 +72,7 @@ RECIPES = {
 
 def recipes_for(config: Config, *, is_timed_here: bool = True) -> tuple[list[str], list[str]]:
     """Returns the algorithms to try, and the overrides that the gate and the objective need."""
-    from runner.models.checkpoint import find_checkpoint
+    from runner.checkpoints.finding import find_checkpoint
     from runner.stages.data import recognising_tasks
     from runner.sweep.quiet_job import open_quietly
 

@@ -14,10 +14,10 @@ from runner.config import SearchConfig, parse
 from runner.core import digests, locks
 from runner.core.errors import UserError
 from runner.core.redact import redact, redact_file
-from runner.core.result import RESULT_FILE, Result
-from runner.core.sweep_record import SWEEP_FILE, Sweep, jobs_in
 from runner.execution.processes import can_fork, start_fork_server
 from runner.planning.plan import resolve
+from runner.records.result import RESULT_FILE, Result
+from runner.records.sweep import SWEEP_FILE, Sweep, jobs_in
 from runner.report.files import write_report
 from runner.report.table import print_report
 from runner.sweep import submitit_files

@@ -7,12 +7,12 @@ from contextlib import suppress
 
 import yaml
 
+from runner.checkpoints.saved import ir_folder
 from runner.config import Config, parse
 from runner.core.errors import UserError
 from runner.core.events import Reporter
-from runner.core.result import CONFIG_FILE, SCORED, TIMED_INPUTS_FILE, Result
-from runner.core.sweep_record import Sweep
-from runner.models.saved import ir_folder
+from runner.records.result import CONFIG_FILE, SCORED, TIMED_INPUTS_FILE, Result
+from runner.records.sweep import Sweep
 from runner.report.figures import against_faster_baseline
 
 # All are in memory at once. A larger sweep is only scaled to one baseline.

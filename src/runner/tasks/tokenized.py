@@ -24,7 +24,7 @@ class Tokenized(Task):
 
     def _load_preprocessor(self, lengths: Mapping[str, int], own_limit: int | None = None) -> None:
         """`own_limit` is the checkpoint's sequence length, if its tokenizer does not say it."""
-        from runner.models import pretrained, tokenizers
+        from runner.checkpoints import pretrained, tokenizers
 
         self._model_config = pretrained.load_config(self._checkpoint)
 
@@ -53,7 +53,7 @@ class Tokenized(Task):
 
     def _own_outputs(self, examples: Sequence[Example]) -> list[np.ndarray]:
         """Runs the torch network on each row alone."""
-        from runner.models.networks import logits
+        from runner.networks.calling import logits
 
         network, batches = self.load_network(), (self.collate([one]) for one in examples)
         outputs = ((logits(network, one, self.output_names), one) for one in batches)
@@ -63,7 +63,7 @@ class Tokenized(Task):
         self, auto_class: str, rows: Sequence[Sequence[str]], examples: Sequence[Example]
     ) -> None:
         """A new head has nothing to compare. An adapter is checked as it is merged."""
-        from runner.models import source_library
+        from runner.checkpoints import source_library
 
         if self.needs_new_head or self._checkpoint.adapter or not rows:
             return
@@ -91,7 +91,7 @@ class Tokenized(Task):
         return {"pad_token_id": self._tokenizer.pad_token_id} if is_unset else {}
 
     def save_preprocessor(self, folder: Path) -> None:
-        from runner.models.tokenizers import save_tokenizer
+        from runner.checkpoints.tokenizers import save_tokenizer
 
         save_tokenizer(self._tokenizer, folder, truncates=True)
 

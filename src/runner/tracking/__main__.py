@@ -9,8 +9,8 @@ from typing import Any
 import yaml
 
 from runner.core.errors import UserError
-from runner.core.result import CONFIG_FILE, RESULT_FILE, UNSENT_FILE, Result
-from runner.core.sweep_record import REPORT_FILES, SWEEP_FILE, Sweep, SweepJob
+from runner.records.result import CONFIG_FILE, RESULT_FILE, UNSENT_FILE, Result
+from runner.records.sweep import REPORT_FILES, SWEEP_FILE, Sweep, SweepJob
 from runner.tracking.job_run import Tracker
 from runner.tracking.store import Store
 from runner.tracking.sweep_run import finish_parent

@@ -14,7 +14,7 @@ from runner.core import locks
 from runner.core.errors import UserError
 from runner.core.files import remove_scratch
 from runner.core.redact import redact_file
-from runner.core.result import LOG_FILE, MEMORY_FILE, RESULT_FILE, Result
+from runner.records.result import LOG_FILE, MEMORY_FILE, RESULT_FILE, Result
 from runner.tracking.store import PARENT_TAG, Store
 
 MARKER_FILE = ".running"

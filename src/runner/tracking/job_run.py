@@ -11,7 +11,7 @@ from typing import Any
 
 from runner.core.files import scratch_folder
 from runner.core.redact import redact
-from runner.core.result import (
+from runner.records.result import (
     CONFIG_FILE,
     FINDINGS_FILES,
     LOG_FILE,
@@ -21,7 +21,7 @@ from runner.core.result import (
     UNSENT_FILE,
     Result,
 )
-from runner.core.sweep_record import Sweep, SweepJob
+from runner.records.sweep import Sweep, SweepJob
 from runner.tracking.served_model import save_served_model
 from runner.tracking.store import MAX_VALUE_LENGTH, PARENT_TAG, Store, as_key
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from runner.core.files import clone_or_copy
-from runner.core.result import MODEL_FOLDER, SERVING_FILE, SERVING_FORMAT, Result
 from runner.plugins import registry
+from runner.records.result import MODEL_FOLDER, SERVING_FILE, SERVING_FORMAT, Result
 
 # What `runner.serving` imports. No index has this package, so its code goes into the model.
 REQUIREMENTS = "mlflow numpy openvino psutil pydantic regex scipy torch transformers"

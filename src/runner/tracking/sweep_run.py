@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from runner.core.redact import redact
-from runner.core.result import Result
-from runner.core.sweep_record import Sweep
+from runner.records.result import Result
+from runner.records.sweep import Sweep
 from runner.tracking.store import MAX_VALUE_LENGTH, Store
 
 KEY = re.compile(r"\w+(\.\w+)*")

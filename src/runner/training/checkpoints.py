@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 from runner.core import digests
 from runner.core.files import filled_aside, remove
-from runner.models.store import restore_network, save_network, save_tensors
+from runner.networks.store import restore_network, save_network, save_tensors
 from runner.training.hooks import Hooks, Training
 from runner.training.monitor import Monitor
 

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 
 from runner.config import FinetuneConfig
-from runner.core.result import Metrics
 from runner.data.batching import Batches
 from runner.data.sampling import hold_out, sample_each_label
 from runner.measure.quality import Paired
 from runner.plugins import Example
+from runner.records.result import Metrics
 from runner.training import linear_probe
 from runner.training.hooks import Hooks, Step, Training
 from runner.training.linear_probe import USUAL_INVERSE_PENALTY, Head

@@ -11,13 +11,13 @@ import torch
 
 from runner.config import TrainConfig
 from runner.core.events import Reporter
-from runner.core.result import Metrics
 from runner.data.batching import Batches, Stream
 from runner.data.sampling import sample
 from runner.measure.latency_table import Latencies
-from runner.models import quantizers
-from runner.models.networks import logits, to_device
+from runner.networks import quantizers
+from runner.networks.calling import logits, to_device
 from runner.plugins import Example, Inputs, Task
+from runner.records.result import Metrics
 
 Stored = Callable[[str, Mapping[str, Any], Callable[[Path], None]], Path]
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from runner.data.batching import Batches
-from runner.models.networks import logits
+from runner.networks.calling import logits
 from runner.plugins import Example, Task
 from runner.training.hooks import Training
 

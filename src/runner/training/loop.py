@@ -13,10 +13,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from runner.core.errors import UserError
 from runner.core.memory import release_freed_memory, reuse_freed_memory
-from runner.core.result import Metrics
 from runner.data.batching import chunks, shuffled_batches
-from runner.models.batch_norm import batch_norms
-from runner.models.networks import forward, task_logits
+from runner.networks.batch_norm import batch_norms
+from runner.networks.calling import forward, task_logits
+from runner.records.result import Metrics
 from runner.training.checkpoints import Checkpoints
 from runner.training.hooks import Hooks, Step, Training
 from runner.training.monitor import Monitor

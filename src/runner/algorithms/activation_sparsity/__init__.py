@@ -8,8 +8,8 @@ from pydantic import Field
 from runner import scopes
 from runner.config import Settings
 from runner.core.errors import UnsupportedError, UserError
-from runner.core.result import TORCH_FOLDER, Metrics
 from runner.plugins import Algorithm, Compression, Measurement, Preview
+from runner.records.result import TORCH_FOLDER, Metrics
 from runner.scopes import Operation, Scopes
 
 MEASURED_ROWS = 128
@@ -65,7 +65,7 @@ class ActivationSparsity(Algorithm):
 
     def measure(self, measurement: Measurement) -> Metrics:
         from runner.algorithms.activation_sparsity.thresholds import count_zeros
-        from runner.models.store import load_network
+        from runner.networks.store import load_network
 
         config, reporter = measurement.config, measurement.reporter
         network = load_network(

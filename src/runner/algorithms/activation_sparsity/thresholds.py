@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from runner.models import nncf_internals
-from runner.models.fixed_hooks import Sparsifier, sparsifiers
-from runner.models.networks import run_network
+from runner.networks import nncf_internals
+from runner.networks.calling import run_network
+from runner.networks.fixed_hooks import Sparsifier, sparsifiers
 from runner.plugins import Inputs
 from runner.scopes import Operation
 

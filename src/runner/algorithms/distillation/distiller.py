@@ -10,7 +10,7 @@ from runner.algorithms.distillation.settings import DistillationSettings
 from runner.algorithms.distillation.teacher import NetworkOutputs, open_teacher
 from runner.data.batching import chunks, join_batches
 from runner.data.sampling import sample
-from runner.models.networks import task_logits
+from runner.networks.calling import task_logits
 from runner.training.hooks import Hooks, Source, Step, Training
 
 FITTED_ROWS = 256

@@ -10,7 +10,7 @@ import torch
 
 from runner.core import digests
 from runner.data.batching import chunks, join_batches
-from runner.models.networks import forward, task_logits
+from runner.networks.calling import forward, task_logits
 from runner.plugins import Example
 from runner.training.hooks import Source, Training
 

@@ -8,8 +8,8 @@ import torch
 
 from runner.algorithms.movement_sparsity.sparsifier import SCORE_DECAY, Sparsifier, masked_share
 from runner.algorithms.movement_sparsity.tiles import ScoredLayer
-from runner.models.masks import Masks, masks_of, zero_masked
-from runner.models.surgery import Units
+from runner.networks.masks import Masks, masks_of, zero_masked
+from runner.networks.surgery import Units
 from runner.training.hooks import Step, Training
 
 FIRST_MASKED = 0.001

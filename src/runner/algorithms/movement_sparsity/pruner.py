@@ -7,11 +7,11 @@ import torch
 
 from runner.algorithms.movement_sparsity.settings import MovementSettings
 from runner.algorithms.movement_sparsity.sparsifier import SCORE_DECAY, Sparsifier
-from runner.core.result import Metrics
-from runner.models.masks import masks_of
-from runner.models.surgery import Units
+from runner.networks.masks import masks_of
+from runner.networks.surgery import Units
 from runner.pruning.goal import Goal, cut_share
 from runner.pruning.norms import fix_idle_norms
+from runner.records.result import Metrics
 from runner.training.hooks import Step, Training
 
 # Each cut copies tensors, and the scores need some steps to settle after it.

@@ -2,10 +2,10 @@
 
 from runner.algorithms.movement_sparsity.settings import MovementSettings, Warmup, epochs_needed
 from runner.algorithms.movement_sparsity.targets import find_targets
-from runner.core.result import Metrics
-from runner.models.masks import masks_of
-from runner.models.operations import list_operations
+from runner.networks.masks import masks_of
+from runner.networks.operations import list_operations
 from runner.pruning.goal import WHOLE_UNITS, unit_counts, warn_if_missed
+from runner.records.result import Metrics
 from runner.training.hooks import Hooks, Training
 
 SCORE_DECAY = 0.98

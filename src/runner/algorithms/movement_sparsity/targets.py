@@ -10,7 +10,7 @@ from torch import nn
 from runner import scopes
 from runner.algorithms.movement_sparsity.settings import MovementSettings, StructureRule
 from runner.core.errors import UserError
-from runner.models.surgery import Units, find_units
+from runner.networks.surgery import Units, find_units
 from runner.plugins import Preview
 from runner.scopes import Operation
 

@@ -10,12 +10,12 @@ from runner import scopes
 from runner.algorithms.qat.settings import QatSettings
 from runner.core.errors import UserError
 from runner.data.batching import Stream
-from runner.models import nncf_internals, quantizers
-from runner.models.batch_norm import adapt_batch_norm
-from runner.models.masks import zero_masked
-from runner.models.networks import arguments, to_device
-from runner.models.operations import list_operations
-from runner.models.quantizers import PLACES, Entry
+from runner.networks import nncf_internals, quantizers
+from runner.networks.batch_norm import adapt_batch_norm
+from runner.networks.calling import arguments, to_device
+from runner.networks.masks import zero_masked
+from runner.networks.operations import list_operations
+from runner.networks.quantizers import PLACES, Entry
 from runner.scopes import FEATURE_ENCODER, TYPE, Operation
 from runner.training.hooks import Training
 

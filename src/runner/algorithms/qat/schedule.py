@@ -5,8 +5,8 @@ from dataclasses import asdict
 
 from runner.algorithms.qat.insertion import insert_quantizers, round_weights
 from runner.algorithms.qat.settings import QatSettings
-from runner.core.result import Metrics
-from runner.models.quantizers import is_quantized
+from runner.networks.quantizers import is_quantized
+from runner.records.result import Metrics
 from runner.training.hooks import Hooks, Training
 
 

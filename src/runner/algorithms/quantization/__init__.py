@@ -10,9 +10,9 @@ from runner import scopes
 from runner.algorithms.quantization.embeddings import to_four_bits, token_table
 from runner.config import Config, Fraction
 from runner.core.errors import UnsupportedError
-from runner.core.result import Metrics
 from runner.plugins import Compression, Measurement, Preview
 from runner.quantization.algorithm import Int8Algorithm, QuantizationSettings
+from runner.records.result import Metrics
 from runner.scopes import Operation
 
 OverflowFix = bool | Literal["first_layer"]
@@ -94,7 +94,7 @@ class Quantization(Int8Algorithm):
         self, model: Any, compression: Compression, ignored: Collection[Operation], fix: OverflowFix
     ) -> Any:
         from runner.algorithms.quantization import fx_repairs
-        from runner.models.batch_norm import adapt_batch_norm
+        from runner.networks.batch_norm import adapt_batch_norm
 
         settings, batches = self.settings, compression.calibration
         attends = scopes.has_attention(compression.operations())

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from runner.models.networks import run_network
+from runner.networks.calling import run_network
 from runner.plugins import Inputs
 from runner.scopes import Operation, has_attention
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from runner.models.networks import device_of, forward, sensitivity_probe, to_device
+from runner.networks.calling import device_of, forward, sensitivity_probe, to_device
 from runner.plugins import Inputs, Task
 from runner.scopes import Operation
 

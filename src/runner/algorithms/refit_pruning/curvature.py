@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from runner.models.networks import forward, sensitivity_probe
-from runner.models.surgery import Units
+from runner.networks.calling import forward, sensitivity_probe
+from runner.networks.surgery import Units
 from runner.plugins import Task
 
 # Against the margins, about as distillation's defaults weigh the two.

@@ -10,12 +10,12 @@ from runner.algorithms.refit_pruning.curvature import measure_curvatures
 from runner.algorithms.refit_pruning.refit import rank_units, refit
 from runner.algorithms.refit_pruning.settings import RefitSettings
 from runner.core.errors import UserError
-from runner.core.result import Metrics
-from runner.models.masks import masks_of
-from runner.models.operations import list_operations
-from runner.models.surgery import Units, find_units
+from runner.networks.masks import masks_of
+from runner.networks.operations import list_operations
+from runner.networks.surgery import Units, find_units
 from runner.pruning.goal import WHOLE_UNITS, Goal, cut_share, unit_counts, warn_if_missed
 from runner.pruning.norms import fix_idle_norms
+from runner.records.result import Metrics
 from runner.training.hooks import Hooks, Step, Training
 
 

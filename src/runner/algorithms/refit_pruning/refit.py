@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from runner.algorithms.refit_pruning.curvature import Curvature
-from runner.models.surgery import Units, unit_columns
+from runner.networks.surgery import Units, unit_columns
 
 DAMPING = 0.02  # of the mean variance
 # Slopes hold only for small changes, so every direction of the output counts a little.

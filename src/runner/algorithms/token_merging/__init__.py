@@ -35,7 +35,7 @@ class TokenMerging(Algorithm):
 
     def inspect(self, preview: Preview) -> None:
         from runner.algorithms.token_merging.schedule import schedule
-        from runner.models.surgery import find_units
+        from runner.networks.surgery import find_units
 
         find_units(preview.network())  # refuses attention that depends on the tokens' positions
         schedule(self.settings.token_reduction, preview.network())

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from runner.core.errors import UserError
-from runner.core.result import Metrics
-from runner.models.merged_tokens import MOST_PERCENT, merge_tokens, merged_percents
-from runner.models.networks import find_blocks
+from runner.networks.calling import find_blocks
+from runner.networks.merged_tokens import MOST_PERCENT, merge_tokens, merged_percents
+from runner.records.result import Metrics
 from runner.training.hooks import Hooks, Training
 
 # Shares of the depth. Earlier merges lose more, and so do later ones, which leave too few tokens.

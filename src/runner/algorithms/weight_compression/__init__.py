@@ -12,8 +12,8 @@ from runner.algorithms.weight_compression.settings import (
 )
 from runner.config import Config
 from runner.core.errors import UnsupportedError, UserError
-from runner.core.result import MODEL_FOLDER, Metrics
 from runner.plugins import Algorithm, Compression, Measurement, Preview, Task
+from runner.records.result import MODEL_FOLDER, Metrics
 
 MUCH_IN_FLOAT = 0.2  # far more than biases and norms come to
 DISTILLATION_MEMORY = 7  # times the f32 size

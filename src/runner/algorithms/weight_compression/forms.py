@@ -7,8 +7,8 @@ from typing import Any
 import nncf
 import torch
 
-from runner.models.fixed_hooks import decompress_to
-from runner.models.networks import arguments, device_of, to_device
+from runner.networks.calling import arguments, device_of, to_device
+from runner.networks.fixed_hooks import decompress_to
 from runner.plugins import Compression
 from runner.scopes import Operation
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from runner.core.events import Reporter
-from runner.models.nncf_internals import watched_steps
+from runner.networks.nncf_internals import watched_steps
 
 # By a word in NNCF's description. The first that matches counts.
 PHASES = {

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from runner.algorithms.weight_compression.int4_layers import Link, Rounded
-from runner.models.nncf_internals import lora_quantizer
+from runner.networks.nncf_internals import lora_quantizer
 
 HIGHEST_CODE = 15
 SMALLEST_STEP = 1e-6  # f16 rounds the scale of a group of zeros to nothing

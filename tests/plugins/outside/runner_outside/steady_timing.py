@@ -1,7 +1,7 @@
 """A task with a benchmark stage of its own, so that no machine's speed decides a search."""
 
 from runner.stages.benchmark import Benchmark
-from runner.tasks.multi_label_classification import MultiLabelClassification
+from runner.tasks.multi_label_classification.task import MultiLabelClassification
 
 
 class SteadyBenchmark(Benchmark):

@@ -1,0 +1,1 @@
+"""Finds and loads checkpoints: transformers, sentence-transformers, timm, torchvision, adapters."""

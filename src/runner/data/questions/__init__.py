@@ -1,1 +1,0 @@
-"""Questions whose answers are spans of a passage."""

@@ -1,0 +1,1 @@
+"""What compression does to a torch network: cuts, masks, quantizers, and storing it."""

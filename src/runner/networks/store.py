@@ -1,0 +1,149 @@
+"""A torch network on disk, with its new shapes, masks and quantizers.
+
+`save_pretrained` drops quantizers, and `from_pretrained` rejects a shrunk network.
+"""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+from runner.checkpoints.vision import classifier as vision
+from runner.checkpoints.vision.description import SOURCES, Description
+from runner.checkpoints.vision.state_dict import load_into
+from runner.core.errors import UserError
+from runner.networks import fixed_hooks, quantizers
+from runner.networks.calling import is_plain
+from runner.networks.masks import masks_of
+from runner.networks.merged_tokens import merge_tokens, merged_percents
+from runner.networks.surgery import find_units, fix_norm, fixed_norms, kept_units
+
+FORMAT = 1
+FORMAT_WITH_MERGING = 2  # so that an earlier release refuses what it would load without merging
+STRUCTURE_FILE = "structure.json"
+WEIGHTS_FILE = "network.safetensors"
+MASKS_FILE = "masks.safetensors"
+
+State = dict[str, torch.Tensor]
+
+
+def save_network(network: Any, folder: Path) -> None:
+    if not is_plain(network):
+        network.config.architectures = [type(network).__name__]
+    network.config.save_pretrained(folder)
+    state, aliases = _without_aliases(network.state_dict())
+    save_tensors(state, folder / WEIGHTS_FILE)
+    if masks := masks_of(network):
+        save_tensors(masks, folder / MASKS_FILE)
+    structure = {
+        "format": FORMAT_WITH_MERGING if merged_percents(network) else FORMAT,
+        "merged_tokens": merged_percents(network),
+        "kept_units": kept_units(network),
+        "fixed_norms": fixed_norms(network),
+        "masks": len(masks),
+        "aliases": aliases,
+        "hooks": (hooks := fixed_hooks.describe(network)),
+        "quantizers": [] if hooks else quantizers.describe(network),
+    }
+    (folder / STRUCTURE_FILE).write_text(json.dumps(structure))
+
+
+def save_tensors(tensors: State, file: Path) -> None:
+    """Saves with the usual permissions. safetensors alone would let only the owner read."""
+    file.touch()
+    mode = file.stat().st_mode
+    save_file(tensors, file, {"format": "pt"})
+    file.chmod(mode)
+
+
+def load_network(folder: Path, *, trust_remote_code: bool = False, mapped: bool = False) -> Any:
+    """With `mapped`, the parameters are views of the file, and are copied only if written to."""
+    values = json.loads((folder / "config.json").read_bytes())
+    if values["model_type"] in SOURCES:
+        network = vision.build(Description.from_json(values))
+    else:
+        network = _build_transformer(folder, trust_remote_code=trust_remote_code)
+    restore_network(network, folder, mapped=mapped)
+    return network.eval()
+
+
+def _build_transformer(folder: Path, *, trust_remote_code: bool) -> Any:
+    import transformers
+    from transformers.initialization import no_init_weights
+
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
+    (architecture,) = config.architectures
+    # By name, since a Wav2Vec2ForSequenceClassification is not made by the auto class of that name.
+    built_in: Any = getattr(transformers, architecture, None)
+    with no_init_weights():
+        if type(config) is getattr(built_in, "config_class", None):
+            network = built_in(config)
+        else:
+            head = re.search(r"For[A-Z]\w+$", architecture)
+            auto_class = getattr(transformers, f"AutoModel{head[0] if head else ''}")
+            network = auto_class.from_config(
+                config, dtype=torch.float32, trust_remote_code=trust_remote_code
+            )
+    network.tie_weights()  # no_init_weights skips that too
+    return network
+
+
+def restore_network(network: Any, folder: Path, *, mapped: bool = False) -> None:
+    """Makes a dense network of the same architecture into the saved one, in place."""
+    structure = json.loads((folder / STRUCTURE_FILE).read_text())
+    if structure["format"] not in (FORMAT, FORMAT_WITH_MERGING):
+        raise UserError(
+            f"{folder} has format {structure['format']}, and this release reads up to "
+            f"{FORMAT_WITH_MERGING}. Upgrade compression-runner."
+        )
+    if kept := structure["kept_units"]:
+        for units in find_units(network):
+            if units.name in kept:
+                units.keep(kept[units.name], optimizer=None)
+    for path in structure.get("fixed_norms", ()):
+        fix_norm(network, path)
+    merge_tokens(network, structure.get("merged_tokens", {}))
+    if structure.get("quantizers"):
+        quantizers.attach(network, structure["quantizers"])
+    state = load_file(folder / WEIGHTS_FILE)
+    state |= {alias: state[name] for alias, name in structure.get("aliases", {}).items()}
+    if hasattr(network, "pooler") and not any(name.startswith("pooler.") for name in state):
+        network.pooler = None  # an embedder is saved without it
+    if structure.get("hooks"):
+        fixed_hooks.attach(network, structure["hooks"], state)
+    for name, parameter in network.named_parameters() if mapped else ():
+        parameter.data = state[name]
+    load_into(network, state)
+    masks = load_file(folder / MASKS_FILE) if structure.get("masks") else {}
+    masks_of(network).update({name: mask.clone() for name, mask in masks.items()})
+
+
+def _without_aliases(state: State) -> tuple[State, dict[str, str]]:
+    """safetensors refuses a tensor under two names, as tied weights and shared quantizers are."""
+    kept, aliases, names = {}, {}, dict[Any, str]()
+    storages = set()
+    for name, tensor in state.items():
+        first = names.setdefault((tensor.data_ptr(), tensor.shape, tensor.stride()), name)
+        if first != name and tensor.numel():
+            aliases[name] = first
+            continue
+        storage = tensor.untyped_storage().data_ptr()
+        kept[name] = (tensor.clone() if storage in storages else tensor).cpu().contiguous()
+        storages.add(storage)
+    return kept, aliases
+
+
+def count_masks(folder: Path) -> int:
+    if not (folder / MASKS_FILE).exists():
+        return 0
+    with safe_open(folder / MASKS_FILE, "pt") as file:
+        return len(file.keys())
+
+
+def count_parameters(network: torch.nn.Module) -> int:
+    named = network.named_parameters()
+    return sum(parameter.numel() for name, parameter in named if not quantizers.owns(name))

@@ -1,0 +1,1 @@
+"""The JSON files that describe a job, a sweep and a saved model."""

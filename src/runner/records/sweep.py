@@ -1,0 +1,78 @@
+"""`sweep.json`, which lists a sweep's jobs and its winner, and each job's `job.json`."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from runner.core.errors import UserError
+from runner.records.result import PAGE_FILE, Record, Result
+
+SWEEP_FILE, JOB_FILE = "sweep.json", "job.json"
+CSV_FILE = "report.csv"
+REPORT_FILES = PAGE_FILE, CSV_FILE
+EARLIER_FOLDER = "earlier"  # holds results that no longer belong to the sweep
+TO_MAKE_AGAIN = "To make it again: python -m runner "  # begins a verdict's last sentence
+MORE_TIME = "Raise search.minutes."  # ends the error of a job for which a search had no time
+
+
+class Sweep(Record):
+    file_name = SWEEP_FILE
+    advice = "Give a sweep's folder."
+
+    format: Literal[1] = 1
+    status: Literal["running", "finished", "failed", "interrupted"] = "running"
+    jobs: list[str] = []  # folders, relative to the sweep's
+    winner: str | None = None
+    verdict: list[str] = []  # what the search found, in sentences
+    finals: dict[str, dict[str, float]] = {}  # latency and test scores
+    timings: dict[str, dict[str, float]] = {}  # of the jobs that were timed again together
+    is_evaluation: bool = False  # `runner.evaluate` made it, and its first job is the baseline
+    overrides: list[str] = []
+    swept: list[str] = []  # the overrides with several values
+    command: str = ""  # a digest, by which the same command finds it again
+    inputs: str = ""  # a digest of its YAML files and its store, as they were when it last ran
+    deadline: float | None = None  # of a search's jobs, in seconds since 1970
+    mlflow_run_id: str | None = None
+
+    def results(self) -> list[Result]:
+        return [self._result(self.folder / job) for job in self.jobs]
+
+    def _result(self, folder: Path) -> Result:
+        try:
+            return Result.load(folder)
+        except UserError as error:
+            return Result(status="failed", error=str(error), folder=folder)
+
+
+class SweepJob(Record):
+    """Written as a job starts, so that the sweep knows of one that dies without a result."""
+
+    file_name = JOB_FILE
+
+    format: Literal[1] = 1
+    number: int
+    overrides: list[str]
+    fingerprint: str | None
+    files: dict[str, list[int]] = {}  # the size and modification time of each delivered file
+
+    def name_in(self, sweep: Sweep) -> str:
+        """Returns the overrides that set this job apart from the sweep's others."""
+        # Compared by key, since Hydra respells values.
+        fixed = set(map(_key, sweep.overrides)) - set(map(_key, sweep.swept))
+        return " ".join(one for one in self.overrides if _key(one) not in fixed)
+
+
+def jobs_in(sweep: Path) -> list[SweepJob]:
+    """Returns the jobs that have started, in order."""
+    jobs = []
+    for file in sweep.rglob(JOB_FILE):
+        place = file.relative_to(sweep)
+        is_of_another = any((sweep / inner / SWEEP_FILE).exists() for inner in place.parents[:-1])
+        if place.parts[0] != EARLIER_FOLDER and not is_of_another:
+            with suppress(UserError):
+                jobs.append(SweepJob.load(file.parent))
+    return sorted(jobs, key=lambda job: job.number)
+
+
+def _key(override: str) -> str:
+    return override.partition("=")[0]

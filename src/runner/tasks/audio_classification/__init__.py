@@ -1,0 +1,1 @@
+"""One class for a clip, by a model that takes the waveform."""

@@ -1,0 +1,1 @@
+"""Any number of labels for a text, each with a logit of its own."""

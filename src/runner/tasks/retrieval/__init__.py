@@ -1,0 +1,1 @@
+"""What embedders and rerankers share: a corpus, queries and rankings."""

@@ -1,0 +1,1 @@
+"""What the tasks share whose model has a head, and whose rows have a label."""

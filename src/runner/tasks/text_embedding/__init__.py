@@ -1,0 +1,1 @@
+"""A vector for each text, as a sentence-transformers model gives it."""

@@ -1,0 +1,1 @@
+"""Causal language models: perplexity on windows of a text, and answers to prompts."""

@@ -1,0 +1,1 @@
+"""Scores a language model on lm-eval's tasks."""

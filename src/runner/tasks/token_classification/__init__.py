@@ -1,0 +1,1 @@
+"""A tag for each word, from which entities follow."""

@@ -1,0 +1,1 @@
+"""What taggers and readers share: outputs for each token, over overlapping windows."""
