@@ -191,7 +191,16 @@ hydra:
         python -m runner.evaluate JOB_FOLDER/model data.path=new.csv
         python -m runner.predict JOB_FOLDER/model new.csv --output predictions.csv
 
-      == Choices (group=option) ==
+      == The recipes that most jobs need ==
+      algorithm=quantization        int8, with no training. Start here
+      algorithm=refit_int8          Prunes for speed and quantizes, in minutes and with no training
+      algorithm=student_int8        Distils a text classifier into a much smaller model
+      algorithm=distil_1_5x_int8    Prunes and distils an embedder or a reranker, with no labels
+      algorithm=merge_refit_int8    Merges a vision transformer's tokens, prunes it and quantizes
+      algorithm=int4_awq            Stores a language model's weights in 4 bits
+      -m experiment=fastest         Tries the recipes that suit the task, and keeps the best
+
+      == All choices (group=option) ==
       $APP_CONFIG_GROUPS
       == Installed plugins ==
       ${runner.plugins:}

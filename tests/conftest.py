@@ -26,10 +26,10 @@ from runner.core.events import Reporter
 from runner.execution import pipeline, processes, supervisor
 from runner.planning.compose import compose_values
 from runner.planning.plan import resolve
+from runner.planning.support import recognising_tasks
 from runner.plugins import registry
 from runner.records.result import Result
 from runner.report.card import write_card
-from runner.stages.data import recognising_tasks
 from runner.tracking import store
 from runner.tracking.served_model import save_served_model
 from runner.training.hooks import Source, Training
@@ -203,29 +203,34 @@ def run_job(tiny_overrides, configure, tmp_path_factory):
 
 
 @pytest.fixture
-def open_task(configure, classifier_folder, recorder):
+def open_model(configure, classifier_folder, recorder):
     def open_(*overrides):
         config = configure("model=custom", f"model.id={classifier_folder}", *overrides)
         checkpoint = find_checkpoint(config.model)
         task = registry.load("task", config.model.task or recognising_tasks(checkpoint)[-1])
-        return task(config, checkpoint, recorder)
+        return task(config, checkpoint, recorder).open_model(checkpoint)
 
     return open_
 
 
 @pytest.fixture
-def new_training(open_task, configure, reviews_folder, recorder, tmp_path):
+def new_training(open_model, configure, reviews_folder, recorder, tmp_path):
     def stored(name, settings, write):
         return Cache(tmp_path).fetch(name, write).folder
 
     def build(*overrides, bf16=False, job=()):
-        task, settings = open_task(f"data.path={reviews_folder}", *job), configure(*overrides).train
-        examples, cpu = list(task.train_examples), torch.device("cpu")
-        training = Training(
-            task.load_network(), task, settings, cpu, bf16, 0, recorder, examples, stored
+        opened, settings = (
+            open_model(f"data.path={reviews_folder}", *job),
+            configure(*overrides).train,
         )
-        training.baseline = Source("baseline", task, task.load_network)
-        training.calibration = lambda: [task.collate([row]) for row in examples[::4][:8]]
+        examples, cpu = list(opened.train_examples), torch.device("cpu")
+        training = Training(
+            opened.load_network(), opened, settings, cpu, bf16, 0, recorder, examples, stored
+        )
+        training.baseline = Source("baseline", opened, opened.load_network)
+        training.calibration = lambda: [
+            opened.predictor.collate([row]) for row in examples[::4][:8]
+        ]
         return training
 
     return build
@@ -341,12 +346,10 @@ def outside_plugin(outside_site, use_plugins):
 def served(run_job, configure, tmp_path):
     """Runs a job, saves it as an MLflow model in `tmp_path / "model"`, and loads that."""
 
-    def serve(task, *overrides, texts_per_row=1):
-        overrides = ("algorithm=none", "benchmark.enabled=false", *overrides)
+    def serve(*overrides):
+        overrides = ("algorithm=none", *overrides)
         job, values = run_job(*overrides), configure(*overrides).model_dump(mode="json")
-        environment = {"task": task, "texts_per_row": texts_per_row}
-        result = Result(status="finished", environment=environment, folder=job.folder)
-        save_served_model(result, values, tmp_path / "model")
+        save_served_model(job.result, values, tmp_path / "model")
         return job, mlflow.pyfunc.load_model(str(tmp_path / "model"))
 
     return serve

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from runner import UserError, scopes
 from runner.algorithms.nncf_config.translation import translate
+from runner.cache import cache_key
 from runner.core import digests
 from runner.data.tables import Layout, read_table
-from runner.job import cache_key
 from runner.planning.algorithms import algorithm_settings
 from runner.plugins import Example
 

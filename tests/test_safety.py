@@ -22,7 +22,7 @@ HUB_TOKEN = "hf_" + "aB3" * 11
 
 
 def test_a_checkpoints_own_code_runs_only_when_asked_for(
-    open_task, classifier_folder, tmp_path, monkeypatch
+    open_model, classifier_folder, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(
         "transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "code")
@@ -36,9 +36,9 @@ def test_a_checkpoints_own_code_runs_only_when_asked_for(
     config |= {"model_type": "own", "auto_map": {"AutoConfig": "own.Own"}}
     (folder / "config.json").write_text(json.dumps(config))
     with pytest.raises(UserError, match=r"model\.trust_remote_code=true"):
-        open_task(f"model.id={folder}")
+        open_model(f"model.id={folder}")
     assert not mark.exists()
-    open_task(f"model.id={folder}", "model.trust_remote_code=true")
+    open_model(f"model.id={folder}", "model.trust_remote_code=true")
     assert mark.exists()
 
 

@@ -24,12 +24,12 @@ from sklearn.metrics import accuracy_score, f1_score
 from transformers.data.metrics.squad_metrics import compute_f1
 
 from runner import Result, UserError, evaluate, predict
-from runner.checkpoints.saved import Origin
 from runner.data.media import file_item
+from runner.records.origin import Origin
 from runner.report import summary
 from runner.runtime.openvino import Runtime
+from runner.runtime.text_predictor import TextPredictor
 from runner.tasks.audio_classification.reader import decode_clip
-from runner.tasks.tokenized import Tokenized
 from runner.tracking.served_model import save_served_model
 
 KINDS = ("classifier", "topics", "ratings", "embedder", "reranker", "tagger", "reader", "llama")
@@ -257,7 +257,7 @@ def test_a_language_model_answers_each_prompt(delivered, ask, tmp_path):
 
 
 def test_predict_keeps_every_row_and_column_across_chunks(delivered, ask, tmp_path, monkeypatch):
-    monkeypatch.setattr("runner.tasks.tokenized.Tokenized.rows_at_once", 7)
+    monkeypatch.setattr(TextPredictor, "rows_at_once", 7)
     given = [(n, "-1.5", text) for n, (text, _) in enumerate(VALIDATION)]
     given[3:5] = [(3, "=1+1", ""), (4, "é", "good, great\nsuperb")]
     file = tiny.write_csv(tmp_path / "new.csv", given, ("", "score", "Review"))
@@ -502,7 +502,7 @@ def test_a_long_input_needs_few_batch_sizes_and_gets_the_same_answers(
         return infer(runtime, inputs)
 
     monkeypatch.setattr(Runtime, "infer", note_size)
-    monkeypatch.setattr(Tokenized, "rows_at_once", 100)
+    monkeypatch.setattr(TextPredictor, "rows_at_once", 100)
     found = column(ask(model, table, "data.eval_batch_size=12"), "prediction")
     assert found == pytest.approx(expected, abs=1e-4)
     assert {8, 12} <= sizes <= {1, 2, 4, 8, 12}

@@ -11,10 +11,10 @@ OLD_NAME = (
 
 
 @pytest.fixture
-def operations(open_task, family_job):
+def operations(open_model, family_job):
     def of(family):
-        task = open_task(*family_job(family))
-        return list_operations(task.load_network(), task)
+        opened = open_model(*family_job(family))
+        return list_operations(opened.load_network(), opened.predictor)
 
     return of
 

@@ -14,7 +14,7 @@ from sentence_transformers import SentenceTransformer
 
 
 def test_texts_get_the_labels_that_were_scored(served):
-    job, model = served("text_classification")
+    job, model = served()
     texts, labels = zip(*tiny.reviews(100, seed=2), strict=True)
     answers = model.predict(list(texts))
     right = sum(answer["label"] == label for answer, label in zip(answers, labels, strict=True))
@@ -26,8 +26,12 @@ def test_texts_get_the_labels_that_were_scored(served):
     assert model.metadata.signature.outputs.input_names() == ["label", "score"]
 
 
-def test_a_model_for_pairs_takes_both_texts(served):
-    _, model = served("text_classification", texts_per_row=2)
+def test_a_model_for_pairs_takes_both_texts(served, tmp_path):
+    splits = (
+        [("a", *row) for row in tiny.reviews(count, seed)] for count, seed in [(320, 1), (40, 2)]
+    )
+    data = tiny.write_splits(tmp_path / "data", *splits, ("sentence1", "sentence2", "label"))
+    _, model = served(f"data.path={data}")
     one, other = model.predict([["a", "good great"], ["a", "bad awful"]])
     assert (one["label"], other["label"]) == ("positive", "negative")
 
@@ -79,7 +83,8 @@ def answers_without_this_package(folder, rows):
 def test_files_get_the_labels_that_were_scored(
     served, family_job, pictures_folder, clips_folder, family, task
 ):
-    job, model = served(task, *family_job(family))
+    job, model = served(*family_job(family))
+    assert job.result.facts.task == task
     files = sorted(
         (clips_folder if family == "wav2vec2" else pictures_folder).glob("validation/*/*")
     )
@@ -100,8 +105,8 @@ def test_files_get_the_labels_that_were_scored(
 def test_files_are_answered_without_this_package(
     served, family_job, pictures_folder, clips_folder, tmp_path, family
 ):
-    kind, folder = ("audio", clips_folder) if family == "wav2vec2" else ("image", pictures_folder)
-    _, model = served(f"{kind}_classification", *family_job(family))
+    folder = clips_folder if family == "wav2vec2" else pictures_folder
+    _, model = served(*family_job(family))
     rows = [base64.b64encode(file.read_bytes()).decode() for file in folder.glob("validation/*/*")]
     assert answers_without_this_package(tmp_path / "model", rows) == model.predict(rows)
 
@@ -117,7 +122,7 @@ print(json.dumps(mlflow.pyfunc.load_model(sys.argv[1]).predict(json.load(sys.std
 def test_an_embedder_is_served_without_torch(served, tmp_path):
     source = tiny_search.save_embedder(tmp_path / "source")
     data = tiny_search.write_beir(tmp_path / "data", *tiny_search.collection(40, 20))
-    served("text_embedding", f"model.id={source}", f"data.path={data}", "runtime.precision=f32")
+    served(f"model.id={source}", f"data.path={data}", "runtime.precision=f32")
     texts = ["Good, GREAT é", "", "bad " * 100]
     command = [sys.executable, "-c", WITHOUT_TORCH, tmp_path / "model"]
     done = subprocess.run(command, input=json.dumps(texts), capture_output=True, text=True)
@@ -127,7 +132,7 @@ def test_an_embedder_is_served_without_torch(served, tmp_path):
 
 
 def test_a_prompt_gets_its_answer(served, lm_job, tmp_path):
-    _, model = served("text_generation", *lm_job("llama"))
+    _, model = served(*lm_job("llama"))
     assert model.predict(["the nouna"])[0]["answer"].startswith("verba thinga .")
     (answer,) = answers_without_this_package(tmp_path / "model", ["the nouna"])
     assert answer["answer"].startswith("verba thinga .")

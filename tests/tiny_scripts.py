@@ -54,4 +54,4 @@ class LookUp:
         return inputs
 
     def infer(self, inputs):
-        return self.logits[inputs["input_ids"]]
+        return {"logits": self.logits[inputs["input_ids"]]}

@@ -17,14 +17,8 @@ from runner.core.locks import posix_locks
 from runner.core.redact import redact
 from runner.core.terminal import printable
 from runner.execution.processes import stop_fork_server
-from runner.planning.compose import (
-    conf_folder,
-    explained,
-    plain,
-    typed_overrides,
-    with_first_algorithm,
-)
-from runner.planning.search_path import extend_hydra, refuse_shadowed_files
+from runner.planning.compose import explained, plain, typed_overrides, with_first_algorithm
+from runner.planning.search_path import conf_folder, extend_hydra, refuse_shadowed_files
 from runner.sweep.callback import SweepCallback
 
 # Hydra adds a line of its own to an error that passes through it, so these go around it.

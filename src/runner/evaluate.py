@@ -10,7 +10,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from runner.checkpoints import saved
 from runner.core.command import as_a_command
 from runner.core.errors import UserError
 from runner.core.files import scratch_folder
@@ -22,8 +21,10 @@ from runner.execution.supervisor import InSweep, Request, supervise
 from runner.planning.compose import compose_values
 from runner.planning.plan import make_plan, resolve
 from runner.planning.saved_config import compose_for_saved, key_of, split_arguments, with_settings
+from runner.records.origin import READING_KEYS, SPLITTING_KEYS, Origin, data_digest
 from runner.records.result import SCORED
 from runner.records.sweep import Sweep, SweepJob
+from runner.runtime.saved_model import SavedModel
 from runner.sweep.session import report_sweep
 from runner.sweep.timing import time_together
 from runner.tracking.store import Store
@@ -54,7 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         posix_locks()
         if not given:
             raise UserError("Name at least one model's folder, such as JOB_FOLDER/model.")
-        if not _evaluate(list(map(saved.find_model_folder, given)), overrides):
+        if not _evaluate([SavedModel.find(path).folder for path in given], overrides):
             sys.exit(1)
 
 
@@ -124,13 +125,13 @@ def _inherited_settings(
     models: Sequence[Path], data: Mapping[str, Any], overrides: Sequence[str]
 ) -> dict[str, Any]:
     """Reads data as the model's job did, and splits it so too if it is that job's own."""
-    digest, origins = saved.data_digest(data), list(filter(None, map(saved.Origin.find, models)))
+    digest, origins = data_digest(data), list(filter(None, map(Origin.find, models)))
     own = next((origin for origin in origins if origin.data_digest == digest), None)
     settings: dict[str, Any] = {} if own else {"data.eval_fraction": 1}
     if own:
         print(printable(f"{own.folder} was made from this data, so its job's rows are scored."))
     if origin := own or next(iter(origins), None):
-        keys = {*saved.READING_KEYS, *(saved.SPLITTING_KEYS if own else ())}
+        keys = {*READING_KEYS, *(SPLITTING_KEYS if own else ())}
         chosen = origin.chosen(keys - set(map(key_of, overrides)), compose_values([]))
         if data["id"]:  # a hub set's preset names its own columns
             chosen = {key: one for key, one in chosen.items() if not key.endswith("_column")}

@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from runner.cache import Cache
+from runner.cache import Cache, cache_key
 from runner.config import Config
 from runner.core import digests
 from runner.core.events import Reporter
 from runner.measure.parity import Gap
 from runner.planning.plan import Plan
-from runner.plugins import Backend, Checkpoint, Conversion, Stage, Task, registry
+from runner.plugins import Backend, Checkpoint, Conversion, Stage, Task, TaskModel, registry
 from runner.records.result import MODEL_FOLDER, Metrics
+from runner.runtime.predictor import Predictor
 
 
 @dataclass
@@ -29,20 +30,26 @@ class Job:
     export_gaps: list[Gap] = field(default_factory=list)  # one for each link from torch to the IR
     task_metrics: dict[str, bool] = field(default_factory=dict)  # whether greater is better
     float_models: set[Path] = field(default_factory=set)  # the saved ones that are not compressed
-    # Where several models are timed together, the task of each that has its own preprocessor.
-    students: dict[str, Task] = field(default_factory=dict)
+    # Where several models are timed together, each one that has its own preprocessor.
+    students: dict[str, TaskModel] = field(default_factory=dict)
     # Set by the data stage.
-    checkpoint: Checkpoint = field(init=False)
     task: Task = field(init=False)
     task_name: str = field(init=False)
     backend: Backend = field(init=False)
-    # As `checkpoint` and `task`, unless another model is delivered in the baseline's place.
     baseline_checkpoint: Checkpoint = field(init=False)
-    baseline_task: Task = field(init=False)
+    baseline: TaskModel = field(init=False)
+    # These are the baseline's, unless another model is delivered in its place.
+    checkpoint: Checkpoint = field(init=False)
+    model: TaskModel = field(init=False)
 
     @property
     def config(self) -> Config:
         return self.plan.config
+
+    @property
+    def predictor(self) -> Predictor:
+        """The predictor of the model that is delivered."""
+        return self.model.predictor
 
     @property
     def ir_folder(self) -> Path:
@@ -66,7 +73,7 @@ class Job:
 
     @property
     def fine_tunes(self) -> bool:
-        return self.baseline_task.needs_new_head or self.config.finetune.enabled is True
+        return self.baseline.needs_new_head or self.config.finetune.enabled is True
 
     @property
     def trains(self) -> bool:
@@ -75,14 +82,14 @@ class Job:
     @property
     def timed_batch_size(self) -> int:
         size = self.config.benchmark.batch_size
-        return self.task.timed_batch_size if size == "auto" else size
+        return self.predictor.timed_batch_size if size == "auto" else size
 
     @property
     def drop_limits(self) -> dict[str, float]:
         """The gate's limits, by the metric that each one bounds."""
         limits = self.config.gate.drop_limits
         if "quality_drop" in limits:
-            limits |= dict.fromkeys(self.task.further_drops(), limits["quality_drop"])
+            limits |= dict.fromkeys(self.task.scoring.further_drops, limits["quality_drop"])
         return limits
 
     def stage(self, name: str) -> Any:
@@ -90,11 +97,18 @@ class Job:
         overrides = self.task.stage_overrides if hasattr(self, "task") else {}
         return registry.load("stage", overrides.get(name, name))()
 
-    def key_for(self, name: str, stage: Stage, settings: Mapping[str, Any] | None) -> str:
-        """Returns a stage's cache key, given those of the stages before it."""
+    def key_for(
+        self,
+        name: str,
+        stage: Stage,
+        settings: Mapping[str, Any] | None,
+        keys: Mapping[str, str] | None = None,
+    ) -> str:
+        """Returns a stage's cache key, given the earlier stages' `keys` or else the job's."""
+        keys = self.keys if keys is None else keys
         if settings is None:
             return uuid.uuid4().hex  # unique, so that no stage which reads this one is ever reused
-        inputs = [self.keys[source] for source in stage.inputs if source in self.keys]
+        inputs = [keys[source] for source in stage.inputs if source in keys]
         return cache_key(name, inputs, settings, digests.of_code(stage))
 
     def latest(self, *stages: str) -> str:
@@ -106,25 +120,24 @@ class Job:
         from runner.networks.store import load_network
 
         folder, trusted = self.outputs[self.latest(*stages)], self.config.model.trust_remote_code
-        return load_network(folder, trust_remote_code=trusted, mapped=self.task.generates)
+        return load_network(folder, trust_remote_code=trusted, mapped=self.predictor.generates)
 
     def family_digest(self) -> str:
         """Covers the model's family in a cache key. It is a plugin, so no import leads to it."""
         return repr(registry.family(self.checkpoint.family_name))
 
-    def open_backend(self, name: str, task: Task) -> Backend:
+    def open_backend(self, name: str, predictor: Predictor) -> Backend:
         conversion = Conversion(
-            task.export_task,
-            task.synthetic_inputs(2, task.probe_lengths[1], padded=True),
-            has_length=task.length_unit is not None,
+            predictor.export_task,
+            predictor.synthetic_inputs(2, predictor.probe_lengths[1], padded=True),
+            has_length=predictor.length_unit is not None,
             device=self.config.device,
             trust_remote_code=self.config.model.trust_remote_code,
-            generates=task.generates,
-            stateful=task.generates and self.config.model.stateful,
-            output_names=task.output_names,
+            generates=predictor.generates,
+            stateful=predictor.generates and self.config.model.stateful,
+            output_names=predictor.output_names,
         )
-        backend: Backend = registry.load("backend", name)(conversion)
-        return backend
+        return registry.load("backend", name)(conversion)
 
     def stored(self, name: str, settings: Mapping[str, Any], write: Callable[[Path], None]) -> Path:
         """Returns a cached folder that `write` fills once for these settings and its own code."""
@@ -132,7 +145,3 @@ class Job:
         if entry.reused:
             self.reporter.send({"kind": "reused", "name": name})
         return entry.folder
-
-
-def cache_key(name: str, *shaped_by: Any) -> str:
-    return f"{name}-{digests.of_values(digests.library_versions(), *shaped_by)[:32]}"

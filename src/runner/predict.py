@@ -9,16 +9,17 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from runner.checkpoints import saved
 from runner.core.command import as_a_command
+from runner.core.devices import check_runtime_device
 from runner.core.errors import UserError
 from runner.core.events import Reporter
-from runner.core.hardware import check_runtime_device
 from runner.planning.compose import compose_values
 from runner.planning.plan import resolve
 from runner.planning.saved_config import compose_for_saved, key_of, split_arguments, with_settings
+from runner.records.origin import READING_KEYS
 from runner.records.result import FINDINGS_FILES, Result
 from runner.report.console import JobConsole
+from runner.runtime.saved_model import SavedModel
 
 OUTPUT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 KEYS = (
@@ -50,28 +51,26 @@ def main(arguments: Sequence[str] | None = None) -> None:
         parser.error("Give a model's folder, and then one table or folder to predict for.")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     with as_a_command("Check that --output is in a folder that you can write to."):
-        folder = saved.find_model_folder(paths[0])
-        _predict(
-            folder, paths[1].expanduser(), options.output.expanduser(), overrides, options.role
-        )
+        saved = SavedModel.find(paths[0])
+        _predict(saved, paths[1].expanduser(), options.output.expanduser(), overrides, options.role)
 
 
 def _predict(
-    folder: Path, source: Path, output: Path, overrides: list[str], role: str | None
+    saved: SavedModel, source: Path, output: Path, overrides: list[str], role: str | None
 ) -> None:
-    _check_files(folder, source, output)
-    values = with_settings(compose_for_saved(overrides, KEYS), {"model.id": str(folder)})
-    if origin := saved.Origin.find(folder):
-        keys = set(saved.READING_KEYS) - set(map(key_of, overrides))
+    _check_files(saved.folder, source, output)
+    values = with_settings(compose_for_saved(overrides, KEYS), {"model.id": str(saved.folder)})
+    if origin := saved.origin:
+        keys = set(READING_KEYS) - set(map(key_of, overrides))
         values = with_settings(values, origin.chosen(keys, compose_values([])))
     config, start = resolve(values, overrides, Path.cwd()), time.perf_counter()
     check_runtime_device(config.runtime.device)
     typed_columns = any(key_of(one).endswith("_column") for one in overrides)
     with JobConsole() as console:
-        from runner.execution.predictions import Predictor
+        from runner.execution.predictions import PredictionWriter
 
-        predictor = Predictor(config, origin, role, Reporter(console.show))
-        count = predictor.write(predictor.read(source, typed_columns=typed_columns), output)
+        writer = PredictionWriter(saved, config, role, Reporter(console.show))
+        count = writer.write(writer.read(source, typed_columns=typed_columns), output)
     print(f"Wrote {count:,} predictions to {output} in {time.perf_counter() - start:.1f} s.")
 
 

@@ -8,13 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import openvino as ov
 from mlflow.exceptions import MlflowException
 
 from runner.config import RuntimeConfig
 from runner.core.errors import UserError
-from runner.plugins import Checkpoint, registry
+from runner.plugins import registry
 from runner.records.result import SERVING_FILE, SERVING_FORMAT
-from runner.runtime.openvino import read_ir
+from runner.runtime.predictor import Answer, Predictor, PredictorOptions
+from runner.runtime.rows import decode_file
+from runner.runtime.saved_model import SavedModel
 from runner.runtime.static_shapes import StaticRuntime, static_lengths
 
 
@@ -23,24 +26,45 @@ class ServedModel:
         settings = json.loads((folder / SERVING_FILE).read_bytes())
         if settings["format"] != SERVING_FORMAT:
             raise UserError(f"{folder} is from a later release. Upgrade compression-runner.")
-        config = json.loads((folder / "config.json").read_bytes())
-        checkpoint = Checkpoint(str(folder), folder, "", config, settings["trust_remote_code"])
         # A model that carries this package's code has no entry points.
-        name = settings.get("task_class")
-        task = pkgutil.resolve_name(name) if name else registry.load("task", settings["task"])
-        self._task = task.for_serving(checkpoint, settings | {"one_row_at_a_time": True})
-        self._lock = threading.Lock()
+        if name := settings.get("predictor_class"):
+            predictor_class = pkgutil.resolve_name(name)
+        else:
+            predictor_class = registry.load("task", settings["task"]).predictor_class
+        saved = SavedModel(folder)
+        checkpoint = saved.as_checkpoint(settings["trust_remote_code"], with_digest=False)
+        options = PredictorOptions(
+            new_tokens=settings["new_tokens"], chat_template=settings["chat_template"]
+        )
+        self._predictor: Predictor = predictor_class(checkpoint, options)
         runtime = RuntimeConfig(precision=settings["precision"], threads=None)
-        self._engine = StaticRuntime(ir := read_ir(folder), runtime)
-        self._engine.compile_for(static_lengths(ir, config, runtime))
-        self._engine.keep_to_few_lengths(config)
+        self._engine = self._predictor.open(saved, runtime, self._open_graph)
+        self._lock = threading.Lock()  # the server has several threads, and the engine one request
 
-    def predict(self, model_input: Any, params: Any = None) -> list[dict[str, Any]]:
+    def _open_graph(self, graph: ov.Model, settings: RuntimeConfig) -> StaticRuntime:
+        config = self._predictor.checkpoint.config
+        engine = StaticRuntime(graph, settings)
+        engine.compile_for(static_lengths(graph, config, settings))
+        engine.keep_to_few_lengths(config)
+        return engine
+
+    def predict(self, model_input: Any, params: Any = None) -> list[Answer]:
         try:
-            with self._lock:  # the server has several threads, and the engine one request
-                return [self._task.serve(self._engine, row) for row in _rows(model_input)]
+            with self._lock:
+                return list(map(self._answer, _rows(model_input)))
         except UserError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
+
+    def _answer(self, cells: Sequence[Any]) -> Answer:
+        """Runs each row alone, so that the runtime meets few shapes and its memory levels off."""
+        predictor, serving = self._predictor, self._predictor.serving
+        if serving is None:
+            raise UserError(f"{type(predictor).__name__} has no `serving`, so it cannot be served.")
+        if serving.cell_type == "binary":
+            cells = list(map(decode_file, cells))
+        row = predictor.read_row(cells[0] if len(cells) == 1 else cells)
+        (answer,) = predictor.answer(self._engine, [row], 1)
+        return {key: answer[serving.renamed.get(key, key)] for key in serving.example_answer}
 
 
 def _load_pyfunc(folder: str) -> ServedModel:

@@ -4,6 +4,7 @@ import torch
 import runner
 from runner import UserError
 from runner.core.errors import UnsupportedError
+from runner.measure.quality import measure_rows
 from runner.networks.fixed_hooks import sparsifiers
 
 TARGETS = (0.2, 0.6)
@@ -19,7 +20,7 @@ LINEARS = 4 * 2  # in the blocks of the tiny DeiT
     ("algorithms", "int8_layers"),
     [("activation_sparsity", 0), ("[weight_compression,activation_sparsity]", LINEARS + 2)],
 )
-def test_each_scope_meets_its_target(run_job, family_job, open_task, algorithms, int8_layers):
+def test_each_scope_meets_its_target(run_job, family_job, open_model, algorithms, int8_layers):
     as_torch_runs = "runtime.precision=f32"
     outcome = run_job(*family_job("deit"), *QUICK, f"algorithm={algorithms}", RULES, as_torch_runs)
     metrics = outcome.metrics
@@ -29,11 +30,11 @@ def test_each_scope_meets_its_target(run_job, family_job, open_task, algorithms,
     assert metrics["num_sparse_activations"] == LINEARS
     assert (metrics["num_int8_layers"], metrics["num_fake_quantize"]) == (int8_layers, 0)
 
-    network, task = runner.load(outcome.folder), open_task(*family_job("deit"))
-    pixels = torch.from_numpy(task.collate(task.eval_examples)["pixel_values"])
+    network, opened = runner.load(outcome.folder), open_model(*family_job("deit"))
+    pixels = torch.from_numpy(opened.predictor.collate(opened.eval_examples)["pixel_values"])
     with torch.no_grad():
-        logits, dense = network(pixels).numpy(), task.load_network()(pixels).numpy()
-    loss = task.measure(logits, task.eval_examples)["loss"]
+        logits, dense = network(pixels).numpy(), opened.load_network()(pixels).numpy()
+    loss = measure_rows(opened.task, logits, opened.eval_examples)["loss"]
     assert loss == pytest.approx(metrics["eval_loss"], rel=0.02)
     assert abs(logits - dense).max() > 0.05
 

@@ -10,9 +10,10 @@ import openvino as ov
 import pytest
 import tiny
 from openvino import opset13 as ops
+from running import ideal_logits
 
 from runner.core import hardware
-from runner.measure.saturation import can_saturate, ideal_logits, int8_convolutions
+from runner.measure.saturation import can_saturate, int8_convolutions
 from runner.quantization.algorithm import QuantizationSettings, Switches
 from runner.quantization.tables import look_up_before_scaling
 from runner.report import summary

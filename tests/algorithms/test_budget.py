@@ -49,7 +49,7 @@ def test_the_layer_that_does_the_harm_returns_to_float(run_job, fragile_job, bac
     # All in int8, its logits are noise, on which no two runtimes agree.
     plain = run_job(*job, "gate.export_tolerance=10", may_fail=True).metrics
     outcome = run_job(*job, "algorithm.max_drop=0.1", "algorithm.tuning_samples=100")
-    (found,) = [env for env in outcome.report.all("environment", "values") if "tuning_drop" in env]
+    (found,) = [env for env in outcome.report.all("facts", "values") if "tuning_drop" in env]
     assert found["float_layers"] == [FRAGILE]
     assert found["tuning_drop"] <= 0.1
     assert outcome.metrics["num_int8_layers"] == plain["num_int8_layers"] - 1
@@ -57,10 +57,16 @@ def test_the_layer_that_does_the_harm_returns_to_float(run_job, fragile_job, bac
 
 
 def test_tuning_rows_are_training_rows_that_calibration_has_not_seen(
-    open_task, configure, reviews_folder
+    open_model, configure, reviews_folder
 ):
-    task = open_task(f"data.path={reviews_folder}")
-    job = SimpleNamespace(task=task, config=configure("calibration.samples=50"), reporter=None)
+    opened = open_model(f"data.path={reviews_folder}")
+    job = SimpleNamespace(
+        task=opened.task,
+        model=opened,
+        predictor=opened.predictor,
+        config=configure("calibration.samples=50"),
+        reporter=None,
+    )
     algorithms = [Quantization(PostTrainingSettings(max_drop=0.01, tuning_samples=100))]
 
     def rows(batches):
@@ -68,24 +74,24 @@ def test_tuning_rows_are_training_rows_that_calibration_has_not_seen(
 
     tuned = rows(calibration.tuning(job, algorithms).batches)
     assert len(tuned) == 100
-    assert tuned <= {tuple(row.features["input_ids"]) for row in task.train_examples}
-    assert not tuned & {tuple(row.features["input_ids"]) for row in task.eval_examples}
+    assert tuned <= {tuple(row.features["input_ids"]) for row in opened.train_examples}
+    assert not tuned & {tuple(row.features["input_ids"]) for row in opened.eval_examples}
     assert not tuned & rows(calibration.batches(job, algorithms))
 
 
 @pytest.mark.parametrize(("needed", "left_float"), [(0, 0), (3, 3), (11, 12), (99, None)])
-def test_the_search_ends_near_the_fewest_layers(open_task, recorder, needed, left_float):
+def test_the_search_ends_near_the_fewest_layers(open_model, recorder, needed, left_float):
     """Here a model is just the set of its float modules."""
-    task = open_task()
-    operations = list_operations(task.load_network(), task)
-    batches = [task.collate(task.train_examples[:1])]
+    opened = open_model()
+    operations = list_operations(opened.load_network(), opened.predictor)
+    batches = [opened.predictor.collate(opened.train_examples[:1])]
     tuning = Tuning(500, batches, np.array, lambda found, _: 0.5 * (len(found) < needed))
     compression = SimpleNamespace(
         tuning=lambda: tuning,
         reporter=recorder,
         operations=lambda: operations,
-        network=task.load_network,
-        task=task,
+        network=opened.load_network,
+        task_model=opened,
     )
 
     def search():

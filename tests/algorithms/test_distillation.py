@@ -15,10 +15,10 @@ from runner.algorithms.distillation.teacher import NetworkOutputs, StoredTeacher
 PRUNED = ("algorithm=[movement_sparsity,distillation]", "train.epochs=1", "train.precision=f32")
 
 
-def test_the_logit_loss_is_the_teachers_divergence_times_t_squared(open_task):
+def test_the_logit_loss_is_the_teachers_divergence_times_t_squared(open_model):
     teacher = torch.tensor([[2 * math.log(3), 0], [0, 0]])  # 3/4 and 1/4 at T = 2
     divergence = 0.75 * math.log(0.75 / 0.5) + 0.25 * math.log(0.25 / 0.5)
-    found = open_task().teacher_divergence(torch.zeros(2, 2), teacher, 2, {})
+    found = open_model().task.teacher_divergence(torch.zeros(2, 2), teacher, 2, {})
     assert found.item() == pytest.approx(4 * divergence / 2)
 
 
@@ -30,11 +30,11 @@ def test_each_layer_counts_alike_whatever_its_scale():
 
 def test_the_loss_is_the_stated_mix(run_job):
     report = run_job(*PRUNED, "algorithm.alpha=0.7", "algorithm.hidden_weight=3").report
-    task, logits, hidden = (
+    opened, logits, hidden = (
         np.array(report.curve(f"{name}_loss")) for name in ("task", "distillation", "hidden")
     )
     np.testing.assert_allclose(
-        report.curve("loss"), 0.3 * task + 0.7 * logits + 3 * hidden, rtol=1e-5
+        report.curve("loss"), 0.3 * opened + 0.7 * logits + 3 * hidden, rtol=1e-5
     )
     # At first the student is the teacher, so a row paired with another's outputs would show.
     assert logits[0] < 1e-6

@@ -8,10 +8,10 @@ import pytest
 import tiny
 import torch
 import transformers
+from running import ideal_logits, runtime_logits
 from safetensors.torch import load_file
 
 import runner
-from runner.measure.saturation import ideal_logits
 from runner.runtime.openvino import EXACT, Runtime, read_ir
 
 ROWS, BATCH, EPOCHS = 32, 8, 3
@@ -155,9 +155,7 @@ def check_counts(outcome, family, quantization, masks):
     activations = weights = 0
     if quantization != "float":
         attention, feed_forward = sublayers_left(masks)
-        (switches,) = (
-            v for v in outcome.report.all("environment", "values") if "overflow_fix" in v
-        )
+        (switches,) = (v for v in outcome.report.all("facts", "values") if "overflow_fix" in v)
         # Query, key and value share an input. Unless they stay float, query and key are two more.
         per_attention = 2 if switches["float_attention"] else 4
         activations, weights = OUTSIDE[family, quantization]
@@ -227,8 +225,9 @@ def test_a_model_without_whole_sublayers_exports_and_runs(
     assert bool(outcome.metrics["num_int8"]) == (quantization == "default")
 
     inputs = tiny.inputs(family, 4)
-    found = Runtime(read_ir(outcome.folder / "model"), EXACT).logits(
-        {name: tensor.numpy() for name, tensor in inputs.items()}
+    found = runtime_logits(
+        Runtime(read_ir(outcome.folder / "model"), EXACT),
+        {name: tensor.numpy() for name, tensor in inputs.items()},
     )
     expected = network(**inputs).logits.detach().numpy()
     tolerance = 1e-4 if quantization == "float" else 0.03

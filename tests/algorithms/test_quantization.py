@@ -11,7 +11,7 @@ from runner.algorithms.quantization.fx_repairs import repaired
 from runner.algorithms.quantization.overflow import only_the_first_layer_is_at_risk
 from runner.checkpoints.vision import torchvision_source
 from runner.checkpoints.vision.classifier import build
-from runner.measure.parity import Gap, probes
+from runner.measure.parity import Gap, Probes
 from runner.networks.operations import list_operations
 from runner.quantization.convolutions import linears_to_convolutions
 from runner.runtime.openvino import EXACT, Runtime, read_ir
@@ -65,9 +65,9 @@ def test_the_switches_for_cpus_without_vnni_change_the_graph(plain, run_job):
 
 
 @pytest.mark.crashes_with_amx
-def test_convolutions_compute_what_the_linear_layers_did(run_job, classifier_folder, open_task):
+def test_convolutions_compute_what_the_linear_layers_did(run_job, classifier_folder, open_model):
     outcome = run_job(*PLAIN, "algorithm.overflow_fix=true", f"model.id={classifier_folder}")
-    model, batches = read_ir(outcome.folder / "model"), probes(open_task())
+    model, batches = read_ir(outcome.folder / "model"), Probes(open_model()).batches
     expected = list(map(Runtime(model, EXACT).logits, batches))
     linears_to_convolutions(model)
     found = list(map(Runtime(model, EXACT).logits, batches))
@@ -104,10 +104,13 @@ def test_a_misspelt_scope_is_refused(run_job):
 @pytest.mark.parametrize(
     ("name", "first_only"), [("resnet18", True), ("mobilenet_v3_small", False)]
 )
-def test_only_signed_inputs_need_the_overflow_fix(open_task, family_job, name, first_only):
-    task = open_task(*family_job("resnet"))
+def test_only_signed_inputs_need_the_overflow_fix(open_model, family_job, name, first_only):
+    opened = open_model(*family_job("resnet"))
     network = build(torchvision_source.describe(name)[0])
-    inputs, operations = task.synthetic_inputs(2, 1, padded=False), list_operations(network, task)
+    inputs, operations = (
+        opened.predictor.synthetic_inputs(2, 1, padded=False),
+        list_operations(network, opened.predictor),
+    )
     assert only_the_first_layer_is_at_risk(network, operations, inputs) == first_only
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
+from running import bare_classifier
 
 import runner
 from runner.algorithms.refit_pruning.curvature import Curvature, measure_curvatures
@@ -13,9 +14,8 @@ from runner.algorithms.refit_pruning.settings import RefitSettings
 from runner.networks.surgery import find_units, fixed_norms
 from runner.pruning.norms import fix_idle_norms
 from runner.runtime.openvino import read_ir
-from runner.tasks.text_classification.task import TextClassification
 
-CLASSIFIER = TextClassification.__new__(TextClassification)  # ranking reads no data
+CLASSIFIER = bare_classifier()  # ranking reads no data
 
 
 def rows(family, count):

@@ -24,12 +24,12 @@ def sparsifier(**settings):
 
 
 @pytest.fixture
-def targets(open_task):
+def targets(open_model):
     def find(**settings):
-        task = open_task()
-        network = task.load_network()
+        opened = open_model()
+        network = opened.load_network()
         chosen = MovementSettings(control="penalty", **settings)
-        return find_targets(chosen, network, lambda: list_operations(network, task))
+        return find_targets(chosen, network, lambda: list_operations(network, opened.predictor))
 
     return find
 

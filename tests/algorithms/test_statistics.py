@@ -10,8 +10,8 @@ from omegaconf import OmegaConf
 from processes import results, worker_of
 
 from runner.measure import graph
-from runner.planning.compose import conf_folder
 from runner.planning.plan import make_plan
+from runner.planning.search_path import conf_folder
 from runner.runtime import ports
 from runner.runtime.openvino import input_shapes, read_ir
 
@@ -34,17 +34,17 @@ def weights(model):
 
 
 @pytest.fixture
-def by_nncf_alone(run_job, lm_job, open_task, configure):
+def by_nncf_alone(run_job, lm_job, open_model, configure):
     """A grid job's weights, with the statistics collected in the call itself."""
     folder = run_job(*lm_job("opt"), *QUICK, "algorithm=none").folder / "model"
-    task = open_task(*lm_job("opt"))
-    task.expect_training_rows(12)
-    rows = sorted(task.train_examples, key=lambda row: row.length)
+    opened = open_model(*lm_job("opt"))
+    opened.task.expect_training_rows(12)
+    rows = sorted(opened.train_examples, key=lambda row: row.length)
 
     def compress(job):
         settings = configure(*QUICK, job).algorithm["weight_compression"]
         model, metric = read_ir(folder), settings["sensitivity_metric"]
-        batches = [ports.feed(input_shapes(model), task.collate([row])) for row in rows]
+        batches = [ports.feed(input_shapes(model), opened.predictor.collate([row])) for row in rows]
         # The head's weight is the embedding's.
         matmuls = nncf.IgnoredScope(types=["MatMul"], patterns=[".*embed_tokens.*"])
         switches = ("awq", "scale_estimation", "gptq", "lora_correction")

@@ -172,10 +172,10 @@ def test_unlabelled_rows_are_added_but_never_a_scored_one(
     lines = [*new, "", new[0].upper(), scored[0][0]]
     (tmp_path / name).write_text("\n".join(["comment"] * name.endswith("csv") + lines))
     own = (f"data.path={data}", "data.text_column=text", f"data.unlabelled={tmp_path / name}")
-    task = open_quietly(configure(*tiny_overrides, *own), tmp_path).task
-    tokenizer, rows = task._tokenizer, task.transfer_examples(0)
+    opened = open_quietly(configure(*tiny_overrides, *own), tmp_path).model
+    tokenizer, rows = opened.predictor.tokenizer, opened.transfer_examples(0)
     assert [row.features["input_ids"] for row in rows] == tokenizer(new)["input_ids"]
-    assert not task.has_labels(rows)
+    assert not any(row.is_labelled for row in rows)
 
 
 def test_an_unlabelled_file_is_refused_where_it_would_be_ignored(run_job, family_job, tmp_path):

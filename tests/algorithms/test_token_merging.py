@@ -7,6 +7,7 @@ import pytest
 import tiny
 import torch
 import transformers
+from running import runtime_logits
 
 import runner
 from runner.algorithms.token_merging.schedule import schedule
@@ -85,7 +86,7 @@ def test_the_delivered_model_merges_as_torch_does(
     side = side.get_length() if side.is_static else tiny.SIDE
     pixels = torch.randn(3, 3, side, side, generator=torch.Generator().manual_seed(0))
     expected = forward(network, {"pixel_values": pixels}).logits.detach()
-    found = Runtime(ir, EXACT).logits({"pixel_values": pixels.numpy()})
+    found = runtime_logits(Runtime(ir, EXACT), {"pixel_values": pixels.numpy()})
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 

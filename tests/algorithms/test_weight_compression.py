@@ -102,7 +102,7 @@ def test_an_ignored_layer_stays_float_even_where_its_weight_is_tied(
 
 def test_the_group_size_is_the_largest_that_fits_and_a_misfit_names_it(run_job, lm_job):
     job = run_job(*lm_job("llama"), *QUICK, "algorithm=int4_weights")
-    environments = job.report.all("environment", "values")
+    environments = job.report.all("facts", "values")
     assert [
         one["weight_recipe"]["group_size"] for one in environments if "weight_recipe" in one
     ] == [32]

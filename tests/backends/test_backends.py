@@ -8,6 +8,7 @@ import pytest
 import tiny
 import torch
 from optimum.intel import OVModelForSequenceClassification
+from running import runtime_logits
 from safetensors.numpy import load_file
 
 import runner
@@ -15,6 +16,7 @@ from runner import RunnerError
 from runner.backends import programs
 from runner.backends.layer_names import LayerFinder
 from runner.core import hardware
+from runner.measure.quality import measure_rows
 from runner.runtime.openvino import EXACT, Runtime, read_ir
 
 BACKENDS = ["openvino", "torch", "onnx", "fx"]
@@ -49,19 +51,21 @@ def quantize_resnet(run_job, family_job):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_a_convolutional_network(quantize_resnet, family_job, open_task, backend):
+def test_a_convolutional_network(quantize_resnet, family_job, open_model, backend):
     outcome = quantize_resnet(f"backend={backend}")
     assert outcome.metrics["num_int8_layers"] == RESNET_LAYERS - 1
     assert outcome.metrics["agreement"] > 0.8
     assert not outcome.result.environment["can_saturate"]
     assert outcome.result.environment["float_convolutions"] > 0
-    task = open_task(*family_job("resnet"))
-    own = task.load_network().get_submodule(FOLDED).weight.detach().numpy()
+    opened = open_model(*family_job("resnet"))
+    own = opened.load_network().get_submodule(FOLDED).weight.detach().numpy()
     (left_float,) = float_weights(outcome)
     assert (np.sign(left_float) == np.sign(own)).all()
 
-    pixels = torch.from_numpy(task.collate(task.eval_examples[:3])["pixel_values"])
-    logits = Runtime(read_ir(outcome.folder / "model"), EXACT).logits({"pixel_values": pixels})
+    pixels = torch.from_numpy(opened.predictor.collate(opened.eval_examples[:3])["pixel_values"])
+    logits = runtime_logits(
+        Runtime(read_ir(outcome.folder / "model"), EXACT), {"pixel_values": pixels}
+    )
     assert logits.shape == (3, 2)
     folders = {path.name for path in outcome.folder.iterdir() if path.is_dir()}
     assert folders == {"model", backend} - {"openvino"}
@@ -69,7 +73,7 @@ def test_a_convolutional_network(quantize_resnet, family_job, open_task, backend
         found = in_its_own_form(outcome.folder, backend, pixels)
         assert np.abs(found - logits).max() < 0.1 * np.abs(logits).max()
         with torch.no_grad():
-            assert np.abs(found - task.load_network()(pixels).numpy()).max() > 1e-4  # not float
+            assert np.abs(found - opened.load_network()(pixels).numpy()).max() > 1e-4  # not float
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -95,15 +99,17 @@ def test_a_transformer(run_job, family_job, backend):
         assert model(**tiny.inputs("bert", batch_size, length)).logits.shape == (batch_size, 2)
 
 
-def test_onnx_runtime_scores_and_times_the_onnx_file(quantize_resnet, family_job, open_task):
+def test_onnx_runtime_scores_and_times_the_onnx_file(quantize_resnet, family_job, open_model):
     outcome = quantize_resnet(
         "backend=onnx", "runtime.engine=onnxruntime", "benchmark.enabled=true"
     )
     assert "baseline_logits" not in outcome.report.reused
     assert outcome.metrics["latency_ms"] > 0
-    task = open_task(*family_job("resnet"))
-    pixels = torch.from_numpy(task.collate(task.eval_examples)["pixel_values"])
-    expected = task.measure(in_its_own_form(outcome.folder, "onnx", pixels), task.eval_examples)
+    opened = open_model(*family_job("resnet"))
+    pixels = torch.from_numpy(opened.predictor.collate(opened.eval_examples)["pixel_values"])
+    expected = measure_rows(
+        opened.task, in_its_own_form(outcome.folder, "onnx", pixels), opened.eval_examples
+    )
     assert outcome.metrics["eval_loss"] == pytest.approx(expected["loss"], rel=1e-6)
 
 

@@ -3,7 +3,7 @@ import tiny
 
 from runner import UserError
 from runner.checkpoints.vision import timm_source, torchvision_source
-from runner.data.labels import map_labels
+from runner.data.label_mapping import map_labels
 from runner.data.sampling import hold_out
 
 
@@ -42,7 +42,7 @@ def test_other_classes_do_not_fit(head):
     assert map_labels(["3", "999"], head, None).indices == {"3": 3, "999": 999}
 
 
-def test_imagenets_own_archive(open_task, family_job, tmp_path):
+def test_imagenets_own_archive(open_model, family_job, tmp_path):
     root, ids = tmp_path / "ILSVRC", ["n01440764", "n01443537"]
     tiny.write_class_folders(root / "Data/CLS-LOC", tiny.write_picture, [("train", 3)], ids)
     for folder in ("Data/CLS-LOC/val", "Annotations/CLS-LOC/val"):
@@ -52,9 +52,9 @@ def test_imagenets_own_archive(open_task, family_job, tmp_path):
         annotation = f"<annotation><object><name>{name}</name></object></annotation>"
         (root / f"Annotations/CLS-LOC/val/{number}.xml").write_text(annotation)
     model = tiny.save_timm("resnet", tmp_path / "model", timm_source.describe("resnet18")[0].labels)
-    task = open_task(f"model.id={model}", f"data.path={tmp_path}")
-    assert [row.label for row in task.eval_examples] == [1, 0]
-    assert [row.label for row in task.train_examples] == [0, 0, 1, 1]
+    opened = open_model(f"model.id={model}", f"data.path={tmp_path}")
+    assert [row.label for row in opened.eval_examples] == [1, 0]
+    assert [row.label for row in opened.train_examples] == [0, 0, 1, 1]
 
 
 def test_calibration_opens_only_the_training_files_that_it_uses(run_job, family_job, tmp_path):

@@ -102,9 +102,9 @@ def with_labels(folder, labels):
         ([f"{n / 8}".replace(".", ",") for n in range(40)], "regression"),
     ],
 )
-def test_labels_of_another_task_name_that_task(open_task, tmp_path, labels, task):
+def test_labels_of_another_task_name_that_task(open_model, tmp_path, labels, task):
     with pytest.raises(UserError, match=rf"rows\.csv, line \d+ .*{task}"):
-        open_task(with_labels(tmp_path, labels))
+        open_model(with_labels(tmp_path, labels))
 
 
 @pytest.mark.parametrize(
@@ -117,8 +117,8 @@ def test_labels_of_another_task_name_that_task(open_task, tmp_path, labels, task
         [str(n / 2) for n in range(11)],
     ],
 )
-def test_classes_with_such_marks_in_their_names_stay_classes(open_task, tmp_path, labels):
-    assert len(open_task(with_labels(tmp_path, labels)).labels) == len(labels)
+def test_classes_with_such_marks_in_their_names_stay_classes(open_model, tmp_path, labels):
+    assert len(open_model(with_labels(tmp_path, labels)).task.labels) == len(labels)
 
 
 def test_label_lists_and_indicator_columns_are_known_as_multi_label(read):
@@ -146,21 +146,21 @@ def write_parquet(file, names, seed):
     table.cast_column("label", datasets.ClassLabel(names=names)).to_parquet(file)
 
 
-def test_named_classes_never_map_by_index(open_task, recorder, tmp_path):
+def test_named_classes_never_map_by_index(open_model, recorder, tmp_path):
     write_parquet(file := tmp_path / "rows.parquet", ["pos", "neg"], 0)
-    task = open_task(f"data.path={file}")
-    assert (task.needs_new_head, task.labels) == (True, ["pos", "neg"])
+    opened = open_model(f"data.path={file}")
+    assert (opened.needs_new_head, opened.task.labels) == (True, ["pos", "neg"])
     assert "trained head is thrown away" in recorder.warnings
 
-    task = open_task(f"data.path={file}", "data.label_map={pos:POSITIVE,neg:NEGATIVE}")
+    opened = open_model(f"data.path={file}", "data.label_map={pos:POSITIVE,neg:NEGATIVE}")
     good = {tiny.VOCABULARY.index(word) for word in tiny.GOOD}
-    for row in task.eval_examples:
+    for row in opened.eval_examples:
         is_good = not good.isdisjoint(row.features["input_ids"])
-        assert task.labels[row.label] == ("POSITIVE" if is_good else "NEGATIVE")
+        assert opened.task.labels[row.label] == ("POSITIVE" if is_good else "NEGATIVE")
 
 
-def test_splits_that_number_their_classes_differently_are_refused(open_task, tmp_path):
+def test_splits_that_number_their_classes_differently_are_refused(open_model, tmp_path):
     write_parquet(tmp_path / "train.parquet", ["positive", "negative"], 0)
     write_parquet(tmp_path / "test.parquet", ["negative", "positive"], 1)
     with pytest.raises(UserError, match="numbers its classes"):
-        open_task(f"data.path={tmp_path}")
+        open_model(f"data.path={tmp_path}")

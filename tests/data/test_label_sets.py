@@ -83,18 +83,18 @@ def test_a_flag_that_is_neither_0_nor_1_is_refused(read):
         read(LabelSetReader, "a.csv", "\n".join(["text,a,b", *rows]))
 
 
-def test_a_hub_sets_lists_of_classes_map_by_their_names(open_task, tmp_path):
+def test_a_hub_sets_lists_of_classes_map_by_their_names(open_model, tmp_path):
     rows = {"text": [f"good {'a ' * n}" for n in range(30)], "labels": [[0], [1, 2], [2]] * 10}
     classes = datasets.List(datasets.ClassLabel(names=["joy", "love", "fear"]))
     datasets.Dataset.from_dict(rows).cast_column("labels", classes).to_parquet(
         tmp_path / "a.parquet"
     )
     model = tiny.classifier(labels=NAMES, problem_type="multi_label_classification")
-    task = open_task(
+    opened = open_model(
         f"model.id={tiny.save(model, tmp_path / 'model')}", f"data.path={tmp_path / 'a.parquet'}"
     )
-    assert not task.needs_new_head
-    assert {(row.length % 3, row.label) for row in task.train_examples} == {
+    assert not opened.needs_new_head
+    assert {(row.length % 3, row.label) for row in opened.train_examples} == {
         (0, (1,)),
         (1, (0, 2)),
         (2, (0,)),

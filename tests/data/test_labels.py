@@ -2,7 +2,8 @@ import pytest
 from timm.data import ImageNetInfo
 
 from runner import UserError
-from runner.data.labels import map_labels, normalise
+from runner.data.label_mapping import map_labels
+from runner.data.labels import normalise
 
 HEAD = ["POSITIVE", "NEGATIVE"]  # not in alphabetical order
 IMAGENET = list(ImageNetInfo().label_descriptions())

@@ -12,7 +12,7 @@ import transformers
 from PIL import Image
 
 from runner import UserError
-from runner.data.labels import map_labels
+from runner.data.label_mapping import map_labels
 from runner.data.media import Item, read_media
 from runner.plugins import UNLABELLED
 from runner.tasks.audio_classification.reader import count_samples, decode_clip
@@ -31,8 +31,8 @@ def pictures(pictures_folder, tmp_path):
 
 
 @pytest.fixture
-def open_pictures(open_task, family_job):
-    return lambda path, *more: open_task(*family_job("vit"), f"data.path={path}", *more)
+def open_pictures(open_model, family_job):
+    return lambda path, *more: open_model(*family_job("vit"), f"data.path={path}", *more)
 
 
 @pytest.mark.parametrize(
@@ -77,16 +77,16 @@ def test_class_folders_with_litter_loose_files_and_a_leak(open_pictures, picture
     (positive / "again").symlink_to(positive)
     (pictures / "__MACOSX").mkdir()
     (positive / "._2.png").touch()
-    task = open_pictures(pictures)
-    assert sorted(row.label for row in task.train_examples) == [UNLABELLED] + [0] * 16 + [1] * 15
+    opened = open_pictures(pictures)
+    assert sorted(row.label for row in opened.train_examples) == [UNLABELLED] + [0] * 16 + [1] * 15
     assert "leak.png" in recorder.warnings
     assert "notes.txt" in recorder.warnings
 
 
 def test_one_folder_of_classes_is_split_by_seed(open_pictures, pictures):
-    task = open_pictures(pictures / "train", "data.eval_fraction=0.25")
-    assert sorted(row.label for row in task.eval_examples) == [0] * 4 + [1] * 4
-    assert len({row.features[0] for row in [*task.train_examples, *task.eval_examples]}) == 32
+    opened = open_pictures(pictures / "train", "data.eval_fraction=0.25")
+    assert sorted(row.label for row in opened.eval_examples) == [0] * 4 + [1] * 4
+    assert len({row.features[0] for row in [*opened.train_examples, *opened.eval_examples]}) == 32
 
 
 def test_a_changed_file_is_another_example(open_pictures, pictures):
@@ -97,18 +97,18 @@ def test_a_changed_file_is_another_example(open_pictures, pictures):
 
 
 @pytest.mark.parametrize(("family", "name"), [("vit", "bad.jpg"), ("wav2vec2", "bad.wav")])
-def test_a_corrupt_file_is_named(open_task, family_job, tmp_path, family, name):
+def test_a_corrupt_file_is_named(open_model, family_job, tmp_path, family, name):
     model, data = family_job(family)
     folder = shutil.copytree(data.partition("=")[2], tmp_path / "data")
     (folder / "train/negative" / name).write_text("<html>")
     with pytest.raises(UserError, match=f"Cannot read the .*{name}"):
-        _ = open_task(model, f"data.path={folder}").train_examples
+        _ = open_model(model, f"data.path={folder}").train_examples
     with pytest.raises(UserError, match="no bundled sample"):
-        open_task(model)
+        open_model(model)
 
 
 @pytest.mark.parametrize(("family", "feature"), [("vit", "Image"), ("wav2vec2", "Audio")])
-def test_a_hub_set_gives_what_its_files_would(open_task, family_job, tmp_path, family, feature):
+def test_a_hub_set_gives_what_its_files_would(open_model, family_job, tmp_path, family, feature):
     model, data = family_job(family)
     folder = tmp_path.joinpath(data.partition("=")[2])
     features = datasets.Features(
@@ -122,9 +122,11 @@ def test_a_hub_set_gives_what_its_files_would(open_task, family_job, tmp_path, f
         ]
         table = pyarrow.Table.from_pylist(rows, features.arrow_schema)
         pyarrow.parquet.write_table(table, tmp_path / f"data/{split}-00000-of-00001.parquet")
-    local, hub = open_task(model, data), open_task(model, f"data.id={tmp_path}")
+    local, hub = open_model(model, data), open_model(model, f"data.id={tmp_path}")
     assert (hub.train_examples, hub.eval_examples) == (local.train_examples, local.eval_examples)
-    np.testing.assert_equal(*(task.collate(task.eval_examples[:3]) for task in (local, hub)))
+    np.testing.assert_equal(
+        *(opened.predictor.collate(opened.eval_examples[:3]) for opened in (local, hub))
+    )
 
 
 def test_wordnet_ids_map_to_imagenets_indices_whichever_are_present():

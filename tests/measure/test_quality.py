@@ -1,11 +1,14 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import running
 from scipy import stats
 from sklearn import metrics as reference
 
-from runner.measure.quality import Paired, agresti_min_interval, compare, defect
+from runner.core.events import Reporter
+from runner.measure.quality import Paired, agresti_min_interval, defect
 from runner.plugins import Example, Metric
 from runner.tasks.multi_label_classification.task import MultiLabelClassification
 from runner.tasks.supervised.classification import ACCURACY
@@ -14,12 +17,20 @@ from runner.tasks.text_regression.task import TextRegression
 
 
 def scores(kind, labels, logits, baseline, metric=0):
-    task = kind.__new__(kind)
-    task.eval_examples = [Example(0, 1, label) for label in labels]
-    task.labels = [""] * logits.shape[1]
+    """Scores rows that are only their labels."""
+
+    class OfLabels(kind):
+        def __init__(self):
+            self.labels = [""] * logits.shape[1]
+            self.reporter = Reporter(lambda event: None)
+
+        def unit_labels(self):
+            return labels
+
+    examples = [Example(0, 1, label) for label in labels]
+    opened = SimpleNamespace(task=OfLabels(), eval_examples=examples)
     both = [one.astype(np.float32) for one in (logits, baseline)]
-    quality = kind.quality_metrics[metric] if task.has_labels(task.eval_examples) else None
-    return compare(task, quality or kind.likeness_metric, both) | task.score(*both)
+    return running.scores(opened, *both, kind.quality_metrics[metric].name)
 
 
 def test_rows_are_compared_in_pairs_and_unlabelled_ones_only_for_agreement():

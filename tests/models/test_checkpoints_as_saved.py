@@ -59,27 +59,27 @@ def with_lora(network, **options):
     ],
     ids=str,
 )
-def test_a_trained_head_is_kept_whatever_the_config_lacks(open_task, recorder, tmp_path, changes):
-    task = open_task(saved(original := tiny.classifier(), tmp_path, **changes))
-    assert [label.lower() for label in task.labels] == ["negative", "positive"]
-    assert not task.needs_new_head
+def test_a_trained_head_is_kept_whatever_the_config_lacks(open_model, recorder, tmp_path, changes):
+    opened = open_model(saved(original := tiny.classifier(), tmp_path, **changes))
+    assert [label.lower() for label in opened.task.labels] == ["negative", "positive"]
+    assert not opened.needs_new_head
     assert ("does not have" in recorder.warnings) == ("MySentimentModel" in str(changes))
-    assert_same_logits(task.load_network(), original)
+    assert_same_logits(opened.load_network(), original)
 
 
-def test_a_head_has_the_size_of_its_tensors(open_task, tmp_path):
+def test_a_head_has_the_size_of_its_tensors(open_model, tmp_path):
     original = tiny.classifier(labels="abc")
     model = saved(original, tmp_path / "model", id2label=None, label2id=None)
     torch.save(original.state_dict(), tmp_path / "model/pytorch_model.bin")
     (tmp_path / "model/model.safetensors").unlink()
     rows = [(text, number % 3) for number, (text, _) in enumerate(tiny.reviews(30, 0))]
-    task = open_task(model, f"data.path={tiny.write_csv(tmp_path / 'rows.csv', rows)}")
-    assert_same_logits(task.load_network(), original)
+    opened = open_model(model, f"data.path={tiny.write_csv(tmp_path / 'rows.csv', rows)}")
+    assert_same_logits(opened.load_network(), original)
 
 
-def test_id2label_must_number_the_heads_outputs(open_task, tmp_path):
+def test_id2label_must_number_the_heads_outputs(open_model, tmp_path):
     with pytest.raises(UserError, match=r"id2label in the config\.json .* has the keys 1, 2"):
-        open_task(saved(tiny.classifier(), tmp_path, id2label={1: "negative", 2: "positive"}))
+        open_model(saved(tiny.classifier(), tmp_path, id2label={1: "negative", 2: "positive"}))
 
 
 @pytest.mark.parametrize("dry_run", [True, False])
@@ -93,22 +93,22 @@ def test_trained_tensors_that_would_be_dropped_stop_the_job(run_job, tmp_path, d
         run_job(*job)
 
 
-def test_layers_that_the_config_leaves_out_stop_the_job(open_task, tmp_path):
-    task = open_task(saved(tiny.classifier(), tmp_path, num_hidden_layers=2))
+def test_layers_that_the_config_leaves_out_stop_the_job(open_model, tmp_path):
+    opened = open_model(saved(tiny.classifier(), tmp_path, num_hidden_layers=2))
     with pytest.raises(UserError, match=r"does not use: bert\.encoder\.layer\.2"):
-        task.load_network()
+        opened.load_network()
 
 
-def test_a_new_head_is_announced_with_its_reason(open_task, configure, recorder, tmp_path):
+def test_a_new_head_is_announced_with_its_reason(open_model, configure, recorder, tmp_path):
     network = transformers.BertForPreTraining(tiny.config())
-    open_task(saved(network, tmp_path / "pretrained")).load_network()
+    open_model(saved(network, tmp_path / "pretrained")).load_network()
     assert "no head to keep, so it gets a new head" in str(recorder.all("note", "text"))
     assert not recorder.warnings
 
     model = saved(transformers.BertForQuestionAnswering(tiny.config()), tmp_path / "reader")
     config = configure("model=bert", model)
-    task = type(open_task())(config, checkpoint.find_checkpoint(config.model), recorder)
-    assert task.load_network().classifier.out_features == 2
+    opened = type(open_model())(config, checkpoint.find_checkpoint(config.model), recorder)
+    assert opened.load_network().classifier.out_features == 2
     assert "a BertForQuestionAnswering, is for another task" in recorder.warnings
 
 
@@ -120,37 +120,37 @@ def test_a_new_head_is_announced_with_its_reason(open_task, configure, recorder,
     ],
 )
 def test_a_classifier_does_not_take_a_head_for_another_task(
-    open_task, recorder, tmp_path, labels, problem_type, name
+    open_model, recorder, tmp_path, labels, problem_type, name
 ):
     model = saved(tiny.classifier(labels=labels), tmp_path, problem_type=problem_type)
     with pytest.raises(UserError, match=name):
-        open_task(model, "model.task=text_classification")
-    network = open_task(model, ALLOWED, "model.task=text_classification").load_network()
+        open_model(model, "model.task=text_classification")
+    network = open_model(model, ALLOWED, "model.task=text_classification").load_network()
     assert network(**tiny.inputs("bert")).logits.shape == (3, 2)
     assert "thrown away" in recorder.warnings
 
 
-def test_a_sentence_transformers_folder_is_known_for_what_it_is(open_task, recorder, tmp_path):
+def test_a_sentence_transformers_folder_is_known_for_what_it_is(open_model, recorder, tmp_path):
     model = saved(transformers.BertModel(tiny.config()), folder := tmp_path / "model")
     (folder / "modules.json").write_text("[]")
     texts = tiny.write_csv(tmp_path / "a.csv", [row[:1] for row in tiny.reviews(20, 0)], ["text"])
     with pytest.raises(UserError, match=r"model\.task=text_embedding"):
-        open_task(model, f"data.path={texts}")
+        open_model(model, f"data.path={texts}")
 
     (folder / "model_head.pkl").write_bytes(b"never opened")
-    assert open_task(model).needs_new_head
+    assert open_model(model).needs_new_head
     assert "SetFit model. Its own head (model_head.pkl)" in recorder.warnings
     dense = {"path": "2_Dense", "type": "sentence_transformers.models.Dense"}
     (folder / "modules.json").write_text(json.dumps([dense]))
     with pytest.raises(UserError, match="does not use: 2_Dense"):
-        open_task(model)
+        open_model(model)
 
 
-def test_a_quantized_classifier_is_refused_before_its_weights_load(open_task, tmp_path):
+def test_a_quantized_classifier_is_refused_before_its_weights_load(open_model, tmp_path):
     model = saved(tiny.classifier(), tmp_path, quantization_config={"quant_method": "gptq"})
     (tmp_path / "model.safetensors").write_text("not read")
     with pytest.raises(UserError, match="quantized already"):
-        open_task(model)
+        open_model(model)
 
 
 def test_an_adapter_beside_full_weights_is_merged_and_delivered(run_job, tmp_path):
@@ -166,7 +166,7 @@ def test_an_adapter_beside_full_weights_is_merged_and_delivered(run_job, tmp_pat
 
 
 @pytest.mark.parametrize("with_tokenizer", [True, False])
-def test_an_adapter_alone_brings_its_head_to_its_base(open_task, tmp_path, with_tokenizer):
+def test_an_adapter_alone_brings_its_head_to_its_base(open_model, tmp_path, with_tokenizer):
     base = tiny.save(transformers.BertForPreTraining(tiny.config()), tmp_path / "base")
     network = transformers.BertForSequenceClassification.from_pretrained(base, num_labels=3)
     (adapted := with_lora(network)).save_pretrained(tmp_path / "adapter")
@@ -175,38 +175,38 @@ def test_an_adapter_alone_brings_its_head_to_its_base(open_task, tmp_path, with_
     rows = [(text, number % 3) for number, (text, _) in enumerate(tiny.reviews(30, 0))]
     data = tiny.write_csv(tmp_path / "rows.csv", rows)
     job = (f"model.id={tmp_path / 'adapter'}", f"data.path={data}")
-    assert_same_logits(open_task(*job).load_network(), adapted)
-    assert open_task(job[0]).load_network().classifier.weight.shape == (2, tiny.WIDTH)
+    assert_same_logits(open_model(*job).load_network(), adapted)
+    assert open_model(job[0]).load_network().classifier.weight.shape == (2, tiny.WIDTH)
 
     (base / "model.safetensors").unlink()
     with pytest.raises(UserError, match=r"is a PEFT adapter.*merge_and_unload"):
-        open_task(*job)
+        open_model(*job)
 
 
-def test_an_adapter_for_a_bare_encoder_or_a_language_model_is_merged(open_task, tmp_path):
+def test_an_adapter_for_a_bare_encoder_or_a_language_model_is_merged(open_model, tmp_path):
     model = saved(encoder := transformers.BertModel(tiny.config()), tmp_path / "encoder")
     (adapted := with_lora(encoder, task_type=None)).save_pretrained(tmp_path / "encoder")
     inputs = tiny.inputs("bert")
-    found = open_task(model).load_network().bert(**inputs)
+    found = open_model(model).load_network().bert(**inputs)
     torch.testing.assert_close(found.pooler_output, adapted(**inputs).pooler_output)
 
     folder = tiny_lm.save(decoder := tiny_lm.network("llama"), tmp_path / "llama")
     adapted = with_lora(decoder, task_type="CAUSAL_LM", target_modules=["q_proj"])
     adapted.save_pretrained(folder)
     ids = torch.arange(5, 15)[None]
-    found = open_task(f"model.id={folder}").load_network()(ids).logits
+    found = open_model(f"model.id={folder}").load_network()(ids).logits
     torch.testing.assert_close(found, adapted(ids).logits, atol=1e-4, rtol=0)
 
 
-def test_an_adapter_that_cannot_be_merged_whole_is_refused(open_task, tmp_path):
+def test_an_adapter_that_cannot_be_merged_whole_is_refused(open_model, tmp_path):
     model = saved(tiny.classifier(layers=2), tmp_path)
     with_lora(tiny.classifier(layers=3)).save_pretrained(tmp_path)
     with pytest.raises(UserError, match="do not fit the base model"):
-        open_task(model).load_network()
+        open_model(model).load_network()
     prompt = peft.PromptTuningConfig(task_type="SEQ_CLS", num_virtual_tokens=2)
     peft.get_peft_model(tiny.classifier(layers=2), prompt).save_pretrained(tmp_path)
     with pytest.raises(UserError, match="learns a prompt"):
-        open_task(model).load_network()
+        open_model(model).load_network()
 
 
 def mean_loss(network, processor, pictures, mode="RGB"):
@@ -239,7 +239,7 @@ def test_a_one_channel_model_gets_one_channel(run_job, pictures_folder, tmp_path
     assert job.metrics["eval_loss"] == pytest.approx(expected, abs=1e-4)
 
 
-def test_a_token_without_an_embedding_is_refused(open_task, tmp_path):
+def test_a_token_without_an_embedding_is_refused(open_model, tmp_path):
     for folder in (
         tiny.save(tiny.classifier(), tmp_path / "bert"),
         tiny_lm.save(tiny_lm.network("llama"), tmp_path / "llama"),
@@ -248,7 +248,7 @@ def test_a_token_without_an_embedding_is_refused(open_task, tmp_path):
         tokenizer.add_tokens([f"brand{number}" for number in range(300)])
         tokenizer.save_pretrained(folder)
         with pytest.raises(UserError, match=r"has no row, such as 'brand\d+'"):
-            open_task(f"model.id={folder}")
+            open_model(f"model.id={folder}")
 
 
 def t5(folder):
@@ -258,16 +258,16 @@ def t5(folder):
     return f"model.id={folder}"
 
 
-def test_a_sentencepiece_vocabulary_loads_and_its_absence_is_noticed(open_task, tmp_path):
+def test_a_sentencepiece_vocabulary_loads_and_its_absence_is_noticed(open_model, tmp_path):
     with pytest.raises(UserError, match="has no tokenizer"):
-        open_task(model := t5(tmp_path))
+        open_model(model := t5(tmp_path))
     texts = [text for text, _ in tiny.reviews(200, 0)]
     special = {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(texts), model_prefix=tmp_path / "spiece", vocab_size=36, **special
     )
-    task = open_task(model, f"data.path={tiny.write_splits(tmp_path / 'data')}")
-    assert len({token for row in task.eval_examples for token in row.features["input_ids"]}) > 15
+    opened = open_model(model, f"data.path={tiny.write_splits(tmp_path / 'data')}")
+    assert len({token for row in opened.eval_examples for token in row.features["input_ids"]}) > 15
 
 
 def test_every_tokenizers_vocabulary_is_downloaded():
@@ -302,6 +302,6 @@ def test_the_saved_tokenizer_pads_so_that_a_batch_gives_each_rows_answer(run_job
     np.testing.assert_allclose(together, alone, atol=1e-4)
 
 
-def test_a_language_models_tokenizer_is_saved_to_pad_on_the_left(open_task, lm_folder, tmp_path):
-    open_task(f"model.id={lm_folder('llama')}").save_preprocessor(tmp_path)
+def test_a_language_models_tokenizer_is_saved_to_pad_on_the_left(open_model, lm_folder, tmp_path):
+    open_model(f"model.id={lm_folder('llama')}").predictor.save(tmp_path)
     assert re.search(r'"padding_side": "left"', (tmp_path / "tokenizer_config.json").read_text())

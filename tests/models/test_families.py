@@ -6,6 +6,7 @@ import pytest
 import tiny
 import torch
 import transformers
+from running import runtime_logits
 
 import runner
 from runner.algorithms.movement_sparsity.maskers import surviving_units
@@ -116,7 +117,7 @@ def test_a_job_delivers_a_smaller_model(run_job, pictures_folder, tmp_path, name
     if recipe == "refit":
         assert job.report.curve("hidden_loss")
         arrays = {key: values.numpy() for key, values in inputs.items()}
-        found = Runtime(read_ir(job.folder / "model"), EXACT).logits(arrays)
+        found = runtime_logits(Runtime(read_ir(job.folder / "model"), EXACT), arrays)
         expected = forward(runner.load(job.folder), inputs).logits
         torch.testing.assert_close(torch.tensor(found), expected, atol=1e-4, rtol=0)
     else:

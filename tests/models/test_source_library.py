@@ -17,7 +17,7 @@ from sentence_transformers.sentence_transformer import modules
 from runner import UserError
 from runner.checkpoints import adapters
 from runner.core import hardware
-from runner.tasks.supervised.text import TextTask
+from runner.tasks.supervised.text import TextModel
 
 CORPUS, ASKED, JUDGED = tiny_search.collection(30, 20)
 TEXTS = [*tiny_search.texts_of(CORPUS)[:3], "good " * 50]
@@ -50,9 +50,7 @@ def test_an_embedders_texts_go_through_its_chat_template(served, beir, tmp_path)
     parts = [modules.Transformer(encoder, max_seq_length=20), modules.Pooling(32, "lasttoken")]
     source = SentenceTransformer(modules=parts, prompts={"query": "great"})
     source.save(str(tmp_path / "source"), create_model_card=False)
-    job, logged = served(
-        "text_embedding", f"model.id={tmp_path / 'source'}", beir, *QUICK, texts_per_row=2
-    )
+    job, logged = served(f"model.id={tmp_path / 'source'}", beir, *QUICK)
     for role in ("query", "document"):
         expected = getattr(source, f"encode_{role}")(TEXTS)
         ours = [row["embedding"] for row in logged.predict([[text, role] for text in TEXTS])]
@@ -60,13 +58,18 @@ def test_an_embedders_texts_go_through_its_chat_template(served, beir, tmp_path)
         np.testing.assert_allclose([ours, theirs], [expected] * 2, atol=1e-4)
 
 
-def test_a_rerankers_pairs_go_through_its_chat_template(open_task, beir, tmp_path, recorder):
+def test_a_rerankers_pairs_go_through_its_chat_template(open_model, beir, tmp_path, recorder):
     auto_class = transformers.AutoModelForSequenceClassification
     base = save_with_template(auto_class, tmp_path / "base", num_labels=1)
     CrossEncoder(base, max_length=24).save(str(tmp_path / "source"), create_model_card=False)
-    task = open_task(f"model.id={tmp_path / 'source'}", beir, "model.task=reranking")
-    assert task._tokenizer.decode(task.eval_examples[0].features["input_ids"]).count("[CLS]") == 2
-    task.check_source()
+    opened = open_model(f"model.id={tmp_path / 'source'}", beir, "model.task=reranking")
+    assert (
+        opened.predictor.tokenizer.decode(opened.eval_examples[0].features["input_ids"]).count(
+            "[CLS]"
+        )
+        == 2
+    )
+    opened.check_source()
     assert "cannot run" not in str(recorder.events)
 
 
@@ -97,16 +100,16 @@ def test_a_setting_that_only_sentence_transformers_applies_stops_the_job(run_job
         run_job(f"model.id={file.parent}", beir, "dry_run=true")
 
 
-def test_a_classifier_that_we_misload_stops_the_job(open_task, reviews_folder, monkeypatch):
-    task = open_task(f"data.path={reviews_folder}")
-    task.check_source()
-    monkeypatch.setattr(TextTask, "_config_changes", lambda _: {"hidden_act": "tanh"})
+def test_a_classifier_that_we_misload_stops_the_job(open_model, reviews_folder, monkeypatch):
+    opened = open_model(f"data.path={reviews_folder}")
+    opened.check_source()
+    monkeypatch.setattr(TextModel, "config_changes", lambda _: {"hidden_act": "tanh"})
     with pytest.raises(UserError, match="other outputs here than in transformers"):
-        task.check_source()
+        opened.check_source()
 
 
 @pytest.mark.parametrize("target", ["lm_head", "embed_tokens"])
-def test_an_adapter_on_a_tied_layer_gives_pefts_logits(open_task, lm_job, tmp_path, target):
+def test_an_adapter_on_a_tied_layer_gives_pefts_logits(open_model, lm_job, tmp_path, target):
     config = tiny_lm.network("llama", steps=0).config
     config.tie_word_embeddings = True
     network = transformers.AutoModelForCausalLM.from_config(config)
@@ -115,7 +118,7 @@ def test_an_adapter_on_a_tied_layer_gives_pefts_logits(open_task, lm_job, tmp_pa
     adapted = peft.get_peft_model(network, lora).eval()
     adapted.save_pretrained(tmp_path, save_embedding_layers=False)
     merged, ids = (
-        open_task(*lm_job("llama"), f"model.id={tmp_path}").load_network(),
+        open_model(*lm_job("llama"), f"model.id={tmp_path}").load_network(),
         torch.arange(9),
     )
     with torch.no_grad():
@@ -125,7 +128,7 @@ def test_an_adapter_on_a_tied_layer_gives_pefts_logits(open_task, lm_job, tmp_pa
     assert not merged.config.tie_word_embeddings
 
 
-def test_a_merge_that_changes_the_outputs_stops_the_job(open_task, tmp_path, monkeypatch):
+def test_a_merge_that_changes_the_outputs_stops_the_job(open_model, tmp_path, monkeypatch):
     network = tiny.classifier()
     tiny.save(network, tmp_path)
     lora = peft.LoraConfig(target_modules=["query"], init_lora_weights=False)
@@ -134,7 +137,7 @@ def test_a_merge_that_changes_the_outputs_stops_the_job(open_task, tmp_path, mon
         adapters, "_untie_the_head", lambda own, _: own.classifier.bias.data.add_(1)
     )
     with pytest.raises(UserError, match="once merged, gives other outputs here than in peft"):
-        open_task(f"model.id={tmp_path}").load_network()
+        open_model(f"model.id={tmp_path}").load_network()
 
 
 def test_a_reranker_that_kept_layers_in_f32_loads_on_openvino(run_job, beir, tmp_path):

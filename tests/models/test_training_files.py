@@ -62,18 +62,18 @@ def resnet(**options):
 
 
 @pytest.fixture
-def open_weights(open_task, pictures_folder, tmp_path):
+def open_weights(open_model, pictures_folder, tmp_path):
     def open_(content, model="timm/test_resnet"):
         torch.save(content, file := tmp_path / "last.ckpt")
-        return open_task(
+        return open_model(
             f"model.id={model}", f"model.weights={file}", f"data.path={pictures_folder}"
         )
 
     return open_
 
 
-def assert_same_weights(task, network):
-    torch.testing.assert_close(task.load_network().state_dict(), network.state_dict())
+def assert_same_weights(opened, network):
+    torch.testing.assert_close(opened.load_network().state_dict(), network.state_dict())
 
 
 @pytest.mark.parametrize("extra", EXTRAS)
@@ -96,10 +96,15 @@ def test_timms_checkpoint_gives_its_averaged_weights_and_its_preprocessing(open_
     averaged, last = resnet(), timm.create_model("test_resnet", num_classes=2)
     arguments = argparse.Namespace(img_size=48, mean=[0.1, 0.2, 0.3], std=None, interpolation="")
     states = {"state_dict": last.state_dict(), "state_dict_ema": averaged.state_dict()}
-    task = open_weights({"epoch": 3, "arch": "test_resnet", "args": arguments, **states})
-    network = task.load_network()
-    assert_same_weights(task, averaged)
-    assert task.collate(task.eval_examples[:1])["pixel_values"].shape == (1, 3, 48, 48)
+    opened = open_weights({"epoch": 3, "arch": "test_resnet", "args": arguments, **states})
+    network = opened.load_network()
+    assert_same_weights(opened, averaged)
+    assert opened.predictor.collate(opened.eval_examples[:1])["pixel_values"].shape == (
+        1,
+        3,
+        48,
+        48,
+    )
     assert list(network.config.preprocessing["mean"]) == [0.1, 0.2, 0.3]
 
 
@@ -110,11 +115,11 @@ def test_one_channel_weights_get_greyscale_images(open_weights, pictures_folder)
         "torchvision/resnet18": grey,
         "timm/test_resnet": resnet(in_chans=1),
     }.items():
-        task = open_weights(network.state_dict(), model)
-        assert_same_weights(task, network)
-        pixels = task.collate(task.eval_examples[:1])["pixel_values"]
+        opened = open_weights(network.state_dict(), model)
+        assert_same_weights(opened, network)
+        pixels = opened.predictor.collate(opened.eval_examples[:1])["pixel_values"]
         assert pixels.shape[:2] == (1, 1)
-        steps = task.load_network().config.preprocessing
+        steps = opened.load_network().config.preprocessing
         first = np.asarray(Image.open(pictures_folder / "validation/negative/0.png").convert("L"))
         found = pixels.mean() * steps["std"][0] + steps["mean"][0]
         assert found == pytest.approx(first.mean() / 255, abs=0.02)
@@ -145,8 +150,8 @@ def test_mnasnet_gets_the_version_that_it_asks_of_a_state_dict(open_weights, tmp
 @pytest.mark.parametrize(
     "names", [{"1": "positive", "0": "negative"}, {"positive": 1, "negative": 0}]
 )
-def test_timms_label_names_may_be_a_dict(open_task, pictures_folder, tmp_path, names):
+def test_timms_label_names_may_be_a_dict(open_model, pictures_folder, tmp_path, names):
     file = tiny.save_timm("resnet", tmp_path) / "config.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"label_names": names}))
-    task = open_task(f"model.id={tmp_path}", f"data.path={pictures_folder}")
-    assert (task.labels, task.needs_new_head) == (["negative", "positive"], False)
+    opened = open_model(f"model.id={tmp_path}", f"data.path={pictures_folder}")
+    assert (opened.task.labels, opened.needs_new_head) == (["negative", "positive"], False)

@@ -19,8 +19,9 @@ import runner
 from runner import UserError
 from runner.checkpoints.finding import find_checkpoint
 from runner.checkpoints.vision import timm_source, torchvision_source
-from runner.checkpoints.vision.classifier import Preprocessor
+from runner.checkpoints.vision.description import Description
 from runner.checkpoints.vision.state_dict import read_weights, without_prefix
+from runner.tasks.image_classification.transforms import LibraryPreprocessor
 
 SMALL = "shufflenet_v2_x0_5"
 
@@ -40,11 +41,11 @@ def picture():
 
 
 @pytest.fixture
-def own_weights(open_task, pictures_folder, tmp_path):
+def own_weights(open_model, pictures_folder, tmp_path):
     def open_(state, name=f"torchvision/{SMALL}", *overrides):
         torch.save(state, tmp_path / "weights.pth")
         weights = f"model.weights={tmp_path / 'weights.pth'}"
-        return open_task(f"model.id={name}", weights, f"data.path={pictures_folder}", *overrides)
+        return open_model(f"model.id={name}", weights, f"data.path={pictures_folder}", *overrides)
 
     return open_
 
@@ -55,16 +56,34 @@ def own_weights(open_task, pictures_folder, tmp_path):
 def test_torchvision_weights_bring_their_own_preprocessing(picture, name):
     architecture, _, tag = name.partition(".")
     expected = torchvision.models.get_model_weights(architecture)[tag or "DEFAULT"].transforms()
-    found = Preprocessor(torchvision_source.describe(name)[0])([picture], "pt")["pixel_values"]
-    torch.testing.assert_close(found[0], expected(picture))
+    found = LibraryPreprocessor(torchvision_source.describe(name)[0])([picture], "np")[
+        "pixel_values"
+    ]
+    np.testing.assert_array_equal(found[0], expected(picture))
 
 
 @pytest.mark.parametrize("name", ["resnet18.a1_in1k", "resnet18.tv_in1k", "inception_v3"])
 def test_timm_weights_bring_their_own_preprocessing(picture, name):
     with torch.device("meta"):
         config = timm.data.resolve_model_data_config(timm.create_model(name))
-    found = Preprocessor(timm_source.describe(name)[0])([picture], "pt")["pixel_values"]
-    assert torch.equal(found[0], timm.data.create_transform(**config)(picture))
+    found = LibraryPreprocessor(timm_source.describe(name)[0])([picture], "np")["pixel_values"]
+    np.testing.assert_array_equal(found[0], timm.data.create_transform(**config)(picture))
+
+
+@pytest.mark.parametrize("crop_mode", ["center", "squash", "border"])
+@pytest.mark.parametrize("input_size", [(3, 32, 32), (3, 25, 40), (1, 33, 33)])
+@pytest.mark.parametrize("crop_pct", [0.875, 1, 1.15])
+def test_each_of_timms_ways_to_crop_gives_timms_own_pixels(
+    picture, crop_mode, input_size, crop_pct
+):
+    channels = input_size[0]
+    steps = {"input_size": input_size, "crop_mode": crop_mode, "crop_pct": crop_pct}
+    steps |= {"interpolation": "bicubic", "mean": [0.4] * channels, "std": [0.3] * channels}
+    ours = LibraryPreprocessor(Description("timm", "any", {}, [], steps))
+    for size in [(61, 47), (20, 75), (32, 32)]:
+        image = picture.resize(size).convert("RGB" if channels == 3 else "L")
+        expected = timm.data.create_transform(**steps)(image)
+        np.testing.assert_array_equal(ours([image], "np")["pixel_values"][0], expected)
 
 
 def test_a_timm_config_takes_what_it_leaves_out_from_its_architecture():
@@ -124,21 +143,23 @@ def test_a_truncated_file_is_named(save, cut, tmp_path):
 
 def test_own_weights_keep_their_head_and_its_order(own_weights, recorder):
     network = tiny.seeded(torchvision.models.get_model(SMALL, num_classes=2))
-    task = own_weights(network.state_dict(), SMALL)  # timm has none of this name
-    assert (task.needs_new_head, task.labels) == (False, ["negative", "positive"])
+    opened = own_weights(network.state_dict(), SMALL)  # timm has none of this name
+    assert (opened.needs_new_head, opened.task.labels) == (False, ["negative", "positive"])
     assert "alphabetical order" in recorder.warnings
     pixels = torch.randn(2, 3, 64, 64)
-    assert torch.equal(task.load_network()(pixels), network(pixels))
+    assert torch.equal(opened.load_network()(pixels), network(pixels))
 
     swapped = own_weights(network.state_dict(), SMALL, "data.label_map={negative:1,positive:0}")
-    assert [row.label for row in swapped.eval_examples] == [1 - r.label for r in task.eval_examples]
+    assert [row.label for row in swapped.eval_examples] == [
+        1 - r.label for r in opened.eval_examples
+    ]
 
 
 def test_other_classes_get_a_new_head_on_the_same_body(own_weights):
     network = torchvision.models.get_model(SMALL)
-    task = own_weights(network.state_dict())
-    assert task.needs_new_head
-    loaded = task.load_network()
+    opened = own_weights(network.state_dict())
+    assert opened.needs_new_head
+    loaded = opened.load_network()
     assert loaded.fc.out_features == 2
     assert torch.equal(loaded.conv5[0].weight, network.conv5[0].weight)
 

@@ -5,6 +5,7 @@ import copy
 import pytest
 import tiny
 import torch
+from running import bare_classifier
 
 from runner.algorithms.refit_pruning.curvature import measure_curvatures
 from runner.algorithms.refit_pruning.refit import rank_units, refit
@@ -12,7 +13,6 @@ from runner.core.errors import UnsupportedError
 from runner.networks.masks import masks_of
 from runner.networks.store import load_network, save_network
 from runner.networks.surgery import find_units
-from runner.tasks.text_classification.task import TextClassification
 
 pytestmark = pytest.mark.usefixtures("outside_plugin")
 TOKENS = torch.randint(
@@ -47,7 +47,7 @@ def test_a_refit_makes_up_for_a_repeated_neuron_exactly():
     for linear in (mlp.gate_proj, mlp.up_proj):
         linear.weight.data[9] = linear.weight.data[5]
     expected, plain = logits(network), copy.deepcopy(network)
-    task = TextClassification.__new__(TextClassification)
+    task = bare_classifier()
     (curvature,) = measure_curvatures(network, task, [units], [{"input_ids": TOKENS[40:]}])
     assert {5, 9} & set(rank_units(units, curvature).best_first[-8:])
     others = [position for position in range(units.count) if position != 9]

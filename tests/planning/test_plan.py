@@ -5,8 +5,8 @@ import pytest
 from omegaconf import OmegaConf
 
 from runner import UserError
-from runner.planning.compose import conf_folder
 from runner.planning.plan import make_plan
+from runner.planning.search_path import conf_folder
 from runner.plugins import registry
 
 ALL_THREE = "algorithm=[movement_sparsity,distillation,quantization]"

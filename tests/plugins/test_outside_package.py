@@ -9,7 +9,10 @@ import tiny
 import torch
 import transformers
 
+import runner
+from runner import predict
 from runner.core.errors import GateError
+from runner.networks.store import restore_network, save_network
 from runner.records.result import Result
 from runner.records.sweep import Sweep
 from runner.report.files import write_report
@@ -40,7 +43,7 @@ def span_job(tmp_path_factory):
 
 
 def test_the_task_and_the_family_are_short():
-    for name in ("span_finding.py", "families.py"):
+    for name in ("span_finding/task.py", "span_finding/predictor.py", "families.py"):
         assert len((PACKAGE / name).read_text().splitlines()) < 120
 
 
@@ -56,13 +59,18 @@ def test_they_are_pruned_gated_and_reported(run_job, span_job, tmp_path):
             tiny.NEURONS + tiny.HEADS
         )
         assert metrics["parameters"] < 0.85 * metrics["baseline_parameters"]
-        (quality,) = (
-            one["quality_metric"]
-            for one in job.report.all("environment", "values")
-            if "quality_metric" in one
-        )
+        quality = job.result.quality_metric
         folder.mkdir()
         Result(status="finished", metrics=metrics, quality_metric=quality, folder=folder).save()
+
+    output = tmp_path / "predictions.csv"
+    data = span_job[1].removeprefix("data.path=")
+    predict.main(
+        [str(job.folder), f"{data}/validation.csv", "-o", str(output), "data.text_column=text"]
+    )
+    rows = list(csv.DictReader(output.read_text().splitlines()))
+    right = [(row["model_first"], row["model_last"]) == (row["first"], row["last"]) for row in rows]
+    assert sum(right) / len(rows) == metrics["exact_match"]
 
     page, table = write_report(Sweep(jobs=["0", "1"], folder=tmp_path))
     assert page.read_text().count("Exact match") == 3  # a column, and the axes of two plots
@@ -88,19 +96,52 @@ def test_several_outputs_keep_their_names_on_other_backends(run_job, span_job, b
     ]
 
 
-def test_a_task_and_a_backend_from_the_first_release_still_work(run_job):
+def test_a_backend_takes_pruning_and_int8_within_a_budget(run_job):
     job = run_job(
-        *("model.task=first_release", "backend=first_release", "gate.max_accuracy_drop=0.1"),
-        *("algorithm=[refit_pruning,distillation,quantization]", "algorithm.max_drop=0.1"),
+        "backend=plain_ir", "algorithm=[refit_pruning,quantization]", "algorithm.max_drop=0.1"
     )
-    metrics = job.metrics
-    assert metrics["quality"] == metrics["accuracy"] > 0.85
-    assert metrics["quality_drop"] == metrics["accuracy_drop"]
-    assert metrics["num_int8"] > 0
-    assert "other" in job.report.all("warning", "code")
+    assert job.metrics["accuracy"] > 0.85
+    assert job.metrics["num_int8"] > 0
 
 
-def test_an_algorithm_from_the_first_release_is_called_by_its_own_names(run_job):
-    job = run_job("algorithm=qat", "+algorithm.first_release={}", "train.epochs=1")
-    assert (job.metrics["settled"], job.metrics["lowered"]) == (1, 1)
-    assert job.metrics["train/quantized_steps"] == 2
+def accuracy_in_torch(network, folder):
+    texts, labels = zip(*tiny.reviews(100, seed=2), strict=True)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    inputs = tokenizer(list(texts), padding=True, return_tensors="pt")
+    classes = network(inputs["input_ids"], inputs["attention_mask"])["logits"].argmax(1).tolist()
+    return sum(tiny.CLASSES[one] == label for one, label in zip(classes, labels, strict=True)) / 100
+
+
+def test_a_student_that_no_library_can_load_is_distilled_delivered_and_loaded_again(run_job):
+    job = run_job(
+        "algorithm=[bag_student,distillation]", "train.learning_rate=0.05", "runtime.precision=f32"
+    )
+    assert job.metrics["accuracy"] > 0.85
+    assert job.metrics["parameters"] < job.metrics["baseline_parameters"] / 10
+    assert "The student is a bag of" in (job.folder / "model/README.md").read_text()
+    network = runner.load(job.folder)
+    assert type(network).__name__ == "Bag"
+    assert accuracy_in_torch(network, job.folder / "model") == job.metrics["accuracy"]
+    answers = runner.Predictor.load(job.folder).predict(["good great", "bad awful"])
+    assert [answer["prediction"] for answer in answers] == ["positive", "negative"]
+
+
+def test_a_network_that_lost_blocks_is_stored_with_that_shape(run_job, classifier_folder):
+    job = run_job("algorithm=first_block", "runtime.precision=f32", may_fail=True)
+    network = runner.load(job.folder)
+    assert len(network.bert.encoder.layer) == 1 < network.config.num_hidden_layers
+    assert accuracy_in_torch(network, job.folder / "model") == job.metrics["accuracy"]
+    # A resumed run restores its checkpoint into the network that it started from.
+    dense = transformers.AutoModelForSequenceClassification.from_pretrained(classifier_folder)
+    restore_network(dense, job.folder / "torch")
+    torch.testing.assert_close(dense.state_dict(), network.state_dict())
+
+
+def test_a_network_that_no_plugin_describes_is_refused_and_not_stored_wrongly(tmp_path):
+    with pytest.raises(runner.UserError, match=r"Register a runner\.plugins\.Structure"):
+        save_network(_with_config(torch.nn.Linear(2, 2)), tmp_path)
+
+
+def _with_config(network):
+    network.config = tiny.config("bert")
+    return network

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
+from running import runtime_logits
 
 from runner import UserError
 from runner.measure.latency_table import Curve, Latencies
@@ -172,7 +173,7 @@ def test_the_last_layer_computes_only_the_token_that_is_read(run_job, family_job
     )
     inputs = {name: values.numpy() for name, values in tiny.inputs(family).items()}
     inputs["token_type_ids"] = np.zeros((3, 17), np.int64)
-    before = Runtime(ir.clone(), EXACT).logits(inputs)
+    before = runtime_logits(Runtime(ir.clone(), EXACT), inputs)
     # Swin averages its tokens.
     assert keep_only_the_class_token(ir) == (family != "swin")
     assert not keep_only_the_class_token(ir)
@@ -180,7 +181,7 @@ def test_the_last_layer_computes_only_the_token_that_is_read(run_job, family_job
         op.get_output_partial_shape(0) for op in ir.get_ops() if op.get_type_name() == "MatMul"
     ]
     assert sum(len(shape) == 3 and shape[1] == 1 for shape in shapes) == 3 * (family != "swin")
-    torch.testing.assert_close(Runtime(ir, EXACT).logits(inputs), before)
+    torch.testing.assert_close(runtime_logits(Runtime(ir, EXACT), inputs), before)
 
 
 def test_smoothing_scales_are_folded_into_the_norms_before_them(run_job):
@@ -188,8 +189,8 @@ def test_smoothing_scales_are_folded_into_the_norms_before_them(run_job):
     ir = read_ir(job.folder / "model")
     inputs = {name: values.numpy() for name, values in tiny.inputs("bert").items()}
     inputs["token_type_ids"] = np.zeros((3, 17), np.int64)
-    before = ideal_runtime(ir.clone()).logits(inputs)
+    before = runtime_logits(ideal_runtime(ir.clone()), inputs)
     assert fold_scales_into_norms(ir)
     assert not fold_scales_into_norms(ir)
     # A value on the edge of an int8 step may round the other way, which moves a row.
-    assert np.median(np.abs(ideal_runtime(ir).logits(inputs) - before)) < 1e-4
+    assert np.median(np.abs(runtime_logits(ideal_runtime(ir), inputs) - before)) < 1e-4

@@ -78,7 +78,12 @@ def test_the_summary_points_to_static_shapes_only_if_the_card_shows_them(
 def test_a_saved_models_summary_assumes_nothing_of_its_card_or_its_baseline(configure, tmp_path):
     metrics = {"static_speedup": 2, "latency_ms": 1, "speedup": 1, "speedup_vs_f32": 1}
     result = Result(status="finished", metrics=metrics, folder=tmp_path)
-    result.environment |= {"saved_model": "theirs", "baseline_precision": "f32", "threads": 1}
+    result.take(
+        {
+            "kind": "facts",
+            "values": {"saved_model": "theirs", "baseline_precision": "f32", "threads": 1},
+        }
+    )
     static, timing = summary.notes(result, configure())
     assert "docs/short-rows.md" in static
     assert timing.endswith("with 1 thread, against the baseline with float layers in f32.")
@@ -95,7 +100,7 @@ def test_the_card_tells_of_the_crash_with_amx(run_job, rewritten):
 
 def test_a_taggers_agreement_is_named_as_the_f1_that_it_is(configure, tmp_path):
     result = Result(status="finished", metrics={"agreement": 0.917}, folder=tmp_path)
-    result.environment["task"] = "token_classification"
+    result.facts.task = "token_classification"
     assert summary.notes(result, configure()) == [
         "The two models' entities agree with an F1 of 91.7%."
     ]
@@ -144,5 +149,5 @@ def test_the_metrics_keep_their_meanings(run_job):
 def test_the_table_says_which_way_a_metric_moved(run_job, name, before, after, change):
     result = run_job("algorithm=none").result
     result.metrics |= {name: after, f"baseline_{name}": before}
-    result.environment["task_metrics"] = {name: name != "perplexity"}
+    result.facts.task_metrics = {name: name != "perplexity"}
     assert summary.comparison(result)[1][-1] == change

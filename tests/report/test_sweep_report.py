@@ -103,7 +103,9 @@ def test_speedups_are_against_f32_where_bf16_is_slower(sweep, capsys):
 
 def under_load(sweep, slowdowns):
     for result, slowdown in zip(sweep.results(), slowdowns, strict=False):
-        result.environment |= {"timing_key": "one", "cpu": "Some CPU", "threads": 2}
+        result.take(
+            {"kind": "facts", "values": {"timing_key": "one", "cpu": "Some CPU", "threads": 2}}
+        )
         result.metrics["latency_ms"] *= slowdown
         result.metrics["baseline_latency_ms"] *= slowdown
         result.warn("The same for all.", "few_rows")

@@ -7,6 +7,7 @@ import pytest
 import tiny
 import torch
 import transformers
+from running import runtime_logits
 
 from runner.backends.tracing import trace_to_ir
 from runner.core.errors import UserError
@@ -60,9 +61,9 @@ def test_padded_and_static_models_answer_as_the_dynamic_one(family, task, tmp_pa
     static.compile_for([8, 16])
     static.keep_to_few_lengths(network.config.to_dict())
     for shape in [(1, 3), (1, 8), (1, 11), (1, 19), (1, 25), (1, 127), (3, 6)]:
-        expected = dynamic.logits(rows(*shape))
+        expected = runtime_logits(dynamic, rows(*shape))
         for runtime in (padded, static):
-            np.testing.assert_allclose(runtime.logits(rows(*shape)), expected, atol=1e-4)
+            np.testing.assert_allclose(runtime_logits(runtime, rows(*shape)), expected, atol=1e-4)
 
 
 def computed_tokens(ir, shape):

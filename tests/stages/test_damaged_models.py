@@ -15,6 +15,7 @@ import tiny_tokens
 import torch
 import transformers
 from openvino import opset13 as ops
+from running import runtime_logits
 
 from runner import Result
 from runner.core.errors import GateError
@@ -130,7 +131,7 @@ def test_a_lost_rare_class_fails(good, compare, tmp_path, has_labels):
         Runtime(read_ir(model), EXACT),
     )
     inputs = tokenizer([text for text, _ in rows], padding=True, return_tensors="np")
-    margins = np.sort(np.diff(runtime.logits(dict(inputs)))[:, 0])
+    margins = np.sort(np.diff(runtime_logits(runtime, dict(inputs)))[:, 0])
     bad = edited(model, tmp_path / "bad", shift=[0, -margins[-2:].mean()])
     width = 1 + has_labels
     data = tmp_path / "data/validation.csv"

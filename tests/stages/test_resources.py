@@ -4,6 +4,7 @@ import shutil
 import psutil
 import pytest
 import tiny_lm
+from running import runtime_logits
 
 from runner import UserError
 from runner.core.memory import memory_limit, release_mapped_weights
@@ -57,17 +58,17 @@ def test_a_dry_run_gives_estimates_that_leave_out_what_is_cached(
     assert "GB of memory" in "".join(run_job(*own, "dry_run=true").report.all("note", "text"))
 
 
-def test_a_model_still_runs_after_its_mapped_pages_are_released(run_job, lm_job, open_task):
+def test_a_model_still_runs_after_its_mapped_pages_are_released(run_job, lm_job, open_model):
     job = run_job(*lm_job("llama"), "algorithm=none", "benchmark.enabled=false")
-    runtime, task = Runtime(read_ir(job.folder / "model"), EXACT), open_task(*lm_job("llama"))
-    inputs = task.collate([task.prompt(tiny_lm.paragraphs(1, 0)[0])])
+    runtime, opened = Runtime(read_ir(job.folder / "model"), EXACT), open_model(*lm_job("llama"))
+    inputs = opened.predictor.collate([opened.predictor.prompt(tiny_lm.paragraphs(1, 0)[0])])
 
     def resident():
         mapped = psutil.Process().memory_maps()
         return sum(one.rss for one in mapped if one.path.startswith(str(job.folder)))
 
-    before = runtime.logits(inputs)
+    before = runtime_logits(runtime, inputs)
     assert resident() > 0
     release_mapped_weights()
     assert resident() == 0
-    assert (runtime.logits(inputs) == before).all()
+    assert (runtime_logits(runtime, inputs) == before).all()

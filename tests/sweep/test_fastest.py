@@ -163,7 +163,7 @@ def test_a_search_can_go_by_size_or_by_throughput(hold_finals, monkeypatch):
 def test_finalists_from_other_hosts_keep_their_own_timings(hold_finals, tmp_path):
     for name, speedup in zip("012", (1, 1.5, 4), strict=True):
         result = Result.load(tmp_path / name)
-        result.environment["host"] = "a compute node"
+        result.facts.host = "a compute node"
         timings = {"baseline_latency_ms": 8, "latency_ms": 8 / speedup}
         result.metrics |= timings | dict.fromkeys(["speedup", "speedup_vs_f32"], speedup)
         result.save()

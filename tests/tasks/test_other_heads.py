@@ -71,14 +71,10 @@ def recount(kind, job, data):
     return f1_score(flags, logits > 0, average="micro")
 
 
-def environment(job):
-    return functools.reduce(dict.__or__, job.report.all("environment", "values"))
-
-
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_new_head_is_trained_for_the_kind_of_label_in_the_data(fine_tuned, data, kind):
     job = fine_tuned(kind)
-    assert environment(job)["quality_metric"] == {"name": KINDS[kind], "greater_is_better": True}
+    assert job.result.quality_metric == {"name": KINDS[kind], "greater_is_better": True}
     assert job.metrics["quality"] == job.metrics[KINDS[kind]] > 0.9
     assert job.metrics["quality"] == pytest.approx(recount(kind, job, data))
     assert job.metrics["eval_samples"] == 100
@@ -134,7 +130,7 @@ def test_a_student_with_no_head_learns_from_texts_alone(
         *("algorithm.spans_per_row=0", *["model.task=text_classification"] * (kind == "binary")),
     )
     likeness = "concordance" if kind == "regression" else "agreement"
-    assert environment(job)["quality_metric"]["name"] == likeness
+    assert job.result.quality_metric["name"] == likeness
     assert job.metrics["quality"] == job.metrics[likeness] > 0.85
 
 
@@ -147,7 +143,7 @@ def test_another_metric_can_be_the_quality_and_goes_into_a_reference(
         *(f"gate.reference={file}", "gate.write_reference=true"),
     )
     metrics = job.metrics
-    assert environment(job)["quality_metric"] == {"name": "rmse", "greater_is_better": False}
+    assert job.result.quality_metric == {"name": "rmse", "greater_is_better": False}
     assert metrics["quality_drop"] == pytest.approx(metrics["rmse"] / metrics["baseline_rmse"] - 1)
     assert {"spearman", "rmse", "baseline_rmse"} <= set(yaml.safe_load(file.read_text())["metrics"])
 
@@ -194,7 +190,7 @@ def test_scores_on_another_scale_than_the_heads_get_a_warning(run_job, with_own_
     ],
 )
 def test_one_logit_stands_for_the_positive_class_or_the_job_asks(
-    open_task, tmp_path, output, labels, label_map, positive
+    open_model, tmp_path, output, labels, label_map, positive
 ):
     model = tiny.save(tiny.classifier(labels=[output]), tmp_path / "model")
     rows = [
@@ -204,12 +200,12 @@ def test_one_logit_stands_for_the_positive_class_or_the_job_asks(
     job = [f"model.id={model}", f"data.path={tiny.write_csv(tmp_path / 'a.csv', rows)}"]
     if positive is None:
         with pytest.raises(UserError, match=r"unclear which.*data\.label_map"):
-            open_task(*job)
+            open_model(*job)
         return
-    task = open_task(*job, *[f"data.label_map={label_map}"] * bool(label_map))
-    assert not task.needs_new_head
+    opened = open_model(*job, *[f"data.label_map={label_map}"] * bool(label_map))
+    assert not opened.needs_new_head
     last_word = tiny.VOCABULARY.index(tiny.GOOD[labels.index(positive)])
-    for row in task.eval_examples:
+    for row in opened.eval_examples:
         assert row.label == (row.features["input_ids"][-2] == last_word)
 
 
@@ -218,7 +214,7 @@ def test_one_output_with_graded_labels_is_a_score(run_job, tmp_path):
     rows = [(text, round(score)) for text, score in tiny.ratings(100, 0)]
     file = tiny.write_csv(tmp_path / "a.csv", [(text, score + 3) for text, score in rows])
     job = run_job("dry_run=true", f"model.id={model}", f"data.path={file}")
-    assert environment(job)["task"] == "text_regression"
+    assert job.result.facts.task == "text_regression"
 
 
 @pytest.mark.parametrize(
@@ -230,7 +226,8 @@ def test_one_output_with_graded_labels_is_a_score(run_job, tmp_path):
     ],
 )
 def test_a_logged_model_answers_for_its_kind_of_head(served, with_own_head, tmp_path, kind, task):
-    _, model = served(task, *with_own_head(kind))
+    job, model = served(*with_own_head(kind))
+    assert job.result.facts.task == task
     texts = {
         "multi_label": [
             "great wordaa lovely wordab great wordac lovely worda",

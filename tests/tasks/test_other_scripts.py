@@ -7,10 +7,9 @@ import tiny_scripts
 import tiny_tokens
 import tokenizers
 import transformers
+from running import scores
 from tiny_search import write_lines
 
-from runner.data.batching import infer_rows
-from runner.measure.quality import compare
 from runner.tasks.question_answering import metrics as answers
 from runner.tasks.token_classification.entities import UNTAGGED
 from runner.tasks.windowed.windows import cover
@@ -19,7 +18,7 @@ TAGS = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]
 
 
 @pytest.fixture
-def tagger(open_task, tmp_path):
+def tagger(open_model, tmp_path):
     """Returns the task on these rows, and an engine that gives each token its tag."""
 
     def open_(tokenizer, rows, tags_by_token=(), family="bert"):
@@ -28,15 +27,20 @@ def tagger(open_task, tmp_path):
         for part in (network, tokenizer):
             part.save_pretrained(tmp_path / "model")
         data = write_lines(tmp_path / "data/test.jsonl", rows).parent
-        task = open_task(f"model.id={tmp_path / 'model'}", f"data.path={data}")
-        return task, tiny_scripts.LookUp(tokenizer, TAGS, dict(tags_by_token))
+        opened = open_model(f"model.id={tmp_path / 'model'}", f"data.path={data}")
+        return opened, tiny_scripts.LookUp(tokenizer, TAGS, dict(tags_by_token))
 
     return open_
 
 
-def f1(task, engine):
-    logits = infer_rows(task, engine, task.eval_examples, 4)
-    return compare(task, task.quality_metrics[0], (logits, logits))["f1"]
+def f1(opened, engine):
+    logits = opened.predictor.logits(engine, opened.eval_examples, 4)
+    return scores(opened, logits, logits)["f1"]
+
+
+def entities_in(text, opened, engine):
+    (answer,) = opened.predictor.answer(engine, [opened.predictor.read_row(text)], 1)
+    return [entity["text"] for entity in answer["prediction"]]
 
 
 @pytest.mark.parametrize(
@@ -50,15 +54,15 @@ def test_an_entity_is_not_cut_inside_a_word_or_a_token(tagger, text, pieces, exp
     spans = [[text.index(one), text.index(one) + len(one), "LOC"] for one in expected]
     spans[0][2] = next(iter(pieces.values()))[2:]
     tokenizer = tiny_scripts.of_pieces(*pieces, "▁और", "と", "へ")
-    task, engine = tagger(tokenizer, [{"text": text, "label": spans}], pieces)
-    assert [one["text"] for one in task.serve(engine, [text])["entities"]] == expected
-    assert f1(task, engine) == 1
+    opened, engine = tagger(tokenizer, [{"text": text, "label": spans}], pieces)
+    assert entities_in(text, opened, engine) == expected
+    assert f1(opened, engine) == 1
 
 
 def test_a_words_tag_is_on_its_first_token_even_if_that_is_a_space(tagger):
     words, tokenizer = ["Åsa", "is", "in", "Åre"], tiny_scripts.of_bytes()
-    task, _ = tagger(tokenizer, [{"tokens": words, "tags": ["B-PER", "O", "O", "B-LOC"]}])
-    (example,), split = task.eval_examples, tokenizer(words, is_split_into_words=True)
+    opened, _ = tagger(tokenizer, [{"tokens": words, "tags": ["B-PER", "O", "O", "B-LOC"]}])
+    (example,), split = opened.eval_examples, tokenizer(words, is_split_into_words=True)
     assert example.features["input_ids"] == split["input_ids"]
     tagged = [place for place, label in enumerate(example.label) if label != UNTAGGED]
     assert tagged == [split.word_ids().index(word) for word in range(len(words))]
@@ -69,15 +73,15 @@ def test_a_tokenizer_without_offsets_takes_words_and_texts(tagger, tmp_path):
     kinds = {"word_tokenizer_type": "basic", "subword_tokenizer_type": "character"}
     tokenizer = transformers.BertJapaneseTokenizer(str(tmp_path / "vocab.txt"), **kinds)
     row = {"tokens": ["大阪", "へ", "行く"], "tags": ["B-LOC", "O", "O"]}
-    task, engine = tagger(tokenizer, [row], {"大": "B-LOC", "阪": "I-LOC"})
-    assert f1(task, engine) == 1
-    assert [one["text"] for one in task.serve(engine, ["大阪 へ行く"])["entities"]] == ["大阪"]
-    (covered,) = cover(task._tokenizer, ["へ 行"], ["大阪"])
-    assert covered.windows[0].features == dict(task._tokenizer("大阪", "へ 行"))
+    opened, engine = tagger(tokenizer, [row], {"大": "B-LOC", "阪": "I-LOC"})
+    assert f1(opened, engine) == 1
+    assert entities_in("大阪 へ行く", opened, engine) == ["大阪"]
+    (covered,) = cover(opened.predictor.tokenizer, ["へ 行"], ["大阪"])
+    assert covered.windows[0].features == dict(opened.predictor.tokenizer("大阪", "へ 行"))
     assert (covered.windows[0].position, covered.offsets.tolist()) == (4, [[0, 1], [2, 3]])
 
 
-def test_xlnets_tags_stay_with_their_tokens_in_a_padded_batch(open_task, tmp_path):
+def test_xlnets_tags_stay_with_their_tokens_in_a_padded_batch(open_model, tmp_path):
     shape = {"d_model": 32, "n_layer": 1, "n_head": 4, "d_inner": 32}
     config = transformers.XLNetConfig(vocab_size=len(tiny_tokens.VOCABULARY), **shape)
     config.id2label = dict(enumerate(tiny_tokens.TAGS))
@@ -85,9 +89,9 @@ def test_xlnets_tags_stay_with_their_tokens_in_a_padded_batch(open_task, tmp_pat
         transformers.XLNetForTokenClassification(config), tmp_path / "m"
     )
     data = tiny_tokens.write_conll(tmp_path / "data/test.conll", tiny_tokens.sentences(6, 0)).parent
-    task = open_task(f"model.id={model}", f"data.path={data}")
-    rows = task.eval_examples
-    mask, labels = task.collate(rows)["attention_mask"], task.stack_labels(rows)
+    opened = open_model(f"model.id={model}", f"data.path={data}")
+    rows = opened.eval_examples
+    mask, labels = opened.predictor.collate(rows)["attention_mask"], opened.task.stack_labels(rows)
     assert not mask.all()
     assert mask[labels != UNTAGGED].all()
 

@@ -5,13 +5,11 @@ import pytest
 import tiny_tokens
 import transformers
 from optimum.intel import OVModelForQuestionAnswering
+from running import network_logits, scores
 from tiny_tokens import EXACT, articles, flat, write_squad
 from transformers.data.metrics import squad_metrics
 
 import runner
-from runner.data.batching import Batches
-from runner.measure.quality import compare
-from runner.networks.calling import logits
 
 VALIDATION = articles(15, 2, unanswerable=0.25)
 QUICK = ("runtime.precision=f32", "benchmark.enabled=false")
@@ -27,21 +25,14 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="module")
 def fine_tuned(run_job, data, tmp_path_factory):
     encoder = tiny_tokens.save(transformers.AutoModelForMaskedLM, tmp_path_factory.mktemp("bare"))
-    task = "model.task=question_answering"
-    return run_job(f"model.id={encoder}", f"data.path={data}", task, "algorithm=none", *QUICK)
+    opened = "model.task=question_answering"
+    return run_job(f"model.id={encoder}", f"data.path={data}", opened, "algorithm=none", *QUICK)
 
 
 @pytest.fixture(scope="module")
 def reader(fine_tuned, tmp_path_factory):
     folder = tmp_path_factory.mktemp("reader")
     return f"model.id={tiny_tokens.save_network(runner.load(fine_tuned.folder), folder)}"
-
-
-def outputs(task):
-    network = task.load_network()
-    return Batches(task, task.eval_examples, 16).run(
-        lambda one: logits(network, one, task.output_names)
-    )
 
 
 def recount(model, folder, nested, *, may_abstain=True):
@@ -77,35 +68,35 @@ def test_a_new_head_learns_to_answer_and_to_abstain(fine_tuned):
 
 
 @pytest.mark.parametrize("unanswerable", [0, 0.3])
-def test_a_poor_readers_figures_are_a_recount(open_task, tmp_path, unanswerable):
+def test_a_poor_readers_figures_are_a_recount(open_model, tmp_path, unanswerable):
     auto_class, folder = transformers.AutoModelForQuestionAnswering, tmp_path / "model"
     tiny_tokens.save(auto_class, folder, "distilbert", initializer_range=0.3)
     nested = articles(15, 2, unanswerable=unanswerable)
     data = write_squad(tmp_path / "data/dev.json", nested).parent
-    task = open_task(f"model.id={folder}", f"data.path={data}")
-    found = compare(task, task.quality_metrics[0], [outputs(task)] * 2)
+    opened = open_model(f"model.id={folder}", f"data.path={data}")
+    found = scores(opened, *[network_logits(opened)] * 2)
     model = auto_class.from_pretrained(folder)
     expected = recount(model, folder, nested, may_abstain=bool(unanswerable))
     assert [found["exact_match"], found["f1"]] == pytest.approx(expected)
     assert 0 < found["f1"] < 0.7
 
 
-def test_an_answer_past_the_length_limit_is_found(open_task, reader, tmp_path):
+def test_an_answer_past_the_length_limit_is_found(open_model, reader, tmp_path):
     write_squad(tmp_path / "dev.json", articles(5, 3, length=(300, 400)))
-    task = open_task(reader, f"data.path={tmp_path}", "data.max_length=20")
-    found = compare(task, task.quality_metrics[0], [outputs(task)] * 2)
-    assert max(row.length for row in task.eval_examples) == 20
+    opened = open_model(reader, f"data.path={tmp_path}", "data.max_length=20")
+    found = scores(opened, *[network_logits(opened)] * 2)
+    assert max(row.length for row in opened.eval_examples) == 20
     assert found["eval_samples"] == 20
     assert found["exact_match"] > 0.8
 
 
-def test_an_interval_resamples_articles(open_task, reader, tmp_path):
+def test_an_interval_resamples_articles(open_model, reader, tmp_path):
     """One article of two is lost, so a resample loses all or nothing."""
     write_squad(tmp_path / "dev.json", articles(2, 3))
-    task = open_task(reader, f"data.path={tmp_path}")
-    before = outputs(task)
+    opened = open_model(reader, f"data.path={tmp_path}")
+    before = network_logits(opened)
     after = np.concatenate([before[:4], np.zeros_like(before[4:])])
-    found = compare(task, task.quality_metrics[0], (after, before))
+    found = scores(opened, after, before)
     assert (found["quality_drop_low"], found["quality_drop_high"]) == (0, 1)
 
 
@@ -136,7 +127,7 @@ def test_passages_alone_are_judged_by_the_baseline(run_job, reader, tmp_path):
 
 
 def test_a_logged_model_answers_or_abstains(served, reader, data):
-    _, model = served("question_answering", reader, f"data.path={data}", texts_per_row=2)
+    _, model = served(reader, f"data.path={data}")
     rows = [["bad?", "wordaa wordab a good wordacs superb a wordba a"], ["bad?", "a wordab " * 4]]
     assert model.predict(rows) == [
         {"answer": "good wordacs superb", "start": 16, "end": 35},

@@ -1,7 +1,5 @@
 """Rerankers, checked against sentence-transformers and trec_eval."""
 
-import functools
-
 import bm25s
 import numpy as np
 import pytest
@@ -41,10 +39,6 @@ def reranked(model, candidates):
     return {q: dict(zip(own, scores(q, own), strict=True)) for q, own in candidates.items()}
 
 
-def environment(outcome):
-    return functools.reduce(dict.__or__, outcome.report.all("environment", "values"))
-
-
 def test_the_candidates_are_those_of_bm25s():
     index = bm25s.BM25()
     index.index(bm25s.tokenize(list(TEXTS.values()), show_progress=False), show_progress=False)
@@ -65,7 +59,7 @@ def test_the_figures_are_a_recount_and_the_scores_keep_their_scale(run_job, job,
     new, old = (
         reranked(one, candidates) for one in (delivered(outcome), CrossEncoder(str(reranker)))
     )
-    assert environment(outcome)["task"] == "reranking"
+    assert outcome.result.facts.task == "reranking"
     assert metrics["baseline_ndcg_at_10"] == pytest.approx(trec_mean(JUDGED, old))
     assert metrics["quality"] == pytest.approx(trec_mean(JUDGED, new), abs=2e-3)
     ours, theirs = (np.array([[*one.values()] for one in run.values()]) for run in (new, old))
@@ -92,7 +86,7 @@ def test_rows_bring_their_own_candidates_and_crossencoders_own_folder_loads(
 def test_a_corpus_alone_is_judged_by_the_baseline(run_job, job, tmp_path):
     (tmp_path / "a.txt").write_text("\n".join(TEXTS.values()))
     outcome = run_job(*job, f"data.path={tmp_path / 'a.txt'}", "algorithm=refit_pruning")
-    assert environment(outcome)["quality_metric"]["name"] == "concordance"
+    assert outcome.result.quality_metric["name"] == "concordance"
     assert 0.5 < outcome.metrics["quality"] < 1
     assert 0.5 < outcome.metrics["top10_overlap"] < 1
 
@@ -101,13 +95,13 @@ def test_one_output_with_classes_is_a_classifier_and_two_outputs_are_no_reranker
     run_job, job, reviews_folder, classifier_folder
 ):
     outcome = run_job(*job, f"data.path={reviews_folder}", "dry_run=true")
-    assert environment(outcome)["task"] == "text_classification"
+    assert outcome.result.facts.task == "text_classification"
     with pytest.raises(UserError, match=r"with one output, and .* has 2"):
         run_job(*job, f"model.id={classifier_folder}", "model.task=reranking")
 
 
 def test_a_logged_model_scores_a_pair(served, job, reranker):
-    _, model = served("reranking", *job, texts_per_row=2)
+    _, model = served(*job)
     expected = CrossEncoder(str(reranker)).predict([("good a", "bad a a")])
     assert model.predict([["good a", "bad a a"]])[0]["score"] == pytest.approx(
         expected[0], abs=1e-4

@@ -1,6 +1,5 @@
 """Embedders, checked against sentence-transformers and trec_eval."""
 
-import functools
 import json
 import shutil
 
@@ -9,6 +8,7 @@ import pytest
 import tiny
 import tiny_search
 import torch
+from running import network_logits
 from scipy import stats
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
@@ -18,8 +18,7 @@ import runner
 from runner import UserError
 from runner.checkpoints.finding import find_checkpoint
 from runner.core.errors import GateError
-from runner.data.batching import Batches
-from runner.networks.calling import logits
+from runner.networks.calling import forward, logits_of
 from runner.sweep.search import recipes_for
 
 CORPUS, ASKED, JUDGED = tiny_search.collection()
@@ -57,15 +56,6 @@ def ranked(for_queries, for_documents):
     return {q: dict(zip(CORPUS, row, strict=True)) for q, row in zip(ASKED, scores, strict=True)}
 
 
-def environment(outcome):
-    return functools.reduce(dict.__or__, outcome.report.all("environment", "values"))
-
-
-def own_vectors(task):
-    network, names = task.load_network(), task.output_names
-    return Batches(task, task.eval_examples, 4).run(lambda one: logits(network, one, names))
-
-
 @pytest.mark.parametrize(
     ("pooling", "after", "settings"),
     [
@@ -76,23 +66,22 @@ def own_vectors(task):
         ({}, lambda: [modules.Dense(32, 8, False, torch.nn.GELU(), use_residual=True)], {}),
     ],
 )
-def test_a_folder_gives_sentence_transformers_own_vectors(
-    open_task, beir, tmp_path, pooling, after, settings
+def test_a_folder_gives_sentence_transformers_network_logits(
+    open_model, beir, tmp_path, pooling, after, settings
 ):
     folder = save_embedder(tmp_path, "bert", after(), pooling, **settings)
-    task = open_task(f"model.id={folder}", f"data.path={beir}", "model.task=text_embedding")
+    opened = open_model(f"model.id={folder}", f"data.path={beir}", "model.task=text_embedding")
     model, documents = SentenceTransformer(str(folder)), texts_of(dict(sorted(CORPUS.items())))
     expected = [model.encode_document(documents[::-1]), model.encode_query(list(ASKED.values()))]
-    assert own_vectors(task) == pytest.approx(np.concatenate(expected), abs=1e-4)
-    inputs = task.collate(task.eval_examples[-3:] + task.eval_examples[:9])
-    padded = task.read_outputs(
-        torch.from_numpy(logits(task.load_network(), inputs, task.output_names)),
-        {name: torch.from_numpy(array) for name, array in inputs.items()},
-    )
+    assert network_logits(opened) == pytest.approx(np.concatenate(expected), abs=1e-4)
+    inputs = opened.predictor.collate(opened.eval_examples[-3:] + opened.eval_examples[:9])
+    tensors = {name: torch.from_numpy(array) for name, array in inputs.items()}
+    with torch.no_grad():  # as in training
+        padded = logits_of(opened.predictor, forward(opened.load_network(), tensors), tensors)
     assert padded[:3].numpy() == pytest.approx(expected[1][-3:], abs=1e-4)
 
 
-def test_the_earliest_layout_keeps_its_encoder_in_a_folder(open_task, embedder, beir, tmp_path):
+def test_the_earliest_layout_keeps_its_encoder_in_a_folder(open_model, embedder, beir, tmp_path):
     listed = json.loads((embedder / "modules.json").read_text())
     listed[0]["path"] = "0_Transformer"
     shutil.copytree(embedder, tmp_path / "0_Transformer", ignore=shutil.ignore_patterns("modules*"))
@@ -101,7 +90,7 @@ def test_the_earliest_layout_keeps_its_encoder_in_a_folder(open_task, embedder, 
     shutil.copy(embedder / "config_sentence_transformers.json", tmp_path)
     (tmp_path / "modules.json").write_text(json.dumps(listed))
     job = f"data.path={beir}", "model.task=text_embedding"
-    old, new = (own_vectors(open_task(f"model.id={one}", *job)) for one in (tmp_path, embedder))
+    old, new = (network_logits(open_model(f"model.id={one}", *job)) for one in (tmp_path, embedder))
     assert (old == new).all()
 
 
@@ -132,11 +121,11 @@ def test_a_modules_files_are_part_of_the_checkpoints_digest(configure, embedder,
     assert find_checkpoint(model).digest != before
 
 
-def test_e5_gets_its_prompts_unless_others_are_set(open_task, beir, tmp_path):
+def test_e5_gets_its_prompts_unless_others_are_set(open_model, beir, tmp_path):
     folder = shutil.move(save_embedder(tmp_path), tmp_path / "e5-small-v2")
     job = f"model.id={folder}", f"data.path={beir}", "model.task=text_embedding"
     for overrides, query in (((), "query: "), (("model.query_prompt='good '",), "good ")):
-        open_task(*job, *overrides).save_preprocessor(tmp_path)
+        open_model(*job, *overrides).predictor.save(tmp_path)
         saved = json.loads((tmp_path / "config_sentence_transformers.json").read_text())
         assert saved["prompts"] == {"query": query, "document": "passage: "}
 
@@ -146,7 +135,7 @@ def test_the_figures_are_a_recount_from_the_delivered_folder(run_job, job, embed
         *job, "algorithm=[refit_pruning,distillation,quantization]", "benchmark.enabled=true"
     )
     metrics, new, old = outcome.metrics, delivered(outcome), SentenceTransformer(str(embedder))
-    assert environment(outcome)["quality_metric"]["name"] == "ndcg_at_10"
+    assert outcome.result.quality_metric["name"] == "ndcg_at_10"
     assert metrics["eval_samples"] == len(ASKED)
     runs = {"baseline_ndcg_at_10": (old, old), "ndcg_at_10": (new, new)}
     runs = {
@@ -246,7 +235,7 @@ def test_plain_texts_are_judged_by_the_baseline(run_job, job, embedder, tmp_path
     outcome = run_job(*job, f"data.path={data}", "algorithm=refit_pruning")
     models, metrics = (delivered(outcome), SentenceTransformer(str(embedder))), outcome.metrics
     vectors = (one.encode_document(texts_of(CORPUS)[90:]) for one in models)
-    assert environment(outcome)["quality_metric"]["name"] == "cosine_similarity"
+    assert outcome.result.quality_metric["name"] == "cosine_similarity"
     assert metrics["quality"] == pytest.approx(np.multiply(*vectors).sum(1).mean(), abs=1e-4)
     assert metrics["quality_drop"] == pytest.approx(1 - metrics["quality"], abs=1e-6)
     assert 0.5 < metrics["top10_overlap"] < 1
@@ -255,14 +244,14 @@ def test_plain_texts_are_judged_by_the_baseline(run_job, job, embedder, tmp_path
     assert "gate.min_top10_overlap=0.7" in gate
 
 
-def test_no_evaluation_query_is_trained_on_even_as_a_document(open_task, tmp_path):
+def test_no_evaluation_query_is_trained_on_even_as_a_document(open_model, tmp_path):
     corpus = CORPUS | {key: {"title": "", "text": text.upper()} for key, text in ASKED.items()}
     data = write_beir(tmp_path / "data", corpus, ASKED, JUDGED)
     model = save_embedder(tmp_path)
-    task = open_task(f"model.id={model}", f"data.path={data}", "model.task=text_embedding")
-    trained = [row.features for row in [*task.train_examples, *task.transfer_examples(2)]]
+    opened = open_model(f"model.id={model}", f"data.path={data}", "model.task=text_embedding")
+    trained = [row.features for row in [*opened.train_examples, *opened.transfer_examples(2)]]
     assert len(trained) > 1000
-    assert not any(row.features in trained for row in task.eval_examples[-len(ASKED) :])
+    assert not any(row.features in trained for row in opened.eval_examples[-len(ASKED) :])
 
 
 def test_an_embedder_with_classes_is_still_made_a_classifier(
@@ -270,7 +259,7 @@ def test_an_embedder_with_classes_is_still_made_a_classifier(
 ):
     model = f"model.id={save_embedder(tmp_path)}"
     outcome = run_job(model, "dry_run=true")
-    assert environment(outcome)["task"] == "text_classification"
+    assert outcome.result.facts.task == "text_classification"
     assert "unless model.task names another" in "".join(outcome.report.all("note", "text"))
     recipes, _ = recipes_for(configure("model=custom", model, f"data.path={reviews_folder}"))
     assert "prune60_int8" in recipes
@@ -283,7 +272,7 @@ def test_a_student_of_another_width_is_refused(run_job, job, tmp_path):
 
 
 def test_a_logged_model_embeds_queries_and_documents(served, job, embedder):
-    _, model = served("text_embedding", *job, texts_per_row=2)
+    _, model = served(*job)
     query, document = model.predict([["good a", "query"], ["good a", "document"]])
     expected = SentenceTransformer(str(embedder))
     assert query["embedding"] == pytest.approx(expected.encode_query("good a"), abs=1e-4)

@@ -15,6 +15,7 @@ from runner import UserError
 from runner.core.errors import GateError, UnsupportedError
 from runner.planning.plan import make_plan
 from runner.runtime.openvino import EXACT, Runtime, read_ir
+from runner.tasks.text_generation import perplexity
 from runner.tasks.text_generation.decoding import generate
 
 COARSE = ("algorithm=int4_weights", "algorithm.all_layers=true", "algorithm.group_size=-1")
@@ -69,9 +70,14 @@ def test_a_compressed_models_kv_cache_is_f16_and_is_reported_so(run_job, lm_job)
     assert job.result.environment["kv_cache_precision"] == "f16"
 
 
-def test_an_answer_ends_at_a_stop_token_while_others_go_on(run_job, lm_job, open_task):
-    job, task = run_job(*lm_job("llama"), "algorithm=none"), open_task(*lm_job("llama"))
-    prompts = task.collate([task.prompt("the nouna"), task.prompt("a nounc verbc thingg . one")])
+def test_an_answer_ends_at_a_stop_token_while_others_go_on(run_job, lm_job, open_model):
+    job, opened = run_job(*lm_job("llama"), "algorithm=none"), open_model(*lm_job("llama"))
+    prompts = opened.predictor.collate(
+        [
+            opened.predictor.prompt("the nouna"),
+            opened.predictor.prompt("a nounc verbc thingg . one"),
+        ]
+    )
     decoder, stop = Runtime(read_ir(job.folder / "model"), EXACT), tiny_lm.VOCABULARY.index(".")
     assert list(map(len, generate(decoder, prompts, 12, {stop}))) == [2, 3]
 
@@ -122,24 +128,24 @@ def test_the_baselines_answers_are_made_once_and_can_be_supplied(run_job, lm_job
 
 
 def test_calibration_rows_are_cut_and_lose_unk_and_short_ones_are_skipped(
-    open_task, lm_job, tmp_path
+    open_model, lm_job, tmp_path
 ):
     (tmp_path / "train.txt").write_text("the <unk> nouna " * 8 + "\n\na nounb\n\n" + "<unk> " * 50)
     (tmp_path / "validation.txt").write_text("that <unk> nounc")
     overrides = (*lm_job("llama"), f"data.path={tmp_path}", "calibration.max_tokens=9")
-    task = open_task(*overrides, "calibration.min_tokens=5")
-    (row,) = task.train_examples
+    opened = open_model(*overrides, "calibration.min_tokens=5")
+    (row,) = opened.train_examples
     assert tiny_lm.tokenizer().decode(row.features) == "<s>" + " the nouna" * 4
-    assert task.eval_examples[0].length == 4  # with BOS
+    assert opened.eval_examples[0].length == 4  # with BOS
 
     (tmp_path / "train.txt").write_text("a nounb")
-    task = open_task(*overrides)
-    task.expect_training_rows(4)
+    opened = open_model(*overrides)
+    opened.task.expect_training_rows(4)
     with pytest.raises(UserError, match=r"lower calibration\.min_tokens"):
-        _ = task.train_examples
+        _ = opened.train_examples
 
 
-def test_chats_and_prompts_go_through_the_chat_template(open_task, lm_job, recorder, tmp_path):
+def test_chats_and_prompts_go_through_the_chat_template(open_model, lm_job, recorder, tmp_path):
     model = tiny_lm.save(tiny_lm.network("llama", steps=0), tmp_path / "m", tiny_lm.CHAT_TEMPLATE)
 
     def open_on(role, *overrides):
@@ -147,11 +153,11 @@ def test_chats_and_prompts_go_through_the_chat_template(open_task, lm_job, recor
         (tmp_path / "train.jsonl").write_text(json.dumps({"messages": chat}))
         (tmp_path / "validation.txt").write_text("that nounc")
         local = (f"data.path={tmp_path}", "calibration.min_tokens=1")
-        return open_task(*lm_job("llama"), *local, *overrides)
+        return open_model(*lm_job("llama"), *local, *overrides)
 
-    task, decode = open_on("user", f"model.id={model}"), tiny_lm.tokenizer().decode
-    assert decode(task.train_examples[0].features) == "user the nouna assistant verba"
-    assert decode(task.prompt("one").features) == "user one assistant"
+    opened, decode = open_on("user", f"model.id={model}"), tiny_lm.tokenizer().decode
+    assert decode(opened.train_examples[0].features) == "user the nouna assistant verba"
+    assert decode(opened.predictor.prompt("one").features) == "user one assistant"
     assert recorder.warnings == ""
     with pytest.raises(UserError, match=r"train\.jsonl, line 1: odd role"):
         _ = open_on("robot", f"model.id={model}").train_examples
@@ -159,28 +165,30 @@ def test_chats_and_prompts_go_through_the_chat_template(open_task, lm_job, recor
     assert "no chat template" in recorder.warnings
 
 
-def test_max_eval_takes_the_first_windows_of_the_whole_text(open_task, lm_job, tmp_path):
+def test_max_eval_takes_the_first_windows_of_the_whole_text(open_model, lm_job, tmp_path):
     text = "\n\n".join(tiny_lm.paragraphs(100, seed=0))
     (tmp_path / "validation.txt").write_text(text)
-    task = open_task(*lm_job("llama"), f"data.path={tmp_path}", "data.max_eval=2", "data.window=9")
+    opened = open_model(
+        *lm_job("llama"), f"data.path={tmp_path}", "data.max_eval=2", "data.window=9"
+    )
     decode, words = tiny_lm.tokenizer().convert_ids_to_tokens, text.split()
-    windows = [decode(row.features) for row in task.eval_examples]
+    windows = [decode(row.features) for row in opened.eval_examples]
     assert windows == [["<s>", *words[:8]], ["<s>", *words[8:16]]]
 
 
-def test_the_bundled_text_has_rows_to_calibrate_on_and_others_to_score(open_task, lm_job):
-    task = open_task(*lm_job("llama"), "data.path=null", "calibration.min_tokens=16")
-    assert len(task.train_examples) == 32
-    assert len(task.eval_examples) > 1
+def test_the_bundled_text_has_rows_to_calibrate_on_and_others_to_score(open_model, lm_job):
+    opened = open_model(*lm_job("llama"), "data.path=null", "calibration.min_tokens=16")
+    assert len(opened.train_examples) == 32
+    assert len(opened.eval_examples) > 1
 
 
-def test_a_model_that_predicts_nothing_is_flagged(open_task, lm_job, recorder):
-    task = open_task(*lm_job("llama"))
-    inputs = task.collate(task.eval_examples[:1])
+def test_a_model_that_predicts_nothing_is_flagged(open_model, lm_job, recorder):
+    opened = open_model(*lm_job("llama"))
+    inputs = opened.predictor.collate(opened.eval_examples[:1])
     flat = np.zeros((*inputs["input_ids"].shape, len(tiny_lm.VOCABULARY)), np.float32)
-    task.score_stream(
-        [(inputs, flat + 20 * (np.arange(flat.shape[2]) == 0), task.reduce_baseline(inputs, flat))]
-    )
+    peaked = flat + 20 * (np.arange(flat.shape[2]) == 0)
+    batch = (inputs, peaked, perplexity.reduce_baseline(inputs, flat))
+    opened.task.warn_of_defects(perplexity.compare([batch]))
     assert "as well as chance" in recorder.warnings
     assert "Do not ship it" in recorder.warnings
 
@@ -208,17 +216,17 @@ def test_what_does_not_suit_a_language_model_is_refused_at_once(
         make_plan(configure("model=smollm2", *overrides))
 
 
-def test_what_does_not_suit_the_checkpoint_is_refused(open_task, lm_job, lm_folder, tmp_path):
+def test_what_does_not_suit_the_checkpoint_is_refused(open_model, lm_job, lm_folder, tmp_path):
     with pytest.raises(UserError, match=r"data\.window is 512, but the model takes 96"):
-        open_task(*lm_job("llama"), "data.window=512")
+        open_model(*lm_job("llama"), "data.window=512")
     file = shutil.copytree(lm_folder("llama"), tmp_path / "m") / "config.json"
     quantized = {"quantization_config": {"quant_method": "gptq", "bits": 4}}
     file.write_text(json.dumps(json.loads(file.read_text()) | quantized))
     with pytest.raises(UserError, match="quantized already"):
-        open_task(*lm_job("llama"), f"model.id={file.parent}")
+        open_model(*lm_job("llama"), f"model.id={file.parent}")
 
 
-def test_other_architectures_export_or_are_refused_by_name(run_job, open_task, lm_job, tmp_path):
+def test_other_architectures_export_or_are_refused_by_name(run_job, open_model, lm_job, tmp_path):
     def job(family, **changes):
         folder = tiny_lm.save(tiny_lm.untrained(family, **changes), tmp_path / family)
         return (*lm_job("llama"), f"model.id={folder}", "algorithm=none", "benchmark.enabled=false")
@@ -229,6 +237,6 @@ def test_other_architectures_export_or_are_refused_by_name(run_job, open_task, l
     assert run_job(*phi).metrics["export_max_rel_diff"] < 1e-4
     with pytest.raises(UnsupportedError, match="cannot export nemotron"):
         run_job(*job("nemotron", intermediate_size=32, num_key_value_heads=1))
-    assert open_task(*job("mpt", max_seq_len=64)).eval_examples[0].length == 64
+    assert open_model(*job("mpt", max_seq_len=64)).eval_examples[0].length == 64
     with pytest.raises(UserError, match="embedding of 9 rows"):
-        open_task(*job("gpt2", vocab_size=9))
+        open_model(*job("gpt2", vocab_size=9))

@@ -7,15 +7,13 @@ import pytest
 import tiny_tokens
 import transformers
 from optimum.intel import OVModelForTokenClassification
+from running import network_logits, scores
 from seqeval import metrics as seqeval
 from tiny_search import write_lines
 from tiny_tokens import EXACT, TAGS, in_scheme, sentences, write_conll
 
 import runner
 from runner import UserError
-from runner.data.batching import Batches
-from runner.measure.quality import compare
-from runner.networks.calling import logits
 
 VALIDATION = sentences(80, 2)
 QUICK = ("runtime.precision=f32", "benchmark.enabled=false")
@@ -31,8 +29,8 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="module")
 def fine_tuned(run_job, data, tmp_path_factory):
     encoder = tiny_tokens.save(transformers.AutoModelForMaskedLM, tmp_path_factory.mktemp("bare"))
-    task = "model.task=token_classification"
-    return run_job(f"model.id={encoder}", f"data.path={data}", task, "algorithm=none", *QUICK)
+    opened = "model.task=token_classification"
+    return run_job(f"model.id={encoder}", f"data.path={data}", opened, "algorithm=none", *QUICK)
 
 
 @pytest.fixture(scope="module")
@@ -42,14 +40,12 @@ def tagger(fine_tuned, tmp_path_factory):
 
 
 @pytest.fixture
-def score(open_task, tmp_path):
+def score(open_model, tmp_path):
     """Scores a checkpoint in torch on the files in `tmp_path`."""
 
     def score_(model, *overrides):
-        task = open_task(model, f"data.path={tmp_path}", *overrides)
-        network = task.load_network()
-        found = Batches(task, task.eval_examples, 16).run(lambda one: logits(network, one))
-        return compare(task, task.quality_metrics[0], (found, found)) | task.score(found, found)
+        opened = open_model(model, f"data.path={tmp_path}", *overrides)
+        return scores(opened, *[network_logits(opened)] * 2)
 
     return score_
 
@@ -125,8 +121,8 @@ def test_numbers_are_the_heads_tags_unless_they_are_mapped(score, tagger, tmp_pa
     assert score(tagger, f"data.label_map={{{mapping}}}")["f1"] == expected > 0.95
 
 
-def test_the_entity_types_in_the_data_are_printed(open_task, recorder, tagger, data):
-    open_task(tagger, f"data.path={data}")
+def test_the_entity_types_in_the_data_are_printed(open_model, recorder, tagger, data):
+    open_model(tagger, f"data.path={data}")
     types = ", ".join(sorted({tag[2:] for tag in TAGS} - {""}))
     assert f"Entity types in the data: {types}." in recorder.all("note", "text")
 
@@ -178,21 +174,20 @@ def test_labels_weigh_more_in_a_taggers_distillation(run_job, tagger, data, sett
     assert min(curve("task_loss")) > 0
 
 
-def test_an_interval_resamples_sentences(open_task, tagger, tmp_path):
+def test_an_interval_resamples_sentences(open_model, tagger, tmp_path):
     """One long sentence of two is lost, so a resample loses all or nothing."""
     write_conll(tmp_path / "test.conll", sentences(2, 3, parts=(12, 12)))
-    task = open_task(tagger, f"data.path={tmp_path}")
-    network = task.load_network()
-    before = Batches(task, task.eval_examples, 1).run(lambda one: logits(network, one))
+    opened = open_model(tagger, f"data.path={tmp_path}")
+    before = network_logits(opened, 1)
     after = np.stack([before[0], np.zeros_like(before[1])])
-    found = compare(task, task.quality_metrics[0], (after, before))
+    found = scores(opened, after, before)
     # Two sentences show so little that the interval is widened below the bootstrap's 0.
     assert found["quality_drop_low"] == pytest.approx(found["quality_drop"] - 1.96 / 4, abs=1e-4)
     assert found["quality_drop_high"] > 0.7
 
 
 def test_a_logged_model_gives_entities(served, tagger, data):
-    _, model = served("token_classification", tagger, f"data.path={data}")
+    _, model = served(tagger, f"data.path={data}")
     assert model.predict(["a a a goods superb a"]) == [
         {"entities": [{"type": "GOOD", "text": "goods superb", "start": 6, "end": 18}]}
     ]

@@ -27,13 +27,13 @@ def good_encoder(run_job, tmp_path_factory):
 
 
 @pytest.mark.parametrize("classes", [2, 5])
-def test_the_probe_is_scikit_learns_on_the_raw_features(open_task, classes):
+def test_the_probe_is_scikit_learns_on_the_raw_features(open_model, classes):
     generator = np.random.default_rng(0)
     labels = np.arange(200) % classes
     features = 7 + 3 * generator.normal(size=(200, 6)) + 2 * np.eye(6)[labels]
     rows, layer = [Example(0, 1, int(label)) for label in labels], torch.nn.Linear(6, classes)
     inputs = torch.tensor(features).float()
-    layer.load_state_dict(linear_probe.fit(open_task(), layer, inputs, rows, 0.1))
+    layer.load_state_dict(linear_probe.fit(open_model(), layer, inputs, rows, 0.1))
     # For two classes scikit-learn has one weight vector, whose square is twice that of our two.
     strength = 0.1 * (2 if classes == 2 else 1) / (features - features.mean(0)).std() ** 2
     model = LogisticRegression(C=strength, tol=1e-8, max_iter=9999).fit(features, labels)
@@ -154,6 +154,6 @@ def test_a_convolutional_fine_tune_must_gain_on_its_probe(configure, right, loss
     hooks = FineTune(configure().finetune, load_network=None)
     hooks._stops_early = True
     hooks._metric, hooks._held_out = Metric("accuracy"), []
-    hooks._training = SimpleNamespace(task=SimpleNamespace(stack_labels=lambda _: np.ones(10)))
+    hooks._training = SimpleNamespace(opened=SimpleNamespace(stack_labels=lambda _: np.ones(10)))
     hooks._checks = [Check(np.arange(10) < 8, 0.5), Check(np.arange(10) < right, loss)]
     assert hooks._gained_nothing(SimpleNamespace(freezes_batch_norm=True)) == expected

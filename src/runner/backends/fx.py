@@ -5,10 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from runner.core.hardware import use_exact_cuda
-from runner.plugins import Backend, Inputs
+from runner.plugins import Backend, Inputs, Outputs
 from runner.scopes import Node
 
 PROGRAM_FILE = "model.pt2"
@@ -39,17 +37,21 @@ class FX(Backend):
         device = self.conversion.device
         return {name: torch.from_numpy(inputs[name]).to(device) for name in _input_names(model)}
 
-    def logits(self, model: Any, batches: Sequence[Inputs]) -> list[np.ndarray]:
+    def outputs(self, model: Any, batches: Sequence[Inputs]) -> list[Outputs]:
         import torch
 
-        with torch.no_grad():
-            found = (model(**self.adapt_inputs(model, inputs)) for inputs in batches)
-            stacked = (one if torch.is_tensor(one) else torch.stack(one, -1) for one in found)
-            return [outputs.cpu().numpy() for outputs in stacked]
+        named = []
+        for inputs in batches:
+            with torch.no_grad():
+                returned = model(**self.adapt_inputs(model, inputs))
+            tensors = [returned] if torch.is_tensor(returned) else returned
+            arrays = [tensor.cpu().numpy() for tensor in tensors]
+            named.append(dict(zip(self.conversion.output_names, arrays, strict=True)))
+        return named
 
-    def default_logits(self, saved: Path, batches: Sequence[Inputs]) -> list[np.ndarray]:
+    def default_outputs(self, saved: Path, batches: Sequence[Inputs]) -> list[Outputs]:
         on_cpu = FX(replace(self.conversion, device="cpu"))
-        return on_cpu.logits(_read(saved).module(), batches)
+        return on_cpu.outputs(_read(saved).module(), batches)
 
     def nodes(self, model: Any) -> list[Node]:
         from runner.backends.programs import module_path

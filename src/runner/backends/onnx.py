@@ -6,10 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from runner.config import RuntimeConfig
-from runner.plugins import Backend, Engine, Inputs
+from runner.plugins import Backend, Engine, Inputs, Outputs
 from runner.runtime import ports
 from runner.scopes import Node
 
@@ -72,7 +70,7 @@ class ONNX(Backend):
         }
         return ports.feed(shapes, inputs)
 
-    def logits(self, model: Any, batches: Sequence[Inputs]) -> list[np.ndarray]:
+    def outputs(self, model: Any, batches: Sequence[Inputs]) -> list[Outputs]:
         from runner.runtime.onnx_runtime import OnnxRuntime
 
         with tempfile.TemporaryDirectory() as folder:
@@ -80,7 +78,7 @@ class ONNX(Backend):
             engine = OnnxRuntime(Path(folder) / MODEL_FILE, threads=None, as_written=True)
             return [engine.infer(engine.adapt(inputs)) for inputs in batches]
 
-    def default_logits(self, saved: Path, batches: Sequence[Inputs]) -> list[np.ndarray]:
+    def default_outputs(self, saved: Path, batches: Sequence[Inputs]) -> list[Outputs]:
         from runner.runtime.onnx_runtime import OnnxRuntime
 
         engine = OnnxRuntime(saved / MODEL_FILE, threads=None)

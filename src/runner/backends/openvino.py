@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from runner.core.files import clone_or_copy
-from runner.plugins import Backend, Inputs
+from runner.plugins import Backend, Inputs, Outputs
 from runner.runtime import ports
 from runner.scopes import Node
 
@@ -38,10 +36,10 @@ class OpenVINO(Backend):
 
         return ports.feed(input_shapes(model), inputs)
 
-    def logits(self, model: Any, batches: Sequence[Inputs]) -> list[np.ndarray]:
-        from runner.measure.saturation import ideal_logits
+    def outputs(self, model: Any, batches: Sequence[Inputs]) -> list[Outputs]:
+        from runner.measure.saturation import ideal_outputs
 
-        return ideal_logits(model, batches)
+        return ideal_outputs(model, batches)
 
     def nodes(self, model: Any) -> list[Node]:
         from runner.backends.layer_names import NODE_NAME

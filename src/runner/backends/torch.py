@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from runner.core.hardware import use_exact_cuda
-from runner.plugins import Backend, Inputs
+from runner.plugins import Backend, Inputs, Outputs
 from runner.records.result import TORCH_FOLDER
 
 
@@ -34,11 +32,11 @@ class Torch(Backend):
 
         return arguments(model, to_device(inputs, device_of(model)))
 
-    def logits(self, model: Any, batches: Sequence[Inputs]) -> list[np.ndarray]:
-        from runner.networks.calling import logits
+    def outputs(self, model: Any, batches: Sequence[Inputs]) -> list[Outputs]:
+        from runner.networks.calling import network_outputs
 
         model = _in_f32(model)
-        return [logits(model, inputs, self.conversion.output_names) for inputs in batches]
+        return [network_outputs(model, inputs, self.conversion.output_names) for inputs in batches]
 
     def nodes(self, model: Any) -> None:
         return None

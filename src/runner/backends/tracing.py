@@ -11,7 +11,13 @@ from runner.backends.decoders import use_finite_masks
 from runner.backends.int8_weights import store_weights_as_int8
 from runner.backends.layer_names import NODE_NAME, LayerFinder
 from runner.core.errors import UnsupportedError
-from runner.networks.calling import argument_names, arguments, is_plain, to_device
+from runner.networks.calling import (
+    argument_names,
+    arguments,
+    is_from_transformers,
+    is_plain,
+    to_device,
+)
 from runner.networks.quantizers import is_quantized
 from runner.plugins import Conversion
 from runner.runtime.openvino import read_ir, save_ir
@@ -39,7 +45,7 @@ def _suits_optimum(network: Any, task: str) -> bool:
     """An embedder on a decoder would get inputs that optimum-intel's own loader never gives."""
     from transformers.models.auto import modeling_auto
 
-    if is_plain(network):
+    if not is_from_transformers(network):
         return False
     decoders = modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys()
     decoders -= modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES.keys()
@@ -97,8 +103,9 @@ def _trace(network: Any, conversion: Conversion) -> ov.Model:
     free_axes = 2 if conversion.has_length else 1
     shapes = [[-1] * free_axes + list(tensors[name].shape[free_axes:]) for name in names]
     example = arguments(network, {name: tensors[name] for name in names})
+    has_masks = "input_ids" in names and is_from_transformers(network)
     try:
-        with _traceable_masks(network, conversion) if "input_ids" in names else nullcontext():
+        with _traceable_masks(network, conversion) if has_masks else nullcontext():
             model = ov.convert_model(network, example_input=example, input=shapes)
     except Exception as error:
         raise UnsupportedError(

@@ -9,7 +9,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from runner.core import locks
+from runner.core import digests, locks
 from runner.core.files import filled_aside, remove, stamps
 
 FORMAT = 2
@@ -84,3 +84,7 @@ def _read_manifest(place: Path) -> dict[str, Any] | None:
     except (OSError, ValueError, KeyError, TypeError):
         return None
     return manifest if whole else None
+
+
+def cache_key(name: str, *shaped_by: Any) -> str:
+    return f"{name}-{digests.of_values(digests.library_versions(), *shaped_by)[:32]}"

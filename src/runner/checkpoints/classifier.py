@@ -7,8 +7,9 @@ from typing import Any
 import torch
 import transformers
 
-from runner.checkpoints.pretrained import load_config, load_weights, naming_faults_in, tensor_shapes
+from runner.checkpoints.pretrained import load_config, naming_faults_in
 from runner.checkpoints.vision.description import numbered_labels
+from runner.checkpoints.weights import load_weights, tensor_shapes
 from runner.core.errors import UserError
 from runner.plugins import Checkpoint
 

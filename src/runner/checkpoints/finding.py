@@ -1,11 +1,11 @@
 """Finds a checkpoint's files, in a folder or on a hub, and what identifies them."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from runner.checkpoints import adapters, saved, sentence_folder
+from runner.checkpoints import adapters, sentence_folder
+from runner.checkpoints.config_file import read_config
+from runner.checkpoints.heads import SETFIT_HEAD
 from runner.checkpoints.source_card import CARD_FILE
 from runner.checkpoints.vision.description import SOURCES, Description
 from runner.config import ModelConfig
@@ -15,7 +15,6 @@ from runner.core.hub import explain_failure, is_reachable
 from runner.plugins import Checkpoint
 from runner.records.result import IR_FILE
 
-SETFIT_HEAD = "model_head.pkl"  # never opened: that it exists is all that counts
 VOCABULARY_FILES = ["*.txt", "*.model", "*.spm", "*.bpe", "*.codes", "*.tokenizer", "*.tiktoken"]
 SMALL_FILES = ["*.json", "*.jinja", SETFIT_HEAD, *VOCABULARY_FILES]
 PREPROCESSOR_FILES = ["tokenizer.json", "*vocab*", "*.model", "*processor_config.json"]
@@ -38,18 +37,6 @@ def find_checkpoint(model: ModelConfig, setting: str = "model.id") -> Checkpoint
     return replace(found, allows_unused_weights=model.allow_unused_weights)
 
 
-def open_saved_model(model: ModelConfig, folder: Path) -> Checkpoint:
-    """Describes a folder of IR as a checkpoint, so that its task can prepare its inputs."""
-    config, description = _read_config(model.model_copy(update={"id": str(folder)}), folder)
-    ir = saved.ir_folder(saved.find_model_folder(folder)) or folder
-    files = [ir / IR_FILE, (ir / IR_FILE).with_suffix(".bin"), folder / "config.json"]
-    config, weights = (description.to_json(), files[1]) if description else (config, None)
-    digest = digests.of_files(files)
-    return Checkpoint(
-        str(folder), folder, digest, config, model.trust_remote_code, weights, ir_folder=ir
-    )
-
-
 def weight_files(folder: Path) -> list[Path]:
     return next(filter(None, (sorted(folder.glob(pattern)) for pattern in WEIGHT_FILES)), [])
 
@@ -59,7 +46,7 @@ def _in_folder(model: ModelConfig, folder: Path) -> Checkpoint:
         found = _in_folder(model, inner)
         digest = digests.of_values(found.digest, _digest(model, folder))
         return replace(found, digest=digest, outer_folder=folder)
-    config, description = _read_config(model, folder)
+    config, description = read_config(model.id, folder)
     if model.weights:
         if description is None:
             raise UserError(
@@ -76,19 +63,6 @@ def _in_folder(model: ModelConfig, folder: Path) -> Checkpoint:
     if description:
         return _with_own_weights(model, description, weights[0])
     return Checkpoint(model.id, folder, _digest(model, folder), config, model.trust_remote_code)
-
-
-def _read_config(model: ModelConfig, folder: Path) -> tuple[dict[str, Any], Description | None]:
-    try:
-        config = json.loads((folder / "config.json").read_bytes())
-        if config.get("model_type") in SOURCES and "preprocessing" in config:  # a job saved it
-            return config, Description.from_json(config)
-        return config, None if "model_type" in config else _from_timm_config(config)
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise UserError(
-            f"{model.id} is not a transformers or timm checkpoint: it has no valid config.json "
-            "with a model_type or an architecture. Give the folder that save_pretrained wrote."
-        ) from None
 
 
 def _digest(model: ModelConfig, folder: Path) -> str:
@@ -114,7 +88,7 @@ def _with_adapter(model: ModelConfig, adapter: adapters.Adapter, setting: str) -
             model.id,
             folder if has_preprocessor else base.folder,
             digests.of_values(_digest(model, folder), base.digest),
-            _read_config(model, folder)[0] if has_config else base.config,
+            read_config(model.id, folder)[0] if has_config else base.config,
             model.trust_remote_code,
             base_folder=base.folder,
         )
@@ -145,12 +119,6 @@ def _base_of(model: ModelConfig, adapter: adapters.Adapter, setting: str) -> Che
             f"{str(error).partition(' To use a local copy')[0]} Correct base_model_name_or_path "
             f"in {adapters.CONFIG_FILE}, or do without it. {adapters.HOW_TO_MERGE}"
         ) from error
-
-
-def _from_timm_config(config: dict[str, Any]) -> Description:
-    from runner.checkpoints.vision import timm_source
-
-    return timm_source.from_config(config)
 
 
 def _library_model(model: ModelConfig) -> tuple[str, str] | None:

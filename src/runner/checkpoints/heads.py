@@ -1,6 +1,5 @@
-"""Detects trained parts of a checkpoint's folder that a classifier would leave out."""
+"""Tells which head a checkpoint has, and the trained parts that a classifier would leave out."""
 
-from runner.checkpoints.finding import SETFIT_HEAD
 from runner.checkpoints.sentence_folder import (
     MODULES_FILE,
     SETTINGS_FILE,
@@ -10,9 +9,25 @@ from runner.checkpoints.sentence_folder import (
 from runner.core.errors import UserError
 from runner.plugins import Checkpoint
 
+SETFIT_HEAD = "model_head.pkl"  # never opened: that it exists is all that counts
 DISCARD = "To train a new head without it, say model.allow_unused_weights=true."
 # The modules of a sentence-transformers folder that hold no weights besides the encoder's.
 WEIGHTLESS_MODULES = ("Transformer", "Pooling", "Normalize")
+
+
+def can_classify_text(checkpoint: Checkpoint) -> bool:
+    """Whether it is a text classifier, or a text encoder that can be given any head."""
+    if checkpoint.state_dict or checkpoint.takes_waveforms:
+        return False
+    if checkpoint.has_architecture("ForSequenceClassification"):
+        return True
+    from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+    is_text_encoder = checkpoint.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    has_no_head = not checkpoint.config.get("architectures") or any(
+        map(checkpoint.has_architecture, ("Model", "ForMaskedLM", "ForPreTraining"))
+    )
+    return is_text_encoder and has_no_head
 
 
 def is_embedder(checkpoint: Checkpoint) -> bool:

@@ -21,6 +21,10 @@ class GateError(RunnerError):
     """The job ran to its end, and the model missed a gate."""
 
 
+class MissingSplitError(UserError):
+    """The data has no split of the name that `data.eval_split` gives."""
+
+
 class OtherTaskError(UnsupportedError):
     """The data or the head is for another task, which a job takes if `model.task` is unset."""
 

@@ -4,7 +4,10 @@ import re
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from runner.records.facts import Facts
 
 Event = dict[str, Any]
 T = TypeVar("T")
@@ -41,8 +44,9 @@ class Reporter:
     def step(self, step: int, values: Mapping[str, float]) -> None:
         self.send({"kind": "step", "step": step, "values": dict(values)})
 
-    def environment(self, **values: Any) -> None:
-        self.send({"kind": "environment", "values": values})
+    def facts(self, facts: "Facts") -> None:
+        """Adds to what result.json keeps under `environment`."""
+        self.send({"kind": "facts", "values": facts.stated()})
 
     def progress(self, label: str, done: float, total: float | None) -> None:
         self.send({"kind": "progress", "label": label, "done": done, "total": total})

@@ -1,14 +1,11 @@
-"""What this machine can do. Detected, never assumed."""
+"""What this machine's CPU and GPU can do, as torch detects it."""
 
-import os
 import platform
-import re
 from importlib.metadata import version
 from typing import Any
 
+from runner.core.devices import usable_cores
 from runner.core.errors import UserError
-
-COMBINED_DEVICES = ("AUTO", "HETERO", "MULTI", "BATCH")
 
 
 def cpu_has_bf16() -> bool:
@@ -59,24 +56,6 @@ def check_device(device: str) -> None:
         ) from error
 
 
-def check_runtime_device(name: str) -> None:
-    """Takes a name such as GPU.1, or one that lists devices, such as AUTO:GPU,CPU."""
-    if name == "CPU":
-        return
-    import openvino
-
-    present = openvino.Core().available_devices
-    known = {*present, *(one.partition(".")[0] for one in present)}
-    known |= {f"{one}.0" for one in present}
-    mode, _, listed = name.partition(":")
-    devices = re.sub(r"\(\d+\)", "", listed).split(",") if mode in COMBINED_DEVICES else [name]
-    if name != "AUTO" and not all(one in known or one.startswith("-") for one in devices):
-        raise UserError(
-            f"runtime.device={name} is not available. OpenVINO finds these devices here: "
-            f"{', '.join(present)}. Choose one of them, or install the device's driver."
-        )
-
-
 def use_exact_cuda() -> None:
     """Convolutions on a GPU would otherwise run in TF32, which export parity would notice."""
     import torch
@@ -91,10 +70,6 @@ def cpu_identity() -> dict[str, Any]:
     features = torch.cpu.get_capabilities()
     present = sorted(name for name, value in features.items() if value is True)
     return {"name": features.get("cpu_name", platform.machine()), "features": present}
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def describe() -> dict[str, Any]:

@@ -5,14 +5,17 @@ import random
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from runner.core import hardware
+from runner.core import devices
 from runner.core.events import Reporter
 from runner.core.memory import release_freed_memory
-from runner.plugins import Engine, Example, Inputs, Task
+from runner.plugins import Example, Inputs, Outputs
+
+if TYPE_CHECKING:
+    from runner.runtime.predictor import Predictor
 
 T = TypeVar("T")
 
@@ -58,7 +61,7 @@ class Stream(Sequence[Any]):
 
     def _ahead(self) -> Iterator[Any]:
         # Threads will do: decoders, torch and the runtimes all release the GIL.
-        workers = min(hardware.usable_cores(), MAX_WORKERS)
+        workers = min(devices.usable_cores(), MAX_WORKERS)
         with ThreadPoolExecutor(workers) as pool:
             pending: deque[Future[Any]] = deque()
             for number, item in enumerate(self._items, 1):
@@ -73,49 +76,32 @@ class Stream(Sequence[Any]):
 
 
 class Batches(Stream):
-    """A task's rows in batches of one length each, so that a row gives what it would alone."""
+    """Rows in batches of one length each, so that a row gives what it would alone."""
 
-    def __init__(self, task: Task, examples: Sequence[Example], batch_size: int) -> None:
-        self._task, self._examples = task, examples
+    def __init__(
+        self, predictor: "Predictor", examples: Sequence[Example], batch_size: int
+    ) -> None:
+        self._predictor, self._examples = predictor, examples
         lengths = [example.length for example in examples]
         by_length = sorted(range(len(lengths)), key=lengths.__getitem__)
         groups = (list(rows) for _, rows in itertools.groupby(by_length, lengths.__getitem__))
         self._rows = [batch for group in groups for batch in chunks(group, batch_size)]
-        super().__init__(lambda rows: task.collate([examples[row] for row in rows]), self._rows)
+        super().__init__(
+            lambda rows: predictor.collate([examples[row] for row in rows]), self._rows
+        )
 
     def by_row(self) -> "Batches":
-        return Batches(self._task, self._examples, 1)
+        return Batches(self._predictor, self._examples, 1)
 
     def in_order(self, outputs: Iterable[np.ndarray]) -> np.ndarray:
         return join_batches(self._rows, outputs)
 
     def run(
-        self, model: Callable[[Inputs], np.ndarray], progress: tuple[Reporter, str] | None = None
+        self, model: Callable[[Inputs], Outputs], progress: tuple[Reporter, str] | None = None
     ) -> np.ndarray:
-        """Returns the task's logits for all the rows, from a function that gives one batch's."""
+        """Returns the logits of all the rows, from a function that gives one batch's outputs."""
         stream = self.tracked(*progress) if progress else self
-        return self.in_order(read_outputs(self._task, model(one), one) for one in stream)
-
-
-def infer_rows(task: Task, engine: Engine, examples: Sequence[Example], size: int) -> np.ndarray:
-    return Batches(task, examples, size).run(lambda inputs: engine.infer(engine.adapt(inputs)))
-
-
-def read_outputs(task: Task, outputs: np.ndarray, inputs: Inputs) -> np.ndarray:
-    """Applies `Task.read_outputs` to arrays."""
-    if type(task).read_outputs is Task.read_outputs:
-        return outputs
-    import torch
-
-    tensors = {name: torch.from_numpy(array) for name, array in inputs.items()}
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # an idle torch thread spins, and would slow the runtime's next call
-    try:
-        with torch.no_grad():
-            # A copy, since a view would keep the batch's whole output in memory.
-            return np.array(task.read_outputs(torch.from_numpy(outputs), tensors).numpy())
-    finally:
-        torch.set_num_threads(threads)
+        return self.in_order(self._predictor.read_outputs(model(batch), batch) for batch in stream)
 
 
 def join_batches(rows: Sequence[Sequence[int]], outputs: Iterable[np.ndarray]) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Images and clips with their labels, from class folders or a hub set. Files are read on demand."""
 
-import base64
 import hashlib
 import os
 import re
@@ -28,6 +27,7 @@ from runner.data.sources import (
 )
 from runner.data.tables import suffix_of
 from runner.data.tables.names import LABEL_NAMES
+from runner.records.facts import Facts
 
 MOST_SPLITS = 4
 LABEL_FILE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
@@ -125,7 +125,7 @@ def read_media(kind: Kind, data: DataConfig, seed: int, reporter: Reporter) -> M
         f"Read {name}: {len(train)} {kind.noun}s for training, {len(evaluation)} for evaluation "
         f"({f'the {eval_split} split' if eval_split else 'held out by seed'})."
     )
-    reporter.environment(data=name)
+    reporter.facts(Facts(data=name))
     return MediaData(train, evaluation, class_names)
 
 
@@ -317,15 +317,3 @@ def _hub_items(kind: Kind, data: DataConfig, split: str, rows: Any) -> list[Item
         )
         for number, label in enumerate(map(normalise, labels))
     ]
-
-
-def request_item(row: Sequence[Any]) -> Item:
-    """Returns the file in one row of a request to a served model."""
-    try:
-        (cell,) = row
-        if isinstance(cell, Item):
-            return cell
-        content = cell if isinstance(cell, bytes) else base64.b64decode(cell)
-    except (ValueError, TypeError):
-        raise UserError("Each row should be one file's bytes, in base64.") from None
-    return Item("in the request", None, lambda: content)

@@ -24,8 +24,8 @@ PATH_NAMES = ("path", "file", "file_name", "filename", "image", "audio")
 @dataclass(frozen=True)
 class Requests:
     table: Table
-    # Makes a row's cells into a request, as `Task.serve` takes it. None: the row is blank.
-    request: Callable[[Mapping[str, Any], Place], Sequence[Any] | None]
+    # Makes a row's cells into a request, as `Predictor.read_row` takes it. None: the row is blank.
+    request: Callable[[Mapping[str, Any], Place], Any]
 
     @classmethod
     def of_columns(cls, table: Table, columns: Sequence[str]) -> "Requests":

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from runner.config import DataConfig
-from runner.core.errors import UserError, suggest
+from runner.core.errors import MissingSplitError, UserError, suggest
 from runner.data.hub_sets import load_hub_set
 from runner.data.keys import NO_COLUMN, refuse_unused_format_keys
 from runner.data.samples import SAMPLES
@@ -138,7 +138,9 @@ def choose_splits(
                 "unset, or name another split."
             )
         if evaluation not in splits:
-            raise UserError(f"{name} has no split {evaluation!r}. {suggest(evaluation, splits)}")
+            raise MissingSplitError(
+                f"{name} has no split {evaluation!r}. {suggest(evaluation, splits)}"
+            )
     if not train and not evaluation and len(splits) == 1:
         (train,) = splits
     others = sorted(set(splits) - {train, evaluation, *EVAL_NAMES})

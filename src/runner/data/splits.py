@@ -9,6 +9,7 @@ from runner.core.events import Reporter
 from runner.data.sampling import hold_out
 from runner.data.sources import Source
 from runner.data.tables import Place
+from runner.records.facts import Facts
 
 
 class Identified(Protocol):
@@ -59,5 +60,5 @@ def split_rows(
     )
     for note in source.notes():
         reporter.note(note)
-    reporter.environment(data=source.name)
+    reporter.facts(Facts(data=source.name))
     return train, evaluation

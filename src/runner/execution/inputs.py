@@ -59,7 +59,7 @@ def named_models(config: Config) -> list[tuple[str, str | None]]:
 
 def _may_generate(config: Config) -> bool:
     if config.model.task:
-        return bool(registry.load("task", config.model.task).generates)
+        return registry.load("task", config.model.task).predictor_class.generates
     with suppress(OSError, ValueError, AttributeError):
         saved = json.loads(Path(config.model.id, "config.json").read_bytes())
         return "LM" in str(saved.get("architectures")).replace("MaskedLM", "")

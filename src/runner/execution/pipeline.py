@@ -18,17 +18,18 @@ from runner.core.memory import peak_memory
 from runner.job import Job
 from runner.planning.plan import make_plan
 from runner.plugins import Stage
+from runner.records.facts import Facts
 from runner.records.result import Metrics
 
 # What a reused stage says again, so that a job's record does not depend on the cache.
-REPLAYED_EVENTS = ("step", "warning", "environment")
+REPLAYED_EVENTS = ("step", "warning", "facts")
 
 
 def run(config: Config, folder: Path, reporter: Reporter, sweep: Path | None = None) -> Metrics:
     """Runs the stages that the plan lists, in order, and leaves the model in `folder`."""
     plan, timing_lock = make_plan(config), TimingLock(sweep)
     with timing_lock.take(alone=False):
-        reporter.environment(**hardware.describe(), libraries=digests.library_versions())
+        reporter.facts(Facts(**hardware.describe(), libraries=digests.library_versions()))
     wait = partial(reporter.progress, "Waiting for the sweep's other jobs", 0, None)
     with (
         scratch_folder(folder) as scratch,
@@ -107,8 +108,8 @@ def _explain_the_miss(name: str, stage: Stage, settings: Mapping[str, Any], job:
 
 def _replay(events: list[Event], job: Job) -> None:
     # Evaluation rows shape no training, so they may have changed since its epochs were scored.
-    tasks = {job.task, job.baseline_task} if any("scored_on" in one for one in events) else ()
-    rows = {digests.of_examples(task.eval_examples) for task in tasks}
+    models = {job.model, job.baseline} if any("scored_on" in one for one in events) else ()
+    rows = {digests.of_examples(model.eval_examples) for model in models}
     for event in events:
         if "scored_on" not in event or event["scored_on"] in rows:
             if event["kind"] == "warning":

@@ -11,69 +11,75 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import openvino as ov
 
-from runner.checkpoints import heads
-from runner.checkpoints.finding import open_saved_model
-from runner.checkpoints.saved import Origin
-from runner.config import Config
+from runner.config import Config, RuntimeConfig
 from runner.core.errors import UserError
 from runner.core.events import Reporter
 from runner.core.files import written_aside
 from runner.core.spreadsheet import as_cells
 from runner.data.keys import refuse_unused_format_keys
-from runner.data.requests import Requests, text_requests
-from runner.measure.parity import require_finite
-from runner.plugins import Checkpoint, Inputs, Task, registry
-from runner.plugins.backend import Array
-from runner.runtime.openvino import read_saved_ir
+from runner.data.requests import Requests
+from runner.plugins import Inputs, Outputs
+from runner.runtime.predictor import PredictorOptions, predictor_for
+from runner.runtime.saved_model import SavedModel
 from runner.runtime.static_shapes import StaticRuntime, static_lengths
-from runner.stages.saved_models import stated_task
 
 CHUNK_CHARACTERS = 8_000_000
 DIALECTS = {".csv": "excel", ".tsv": "excel-tab"}
-Row = tuple[Mapping[str, Any], Sequence[Any] | None]  # its cells, and its request unless blank
+Row = tuple[Mapping[str, Any], Any]  # its cells, and its request unless blank
 
 
 class StreamingRuntime(StaticRuntime):
     """Reports its progress within a chunk, which a large model may take minutes for."""
 
-    on_rows: Callable[[int], None]
-    full_batch = 0  # smaller batches are filled up to a power of two
+    def __init__(
+        self, model: ov.Model, settings: RuntimeConfig, on_rows: Callable[[int], None]
+    ) -> None:
+        super().__init__(model, settings)
+        self._on_rows = on_rows
+        self._full_batch = 0  # smaller batches are filled up to a power of two
 
-    def infer(self, adapted: Inputs) -> Array:
+    def expect_many_rows(self, batch_size: int, config: Mapping[str, Any]) -> None:
+        self._full_batch = batch_size
+        if batch_size == 1:  # batches of one length gain too little to repay the compiling
+            self.compile_for(static_lengths(self._model, config, self._settings))
+
+    def infer(self, adapted: Inputs) -> Outputs:
         rows = len(next(iter(adapted.values())))
         # OpenVINO keeps kernels for each shape, so new batch sizes would make its memory grow.
-        if (size := min(1 << (rows - 1).bit_length(), self.full_batch)) > rows:
+        if (size := min(1 << (rows - 1).bit_length(), self._full_batch)) > rows:
             adapted = {name: one[np.arange(size) % rows] for name, one in adapted.items()}
-        found = super().infer(adapted)[:rows]
-        require_finite(found)
-        self.on_rows(rows)
-        return found
+        outputs = super().infer(adapted)
+        self._on_rows(rows)
+        return {name: output[:rows] for name, output in outputs.items()}
 
 
-class Predictor:
+class PredictionWriter:
     def __init__(
-        self, config: Config, origin: Origin | None, role: str | None, reporter: Reporter
+        self, saved: SavedModel, config: Config, role: str | None, reporter: Reporter
     ) -> None:
-        self._config, self._origin, self._reporter = config, origin, reporter
-        checkpoint = open_saved_model(config.model, Path(config.model.id))
-        name = config.model.task or stated_task(checkpoint) or _task_of_one_output(checkpoint)
-        plugin = registry.load("task", name)
-        if not plugin.serving:
-            raise UserError(f"The task {name} cannot predict, since it defines no serve().")
-        settings = config.similarity.model_dump() | {"role": role}
-        self._task: Task = plugin.for_serving(checkpoint, settings)
-        ir = read_saved_ir(Path(str(checkpoint.ir_folder)))
-        self._engine = StreamingRuntime(ir, config.runtime)
-        self._static_lengths = partial(static_lengths, ir, checkpoint.config, config.runtime)
+        self._config, self._reporter = config, reporter
+        options = PredictorOptions.of(config, lengths={}, role=role)
+        self._predictor = predictor_for(
+            saved, options, config.model.task, trust_remote_code=config.model.trust_remote_code
+        )
+        self._graphs: list[StreamingRuntime] = []
+        self._engine = self._predictor.open(saved, config.runtime, self._open_graph)
+        self._rows_done = self._chunk_end = self._total = 0
+
+    def _open_graph(self, graph: ov.Model, settings: RuntimeConfig) -> StreamingRuntime:
+        self._graphs.append(StreamingRuntime(graph, settings, self._count))
+        return self._graphs[-1]
+
+    def _count(self, rows: int) -> None:
+        self._rows_done = min(self._rows_done + rows, self._chunk_end)  # a row may take many calls
+        self._reporter.progress("Predicting", self._rows_done, self._total)
 
     def read(self, source: Path, *, typed_columns: bool) -> Requests:
         """The columns that the model's job read come first, unless this input lacks them."""
 
-        def open_with(data: Any) -> Requests:
-            count = self._origin.texts_per_row if self._origin else None
-            return self._task.read_requests(source, data) or text_requests(source, data, count)
-
+        open_with = partial(self._predictor.read_requests, source)
         data = self._config.data.model_copy(update={"label_column": None})
         if not source.is_dir():
             refuse_unused_format_keys(data, [source])
@@ -85,37 +91,38 @@ class Predictor:
 
     def write(self, requests: Requests, output: Path) -> int:
         """Returns the number of rows. The file appears only once it is whole."""
-        table, task = requests.table, self._task
-        _check_output(output, task.prediction_columns[0])
-        total = self._check(requests)
+        table, predictor = requests.table, self._predictor
+        _check_output(output, predictor.columns[0])
+        self._total = self._check(requests)
         headings = table.headings or {name: name for name in table.columns}
         columns = list(headings)
-        added = [self._free_name(name, columns) for name in task.prediction_columns]
-        size = self._config.data.eval_batch_size
-        size, blank, done = task.eval_batch_size if size == "auto" else size, [None] * len(added), 0
-        if total > task.rows_at_once and not task.generates:
-            self._engine.full_batch = size
-            if size == 1:  # batches of one length gain too little to repay the compiling
-                self._engine.compile_for(self._static_lengths())
+        added = [self._free_name(name, columns) for name in predictor.columns]
+        batch_size = self._config.data.eval_batch_size
+        if batch_size == "auto":
+            batch_size = predictor.batch_size
+        if self._total > predictor.rows_at_once:
+            for graph in self._graphs:
+                graph.expect_many_rows(batch_size, predictor.checkpoint.config)
         with (
             written_aside(output) as aside,
             aside.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
         ):
             names = _names_in(output, headings)
             write_row = _row_writer(file, output.suffix.lower(), [*names, *added])
-            for chunk in _chunks(requests, task.rows_at_once):
-                self._engine.on_rows = self._counter(done, done + len(chunk), total)
-                asked = [request for _, request in chunk if request]
-                answers = iter(task.predict(self._engine, asked, size) if asked else ())
+            for chunk in _chunks(requests, predictor.rows_at_once):
+                self._rows_done = self._chunk_end
+                self._chunk_end += len(chunk)
+                rows = [predictor.read_row(request) for _, request in chunk if request]
+                answers = iter(predictor.answer(self._engine, rows, batch_size) if rows else ())
                 for cells, request in chunk:
-                    write_row([*map(cells.get, columns), *(next(answers) if request else blank)])
-                done += len(chunk)
-        if task.truncated_rows:
+                    answer = next(answers) if request else {}
+                    write_row([*map(cells.get, columns), *map(answer.get, predictor.columns)])
+        if predictor.truncated_rows:
             self._reporter.note(
-                f"{task.truncated_rows:,} row(s) are longer than the model takes, and were "
+                f"{predictor.truncated_rows:,} row(s) are longer than the model takes, and were "
                 "truncated."
             )
-        return total
+        return self._total
 
     def _check(self, requests: Requests) -> int:
         """Reads every row once, so that a bad one stops the command before its long work."""
@@ -137,16 +144,6 @@ class Predictor:
         if free != name:
             self._reporter.note(f"The input has a column {name}, so the model's is named {free}.")
         return free
-
-    def _counter(self, start: int, end: int, total: int) -> Callable[[int], None]:
-        done = start
-
-        def count(rows: int) -> None:
-            nonlocal done
-            done = min(done + rows, end)  # a long text has several windows
-            self._reporter.progress("Predicting", done, total)
-
-        return count
 
 
 def _names_in(output: Path, headings: Mapping[str, str]) -> list[str]:
@@ -174,20 +171,6 @@ def _check_output(output: Path, column: str) -> None:
             f"--output would replace {output}, which does not hold predictions. Name another "
             "file, or remove that one."
         )
-
-
-def _task_of_one_output(checkpoint: Checkpoint) -> str:
-    """For a folder that no job describes, where several tasks recognise the model."""
-    if heads.is_cross_encoder(checkpoint):
-        return "reranking"
-    if checkpoint.config.get("class_names"):
-        return "text_classification"
-    if checkpoint.config.get("problem_type") == "regression":
-        return "text_regression"
-    raise UserError(
-        f"Cannot tell what the output of {checkpoint.name} means. Say model.task=reranking, "
-        "text_regression or text_classification."
-    )
 
 
 def _chunks(requests: Requests, most_rows: int) -> Iterator[list[Row]]:

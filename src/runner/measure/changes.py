@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from runner.core.spreadsheet import write_csv
-from runner.job import Job
-from runner.plugins import ClassCounts
+from runner.plugins import ClassCounts, Comparison
+from runner.records.facts import Facts
 from runner.records.result import CHANGES_FILE, CLASSES_FILE
+
+if TYPE_CHECKING:
+    from runner.job import Job
 
 FEWEST_ROWS = 3  # of a class, below which missing them all may be chance
 FEWEST_RIGHT = 5  # that the baseline needs, for half of them to mean something
@@ -16,15 +18,14 @@ NAMES_SHOWN = 8
 FIGURES = ("predicted", "precision", "recall", "f1")
 
 
-def record_changes(job: Job, logits: np.ndarray, baseline: np.ndarray) -> None:
-    task = job.task
-    if classes := task.count_classes(logits, baseline):
+def record_changes(job: "Job", comparison: Comparison) -> None:
+    if classes := comparison.class_counts():
         header = ["class", "rows", *(f"{own}{one}" for one in FIGURES for own in ("baseline_", ""))]
         lines = (_line(name, counts) for name, counts in classes.items() if any(counts))
         write_csv(job.folder / CLASSES_FILE, chain([[*header, "f1_drop"]], lines))
         _warn_of_lost_classes(job, classes)
-    if (changed := task.changed_rows(logits, baseline)) is not None:
-        job.reporter.environment(changed_rows=len(changed))
+    if (changed := comparison.changed_rows()) is not None:
+        job.reporter.facts(Facts(changed_rows=len(changed)))
         if changed:
             rows = (row.values() for row in changed)
             write_csv(job.folder / CHANGES_FILE, chain([changed[0].keys()], rows))
@@ -40,7 +41,7 @@ def _line(name: str, counts: ClassCounts) -> list[object]:
     return [name, counts.rows, *chain(*zip(before, after, strict=True)), before[-1] - after[-1]]
 
 
-def _warn_of_lost_classes(job: Job, classes: Mapping[str, ClassCounts]) -> None:
+def _warn_of_lost_classes(job: "Job", classes: Mapping[str, ClassCounts]) -> None:
     never = [name for name, one in classes.items() if one.rows >= FEWEST_ROWS and not one.predicted]
     if never:
         also = sum(not classes[name].baseline_predicted for name in never)

@@ -1,24 +1,27 @@
 """Warns of a model that must not be shipped, whatever its quality says."""
 
-import numpy as np
+from typing import TYPE_CHECKING
 
 from runner.core.events import USELESS_BASELINE, USELESS_MODEL
-from runner.job import Job
 from runner.measure import damage
 from runner.measure.changes import some_names
 from runner.measure.quality import Paired, defect
+from runner.plugins import Comparison
+
+if TYPE_CHECKING:
+    from runner.job import Job
 
 
-def warn_of_defects(job: Job, logits: np.ndarray, baseline: np.ndarray) -> None:
-    baseline_is_useless = _warn_if_useless(job, logits, baseline)
-    if ruined := damage.ruined_classes(job.task.count_classes(logits, baseline)):
+def warn_of_defects(job: "Job", comparison: Comparison) -> None:
+    baseline_is_useless = _warn_if_useless(job, comparison)
+    if ruined := damage.ruined_classes(comparison.class_counts()):
         job.reporter.warn(
             f"The model has lost half of its recall or precision, or more, in {len(ruined)} "
             f"class(es), and chance does not explain that: {some_names(ruined)}. Choose a milder "
             "recipe, or give more training rows of those classes.",
             "class_ruined",
         )
-    scores = job.task.thresholded_scores(logits, baseline)
+    scores = comparison.thresholded_scores()
     # The scores of a baseline that had not learned the task are not worth keeping.
     is_retrained = baseline_is_useless and job.plan.takes_steps
     if scores and not is_retrained and (change := damage.changed_scale(scores)):
@@ -29,18 +32,18 @@ def warn_of_defects(job: Job, logits: np.ndarray, baseline: np.ndarray) -> None:
         )
 
 
-def _warn_if_useless(job: Job, *logits: np.ndarray) -> bool:
+def _warn_if_useless(job: "Job", comparison: Comparison) -> bool:
     """Returns whether the baseline is useless."""
     task = job.task
-    is_labelled = task.has_labels(task.eval_examples)
+    is_labelled = task.is_labelled
     metric = task.quality_metrics[0] if is_labelled else task.likeness_metric
-    paired = Paired.on_evaluation(task, metric, logits)
+    paired = Paired.of(metric, comparison.predictions(by_labels=is_labelled))
     labels = paired.labels if is_labelled else None
     baseline_problem = defect(metric, paired.baseline, labels)
     if baseline_problem:
         advice = "the label mapping, or train on your data with finetune.enabled=true"
-        if task.needs_teacher:  # it cannot be fine-tuned
-            advice = "the judgements or scores, and any prompts"
+        if task.wording.baseline_advice:
+            advice = task.wording.baseline_advice
         elif job.config.evaluation.reference:
             advice = "the label mapping"
         elif job.fine_tunes:

@@ -1,33 +1,34 @@
 """What is in a saved IR."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import openvino as ov
 
-from runner.records.result import IR_FILE, Metrics
-from runner.runtime.openvino import read_ir
+from runner.records.result import Metrics
+from runner.runtime.saved_model import SavedModel
 
 WEIGHT_TYPES = {"int8": ("i8", "u8"), "int4": ("i4", "u4"), "nf4": ("nf4",)}
 WEIGHTED_OPS = ("MatMul", "Convolution", "GroupConvolution", "Gather")
 DEQUANTIZING_OPS = ("Convert", "Subtract", "Multiply", "Reshape", "Transpose", "Clamp")
 
 
-def size_mb(folder: Path) -> float:
-    xml = folder / IR_FILE
-    return (xml.stat().st_size + xml.with_suffix(".bin").stat().st_size) / 1e6
-
-
-def describe(folder: Path, baseline: Path) -> Metrics:
+def describe(model: SavedModel, baseline: SavedModel) -> Metrics:
     """Returns a model's counts of operations, and its size beside the baseline's."""
-    size, baseline_size = size_mb(folder), size_mb(baseline)
-    sizes = {"size_mb": size, "baseline_size_mb": baseline_size}
-    return count_ops(folder) | sizes | {"compression_ratio": baseline_size / size}
+    sizes = {"size_mb": model.size_mb, "baseline_size_mb": baseline.size_mb}
+    return count_ops(model) | sizes | {"compression_ratio": baseline.size_mb / model.size_mb}
 
 
-def count_ops(folder: Path) -> Metrics:
-    ops = read_ir(folder).get_ops()
+def count_ops(saved: SavedModel) -> Metrics:
+    totals = Counter[str]()
+    for name in saved.graphs:
+        totals.update(_count_in_graph(saved.read(name)))
+    return dict(totals)
+
+
+def _count_in_graph(graph: ov.Model) -> Metrics:
+    ops = graph.get_ops()
     counts: Metrics = {"num_fake_quantize": sum(op.get_type_name() == "FakeQuantize" for op in ops)}
     counts["num_sparse_activations"] = sum(map(_is_sparsifier, ops))
     for name, types in WEIGHT_TYPES.items():
@@ -39,10 +40,11 @@ def count_ops(folder: Path) -> Metrics:
     return counts
 
 
-def count_low_bit_values(folder: Path) -> int:
+def count_low_bit_values(saved: SavedModel) -> int:
     """Counts the weights that are stored in 8 bits or fewer, and their zero points."""
     types = [name for names in WEIGHT_TYPES.values() for name in names]
-    return sum(math.prod(op.shape) for op in constants_of(read_ir(folder).get_ops(), types))
+    graphs = [saved.read(name) for name in saved.graphs]
+    return sum(math.prod(op.shape) for one in graphs for op in constants_of(one.get_ops(), types))
 
 
 def _is_sparsifier(op: ov.Node) -> bool:

@@ -10,13 +10,11 @@ import numpy as np
 
 from runner.config import GateConfig
 from runner.core import digests
-from runner.core.errors import RunnerError
-from runner.data.batching import read_outputs
-from runner.plugins import Example, Inputs, Task
+from runner.plugins import Example, Outputs, TaskModel
+from runner.runtime.ports import require_finite
 
 GAP_FILE = "gaps.json"
 EXPECTED_FILE = "probe_logits.npz"
-LAST_POSITIONS = 4  # no probe has a shorter row, so these are never padding
 # A share of the largest logit.
 EXPORT_TOLERANCE = 0.001
 # From one runtime's quantizers to another's. A value on the edge of an int8 step may round
@@ -52,53 +50,41 @@ def load_gaps(folder: Path) -> list[Gap]:
     return [Gap(**values) for values in json.loads((folder / GAP_FILE).read_text())]
 
 
-def probes(task: Task, *, real: bool = False) -> list[Inputs]:
-    """Returns batches of 1 and 4 rows at several lengths. `real` takes them from training rows.
+class Probes:
+    """Batches of 1 and 4 rows at several lengths, on which two forms of a model are compared."""
 
-    A quantized model's ranges do not suit synthetic inputs, on which one value that rounds the
-    other way can move the logits as far as a wrong export would.
-    """
-    if real:
-        rows = _real_rows(task)
-        batches = (*([row] for row in rows[1::2]), rows[:8:2], rows[8::2])
-        return list(map(task.collate, batches))
-    return [
-        task.synthetic_inputs(batch_size, length, padded=True)
-        for batch_size in (1, 4)
-        for length in task.probe_lengths
-    ]
+    def __init__(self, model: TaskModel, *, real: bool = False) -> None:
+        """`real` takes them from the training rows.
 
+        A quantized model's ranges do not suit synthetic inputs, on which one value that rounds
+        the other way can move the logits as far as a wrong export would.
+        """
+        predictor = self._predictor = model.predictor
+        if real:
+            rows = _real_rows(model)
+            batches = (*([row] for row in rows[1::2]), rows[:8:2], rows[8::2])
+            self.batches = list(map(predictor.collate, batches))
+        else:
+            self.batches = [
+                predictor.synthetic_inputs(batch_size, length, padded=True)
+                for batch_size in (1, 4)
+                for length in predictor.probe_lengths
+            ]
 
-def condensed(task: Task, batches: Sequence[Inputs], outputs: Iterable[np.ndarray]) -> Logits:
-    """Returns what is compared of each batch's outputs.
+    def comparable(self, outputs: Iterable[Outputs]) -> list[np.ndarray]:
+        """Returns what is compared of each batch's outputs."""
+        pairs = zip(outputs, self.batches, strict=True)
+        return [self._predictor.comparable(found, inputs) for found, inputs in pairs]
 
-    Of a language model that is the last positions, which depend on all the others.
-    """
-    if task.generates:
-        return [one[:, -LAST_POSITIONS:].copy() for one in outputs]
-    compared = []
-    for output, inputs in zip(outputs, batches, strict=True):
-        compared.append(_without_padding(read_outputs(task, output, inputs), inputs))
-    return compared
-
-
-def _without_padding(output: np.ndarray, inputs: Inputs) -> np.ndarray:
-    """Padding beyond a sliding window attends to nothing, and runtimes differ on what it gives."""
-    mask = inputs.get("attention_mask")
-    if mask is None or output.ndim != 3 or output.shape[:2] != mask.shape:
-        return output
-    return np.where(mask[..., None], output, 0)
+    def digest(self) -> str:
+        """A cached stage's expected logits hold only for the probes that gave them."""
+        arrays = (array for batch in self.batches for array in batch.values())
+        return digests.of_values([hashlib.sha256(array.tobytes()).hexdigest() for array in arrays])
 
 
-def probes_digest(task: Task, *, real: bool) -> str:
-    """A cached stage's expected logits hold only for the probes that gave them."""
-    arrays = (array for batch in probes(task, real=real) for array in batch.values())
-    return digests.of_values([hashlib.sha256(array.tobytes()).hexdigest() for array in arrays])
-
-
-def _real_rows(task: Task) -> list[Example]:
+def _real_rows(model: TaskModel) -> list[Example]:
     """Returns 16 training rows, from the shortest to the longest."""
-    examples = task.train_examples
+    examples = model.train_examples
     by_length = np.argsort([example.length for example in examples], kind="stable")
     return [examples[int(by_length[int(place)])] for place in np.linspace(0, len(examples) - 1, 16)]
 
@@ -110,11 +96,3 @@ def save_expected(logits: Sequence[np.ndarray], folder: Path) -> None:
 def load_expected(folder: Path) -> list[np.ndarray]:
     with np.load(folder / EXPECTED_FILE) as arrays:
         return list(arrays.values())
-
-
-def require_finite(logits: np.ndarray) -> None:
-    if not np.isfinite(logits).all():
-        raise RunnerError(
-            "The model's outputs are NaN or infinite. Check the checkpoint, and lower the "
-            "learning rate if it was trained here."
-        )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy  # its submodules load on first use, so planning stays quick
 
-from runner.plugins import UNLABELLED, Example, Metric, Predictions, Task
+from runner.plugins import UNLABELLED, Comparison, Example, Metric, Predictions, Task
 from runner.records.result import Metrics
 
 RESAMPLES, PERMUTATIONS = 1000, 199
@@ -17,11 +17,12 @@ MOST_PERMUTED, FEWEST_PERMUTED_ROWS = 10_000_000, 1000  # values, and rows
 FEWEST_CHANGES = 10  # with fewer changed rows, a bootstrap's interval is too narrow
 
 
-def chosen_metric(task: Task, name: str | None, examples: Sequence[Example]) -> Metric | None:
-    """Returns the metric that is the quality on these rows, or None if the task declares none."""
-    if task.quality_metrics and not task.has_labels(examples):
+def chosen_metric(task: Task, name: str | None, *, by_labels: bool) -> Metric:
+    """Returns the metric that is the quality. `name` is `evaluation.metric`."""
+    if not by_labels:
         return task.likeness_metric
-    return next((metric for metric in task.quality_metrics if name in (None, metric.name)), None)
+    named = (metric for metric in task.quality_metrics if metric.name == name)
+    return next(named, task.quality_metrics[0])
 
 
 @dataclass(frozen=True)
@@ -35,28 +36,9 @@ class Paired:
     groups: np.ndarray | None = None  # rows with the same number are resampled together
 
     @classmethod
-    def of_units(cls, metric: Metric, found: Predictions) -> "Paired":
+    def of(cls, metric: Metric, found: Predictions) -> "Paired":
         labels = found.baseline if found.labels is None else found.labels
         return cls(metric, found.model, found.baseline, labels, found.groups)
-
-    @classmethod
-    def on_evaluation(cls, task: Task, metric: Metric, logits: Sequence[np.ndarray]) -> "Paired":
-        by_labels = metric is not task.likeness_metric
-        if found := task.judge(logits[0], logits[1], by_labels=by_labels):
-            return cls.of_units(metric, found)
-        return cls.of(task, metric, logits, task.eval_examples)
-
-    @classmethod
-    def of(
-        cls, task: Task, metric: Metric, logits: Sequence[np.ndarray], examples: Sequence[Example]
-    ) -> "Paired":
-        """`logits` are the model's and the baseline's. Only the labelled rows count, if any."""
-        predictions, baseline = map(task.to_predictions, logits)
-        if metric is task.likeness_metric:
-            return cls(metric, predictions, baseline, baseline)
-        known = [place for place, example in enumerate(examples) if example.is_labelled]
-        labels = task.stack_labels([examples[place] for place in known])
-        return cls(metric, predictions[known], baseline[known], labels)
 
     def values(self, name: str, rows: Any = slice(None)) -> Metrics:
         both = {name: self.predictions, f"baseline_{name}": self.baseline}
@@ -143,20 +125,31 @@ class Paired:
         return metrics
 
 
-def compare(task: Task, quality: Metric, logits: Sequence[np.ndarray]) -> Metrics:
-    """Returns the task's metrics, from the model's and the baseline's outputs on its rows."""
-    likeness = Paired.on_evaluation(task, task.likeness_metric, logits)
-    is_labelled = quality is not task.likeness_metric
-    chosen = Paired.on_evaluation(task, quality, logits) if is_labelled else likeness
+def compare(comparison: Comparison, quality: Metric) -> Metrics:
+    """Returns the quality with its drop and interval, and the task's other metrics."""
+    task = comparison.task
+    chosen = likeness = Paired.of(task.likeness_metric, comparison.predictions(by_labels=False))
+    if task.is_labelled:
+        chosen = Paired.of(quality, comparison.predictions(by_labels=True))
     metrics = chosen.summary("quality") | {"eval_samples": len(scored_labels(task))}
     metrics[likeness.metric.name] = likeness.metric(likeness.predictions, likeness.baseline)
-    for metric in task.quality_metrics if is_labelled else ():
+    for metric in task.quality_metrics if task.is_labelled else ():
         metrics |= replace(chosen, metric=metric).values(metric.name)
-    if known := [place for place, row in enumerate(task.eval_examples) if row.is_labelled]:
+    examples = comparison.model.eval_examples
+    if known := [place for place, row in enumerate(examples) if row.is_labelled]:
         with suppress(NotImplementedError):  # a task that is never trained has no loss
-            rows = [task.eval_examples[place] for place in known]
-            metrics["eval_loss"] = task.measure(logits[0][known], rows)["loss"]
+            rows = [examples[place] for place in known]
+            metrics["eval_loss"] = measure_rows(task, comparison.logits[known], rows)["loss"]
     return metrics
+
+
+def measure_rows(task: Task, logits: np.ndarray, examples: Sequence[Example]) -> Metrics:
+    """Returns one model's quality and `loss` on some labelled rows."""
+    import torch
+
+    metric, labels = task.training_metric, task.stack_labels(examples)
+    loss = task.loss(torch.from_numpy(logits), torch.from_numpy(labels))
+    return {metric.name: metric(task.to_predictions(logits), labels), "loss": float(loss) + 0}
 
 
 def scored_labels(task: Task) -> list[Any]:

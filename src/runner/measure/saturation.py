@@ -12,7 +12,7 @@ from openvino import opset13 as ops
 
 from runner.core import hardware
 from runner.measure.graph import WEIGHT_TYPES, constants_of, owners
-from runner.plugins import Inputs
+from runner.plugins import Inputs, Outputs
 from runner.runtime.openvino import EXACT, Runtime
 
 CONVOLUTIONS = ("Convolution", "GroupConvolution")
@@ -30,8 +30,8 @@ def avoids_int8_kernels(model: ov.Model) -> bool:
     return hardware.cpu_is_x86_without_vnni() and can_saturate(model)
 
 
-def ideal_logits(model: ov.Model, batches: Sequence[Inputs]) -> list[np.ndarray]:
-    return list(map(ideal_runtime(model).logits, batches))
+def ideal_outputs(model: ov.Model, batches: Sequence[Inputs]) -> list[Outputs]:
+    return list(map(ideal_runtime(model).outputs, batches))
 
 
 def int8_convolutions(model: ov.Model) -> list[ov.Node]:

@@ -4,29 +4,33 @@ The list stays in the job's folder. In the model's, it would let others test for
 """
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 from zipfile import BadZipFile
 
 import numpy as np
 
-from runner.checkpoints.saved import Origin, data_digest
 from runner.core.errors import UserError
-from runner.job import Job
+from runner.records.facts import Facts
+from runner.records.origin import Origin, data_digest
 from runner.records.result import MODEL_FOLDER, TRAINED_ROWS_FILE
+
+if TYPE_CHECKING:
+    from runner.job import Job
 
 FORMAT = 1
 
 
-def fits_to_rows(job: Job) -> bool:
+def fits_to_rows(job: "Job") -> bool:
     return job.trains or any(one.needs_calibration for one in job.plan.algorithms.values())
 
 
-def save_trained_rows(job: Job) -> None:
-    if fits_to_rows(job) and (keys := job.baseline_task.training_keys()) is not None:
+def save_trained_rows(job: "Job") -> None:
+    if fits_to_rows(job) and (keys := job.task.row_keys()) is not None:
         rows = np.fromiter(sorted(keys), np.uint64)
         np.savez(job.folder / TRAINED_ROWS_FILE, format=FORMAT, rows=rows)
 
 
-def leave_out_trained_rows(job: Job) -> None:
+def leave_out_trained_rows(job: "Job") -> None:
     """Every model of an evaluation is scored on the same rows, so all their lists count."""
     settings, keys = job.config.evaluation, set[int]()
     digest = data_digest(job.config.data.model_dump(mode="json"))
@@ -35,7 +39,7 @@ def leave_out_trained_rows(job: Job) -> None:
         if folder.name == MODEL_FOLDER and (file := folder.parent / TRAINED_ROWS_FILE).exists():
             keys |= _load(file)
         elif (origin := Origin.find(folder)) and origin.data_digest != digest and origin.is_fitted:
-            job.reporter.environment(unknown_training_rows=True)
+            job.reporter.facts(Facts(unknown_training_rows=True))
     before, units = len(job.task.unit_labels()), job.task.unit_name
     if keys and not job.task.leave_out(keys):
         job.reporter.warn(

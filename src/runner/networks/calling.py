@@ -1,22 +1,28 @@
-"""One way to call a network, whether it comes from transformers, timm or torchvision."""
+"""One way to call a network, whether it is from transformers, timm, torchvision or a plugin."""
 
 import inspect
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 
 from runner.checkpoints.vision.description import Description
-from runner.plugins import Family, Inputs, Task, registry
+from runner.plugins import Family, Inputs, Outputs, TaskModel, registry
+
+if TYPE_CHECKING:
+    from runner.runtime.predictor import Predictor
 
 
 def is_plain(network: Any) -> bool:
     """Whether it takes one tensor and gives the logits, as timm's and torchvision's do."""
     return isinstance(network.config, Description)
+
+
+def is_from_transformers(network: Any) -> bool:
+    return hasattr(network, "save_pretrained")
 
 
 def device_of(network: torch.nn.Module) -> torch.device:
@@ -32,9 +38,11 @@ def argument_names(network: torch.nn.Module) -> list[str]:
 
 
 def arguments(network: Any, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """Returns a task's batch under the names that the network has for it."""
+    """Returns a batch under the names that the network has for it."""
     if is_plain(network):
         return {argument_names(network)[0]: inputs["pixel_values"]}
+    if not is_from_transformers(network):
+        return {name: inputs[name] for name in argument_names(network) if name in inputs}
     # Some language models work their positions out from the mask.
     unused = ("_",) if "position_ids" in argument_names(network) else ("_", "position_ids")
     return {name: value for name, value in inputs.items() if not name.startswith(unused)}
@@ -44,8 +52,10 @@ def forward(
     network: Any, inputs: Mapping[str, torch.Tensor], *, hidden_states: bool = False
 ) -> Any:
     """Returns the named outputs, with `hidden_states` if asked for and the network has them."""
-    if not is_plain(network):
+    if is_from_transformers(network):
         return network(**arguments(network, inputs), output_hidden_states=hidden_states)
+    if not is_plain(network):
+        return SimpleNamespace(**{"hidden_states": ()} | network(**arguments(network, inputs)))
     states: list[torch.Tensor] = []
 
     def keep(block: torch.nn.Module, given: tuple[torch.Tensor], output: torch.Tensor) -> None:
@@ -57,15 +67,17 @@ def forward(
         return SimpleNamespace(logits=network(inputs["pixel_values"]), hidden_states=states)
 
 
-def select_outputs(outputs: Any, names: Sequence[str]) -> torch.Tensor:
-    """Returns a task's named outputs in f32. Several are stacked along a new last axis."""
-    found = [getattr(outputs, name).float() for name in names]
-    return torch.as_tensor(found[0] if len(found) == 1 else torch.stack(found, -1))
+def named_outputs(outputs: Any, names: Sequence[str]) -> dict[str, torch.Tensor]:
+    """Returns some of the outputs of `forward`, in f32."""
+    return {name: getattr(outputs, name).float() for name in names}
 
 
-def task_logits(task: Task, outputs: Any, inputs: Mapping[str, torch.Tensor]) -> torch.Tensor:
+def logits_of(
+    predictor: "Predictor", outputs: Any, inputs: Mapping[str, torch.Tensor]
+) -> torch.Tensor:
     """Returns what the task's losses and metrics take, from the outputs of `forward`."""
-    return torch.as_tensor(task.read_outputs(select_outputs(outputs, task.output_names), inputs))
+    named = named_outputs(outputs, predictor.output_names)
+    return torch.as_tensor(predictor.read_outputs(named, inputs))
 
 
 @torch.no_grad()
@@ -73,8 +85,10 @@ def run_network(network: Any, inputs: Inputs) -> Any:
     return forward(network, to_device(inputs, device_of(network)))
 
 
-def logits(network: Any, inputs: Inputs, names: Sequence[str] = ("logits",)) -> np.ndarray:
-    return select_outputs(run_network(network, inputs), names).cpu().numpy()
+def network_outputs(network: Any, inputs: Inputs, names: Sequence[str] = ("logits",)) -> Outputs:
+    """Runs the network as an engine runs a saved model."""
+    named = named_outputs(run_network(network, inputs), names)
+    return {name: tensor.cpu().numpy() for name, tensor in named.items()}
 
 
 def encoder_prefix(network: Any) -> str:
@@ -89,8 +103,7 @@ def family_name_of(network: Any) -> str:
 
 
 def family_of(network: Any) -> Family | None:
-    family: Family | None = registry.family(family_name_of(network))
-    return family
+    return registry.family(family_name_of(network))
 
 
 def find_blocks(network: Any) -> dict[str, torch.nn.Module]:
@@ -102,10 +115,10 @@ def find_blocks(network: Any) -> dict[str, torch.nn.Module]:
 
 
 def sensitivity_probe(
-    task: Task, outputs: Any, inputs: Mapping[str, torch.Tensor], generator: torch.Generator
+    model: TaskModel, outputs: Any, inputs: Mapping[str, torch.Tensor], generator: torch.Generator
 ) -> torch.Tensor:
     """Returns a scalar whose squared change estimates how far the predictions have moved."""
-    terms = task.sensitivity_terms(task_logits(task, outputs, inputs))
+    terms = model.task.sensitivity_terms(logits_of(model.predictor, outputs, inputs))
     if terms[0].numel() > 1:  # random signs keep a row's terms from cancelling or adding up
         terms = terms * torch.randn(terms.shape, generator=generator).sign().to(terms)
     return torch.as_tensor(terms.sum())

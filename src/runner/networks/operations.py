@@ -5,13 +5,16 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from runner.networks.calling import arguments, device_of, encoder_prefix, family_of, to_device
-from runner.plugins import Family, Task
+from runner.plugins import Family
 from runner.scopes import ATTENTION, FEATURE_ENCODER, STAYS_FLOAT, Operation
+
+if TYPE_CHECKING:
+    from runner.runtime.predictor import Predictor
 
 FUSED = "scaled_dot_product_attention"
 FUSED_PARTS = ["matmul_0", "matmul_1", "bmm_0", "bmm_1"]  # as NNCF 2.x saw it
@@ -48,11 +51,11 @@ ALWAYS_PREFIXED = ("Linear", "Embedding")
 SOMETIMES_PREFIXED = ("Conv1d", "Conv2d", "LayerNorm", "GroupNorm", "BatchNorm2d")
 
 
-def list_operations(network: Any, task: Task) -> list[Operation]:
+def list_operations(network: Any, predictor: "Predictor") -> list[Operation]:
     """Traces the network without its quantizers, and leaves it in evaluation mode."""
     from runner.networks.nncf_internals import trace_calls
 
-    batch = task.synthetic_inputs(1, task.probe_lengths[0], padded=False)
+    batch = predictor.synthetic_inputs(1, predictor.probe_lengths[0], padded=False)
     inputs = arguments(network, to_device(batch, device_of(network)))
     paths = {module: path for path, module in network.named_modules()}
     weights = {parameter: name for name, parameter in network.named_parameters()}

@@ -5,6 +5,7 @@
 
 import json
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,15 @@ from runner.checkpoints.vision.description import SOURCES, Description
 from runner.checkpoints.vision.state_dict import load_into
 from runner.core.errors import UserError
 from runner.networks import fixed_hooks, quantizers
-from runner.networks.calling import is_plain
+from runner.networks.calling import is_from_transformers, is_plain
 from runner.networks.masks import masks_of
 from runner.networks.merged_tokens import merge_tokens, merged_percents
 from runner.networks.surgery import find_units, fix_norm, fixed_norms, kept_units
+from runner.plugins import registry
 
-FORMAT = 1
-FORMAT_WITH_MERGING = 2  # so that an earlier release refuses what it would load without merging
+# A network gets the lowest format that holds it, so an earlier release refuses only what it would
+# load wrongly.
+FORMAT, FORMAT_WITH_MERGING, FORMAT_WITH_PLUGINS = 1, 2, 3
 STRUCTURE_FILE = "structure.json"
 WEIGHTS_FILE = "network.safetensors"
 MASKS_FILE = "masks.safetensors"
@@ -32,15 +35,18 @@ State = dict[str, torch.Tensor]
 
 
 def save_network(network: Any, folder: Path) -> None:
-    if not is_plain(network):
+    if is_from_transformers(network):
         network.config.architectures = [type(network).__name__]
     network.config.save_pretrained(folder)
     state, aliases = _without_aliases(network.state_dict())
     save_tensors(state, folder / WEIGHTS_FILE)
     if masks := masks_of(network):
         save_tensors(masks, folder / MASKS_FILE)
+    plugins = _described_by_plugins(network)
+    usual_format = FORMAT_WITH_MERGING if merged_percents(network) else FORMAT
     structure = {
-        "format": FORMAT_WITH_MERGING if merged_percents(network) else FORMAT,
+        "format": FORMAT_WITH_PLUGINS if plugins else usual_format,
+        "plugins": plugins,
         "merged_tokens": merged_percents(network),
         "kept_units": kept_units(network),
         "fixed_norms": fixed_norms(network),
@@ -50,6 +56,19 @@ def save_network(network: Any, folder: Path) -> None:
         "quantizers": [] if hooks else quantizers.describe(network),
     }
     (folder / STRUCTURE_FILE).write_text(json.dumps(structure))
+
+
+def _described_by_plugins(network: Any) -> dict[str, Any]:
+    described = {}
+    for name in registry.names("structure"):
+        if (description := registry.load("structure", name)().describe(network)) is not None:
+            described[name] = json.loads(json.dumps(description))  # as it will be read back
+    if not (described or is_from_transformers(network) or is_plain(network)):
+        raise UserError(
+            f"No installed plugin describes a {type(network).__name__}, so it could not be loaded "
+            "again. Register a runner.plugins.Structure for it."
+        )
+    return described
 
 
 def save_tensors(tensors: State, file: Path) -> None:
@@ -64,18 +83,38 @@ def load_network(folder: Path, *, trust_remote_code: bool = False, mapped: bool 
     """With `mapped`, the parameters are views of the file, and are copied only if written to."""
     values = json.loads((folder / "config.json").read_bytes())
     if values["model_type"] in SOURCES:
-        network = vision.build(Description.from_json(values))
+        config: Any = Description.from_json(values)
+        build = partial(vision.build, config)
     else:
-        network = _build_transformer(folder, trust_remote_code=trust_remote_code)
+        import transformers
+
+        config = transformers.AutoConfig.from_pretrained(
+            folder, trust_remote_code=trust_remote_code
+        )
+        build = partial(_build_transformer, config, trust_remote_code=trust_remote_code)
+    for name, description in _read_structure(folder).get("plugins", {}).items():
+        build = partial(registry.load("structure", name)().rebuild, description, build)
+    network = build()
+    if not hasattr(network, "config"):  # a plugin's own student
+        network.config = config
     restore_network(network, folder, mapped=mapped)
     return network.eval()
 
 
-def _build_transformer(folder: Path, *, trust_remote_code: bool) -> Any:
+def _read_structure(folder: Path) -> dict[str, Any]:
+    structure: dict[str, Any] = json.loads((folder / STRUCTURE_FILE).read_text())
+    if structure["format"] not in (FORMAT, FORMAT_WITH_MERGING, FORMAT_WITH_PLUGINS):
+        raise UserError(
+            f"{folder} has format {structure['format']}, and this release reads up to "
+            f"{FORMAT_WITH_PLUGINS}. Upgrade compression-runner."
+        )
+    return structure
+
+
+def _build_transformer(config: Any, *, trust_remote_code: bool) -> Any:
     import transformers
     from transformers.initialization import no_init_weights
 
-    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
     (architecture,) = config.architectures
     # By name, since a Wav2Vec2ForSequenceClassification is not made by the auto class of that name.
     built_in: Any = getattr(transformers, architecture, None)
@@ -94,12 +133,10 @@ def _build_transformer(folder: Path, *, trust_remote_code: bool) -> Any:
 
 def restore_network(network: Any, folder: Path, *, mapped: bool = False) -> None:
     """Makes a dense network of the same architecture into the saved one, in place."""
-    structure = json.loads((folder / STRUCTURE_FILE).read_text())
-    if structure["format"] not in (FORMAT, FORMAT_WITH_MERGING):
-        raise UserError(
-            f"{folder} has format {structure['format']}, and this release reads up to "
-            f"{FORMAT_WITH_MERGING}. Upgrade compression-runner."
-        )
+    structure = _read_structure(folder)
+    for name, description in structure.get("plugins", {}).items():
+        if _described_by_plugins(network).get(name) != description:  # it changed during training
+            registry.load("structure", name)().rebuild(description, lambda: network)
     if kept := structure["kept_units"]:
         for units in find_units(network):
             if units.name in kept:

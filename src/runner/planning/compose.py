@@ -17,14 +17,7 @@ from yaml import YAMLError
 
 from runner.core import limits
 from runner.core.errors import UserError, suggest
-from runner.planning.search_path import extend_hydra, refuse_shadowed_files
-
-
-def conf_folder() -> Path:
-    package = Path(__file__).resolve().parents[1]
-    # An editable install's copy of conf/ goes stale, so a checkout reads its own.
-    packaged = package / "conf"
-    return packaged if packaged.is_dir() else package.parents[1] / "conf"
+from runner.planning.search_path import conf_folder, extend_hydra, refuse_shadowed_files
 
 
 def compose_values(overrides: Sequence[str]) -> dict[str, Any]:

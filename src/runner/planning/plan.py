@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.config import Config, parse
-from runner.core import hardware
+from runner.core import devices
 from runner.core.errors import UserError
 from runner.planning import reference
 from runner.planning.algorithms import (
@@ -65,6 +65,11 @@ class Plan:
     @property
     def has_teacher(self) -> bool:
         return any(algorithm.uses_unlabelled_rows for algorithm in self.algorithms.values())
+
+    @property
+    def student(self) -> tuple[str, str | None] | None:
+        """The id and the revision of a checkpoint that is trained in the baseline's place."""
+        return next(filter(None, (one.student() for one in self.training.values())), None)
 
     @property
     def rounds_activations(self) -> bool:
@@ -161,7 +166,7 @@ def make_plan(config: Config) -> Plan:
     check_engine(config.runtime.engine, config.backend.name)
     if config.runtime.device != "CPU" and config.runtime.engine != "openvino":
         raise UserError("runtime.device is one of OpenVINO's. Leave runtime.engine unset.")
-    hardware.check_runtime_device(config.runtime.device)
+    devices.check_runtime_device(config.runtime.device)
     if config.model.task:
         configure_for_task(plan, config.model.task)
         registry.load("task", config.model.task).check_config(config)

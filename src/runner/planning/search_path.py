@@ -1,5 +1,6 @@
 """Where Hydra finds YAML besides ours: in installed plugins, and in the user's folders."""
 
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -10,23 +11,36 @@ from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import OmegaConf
 
 from runner.core.errors import UserError
+from runner.planning import recipes
 from runner.plugins import registry
 
 
-class PluginFolders(SearchPathPlugin):
-    """The conf/ folder in each package that registers a plugin."""
+def conf_folder() -> Path:
+    package = Path(__file__).resolve().parents[1]
+    # An editable install's copy of conf/ goes stale, so a checkout reads its own.
+    packaged = package / "conf"
+    return packaged if packaged.is_dir() else package.parents[1] / "conf"
 
+
+def _plugin_folders() -> Iterator[tuple[str, Path]]:
+    """Yields each package that registers a plugin, with its conf/ folder if it has one."""
+    for package in sorted(registry.packages() - {"runner"}):
+        spec = find_spec(package)
+        for place in (spec and spec.submodule_search_locations) or ():
+            if (folder := Path(place) / "conf").is_dir():
+                yield package, folder
+
+
+class PluginFolders(SearchPathPlugin):
     def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
-        for package in sorted(registry.packages() - {"runner"}):
-            spec = find_spec(package)
-            for place in (spec and spec.submodule_search_locations) or ():
-                if (folder := Path(place) / "conf").is_dir():
-                    search_path.append(package, f"file://{folder}")
+        for package, folder in _plugin_folders():
+            search_path.append(package, f"file://{folder}")
 
 
 def extend_hydra() -> None:
     if PluginFolders not in Plugins.instance().discover(SearchPathPlugin):
         Plugins.instance().register(PluginFolders)
+    recipes.register_options([conf_folder(), *(folder for _, folder in _plugin_folders())])
     OmegaConf.register_new_resolver("runner.plugins", _installed_plugins, replace=True)
     OmegaConf.register_new_resolver("runner.lowest", _lowest, replace=True)
 
@@ -37,6 +51,11 @@ def refuse_shadowed_files(hydra: Any) -> None:
     for source in hydra.runtime.config_sources:
         root = Path(source.path).resolve()
         for file in sorted(root.glob("*/*.yaml")) if source.schema == "file" else ():
+            if file.parent.name == recipes.GROUP and file.stem in recipes.registered_names():
+                raise UserError(
+                    f"{file} has the same name as a built-in option. Rename it. To build on that "
+                    f"one, start yours with `defaults: [{file.stem}]`."
+                )
             first = seen.setdefault(file.relative_to(root), file)
             if first != file:
                 raise UserError(

@@ -35,6 +35,19 @@ def check_support(
         raise UnsupportedError(f"{problem} {advice}")
 
 
+def recognising_tasks(checkpoint: Checkpoint) -> list[str]:
+    """Returns the tasks that the checkpoint may be for, with the one to try first at the start."""
+    tasks = {name: registry.load("task", name) for name in registry.names("task")}
+    found = [name for name, task in tasks.items() if task.recognises(checkpoint)]
+    if not found:
+        kind = ", ".join(checkpoint.config.get("architectures") or [checkpoint.model_type])
+        raise UnsupportedError(
+            f"No installed task recognises this checkpoint, a {kind}. If it can do one of these, "
+            f"set model.task: {', '.join(tasks)}."
+        )
+    return sorted(found, key=lambda name: -tasks[name].precedence)
+
+
 def check_engine(engine: str, backend: str) -> None:
     engines = {name: registry.load("backend", name).engines for name in registry.names("backend")}
     if engine == "openvino" or engine in engines[backend]:
@@ -85,7 +98,7 @@ def _obstacle(
     plugin = registry.load("backend", backend)
     if task and not takes(plugin, task):
         return f"The {backend} backend does not take {task}."
-    if model_type in plugin.blocked:
+    if model_type and model_type in plugin.blocked:
         return f"The {backend} backend does not take {model_type}: {plugin.blocked[model_type]}."
     return None
 
@@ -93,7 +106,8 @@ def _obstacle(
 def takes(plugin: Any, task: str) -> bool:
     """Whether an algorithm or a backend takes this task."""
     generative = plugin.takes_generative and not getattr(plugin, "trains", False)
-    return _allows(plugin.tasks, task) and (generative or not registry.load("task", task).generates)
+    generates = registry.load("task", task).predictor_class.generates
+    return _allows(plugin.tasks, task) and (generative or not generates)
 
 
 def _model_types(algorithm: Any) -> Any:

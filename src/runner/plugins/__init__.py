@@ -2,12 +2,17 @@
 
 from runner.config import Settings
 from runner.plugins.algorithm import Algorithm, Compression, Measurement, Preview, Tuning
-from runner.plugins.backend import Backend, Conversion, Decoder, Engine, Inputs
+from runner.plugins.backend import Backend, Conversion, Decoder, Engine, Inputs, Outputs, Tensor
 from runner.plugins.checkpoint import Checkpoint
+from runner.plugins.comparison import Comparison
+from runner.plugins.example import UNLABELLED, Example
 from runner.plugins.family import Family, Sublayer
 from runner.plugins.quality import ClassCounts, Metric, Predictions, Scores
 from runner.plugins.stage import Stage
-from runner.plugins.task import UNLABELLED, Example, GenerativeTask, Serving, Task
+from runner.plugins.structure import Structure
+from runner.plugins.task import Recipes, Scoring, Task
+from runner.plugins.task_model import TaskModel
+from runner.plugins.wording import Wording
 
 __all__ = [
     "UNLABELLED",
@@ -15,23 +20,29 @@ __all__ = [
     "Backend",
     "Checkpoint",
     "ClassCounts",
+    "Comparison",
     "Compression",
     "Conversion",
     "Decoder",
     "Engine",
     "Example",
     "Family",
-    "GenerativeTask",
     "Inputs",
     "Measurement",
     "Metric",
+    "Outputs",
     "Predictions",
     "Preview",
+    "Recipes",
     "Scores",
-    "Serving",
+    "Scoring",
     "Settings",
     "Stage",
+    "Structure",
     "Sublayer",
     "Task",
+    "TaskModel",
+    "Tensor",
     "Tuning",
+    "Wording",
 ]

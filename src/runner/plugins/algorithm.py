@@ -3,19 +3,23 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from runner.config import Config, Settings
 from runner.core.events import Reporter
 from runner.plugins.backend import Array, Inputs
 from runner.plugins.checkpoint import Checkpoint
 from runner.plugins.task import Task
-from runner.records.result import Metrics
+from runner.plugins.task_model import TaskModel
+from runner.records.result import Metrics, Result
 from runner.scopes import Operation, require_matches
 
+if TYPE_CHECKING:
+    import openvino as ov
+
+    from runner.training.hooks import Hooks
+
 AUTO = "auto"
-# Methods that a plugin may also define or call by their earlier names.
-ALIASES = {"configure_for_task": "settle", "optimize_ir": "lower"}
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Tuning:
     """Training rows on which an algorithm may score its attempts."""
 
     rows: int
-    batches: Sequence[Inputs]  # as the task makes them
+    batches: Sequence[Inputs]  # as the predictor makes them
     logits: Callable[[Any], Array]  # of a model in the backend's form
     # drop(logits, reference): how much worse the job's quality is on these rows.
     drop: Callable[[Array, Array], float]
@@ -36,7 +40,7 @@ class Compression:
     backend: str
     model_type: str
     calibration: Sequence[Any]  # batches of training rows; empty unless `needs_calibration`
-    example: Inputs  # one synthetic batch, as the task makes it
+    example: Inputs  # one synthetic batch, as the predictor makes it
     reporter: Reporter
     # The float torch network, loaded anew at each call, and what it computes.
     network: Callable[[], Any]
@@ -48,8 +52,12 @@ class Compression:
     # stored(name, settings, write): a cached folder that `write` fills once for these settings,
     # this model and this calibration.
     stored: Callable[[str, Mapping[str, Any], Callable[[Path], None]], Path]
-    task: Task
+    task_model: TaskModel
     device: str = "cpu"  # for torch
+
+    @property
+    def task(self) -> Task:
+        return self.task_model.task
 
 
 @dataclass(frozen=True)
@@ -68,13 +76,17 @@ class Preview:
     """What an algorithm may look at before the long work starts."""
 
     config: Config
-    task: Task
+    task_model: TaskModel
     reporter: Reporter
     # Each of these two loads weights, the first time that it is called.
     network: Callable[[], Any]
     operations: Callable[[], Sequence[Operation]]
     # open_checkpoint(setting, id, revision) finds another checkpoint for the same task.
     open_checkpoint: Callable[[str, str, str | None], Checkpoint]
+
+    @property
+    def task(self) -> Task:
+        return self.task_model.task
 
     def check_scopes(self, setting: str, patterns: Collection[str], *, strict: bool = True) -> None:
         """Refuses a pattern that matches nothing or, unless `strict`, warns of it."""
@@ -109,12 +121,9 @@ class Algorithm:
     model_types: ClassVar[tuple[str, ...] | None] = None
     needs_family: ClassVar[bool] = False  # it takes only model types that a `Family` describes
     paths: ClassVar[tuple[str, ...]] = ()  # the settings that may name a local file or folder
-
-    def __init_subclass__(cls) -> None:
-        for names in ALIASES.items():
-            for defined, other in (names, names[::-1]):
-                if defined in vars(cls) and other not in vars(cls):
-                    setattr(cls, other, vars(cls)[defined])
+    # The settings whose default is another key's value where that is set, with those keys.
+    defaults_from: ClassVar[Mapping[str, str]] = {}
+    advice_precedence: ClassVar[int] = 0  # of those that have `advice`, the highest gives it
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
@@ -156,6 +165,14 @@ class Algorithm:
         """
         return None
 
+    def build_student(self, network: Any) -> Any | None:
+        """Returns a network of its own to train in place of this one, or None.
+
+        It takes the same inputs by name, and returns a dict of the same outputs. A `Structure`
+        must describe it, so that it can be stored.
+        """
+        return None
+
     def inspect(self, preview: Preview) -> None:
         """Raises UserError if its settings do not suit the model or the data."""
 
@@ -163,7 +180,7 @@ class Algorithm:
         """Called after `inspect`. Returns what shapes its work besides its settings and code."""
         return None
 
-    def optimize_ir(self, ir: Any) -> bool:
+    def optimize_ir(self, ir: "ov.Model") -> bool:
         """Rewrites the exported IR in place, with the same outputs. Returns whether it did."""
         return False
 
@@ -171,12 +188,23 @@ class Algorithm:
         """Returns its own metrics of the saved model."""
         return {}
 
-    def hooks(self) -> Any:
-        """Returns its `runner.training.hooks.Hooks`."""
+    def notes(self, result: Result) -> list[str]:
+        """Returns sentences on what it did, for the summary and the model card."""
+        return []
+
+    def advice(self, result: Result, config: Config, budget: float) -> str | None:
+        """Completes a sentence that starts "To lose less,". `budget` is the drop allowed."""
+        return None
+
+    def hooks(self) -> "Hooks":
+        """Returns the hooks by which it takes part in training."""
         raise NotImplementedError(f"{type(self).__name__} trains, so it must define hooks()")
 
     def apply(self, model: Any, compression: Compression) -> Any:
         """Returns the compressed model, in the backend's form."""
         raise NotImplementedError(f"{type(self).__name__} must define apply()")
 
-    settle, lower = configure_for_task, optimize_ir
+
+def search_advice(budget: float) -> str:
+    """Returns the advice that suits any algorithm."""
+    return f"let -m experiment=fastest gate.max_quality_drop={budget:g} choose a recipe."

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 else:
     Array = Any  # planning imports this module, and numpy takes long to import
 Inputs = dict[str, Array]
+Outputs = dict[str, Array]
+Tensor = Any  # a torch tensor, named without importing torch
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Conversion:
     trust_remote_code: bool
     generates: bool = False  # the model also takes and gives a KV cache
     stateful: bool = False  # the IR keeps that cache inside
-    output_names: tuple[str, ...] = ("logits",)  # several are stacked along a new last axis
+    output_names: tuple[str, ...] = ("logits",)
 
 
 class Engine(Protocol):
@@ -38,13 +40,13 @@ class Engine(Protocol):
     threads: int
 
     def adapt(self, inputs: Inputs) -> Inputs: ...
-    def infer(self, adapted: Inputs) -> Array: ...
+    def infer(self, adapted: Inputs) -> Outputs: ...
 
 
 class Decoder(Engine, Protocol):
     """The engine of a model that generates. Each `infer` starts a new sequence."""
 
-    def extend(self, inputs: Inputs) -> Array:
+    def extend(self, inputs: Inputs) -> Outputs:
         """Continues the last sequence, given just the new tokens and the mask of all tokens."""
 
 
@@ -74,10 +76,10 @@ class Backend(ABC):
 
     @abstractmethod
     def adapt_inputs(self, model: Any, inputs: Inputs) -> Any:
-        """Converts a task's batch to the inputs that this form takes."""
+        """Converts a predictor's batch to the inputs that this form takes."""
 
     @abstractmethod
-    def logits(self, model: Any, batches: Sequence[Inputs]) -> list[Array]:
+    def outputs(self, model: Any, batches: Sequence[Inputs]) -> list[Outputs]:
         """Returns the model's outputs in f32 arithmetic, without this CPU's int8 saturation."""
 
     @abstractmethod
@@ -91,7 +93,7 @@ class Backend(ABC):
         """Opens the saved form on one of its `engines`."""
         raise NotImplementedError(f"{type(self).__name__} has engines, so it must define engine()")
 
-    def default_logits(self, saved: Path, batches: Sequence[Inputs]) -> list[Array] | None:
+    def default_outputs(self, saved: Path, batches: Sequence[Inputs]) -> list[Outputs] | None:
         """Returns the saved form's outputs on its own runtime, with default options.
 
         None if the form has no runtime of its own. The job fails if this raises.

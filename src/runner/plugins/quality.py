@@ -1,10 +1,14 @@
 """A measure of quality, and the predictions that it is computed from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from runner.plugins.backend import Array
+from runner.plugins.example import Example
+
+if TYPE_CHECKING:
+    from runner.plugins.task import Task
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,25 @@ class Predictions:
     baseline: Array
     labels: Array | None = None  # None: the baseline's predictions take their place
     groups: Array | None = None  # entries with the same number are resampled together
+
+    @classmethod
+    def by_row(
+        cls,
+        task: "Task",
+        logits: Array,
+        baseline_logits: Array,
+        examples: Sequence[Example],
+        *,
+        by_labels: bool,
+    ) -> "Predictions":
+        """Makes an entry of each row or, `by_labels`, of each labelled row."""
+        model = task.to_predictions(logits)
+        baseline = task.to_predictions(baseline_logits)
+        if not by_labels:
+            return cls(model, baseline)
+        known = [place for place, example in enumerate(examples) if example.is_labelled]
+        labels = task.stack_labels([examples[place] for place in known])
+        return cls(model[known], baseline[known], labels)
 
 
 class ClassCounts(NamedTuple):

@@ -2,11 +2,14 @@
 
 from functools import cache
 from importlib.metadata import EntryPoint, EntryPoints, entry_points
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args, overload
 
 from runner.core.errors import UserError, suggest
 
-Kind = Literal["stage", "task", "algorithm", "backend", "family"]
+if TYPE_CHECKING:
+    from runner.plugins import Algorithm, Backend, Family, Stage, Structure, Task
+
+Kind = Literal["stage", "task", "algorithm", "backend", "family", "structure"]
 GROUPS: dict[Kind, str] = {kind: f"{kind}s".replace("ys", "ies") for kind in get_args(Kind)}
 TIMM_VIT_PREFIXES = ("vit_", "deit_", "deit3_")  # all of timm's models have one model type
 
@@ -26,8 +29,7 @@ def family_name(model_type: str, architecture: str = "") -> str:
     return "timm_vit" if is_timm_vit and "timm" not in names("family") else model_type
 
 
-def family(name: str) -> Any:
-    """Returns the `Family` of this name, or None."""
+def family(name: str) -> "Family | None":
     return load("family", name) if name in names("family") else None
 
 
@@ -41,6 +43,18 @@ def packages() -> set[str]:
     return {point.module.partition(".")[0] for point in points}
 
 
+@overload
+def load(kind: Literal["task"], name: str) -> type["Task"]: ...
+@overload
+def load(kind: Literal["algorithm"], name: str) -> type["Algorithm"]: ...
+@overload
+def load(kind: Literal["backend"], name: str) -> type["Backend"]: ...
+@overload
+def load(kind: Literal["stage"], name: str) -> type["Stage"]: ...
+@overload
+def load(kind: Literal["structure"], name: str) -> type["Structure"]: ...
+@overload
+def load(kind: Literal["family"], name: str) -> "Family": ...
 def load(kind: Kind, name: str) -> Any:
     found = _installed(kind).select(name=name)
     if not found:

@@ -7,6 +7,8 @@ from pydantic import Field
 from runner.config import Config, Fraction, Settings
 from runner.core.errors import UnsupportedError, UserError
 from runner.plugins import Algorithm, Preview
+from runner.plugins.algorithm import search_advice
+from runner.records.result import Result
 from runner.scopes import Scopes
 
 
@@ -24,6 +26,7 @@ class GoalSettings(Settings):
 class Pruning(Algorithm):
     trains = True
     needs_family = True
+    advice_precedence = 2
 
     def check(self, config: Config) -> None:
         least, most = self.settings.min_sparsity, self.settings.max_sparsity
@@ -42,6 +45,25 @@ class Pruning(Algorithm):
 
     def needs_latencies(self) -> bool:
         return self.settings.target_speedup is not None
+
+    def notes(self, result: Result) -> list[str]:
+        fate = "removed"
+        if not result.facts.structured_sparsity:
+            fate = "zero. The zeros stay in place, so expect no speed-up or smaller file from them"
+        return [f"{result.metrics['sparsity']:.1%} of the prunable layers' weights are {fate}."]
+
+    def advice(self, result: Result, config: Config, budget: float) -> str | None:
+        if not (sparsity := result.metrics["sparsity"]):
+            return None
+        if result.metrics.get("train/steps") == 0:
+            return "try algorithm=prune45_int8, which distils the model after it cuts it."
+        cut = f"algorithm.target_sparsity={sparsity * 0.75:.2f}"
+        if speedup := self.settings.target_speedup:
+            cut = f"algorithm.target_speedup={1 + (speedup - 1) * 0.6:.2f} algorithm.min_sparsity=0"
+        teacher = (
+            "" if "distillation" in config.algorithm else " add distillation to the algorithms,"
+        )
+        return f"remove fewer weights with {cut},{teacher} or {search_advice(budget)}"
 
     def optimize_ir(self, ir: Any) -> bool:
         from runner.pruning.class_token import keep_only_the_class_token

@@ -1,12 +1,12 @@
 """Measures what `export.cpu=this` would gain, on a stand-in with the same operations."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import openvino as ov
 from openvino import opset13 as ops
 
-from runner.job import Job
 from runner.measure.latency import mean_of_medians, timings_ms
 from runner.plugins import Inputs
 from runner.quantization.algorithm import Int8Algorithm, Switches
@@ -14,11 +14,14 @@ from runner.quantization.convolutions import linears_to_convolutions
 from runner.records.result import Metrics
 from runner.runtime.openvino import Runtime, read_ir
 
+if TYPE_CHECKING:
+    from runner.job import Job
+
 SHARE_OF_SECONDS = 0.2  # of benchmark.seconds, on top of them
 TYPICAL_LIMIT = np.float32(8)  # of a query or a key. Only the stand-in's speed counts
 
 
-def time_for_this_cpu(job: Job, batches: Sequence[Inputs]) -> Metrics:
+def time_for_this_cpu(job: "Job", batches: Sequence[Inputs]) -> Metrics:
     """Returns nothing unless the model has int8 activations, and is made for any CPU."""
     algorithms = job.plan.algorithms.values()
     int8 = next((one.settings for one in algorithms if isinstance(one, Int8Algorithm)), None)

@@ -5,11 +5,12 @@ import re
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_serializer, model_validator
 
 from runner.core.errors import UserError
 from runner.core.events import Event, code_of_text
 from runner.core.files import written_aside
+from runner.records.facts import Facts
 
 Status = Literal["finished", "gate_failed", "failed", "skipped", "killed", "interrupted"]
 Metrics = dict[str, int | float]
@@ -78,6 +79,7 @@ class Result(Record):
     """
 
     file_name = RESULT_FILE
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     format: Literal[1] = 1
     status: Status
@@ -85,7 +87,7 @@ class Result(Record):
     overrides: list[str] = []
     mlflow_run_id: str | None = None
     reused: list[str] = []
-    environment: dict[str, Any] = {}
+    facts: Facts = Field(default_factory=Facts, alias="environment")
     quality_metric: dict[str, Any] | None = None  # its name, and greater_is_better
     metrics: Metrics = {}
     warnings: list[str] = []
@@ -97,9 +99,18 @@ class Result(Record):
         if len(self.warning_codes) != len(self.warnings):
             self.warning_codes = list(map(code_of_text, self.warnings))
         if self.quality_metric is None and not self.is_the_reference:
-            self.quality_metric, quality = implied_quality(self.metrics)
+            self.quality_metric, quality = _implied_quality(self.metrics)
             self.metrics = quality | self.metrics
         return self
+
+    @field_serializer("facts")
+    def _store_the_stated_facts(self, facts: Facts) -> dict[str, Any]:
+        return facts.stated()
+
+    @property
+    def environment(self) -> dict[str, Any]:
+        """The facts as result.json has them."""
+        return self.facts.stated()
 
     def warn(self, text: str, code: str) -> None:
         self.warnings.append(text)
@@ -110,10 +121,10 @@ class Result(Record):
         match event["kind"]:
             case "metrics":
                 self.metrics |= event["values"]
-            case "environment":
-                self.environment |= event["values"]
-                quality = self.environment.pop("quality_metric", None)
-                self.quality_metric = quality or self.quality_metric
+            case "facts":
+                self.facts = Facts.model_validate(self.facts.stated() | event["values"])
+            case "quality_metric":
+                self.quality_metric = event["values"]
             case "reused":
                 self.reused.append(event["name"])
             case "warning":
@@ -124,8 +135,8 @@ class Result(Record):
     @property
     def is_the_reference(self) -> bool:
         """Whether this is the first model of `runner.evaluate`, which has no baseline."""
-        model = self.environment.get("saved_model")
-        return model is not None and model == self.environment.get("reference_model")
+        model = self.facts.saved_model
+        return model is not None and model == self.facts.reference_model
 
     def keep_own_figures(self) -> None:
         """Drops what was measured against the model itself. Without labels, the quality was."""
@@ -133,13 +144,12 @@ class Result(Record):
         if self.quality_metric and needs_a_baseline(self.quality_metric["name"]):
             self.quality_metric = None
             self.metrics.pop("quality", None)
-        for name in ("findings", "changed_rows"):
-            self.environment.pop(name, None)
+        self.facts = self.facts.without("findings", "changed_rows")
 
     @property
     def model_folder(self) -> Path:
         """The job's own `model/`, or the saved model that `runner.evaluate` measured."""
-        return Path(self.environment.get("saved_model") or self.folder / MODEL_FOLDER)
+        return Path(self.facts.saved_model or self.folder / MODEL_FOLDER)
 
 
 def needs_a_baseline(metric: str) -> bool:
@@ -150,8 +160,8 @@ def own_figures(metrics: Metrics) -> Metrics:
     return {name: value for name, value in metrics.items() if not needs_a_baseline(name)}
 
 
-def implied_quality(scores: Metrics) -> tuple[dict[str, Any] | None, Metrics]:
-    """Returns the quality metric and its values for a result or a task that declares none."""
+def _implied_quality(scores: Metrics) -> tuple[dict[str, Any] | None, Metrics]:
+    """Returns the quality metric and its values for a file from 9f53ffa, which names none."""
     names = [name for name in ("accuracy", "perplexity") if f"baseline_{name}" in scores]
     if not (name := next((name for name in [*names, "agreement"] if name in scores), None)):
         return None, {}

@@ -2,7 +2,9 @@
 
 from runner.config import Config
 from runner.core.events import NOT_TO_SHIP, USELESS_BASELINE
+from runner.plugins.algorithm import search_advice
 from runner.records.result import Result
+from runner.report.plugins import algorithms_of
 
 # Where no gate says how much is too much: a fall in a fraction, and a relative rise in an error.
 USUAL_DROP, USUAL_RISE = 0.01, 0.1
@@ -23,46 +25,10 @@ def next_step(result: Result, config: Config) -> str | None:
 
 
 def _milder(result: Result, config: Config, budget: float) -> str | None:
-    algorithms, sparsity = config.algorithm, result.metrics.get("sparsity")
-    search = f"-m experiment=fastest gate.max_quality_drop={budget:g}"
-    if "student" in result.environment:
-        return (
-            "give the student more text with data.unlabelled=FILE, or compress the model itself "
-            "with algorithm=refit_distil_int8."
-        )
-    if reduction := result.metrics.get("token_reduction"):
-        return (
-            f"merge fewer tokens with algorithm.token_reduction={reduction * 0.7:.2f}, or let "
-            f"{search} choose a recipe."
-        )
-    if sparsity and "train/steps" in result.metrics and not result.metrics["train/steps"]:
-        return "try algorithm=prune45_int8, which distils the model after it cuts it."
-    if sparsity:
-        pruning = next((one for one in algorithms.values() if "target_sparsity" in one), {})
-        cut = f"algorithm.target_sparsity={sparsity * 0.75:.2f}"
-        if speedup := pruning.get("target_speedup"):
-            cut = f"algorithm.target_speedup={1 + (speedup - 1) * 0.6:.2f} algorithm.min_sparsity=0"
-        teacher = "" if "distillation" in algorithms else " add distillation to the algorithms,"
-        return f"remove fewer weights with {cut},{teacher} or let {search} choose a recipe."
-    if "weight_compression" in algorithms:
-        recipe = result.environment.get("weight_recipe", {})
-        if str(recipe.get("mode")).startswith("int8"):
-            return "leave the most sensitive layers in float with algorithm.ignored_scopes."
-        if recipe.get("ratio", 1) < 1:
-            return "try algorithm=int8_weights."
-        if not any(recipe.get(method) for method in ("awq", "gptq", "distillation_steps")):
-            return "try algorithm=int4_awq."
-        if recipe.get("distillation_steps") or "perplexity" not in result.metrics:
-            return "try algorithm=int4_mixed."
-        return "try algorithm=int4_mixed, or algorithm=int4_distilled for the same size."
-    if (tuned := algorithms.get("quantization", {}).get("max_drop")) is not None:
-        return (
-            f"tune on more rows to a tighter budget, such as algorithm.max_drop={tuned / 2:g} "
-            "algorithm.tuning_samples=1000, or train with algorithm=qat."
-        )
-    if "quantization" in algorithms:
-        return (
-            f"try algorithm=quantization_within_gate gate.max_quality_drop={budget:g}, which "
-            "leaves the most sensitive layers in float."
-        )
-    return None if set(algorithms) == {"none"} else f"let {search} choose a recipe."
+    """Asks first the algorithm that usually loses most."""
+    if set(config.algorithm) == {"none"}:
+        return None
+    for algorithm in sorted(algorithms_of(config), key=lambda one: -one.advice_precedence):
+        if advice := algorithm.advice(result, config, budget):
+            return advice
+    return search_advice(budget)

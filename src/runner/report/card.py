@@ -2,26 +2,26 @@
 
 import json
 import re
+from typing import Any
 
 import yaml
 
 from runner.checkpoints.source_card import CARD_FILE
 from runner.config import Config
 from runner.core.redact import redact
-from runner.data.words import WORD
+from runner.plugins import registry
 from runner.records.result import Result
 from runner.report import public, summary
 from runner.report.pages import conditions, templates
+from runner.report.plugins import wording_of
 
 MARKUP = re.compile(r"[\\`*\[\]<>|&~]|(?<![^\W_])_|_(?![^\W_])")
 COMMIT = re.compile(r"[0-9a-f]{40}")
-SENTENCE_TAGS = {"text_embedding": "sentence-similarity", "reranking": "text-ranking"}
 
 
 def write_card(result: Result, config: Config) -> None:
-    folder, found = result.model_folder, result.environment
-    digest, source = found.get("model_digest", ""), config.model.id
-    student, saved = found.get("student"), json.loads((folder / "config.json").read_bytes())
+    folder, facts = result.model_folder, result.facts
+    digest, student, source = facts.model_digest, facts.student, config.model.id
     notes = [*summary.notes(result, config), summary.demo_notice(result, config)]
     card = templates(autoescape=False).get_template("card.md.jinja")
     text = card.render(
@@ -31,40 +31,61 @@ def write_card(result: Result, config: Config) -> None:
         config=config,
         verdict=summary.gate_verdict(result),
         error=public.error(result),
-        task=found.get("task"),
         source=summary.short_name(source),
         version=f"commit {digest}" if COMMIT.fullmatch(digest) else f"content digest {digest[:16]}",
         student=student and summary.short_name(student),
-        data=summary.short_name(found.get("data", "")),
+        data=summary.short_name(facts.data or ""),
         command=public.command(result.overrides),
         comparison=summary.comparison(result),
         notes=[public.text(note) for note in notes if note],
         conditions=conditions(result),
         warnings=[warning for _, warning in public.warnings(result)],
-        found=found,
+        facts=facts,
         static_shapes=summary.recommends_static_shapes(result),
-        model_type=saved["model_type"],
-        one_logit_classes=len(saved.get("id2label", ())) == 1 and saved.get("class_names"),
-        has_offsets=(folder / "tokenizer.json").exists(),
-        word_pattern=WORD.pattern,
+        wording=wording_of(result),
+        snippet=_snippet(result, config),
     )
     (folder / CARD_FILE).write_text(redact(text), encoding="utf-8", errors="backslashreplace")
+
+
+def _snippet(result: Result, config: Config) -> str:
+    """Returns the task's example of how its users' own library runs the model."""
+    wording, folder = wording_of(result), result.model_folder
+    loader = templates(autoescape=False)
+    template = loader.get_template("snippet.py.jinja")
+    if wording.snippet:
+        template = loader.from_string(wording.snippet.read_text("utf-8"))
+    is_exact = config.runtime.precision == "f32"
+    options = ['ov_config={"INFERENCE_PRECISION_HINT": "f32"}'] if is_exact else []
+    trust = ["trust_remote_code=True"] if config.model.trust_remote_code else []
+    snippet: str = template.render(
+        config=config,
+        facts=result.facts,
+        saved=json.loads((folder / "config.json").read_bytes()),
+        has_offsets=(folder / "tokenizer.json").exists(),
+        is_exact=is_exact,
+        loading=", ".join(["folder", *options, *trust]),
+        reading=", ".join(["folder", *trust]),
+        **wording.snippet_values(result),
+    )
+    return snippet
 
 
 def _header(result: Result) -> str:
     """Returns the Hub's metadata. The Hub takes only one of its own ids as the base model."""
     from huggingface_hub import ModelCardData
 
-    found = result.environment
-    sentence_tag = SENTENCE_TAGS.get(found.get("task", ""))
+    facts, wording = result.facts, wording_of(result)
+    export_task = registry.load("task", str(facts.task)).predictor_class.export_task
     is_quantized = any(result.metrics.get(f"num_{kind}") for kind in ("int8", "int4", "nf4"))
+    licence: dict[str, Any] = {"license": "unknown"} | facts.licence
     metadata = ModelCardData(
-        base_model=found.get("hub_id"),
-        base_model_relation="quantized" if found.get("hub_id") and is_quantized else None,
-        library_name="sentence-transformers" if sentence_tag else "openvino",
-        pipeline_tag=sentence_tag or found.get("export_task", "").removesuffix("-with-past"),
+        base_model=facts.hub_id,
+        base_model_relation="quantized" if facts.hub_id and is_quantized else None,
+        library_name=wording.library,
+        pipeline_tag=wording.pipeline_tag or export_task,
         tags=["openvino"],
-        **{"license": "unknown"} | found.get("licence", {}),
+        **licence,
     )
     return yaml.safe_dump(metadata.to_dict(), allow_unicode=True)
 

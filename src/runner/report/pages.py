@@ -82,18 +82,18 @@ def write_job_page(result: Result, config: Config) -> None:
 
 def conditions(result: Result) -> str:
     """Says where and how a job's model was scored and timed."""
-    found = result.environment
+    facts = result.facts
     # A search model's table shows the latency of one query, and the throughput of its batches.
-    latency_batch = 1 if "query_latency_ms" in result.metrics else found.get("timed_batch_size")
+    latency_batch = 1 if "query_latency_ms" in result.metrics else facts.timed_batch_size
     parts = {
-        "CPU: {}": found.get("cpu"),
-        "device: {}": None if found.get("runtime_device") == "CPU" else found.get("runtime_device"),
-        "runtime: {}": found.get("engine"),
-        "threads: {}": found.get("threads"),
-        "precision of float layers: {}": found.get("precision"),
+        "CPU: {}": facts.cpu,
+        "device: {}": None if facts.runtime_device == "CPU" else facts.runtime_device,
+        "runtime: {}": facts.engine,
+        "threads: {}": facts.threads,
+        "precision of float layers: {}": facts.precision,
         "batch size for latency: {}": latency_batch,
-        "batch size for throughput: {}": found.get("throughput_batch_size"),
-        "OpenVINO {}": found.get("libraries", {}).get("openvino"),
+        "batch size for throughput: {}": facts.throughput_batch_size,
+        "OpenVINO {}": facts.libraries.get("openvino"),
     }
     return "; ".join(form.format(value) for form, value in parts.items() if value)
 
@@ -122,7 +122,7 @@ def _classes(result: Result, page_folder: Path) -> Mapping[str, Any] | None:
         "count": len(every),
         "changed": len(changed),
         "lines": changed[::-1][:CLASSES_SHOWN],
-        "changed_rows": result.environment.get("changed_rows"),
+        "changed_rows": result.facts.changed_rows,
         "links": {file.name: _link(file, page_folder) for file in files if file.exists()},
     }
     return found if changed or found["changed_rows"] else None

@@ -68,6 +68,6 @@ def warnings(result: Result) -> list[tuple[str, str]]:
 
 def error(result: Result) -> str:
     """An error may quote a row, once the job's own process has started."""
-    if result.status == "failed" and result.environment:
+    if result.status == "failed" and result.facts.stated():
         return f"The job failed. {IN_THE_LOG}"
     return text(result.error or "")

@@ -50,7 +50,7 @@ def rows_of(sweep: Sweep) -> list[Row]:
     for job, result, own in zip(sweep.jobs, results, settings, strict=True):
         row = Row(job, result.status, {key: own.get(key, "") for key in differing}, {})
         row.error, row.can_ship, row.result = result.error or "", can_ship(result), result
-        row.timing_key = result.environment.get("timing_key", "")
+        row.timing_key = result.facts.timing_key
         row.warnings = list(zip(result.warning_codes, result.warnings, strict=True))
         if result.status in SCORED:
             row.metrics, row.scored_on = result.metrics, _scored_on(result)
@@ -76,9 +76,9 @@ def rows_of(sweep: Sweep) -> list[Row]:
 
 
 def _scored_on(result: Result) -> tuple[str, str]:
-    count, data = result.metrics.get("eval_samples"), result.environment.get("data", "the data")
-    units = result.environment.get("unit_name", "rows")
-    return f"{count} {units} of {Path(data).name}", result.environment.get("eval_digest", "")
+    count, data = result.metrics.get("eval_samples"), result.facts.data or "the data"
+    units = result.facts.unit_name
+    return f"{count} {units} of {Path(data).name}", result.facts.eval_digest
 
 
 def comparable(rows: Sequence[Row]) -> dict[tuple[str, tuple[str, str]], list[Row]]:

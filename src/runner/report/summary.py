@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -32,21 +31,8 @@ from runner.report.figures import (
     metric_words,
     speed_verdict,
 )
+from runner.report.plugins import algorithms_of, wording_of
 
-DEMO = (
-    "This was a demo on the bundled sample of model-labelled text, so its quality says nothing "
-    "about your task. For real data add data.path=FOLDER, or a hub set with data=."
-)
-PROSE_DEMO = (
-    "This ran on the bundled sample, a few pages of model-written text. To calibrate and score on "
-    "text like yours, add data.path=FILE or data=wikitext2."
-)
-AGREEMENT = "The models agree on {:.1%} of the predictions."
-AGREEMENT_BY_TASK = {
-    "token_classification": "The two models' entities agree with an F1 of {:.1%}.",
-    "question_answering": "The two models' answers agree with an F1 of {:.1%}.",
-    "text_generation": "The models agree on the likeliest next token at {:.1%} of the positions.",
-}
 # Static shapes cost memory and serving code, so only a clear gain is recommended.
 WORTH_STATIC_SHAPES = 1.1
 
@@ -80,7 +66,7 @@ def print_summary(console: Console, result: Result, config: Config, ui_command: 
 
 def gate_verdict(result: Result) -> list[str]:
     """Returns the verdict, and then the reasons to doubt it."""
-    doubts = result.environment.get("gate_doubts")
+    doubts = result.facts.gate_doubts
     if result.status == "gate_failed":
         return ["The gate failed.", *(doubts or ())]
     if doubts is not None:
@@ -95,8 +81,9 @@ def notes(result: Result, config: Config) -> list[str]:
         *origin_notes(result),
         *_quality_notes(result),
         *_training_rows_notes(result),
-        *result.environment.get("findings", ()),
-        *_compression_notes(result.metrics, result.environment),
+        *result.facts.findings,
+        *wording_of(result).notes(result, config),
+        *_compression_notes(result, config),
         *_cpu_notes(result, config),
         *_runtime_notes(result, config),
     ]
@@ -105,14 +92,18 @@ def notes(result: Result, config: Config) -> list[str]:
 def _notes_on_one_model(result: Result, config: Config) -> list[str]:
     own = result.model_copy(deep=True)
     own.keep_own_figures()
-    notes = [*_quality_notes(own), *_compression_notes(own.metrics, own.environment)]
+    notes = [
+        *_quality_notes(own),
+        *wording_of(own).notes(own, config),
+        *_compression_notes(own, config),
+    ]
     if "quality" not in own.metrics:
         notes.append("The rows have no labels, so this model has no quality of its own.")
     return [*notes, *_training_rows_notes(result), *_runtime_notes(own, config)]
 
 
 def _training_rows_notes(result: Result) -> list[str]:
-    if not result.environment.get("unknown_training_rows"):
+    if not result.facts.unknown_training_rows:
         return []
     return [
         "No list of the model's training rows lies beside it, so they cannot be left out. If this "
@@ -127,7 +118,7 @@ def recommends_static_shapes(result: Result) -> bool:
 def demo_notice(result: Result, config: Config) -> str | None:
     if config.data.path or config.data.id:
         return None
-    return PROSE_DEMO if "eval_tokens" in result.metrics else DEMO
+    return wording_of(result).demo_notice
 
 
 def comparison(result: Result) -> list[list[str]]:
@@ -135,8 +126,8 @@ def comparison(result: Result) -> list[list[str]]:
     if result.is_the_reference:
         return _table_of_one_model(result)
     metrics = against_faster_baseline(result.metrics)
-    own = result.environment.get("task_metrics", {})
-    title = "This model" if "saved_model" in result.environment else "Compressed"
+    own = result.facts.task_metrics
+    title = "This model" if result.facts.saved_model else "Compressed"
     table = [["", "Baseline", title, "Change"]]
 
     def add(title: str, name: str, form: str, change: Callable[[float], str]) -> None:
@@ -178,8 +169,8 @@ def _table_of_one_model(result: Result) -> list[list[str]]:
     """Returns the comparison's column for the model, which needs some baseline to be made."""
     figures = own_figures(result.metrics)
     twins = {f"baseline_{name}": value for name, value in figures.items()}
-    environment = result.environment | {"reference_model": None}
-    twinned = result.model_copy(update={"metrics": figures | twins, "environment": environment})
+    facts = result.facts.without("reference_model")
+    twinned = result.model_copy(update={"metrics": figures | twins, "facts": facts})
     return [[title, value] for title, _, value, _ in comparison(twinned)]
 
 
@@ -204,7 +195,7 @@ def _interval(metrics: Metrics, name: str, greater_is_better: bool) -> str:
 
 
 def origin_notes(result: Result) -> list[str]:
-    if not (student := result.environment.get("student")):
+    if not (student := result.facts.student):
         return []
     return [
         f"This model starts from another checkpoint, {short_name(student)}, which learned from "
@@ -221,12 +212,11 @@ def _quality_notes(result: Result) -> list[str]:
     metrics, notes = result.metrics, []
     if "eval_samples" in metrics:
         tokens = metrics.get("eval_tokens")
-        units = result.environment.get("unit_name", "rows")
+        units = result.facts.unit_name
         scored = f"{tokens:,} tokens" if tokens else f"{metrics['eval_samples']} {units}"
         notes.append(f"{scored} were scored.")
     if "agreement" in metrics:
-        wording = AGREEMENT_BY_TASK.get(result.environment.get("task", ""), AGREEMENT)
-        notes.append(wording.format(metrics["agreement"]))
+        notes.append(wording_of(result).agreement.format(metrics["agreement"]))
     if (metric := result.quality_metric) and "quality_drop_low" in metrics:
         name, higher = metric["name"], metric["greater_is_better"]
         if f"baseline_{name}" not in metrics:
@@ -238,73 +228,33 @@ def _quality_notes(result: Result) -> list[str]:
         notes.append(
             f"{metric_title(name)} shows {change}. {_interval(metrics, 'quality', higher)}"
         )
-    for name, task in result.environment.get("lm_tasks", {}).items():
-        note = f"{name} is lm-eval's {task['metric']} on {task['rows']:,} rows."
-        higher = result.environment["task_metrics"][name]
+    for name, task in result.facts.lm_tasks.items():
+        note = f"{name} is lm-eval's {task.metric} on {task.rows:,} rows."
+        higher = result.facts.task_metrics[name]
         if f"{name}_drop_low" in metrics and (metrics[name] <= 1 or not higher):
             note += f" {_interval(metrics, name, higher)}"
         notes.append(note)
-    if "kl_divergence" in metrics:
-        notes.append(
-            f"The KL divergence from the baseline is {metrics['kl_divergence']:.4f}, where 0 means "
-            "the same predictions."
-        )
-    if "similarity" in metrics:
-        notes.append(
-            f"The answers to {metrics['similarity_prompts']} prompts have a similarity of "
-            f"{metrics['similarity']:.3f} to the baseline's, where 1 means the same answers."
-        )
     return notes
 
 
-def _compression_notes(metrics: Metrics, environment: dict[str, Any]) -> list[str]:
-    notes = []
-    if "sparsity" in metrics:
-        fate = (
-            "removed"
-            if environment.get("structured_sparsity", True)
-            else "zero. The zeros stay in place, so expect no speed-up or smaller file from them"
-        )
-        notes.append(f"{metrics['sparsity']:.1%} of the prunable layers' weights are {fate}.")
-    if "token_reduction" in metrics:
-        notes.append(
-            f"Merging leaves the average block {metrics['token_reduction']:.0%} fewer tokens."
-        )
+def _compression_notes(result: Result, config: Config) -> list[str]:
+    notes = [note for algorithm in algorithms_of(config) for note in algorithm.notes(result)]
     for kind in ("int4", "nf4", "int8"):
-        if layers := metrics.get(f"num_{kind}_layers"):
+        if layers := result.metrics.get(f"num_{kind}_layers"):
             subject = "1 layer has" if layers == 1 else f"{layers} layers have"
             notes.append(f"{subject} {kind} weights.")
-    if (recipe := environment.get("weight_recipe")) and not recipe["mode"].startswith("int8"):
-        shown = [f"{key}={recipe[key]}" for key in ("mode", "group_size", "ratio")]
-        shown += [key for key, value in recipe.items() if value is True]
-        notes.append(f"The recipe was {', '.join(shown)}.")
-    if (tuned := environment.get("recovery")) and tuned["after"] < tuned["before"]:
-        notes.append(
-            f"{tuned['steps']} steps of distillation took the KL divergence on held-out training "
-            f"text from {tuned['before']:.3f} to {tuned['after']:.3f}."
-        )
-    for number, (scope, target) in enumerate(environment.get("activation_targets", ())):
-        measured = metrics[f"activation_sparsity/{number}"]
-        notes.append(f"{measured:.1%} of the inputs of {scope} are zero (target {target:.0%}).")
-    if "activation_sparsity" in metrics:
-        notes.append("No runtime gains from zeros in activations yet, so expect no speed-up.")
-    if "tuning_drop" in environment:
-        notes.append(
-            f"{len(environment['float_layers'])} module(s) were left in float, for a drop of "
-            f"{environment['tuning_drop']:.4f} on {environment['tuning_rows']} training rows."
-        )
     return notes
 
 
 def _cpu_notes(result: Result, config: Config) -> list[str]:
     """Says what `export.cpu=this` would gain."""
-    environment, notes = result.environment, []
-    if count := environment.get("float_convolutions"):
+    facts, notes = result.facts, []
+    if count := facts.float_convolutions:
         notes.append(
             f"{count} convolution(s) on small feature maps compute in float, since OpenVINO can "
             "crash on them in int8 on a CPU with AMX."
         )
-    if config.export.cpu != "any" or environment.get("can_saturate", True):
+    if config.export.cpu != "any" or facts.can_saturate is not False:
         return notes
     if not result.metrics.get("num_fake_quantize"):
         return notes
@@ -313,27 +263,21 @@ def _cpu_notes(result: Result, config: Config) -> list[str]:
         speed = f"about {speedup:.2f}x as fast" if speedup >= 1 + TIMING_NOISE else "no faster"
         gain = f"would be {speed} here"
     notes.append(f"The model is made for any x86 CPU. With export.cpu=this, it {gain}.")
-    if environment.get("cpu_vnni"):
+    if facts.cpu_vnni:
         notes[-1] += " Its weights would have 8 bits in place of 7, which can lose less."
     return notes
 
 
 def _runtime_notes(result: Result, config: Config) -> list[str]:
-    metrics, environment, notes = result.metrics, result.environment, []
-    if "kv_cache_precision" in environment and config.runtime.precision != "f32":
-        notes.append(
-            "These figures use OpenVINO's defaults, as a deployment would: it stores the KV cache "
-            f"in {environment['kv_cache_precision']}, and may quantize activations as it runs. To "
-            "measure the cost of the compressed weights alone, add runtime.precision=f32."
-        )
+    metrics, facts, notes = result.metrics, result.facts, []
     if config.runtime.engine != "openvino":
         notes.append(f"Scores and timings are on {config.runtime.engine}. Sizes are the IR's.")
-    if "min_length" in environment:
+    if facts.min_length:
         notes.append(
-            f"The model pads a single row to {environment['min_length']} tokens by itself, which "
+            f"The model pads a single row to {facts.min_length} tokens by itself, which "
             "spares OpenVINO most changes of shape."
         )
-    is_saved = "saved_model" in environment
+    is_saved = bool(facts.saved_model)
     if recommends_static_shapes(result):
         # The card of a model that was saved earlier may have no such section.
         guide = "docs/short-rows.md" if is_saved else "the model's README.md"
@@ -343,14 +287,12 @@ def _runtime_notes(result: Result, config: Config) -> list[str]:
             "use them."
         )
     if "latency_ms" in metrics:
-        length, precision = config.benchmark.sequence_length, environment["baseline_precision"]
-        rows = f"{length} {environment['length_unit']}" if length else "real rows"
-        if "prompt_tokens" in environment:
-            rows = "a prompt of {prompt_tokens} tokens and {new_tokens} new ones".format(
-                **environment
-            )
-        size = environment.get("timed_batch_size", 1)
-        threads = f"{environment['threads']} thread" + "s" * (environment["threads"] != 1)
+        length, precision = config.benchmark.sequence_length, facts.baseline_precision
+        rows = f"{length} {facts.length_unit}" if length else "real rows"
+        if facts.prompt_tokens:
+            rows = f"a prompt of {facts.prompt_tokens} tokens and {facts.new_tokens} new ones"
+        size = facts.timed_batch_size or 1
+        threads = "1 thread" if facts.threads == 1 else f"{facts.threads} threads"
         where = f"with {threads}" if (device := config.runtime.device) == "CPU" else f"on {device}"
         how = "with float layers" if is_saved else "running"  # a saved baseline may be quantized
         timing = f"Timed at batch {size} on {rows} {where}, against the baseline {how} in "
@@ -365,6 +307,6 @@ def _runtime_notes(result: Result, config: Config) -> list[str]:
         notes.append(timing)
         if "query_latency_ms" in metrics:
             notes.append("The line for one query is timed at batch 1.")
-        if (batch := environment.get("throughput_batch_size", size)) != size:
+        if (batch := facts.throughput_batch_size or size) != size:
             notes.append(f"Rows a second are timed on real rows, in batches of {batch}.")
     return notes

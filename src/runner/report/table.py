@@ -38,12 +38,12 @@ def cells(rows: Sequence[Row], winner: str | None) -> tuple[list[str], list[list
         for key, end in zip(keys, ends, strict=True)
     ]
     qualities = {row.quality: row.greater_is_better for row in rows if row.quality}
-    environments = (row.result.environment for row in rows if row.result)
+    all_facts = (row.result.facts for row in rows if row.result)
     tasks = {
-        name: environment["task_metrics"][name]
-        for environment in environments
-        for name in environment.get("lm_tasks", ())
-        if name not in qualities and "task_metrics" in environment
+        name: facts.task_metrics[name]
+        for facts in all_facts
+        for name in facts.lm_tasks
+        if name not in qualities and name in facts.task_metrics
     }
     figures = partial(_figures, qualities=qualities, tasks=tasks, winner=winner)
     table = [
@@ -59,7 +59,7 @@ def _figures(
 ) -> Iterator[tuple[str, str]]:
     metrics = row.metrics
     status = "do not ship" if row.status == "finished" and not row.can_ship else row.status
-    if status == "finished" and row.result and "gate_doubts" in row.result.environment:
+    if status == "finished" and row.result and row.result.facts.gate_doubts is not None:
         status = "gate passed"
     yield "Status", "winner" if row.job == winner else status.replace("_", " ")
     for name, is_fraction in qualities.items():

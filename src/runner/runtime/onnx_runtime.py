@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-import numpy as np
 import onnxruntime
 import psutil
 
-from runner.core import hardware
-from runner.plugins import Inputs
+from runner.core import devices
+from runner.plugins import Inputs, Outputs
 from runner.runtime import ports
 
 
@@ -16,7 +15,7 @@ class OnnxRuntime:
 
     def __init__(self, file: Path, threads: int | None, *, as_written: bool = False) -> None:
         """`as_written` fuses nothing, so that quantized layers run in float arithmetic."""
-        self.threads = threads or min(hardware.usable_cores(), psutil.cpu_count(False) or 1)
+        self.threads = threads or min(devices.usable_cores(), psutil.cpu_count(False) or 1)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self.threads
         # Two models are timed in turns, and the idle one's threads must not take the cores.
@@ -34,10 +33,10 @@ class OnnxRuntime:
     def adapt(self, inputs: Inputs) -> Inputs:
         return ports.feed(self._shapes, inputs)
 
-    def infer(self, adapted: Inputs) -> np.ndarray:
+    def infer(self, adapted: Inputs) -> Outputs:
         outputs = self._session.run(None, adapted)
         self._past = ports.past_from(self._output_names, outputs)
-        return ports.task_outputs(self._output_names, outputs)
+        return ports.without_cache(self._output_names, outputs)
 
-    def extend(self, inputs: Inputs) -> np.ndarray:
+    def extend(self, inputs: Inputs) -> Outputs:
         return self.infer(self.adapt(inputs) | self._past)

@@ -1,17 +1,16 @@
 """An IR compiled for a device. Scoring, timing and parity all run through this."""
 
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import openvino as ov
 
 from runner.config import RuntimeConfig
 from runner.core.errors import UserError
 from runner.core.files import scratch_folder
-from runner.plugins import Inputs
+from runner.plugins import Inputs, Outputs
+from runner.records.facts import Facts
 from runner.records.result import IR_FILE
 from runner.runtime import ports
 
@@ -44,14 +43,14 @@ def input_shapes(model: ov.Model | ov.CompiledModel) -> ports.Shapes:
     }
 
 
-def read_saved_ir(folder: Path) -> ov.Model:
-    """As `read_ir`, for files that a user gave."""
+def read_graph(file: Path) -> ov.Model:
+    """As `read_ir`, for a file that a user may have copied."""
     try:
-        return read_ir(folder)
+        return _core().read_model(file)
     except RuntimeError as error:
         reason = str(error).strip().rpartition("\n")[2]
         raise UserError(
-            f"OpenVINO cannot read {folder / IR_FILE}: {reason[:200]} Copy the model again."
+            f"OpenVINO cannot read {file}: {reason[:200]} Copy the model again."
         ) from error
 
 
@@ -69,10 +68,7 @@ def properties(settings: RuntimeConfig) -> dict[str, Any]:
 
 
 class Runtime:
-    def __init__(
-        self, model: ov.Model, settings: RuntimeConfig, output_order: Sequence[int] | None = None
-    ) -> None:
-        """With `output_order`, logit n is the model's logit `output_order[n]`."""
+    def __init__(self, model: ov.Model, settings: RuntimeConfig) -> None:
         try:
             self._compiled = _core().compile_model(model, settings.device, properties(settings))
         except RuntimeError as error:
@@ -82,7 +78,7 @@ class Runtime:
                 f"OpenVINO cannot compile the model for runtime.device={settings.device}: "
                 f"{' '.join(str(error).split())[-300:]} Say runtime.device=CPU."
             ) from error
-        self._request, self._output_order = self._compiled.create_infer_request(), output_order
+        self._request = self._compiled.create_infer_request()
         precision = self._setting("INFERENCE_PRECISION_HINT")
         self.precision = precision.get_type_name() if precision else "the device's default"
         self.threads = self._setting("INFERENCE_NUM_THREADS") or 0
@@ -91,15 +87,17 @@ class Runtime:
         self._is_stateful = bool(model.get_sinks())
         self._past: Inputs = {}
 
-    def shortcuts(self) -> dict[str, Any]:
+    @property
+    def has_kv_cache(self) -> bool:
+        return self._is_stateful or any(name.startswith(ports.PAST) for name in self._shapes)
+
+    def shortcuts(self) -> Facts:
         """Returns what the runtime approximates in a model with a KV cache, besides precision."""
-        if not self._is_stateful and not any(name.startswith(ports.PAST) for name in self._shapes):
-            return {}
         cache = self._setting("KV_CACHE_PRECISION") if self._is_stateful else None
-        return {
-            "kv_cache_precision": cache.get_type_name() if cache else "f32",
-            "dynamic_quantization_group_size": self._setting("DYNAMIC_QUANTIZATION_GROUP_SIZE"),
-        }
+        return Facts(
+            kv_cache_precision=cache.get_type_name() if cache else "f32",
+            dynamic_quantization_group_size=self._setting("DYNAMIC_QUANTIZATION_GROUP_SIZE"),
+        )
 
     def _setting(self, name: str) -> Any:
         """Returns None for a property that the device does not have."""
@@ -109,19 +107,18 @@ class Runtime:
     def adapt(self, inputs: Inputs) -> Inputs:
         return ports.feed(self._shapes, inputs)
 
-    def infer(self, adapted: Inputs) -> np.ndarray:
+    def infer(self, adapted: Inputs) -> Outputs:
         if self._is_stateful:
             self._request.reset_state()
         return self._run(adapted)
 
-    def extend(self, inputs: Inputs) -> np.ndarray:
+    def extend(self, inputs: Inputs) -> Outputs:
         return self._run(self.adapt(inputs) | self._past)
 
-    def _run(self, feed: Inputs) -> np.ndarray:
+    def _run(self, feed: Inputs) -> Outputs:
         outputs = self._request.infer(feed).to_tuple()
         self._past = ports.past_from(self._output_names, outputs)
-        found = ports.task_outputs(self._output_names, outputs)
-        return found[..., self._output_order] if self._output_order else found
+        return ports.without_cache(self._output_names, outputs)
 
-    def logits(self, inputs: Inputs) -> np.ndarray:
+    def outputs(self, inputs: Inputs) -> Outputs:
         return self.infer(self.adapt(inputs))

@@ -1,10 +1,13 @@
-"""Fits a task's batch to the inputs that a saved model has."""
+"""Fits a batch to a graph's inputs, and reads its named outputs."""
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from runner.plugins import Inputs
+from runner.core.errors import RunnerError
+from runner.plugins import Inputs, Outputs, Tensor
 
 # A stateless decoder's KV cache, as optimum-intel names it: past_key_values.0.key, present.0.key
 PAST, PRESENT = "past_key_values", "present"
@@ -38,14 +41,44 @@ def past_from(names: Sequence[str], outputs: Sequence[np.ndarray]) -> Inputs:
     }
 
 
-def task_outputs(names: Sequence[str], outputs: Sequence[np.ndarray]) -> np.ndarray:
-    """Returns the outputs besides the KV cache. Several are stacked along a new last axis."""
-    if POOLED in names:
-        return np.asarray(outputs[names.index(POOLED)])
-    found = [one for name, one in zip(names, outputs, strict=True) if not name.startswith(PRESENT)]
-    return np.asarray(found[0]) if len(found) == 1 else np.stack(found, -1)
+def without_cache(names: Sequence[str], outputs: Sequence[np.ndarray]) -> Outputs:
+    """Returns the outputs besides the KV cache. One that has no name goes by its place."""
+    named = {}
+    for place, (name, output) in enumerate(zip(names, outputs, strict=True)):
+        if not name.startswith(PRESENT):
+            named[name or str(place)] = output
+    return named
+
+
+def stacked(outputs: Mapping[str, Tensor], names: Sequence[str] = ("logits",)) -> Tensor:
+    """Returns the one output, or several stacked along a new last axis.
+
+    Another exporter may have named them otherwise, and they then go by their order.
+    """
+    if all(name in outputs for name in names):
+        parts = [outputs[name] for name in names]
+    else:
+        parts = list(outputs.values())[: len(names)]
+    return parts[0] if len(parts) == 1 else library_of(parts[0]).stack(parts, -1)
+
+
+def library_of(values: Tensor) -> Any:
+    """Returns NumPy for an array, and torch for a tensor, whose owner has imported it."""
+    return np if isinstance(values, np.ndarray) else sys.modules["torch"]
+
+
+def require_finite(logits: np.ndarray) -> None:
+    if not np.isfinite(logits).all():
+        raise RunnerError(
+            "The model's outputs are NaN or infinite. Check the checkpoint, and lower the "
+            "learning rate if it was trained here."
+        )
 
 
 def output_name(names: Iterable[str]) -> str:
     """Picks one of an IR output's names, so that the KV cache is always recognised."""
-    return min(names, key=lambda name: (not name.startswith((PRESENT, POOLED)), name), default="")
+
+    def rank(name: str) -> tuple[bool, bool, str]:
+        return not name.startswith((PRESENT, POOLED)), not name[:1].isalpha(), name
+
+    return min(names, key=rank, default="")

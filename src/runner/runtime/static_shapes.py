@@ -9,7 +9,7 @@ import psutil
 
 from runner.config import RuntimeConfig
 from runner.core.memory import release_freed_memory
-from runner.plugins import Inputs
+from runner.plugins import Inputs, Outputs
 from runner.runtime.openvino import Runtime
 from runner.runtime.padding import for_one_row, longest_padding, longest_row, outputs_by_token
 
@@ -55,7 +55,7 @@ def _memory_of_a_copy(model: ov.Model, settings: RuntimeConfig, length: int) -> 
     before = psutil.Process().memory_info().rss
     copy = Runtime(for_one_row(model, length), settings)
     ones = np.ones((1, length), np.int64)
-    copy.logits({"input_ids": ones, "attention_mask": ones})
+    copy.outputs({"input_ids": ones, "attention_mask": ones})
     release_freed_memory()
     after = psutil.Process().memory_info().rss
     del copy
@@ -87,7 +87,7 @@ class StaticRuntime(Runtime):
             self._dynamic_limit = longest_row(config)
             self._by_token = all(outputs_by_token(self._model))
 
-    def infer(self, adapted: Inputs) -> np.ndarray:
+    def infer(self, adapted: Inputs) -> Outputs:
         if not (self._copies or self._dynamic_limit) or len(adapted["attention_mask"]) > 1:
             return super().infer(adapted)
         length = adapted["attention_mask"].size
@@ -95,7 +95,9 @@ class StaticRuntime(Runtime):
         padded = {name: _padded(row, padded_length - length) for name, row in adapted.items()}
         copy = self._copies.get(padded_length)
         outputs = copy.infer(padded) if copy else super().infer(padded)
-        return outputs[:, :length] if self._by_token else outputs
+        if not self._by_token:
+            return outputs
+        return {name: output[:, :length] for name, output in outputs.items()}
 
     def _padded_length(self, length: int) -> int:
         if fitting := [compiled for compiled in self._copies if compiled >= length]:

@@ -15,43 +15,41 @@ from runner.records.result import Metrics
 from runner.training.finetune import FineTune, automatic_learning_rate
 from runner.training.run import new_training, train_and_save, training_key
 
-PLUGIN_EPOCHS = 2  # for a task with no metric by which held-out rows could end the fine-tune
-
 
 class Baseline(Stage):
     def settings(self, job: Job) -> Mapping[str, Any]:
-        task = job.baseline_task
+        task, baseline = job.task, job.baseline
         return {
             "checkpoint": [job.baseline_checkpoint.digest, job.baseline_checkpoint.config],
             "allows_unused_weights": job.baseline_checkpoint.allows_unused_weights,
             "task": type(task).__name__,
             "labels": task.labels,
-            "new_head": task.needs_new_head,
-            "finetune": training_key(job, task, job.config.finetune) if job.fine_tunes else None,
+            "new_head": baseline.needs_new_head,
+            "finetune": training_key(job, baseline, job.config.finetune)
+            if job.fine_tunes
+            else None,
             "code": digests.of_code(task),
         }
 
     def run(self, job: Job, output: Path) -> Metrics:
         def load_network() -> Any:
             torch.manual_seed(job.config.seed)
-            return job.baseline_task.load_network()
+            return job.baseline.load_network()
 
         network = load_network()
         metrics: Metrics = {"baseline_parameters": count_parameters(network)}
         if not job.fine_tunes:
             save_network(network, output)
             return metrics
-        settings, task = job.config.finetune, job.baseline_task
+        settings, baseline = job.config.finetune, job.baseline
         # Where the head already suits the features, a batch's own statistics would upset them.
-        has_fitted_head = settings.linear_probe or not task.needs_new_head
+        has_fitted_head = settings.linear_probe or not baseline.needs_new_head
         frozen = settings.learning_rate == "auto" and has_fitted_head and bool(batch_norms(network))
         if settings.learning_rate == "auto":
             rate = automatic_learning_rate(network, frozen_batch_norm=frozen)
             settings = settings.model_copy(update={"learning_rate": rate})
-        if settings.epochs == "auto" and not task.quality_metrics:
-            settings = settings.model_copy(update={"epochs": PLUGIN_EPOCHS})
-        training = new_training(job, task, network, settings)
+        training = new_training(job, baseline, network, settings)
         training.freezes_batch_norm = frozen
         training.examples = [row for row in training.examples if row.is_labelled]
-        hooks = [FineTune(settings, load_network)] if task.quality_metrics else []
+        hooks = [FineTune(settings, load_network)]
         return metrics | train_and_save(job, "baseline", training, hooks, output)

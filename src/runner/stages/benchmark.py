@@ -17,8 +17,9 @@ from runner.measure.engines import exact_settings, open_baseline, open_model
 from runner.measure.footprint import footprint
 from runner.measure.latency import mean_of_medians, save_batches, timings_ms
 from runner.measure.static_timing import time_static_shapes
-from runner.plugins import Example, Inputs, Stage, Task
+from runner.plugins import Engine, Example, Inputs, Stage, TaskModel
 from runner.quantization.cpu_timing import time_for_this_cpu
+from runner.records.facts import Facts
 from runner.records.result import TIMED_INPUTS_FILE, Metrics
 
 FIXED_LENGTH_BATCHES = 8
@@ -28,13 +29,14 @@ PREFIXES = {"model": "", "baseline": "baseline_", "f32": "f32_"}
 THROUGHPUT_SHARE = 0.3  # of benchmark.seconds, on top of them
 FEWEST_BATCHES, MOST_BATCHES, THROUGHPUT_TOKENS = 3, 8, 6000
 BATCHES_OF_ONE_SHAPE = 4  # in a row, as when a whole file is sorted by length
-USUAL_PROMPT = 32  # tokens
 
 
 class Benchmark(Stage):
     inputs = ("baseline_export", "export")
     runs_alone = True
     times_single_calls = True  # so a sweep can time its models again on the same batches
+    throughput_unit = "rows/s"  # of `throughputs`
+    opens_models_sparingly = False  # they are so large that a needless second copy may not fit
 
     def run(self, job: Job, output: Path) -> Metrics:
         metrics = self._compare(job)
@@ -42,21 +44,32 @@ class Benchmark(Stage):
         if job.config.benchmark.serving and job.config.runtime.engine == "openvino":
             job.reporter.progress("Loading each model alone", 0, None)
             folders = {"model": job.ir_folder, "baseline": job.outputs["baseline_export"]}
-            for name, task in (("model", job.task), ("baseline", job.baseline_task)):
-                found = footprint(folders[name], job.config.runtime, _usual_row(task), job.folder)
+            for name, model in (("model", job.model), ("baseline", job.baseline)):
+                found = footprint(
+                    folders[name], job.config.runtime, self.usual_row(model), job.folder
+                )
                 metrics |= {PREFIXES[name] + figure: value for figure, value in found.items()}
-            examples = job.task.timed_queries() or job.task.timed_examples()
+            examples = job.model.timed_queries() or job.model.timed_examples()
             rows = [examples[row] for row in spread_by_length(examples, REAL_ROWS)]
             random.Random(job.config.seed).shuffle(rows)
             metrics |= time_static_shapes(job, rows)
         if job.config.runtime.engine == "openvino" and self.times_single_calls:
-            metrics |= time_for_this_cpu(job, self.batches(job, job.task))
+            metrics |= time_for_this_cpu(job, self.batches(job, job.model))
         return metrics
+
+    def usual_row(self, model: TaskModel) -> Inputs:
+        """Returns the batch on which a model's memory is measured."""
+        examples = model.timed_examples()
+        return model.predictor.collate([examples[spread_by_length(examples, 1)[0]]])
+
+    def warm_up(self, job: Job, engine: Engine) -> None:
+        """Called on each model that a search opens for its finals, before it opens the next."""
+        return
 
     def time_all(self, job: Job) -> tuple[dict[str, float], Metrics]:
         """Opens the model, the baseline and, if that differs, the baseline in f32, to time them."""
         runtimes = {"baseline": open_baseline(job, job.config.runtime), "model": open_model(job)}
-        job.reporter.environment(baseline_precision=runtimes["baseline"].precision)
+        job.reporter.facts(Facts(baseline_precision=runtimes["baseline"].precision))
         if exact := exact_settings(job, runtimes["baseline"]):
             runtimes["f32"] = open_baseline(job, exact)
         latency, metrics = self.time(job, runtimes)
@@ -68,15 +81,17 @@ class Benchmark(Stage):
 
     def _compare(self, job: Job) -> Metrics:
         latency, metrics = self.time_all(job)
-        job.reporter.environment(
-            length_unit=job.task.length_unit,
-            timed_batch_size=job.timed_batch_size,
-            timing_key=_timing_key(job),
-            timed_at=datetime.now(UTC).isoformat(timespec="seconds"),
+        job.reporter.facts(
+            Facts(
+                length_unit=job.predictor.length_unit,
+                timed_batch_size=job.timed_batch_size,
+                timing_key=_timing_key(job),
+                timed_at=datetime.now(UTC).isoformat(timespec="seconds"),
+            )
         )
         f32_latency = latency.get("f32", latency["baseline"])
         if self.times_single_calls and job.config.runtime.engine == "openvino":
-            save_batches(self.batches(job, job.task), job.folder / TIMED_INPUTS_FILE)
+            save_batches(self.batches(job, job.model), job.folder / TIMED_INPUTS_FILE)
         return metrics | {
             "latency_ms": latency["model"],
             "baseline_latency_ms": latency["baseline"],
@@ -93,31 +108,40 @@ class Benchmark(Stage):
 
     def throughputs(self, job: Job, runtimes: Mapping[str, Any]) -> dict[str, float]:
         """Returns each runtime's rows a second, on real rows in batches of like length."""
-        size = job.timed_batch_size if job.timed_batch_size > 1 else job.task.throughput_batch_size
-        examples = job.baseline_task.timed_examples()
+        size = (
+            job.timed_batch_size
+            if job.timed_batch_size > 1
+            else job.predictor.throughput_batch_size
+        )
+        examples = job.baseline.timed_examples()
         count = FEWEST_BATCHES
-        if job.task.length_unit == "tokens":
+        if job.predictor.length_unit == "tokens":
             usual = size * statistics.fmean(example.length for example in examples)
             count = min(max(round(THROUGHPUT_TOKENS / usual), FEWEST_BATCHES), MOST_BATCHES)
         rows = chunks(spread_by_length(examples, count, size), size)
 
-        def collate(task: Task) -> list[Inputs]:
-            own = task.timed_examples()
-            return [task.collate([own[row] for row in batch]) for batch in rows]
+        def collate(model: TaskModel) -> list[Inputs]:
+            own = model.timed_examples()
+            return [model.predictor.collate([own[row] for row in batch]) for batch in rows]
 
-        job.reporter.environment(throughput_batch_size=size)
+        job.reporter.facts(Facts(throughput_batch_size=size))
         seconds = THROUGHPUT_SHARE * job.config.benchmark.seconds
         batches = for_each_runtime(job, runtimes, collate)
         timed = timings_ms(runtimes, batches, seconds, job.reporter, BATCHES_OF_ONE_SHAPE)
         return {name: 1000 * size / mean_of_medians(own) for name, own in timed.items()}
 
-    def batches(self, job: Job, task: Task) -> list[Inputs]:
+    def batches(self, job: Job, model: TaskModel) -> list[Inputs]:
         size = job.timed_batch_size
         if length := job.config.benchmark.sequence_length:
-            return [task.synthetic_inputs(size, length, padded=False)] * FIXED_LENGTH_BATCHES
-        examples = task.timed_examples()
-        rows = self.rows(job, job.baseline_task.timed_examples())
-        return [task.collate([examples[row] for row in batch]) for batch in chunks(rows, size)]
+            return [
+                model.predictor.synthetic_inputs(size, length, padded=False)
+            ] * FIXED_LENGTH_BATCHES
+        examples = model.timed_examples()
+        rows = self.rows(job, job.baseline.timed_examples())
+        return [
+            model.predictor.collate([examples[row] for row in batch])
+            for batch in chunks(rows, size)
+        ]
 
     def rows(self, job: Job, examples: Sequence[Example]) -> list[int]:
         """Returns the rows to time, whose median length is that of the data."""
@@ -129,14 +153,13 @@ class Benchmark(Stage):
 
 
 def for_each_runtime(
-    job: Job, names: Iterable[str], make: Callable[[Task], list[Inputs]]
+    job: Job, names: Iterable[str], make: Callable[[TaskModel], list[Inputs]]
 ) -> dict[str, list[Inputs]]:
     """A student has its own tokenizer, so `model` may need other batches than the baseline."""
-    tasks = {
-        name: ({"model": job.task} | job.students).get(name, job.baseline_task) for name in names
-    }
-    made = {task: make(task) for task in set(tasks.values())}
-    return {name: made[task] for name, task in tasks.items()}
+    own_models = {"model": job.model} | job.students
+    models = {name: own_models.get(name, job.baseline) for name in names}
+    made = {model: make(model) for model in set(models.values())}
+    return {name: made[model] for name, model in models.items()}
 
 
 def twins(metric: str, by_runtime: Mapping[str, float]) -> Metrics:
@@ -147,19 +170,12 @@ def slow_calls(timings: Mapping[str, Any]) -> Metrics:
     return twins("latency_p95_ms", {n: float(np.percentile(t, 95)) for n, t in timings.items()})
 
 
-def _usual_row(task: Task) -> Inputs:
-    examples = task.timed_examples()
-    inputs = task.collate([examples[spread_by_length(examples, 1)[0]]])
-    # A language model's row is a whole window, whose logits would outweigh the model.
-    return {n: array[:, :USUAL_PROMPT] for n, array in inputs.items()} if task.generates else inputs
-
-
 def _timing_key(job: Job) -> str:
     """Jobs with the same key time the same baseline on the same work."""
-    config, task = job.config, job.baseline_task
+    config, model = job.config, job.baseline
     settings = config.benchmark.model_dump(exclude={"seconds", "serving"})
-    lengths = [example.length for example in task.timed_examples()]
-    work = [job.baseline_checkpoint.digest, job.task_name, task.labels, lengths, settings]
+    lengths = [example.length for example in model.timed_examples()]
+    work = [job.baseline_checkpoint.digest, job.task_name, job.task.labels, lengths, settings]
     return digests.of_values(work, config.runtime.model_dump(), hardware.cpu_identity())[:16]
 
 

@@ -23,7 +23,7 @@ class Compress(Stage):
         return {
             "algorithms": [_recipe(job), job.family_digest(), digests.of_code(job.task)],
             "calibration": calibration.key(job, job.plan.post_training.values()),
-            "probes": parity.probes_digest(job.task, real=job.plan.rounds_activations),
+            "probes": parity.Probes(job.model, real=job.plan.rounds_activations).digest(),
             "cpu": hardware.cpu_identity(),
             "device": job.config.device.partition(":")[0],
         }
@@ -34,7 +34,7 @@ class Compress(Stage):
 
         @cache
         def operations() -> list[scopes.Operation]:
-            found = list_operations(network(), job.task)
+            found = list_operations(network(), job.predictor)
             free_unused_models()
             return found
 
@@ -61,28 +61,26 @@ class Compress(Stage):
             inputs = batches.by_row() if algorithm.calibrates_by_row else batches
             adapted = inputs.then(partial(backend.adapt_inputs, model))
             compression = Compression(
-                job.config.backend.name,
-                job.checkpoint.model_type,
-                adapted.tracked(job.reporter, "Calibrating"),
-                backend.conversion.example,
-                job.reporter,
-                network,
-                operations,
-                node_names,
-                partial(calibration.tuning, job, algorithms),
-                backend.copy,
-                partial(stored, place),
-                job.task,
-                job.config.device,
+                backend=job.config.backend.name,
+                model_type=job.checkpoint.model_type,
+                calibration=adapted.tracked(job.reporter, "Calibrating"),
+                example=backend.conversion.example,
+                reporter=job.reporter,
+                network=network,
+                operations=operations,
+                node_names=node_names,
+                tuning=partial(calibration.tuning, job, algorithms),
+                copy=backend.copy,
+                stored=partial(stored, place),
+                task_model=job.model,
+                device=job.config.device,
             )
             with job.reporter.phase(name):
                 model = algorithm.apply(model, compression)
             free_unused_models()
             release_mapped_weights()
-        probes = parity.probes(job.task, real=job.plan.rounds_activations)
-        parity.save_expected(
-            parity.condensed(job.task, probes, backend.logits(model, probes)), output
-        )
+        probes = parity.Probes(job.model, real=job.plan.rounds_activations)
+        parity.save_expected(probes.comparable(backend.outputs(model, probes.batches)), output)
         backend.save(model, output)
         return {}
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from runner.checkpoints.saved import Origin
 from runner.core import hardware
 from runner.core.errors import RunnerError, UserError
 from runner.core.files import clone_or_copy, filled_aside, scratch_folder
@@ -17,10 +16,12 @@ from runner.measure.parity import Gap
 from runner.measure.saturation import avoids_int8_kernels, can_saturate, ideal_runtime
 from runner.measure.trained_rows import fits_to_rows, save_trained_rows
 from runner.networks.store import WEIGHTS_FILE, count_masks
-from runner.plugins import Stage
+from runner.plugins import Inputs, Stage
 from runner.quantization.algorithm import Int8Algorithm
 from runner.quantization.small_maps import small_maps_to_float
 from runner.quantization.tables import look_up_before_scaling
+from runner.records.facts import Facts
+from runner.records.origin import Origin
 from runner.records.result import (
     BASELINE_FOLDER,
     MODEL_FOLDER,
@@ -28,12 +29,11 @@ from runner.records.result import (
     TORCH_FOLDER,
     Metrics,
 )
-from runner.runtime.openvino import read_ir, save_ir
+from runner.runtime.openvino import Runtime, read_ir, save_ir
 from runner.runtime.padding import PADDABLE_TYPES, longest_padding, pad_single_rows
 from runner.runtime.padding_mask import masks_only_padding, simplify_mask
+from runner.runtime.saved_model import SavedModel
 from runner.runtime.static_shapes import STEP
-from runner.tasks.text_generation.decoding import logits_in_steps
-from runner.tasks.text_generation.genai import add_converted_tokenizer
 
 PADDED_SHARE, MEASURED_ROWS = 0.9, 2000  # of the training rows, for export.min_length=auto
 # In config.json, these name the function that turns a logit into a score.
@@ -52,6 +52,7 @@ SATURATION = (
 
 class Export(Stage):
     inputs = ("baseline_export", "convert", "compress")
+    rewrites_tables = True  # so that they stay compressed in memory
 
     def preflight(self, job: Job) -> None:
         _min_length(job)
@@ -66,13 +67,12 @@ class Export(Stage):
             gaps = job.export_gaps = [
                 *parity.load_gaps(baseline),
                 *parity.load_gaps(converted),
-                *_check_and_optimize(job, source, aside),
+                *self._check_and_optimize(job, source, aside),
             ]
-            job.task.save_preprocessor(aside)
+            job.predictor.save(aside)
             _save_config(job, network, aside)
             _describe_origin(job, aside)
-            if job.backend.conversion.stateful:
-                add_converted_tokenizer(job, aside)
+            self.add_files(job, aside)
         save_trained_rows(job)
         if job.fine_tunes:
             _keep_the_baseline(job)
@@ -86,11 +86,68 @@ class Export(Stage):
             if later:
                 (job.folder / TORCH_FOLDER / NOT_APPLIED_FILE).write_text(json.dumps(later))
 
-        return graph.describe(model, baseline) | {
+        return graph.describe(SavedModel(model), SavedModel(baseline)) | {
             "num_binary_masks": count_masks(job.folder / TORCH_FOLDER),
             "export_max_abs_diff": max(gap.absolute for gap in gaps),
             "export_max_rel_diff": max(gap.relative for gap in gaps),
         }
+
+    def further_gaps(
+        self, job: Job, runtime: Runtime, probe: Inputs, expected: np.ndarray
+    ) -> list[Gap]:
+        """Checks the delivered model in other ways, given what it must compute for one batch."""
+        return []
+
+    def add_files(self, job: Job, folder: Path) -> None:
+        """Adds to the delivered folder what its predictor does not write."""
+        return
+
+    def _check_and_optimize(self, job: Job, source: Path, folder: Path) -> list[Gap]:
+        has_float_convolutions = _make_safe_to_deploy(
+            job, folder, rewrites_tables=self.rewrites_tables
+        )
+        rounds, ir = job.plan.rounds_activations, read_ir(folder)
+        probes = parity.Probes(job.model, real=rounds)
+        runtime = ideal_runtime(ir)
+        found = probes.comparable(map(runtime.outputs, probes.batches))
+        # A plugin's backend runs its IR on int8 kernels even where this check avoids them.
+        avoids_kernels = job.config.backend.name != "openvino" and avoids_int8_kernels(ir)
+        changes_kernels = rounds and (
+            job.backend.kept_in is not None or avoids_kernels or has_float_convolutions
+        )
+        gaps = [
+            Gap.between(parity.load_expected(source), found, crosses_quantizers=changes_kernels)
+        ]
+        rewriters = [one for one in job.plan.algorithms.values() if one.optimize_ir(ir)]
+        if min_length := _min_length(job):
+            if masks_only_padding(job.checkpoint.config):
+                simplify_mask(ir)
+            pad_single_rows(ir, min_length)
+        if rewriters or min_length:
+            del runtime  # two compiled models would double the peak memory
+            with scratch_folder(job.folder) as scratch:
+                save_ir(ir, scratch)
+                runtime = ideal_runtime(read_ir(scratch))
+                after = probes.comparable(map(runtime.outputs, probes.batches))
+                gap = Gap.between(found, after, crosses_quantizers=rounds)
+                # OpenVINO computes some valid rewrites wrongly, as in Swin v2's int8 convolutions.
+                if gap.relative > gap.tolerance(job.config.gate):
+                    job.reporter.warn(
+                        f"Rewriting the IR for speed put its logits off by {gap.relative:.2g} of "
+                        "the largest, so the model is delivered and timed without that rewrite.",
+                        "ir_rewrite_skipped",
+                    )
+                    del runtime
+                    runtime = ideal_runtime(read_ir(folder))
+                else:
+                    gaps.append(gap)
+                    if any(isinstance(one, Int8Algorithm) for one in rewriters):
+                        job.reporter.warn(AMX_CRASH, "may_crash_with_amx")
+                    if min_length:
+                        job.reporter.facts(Facts(min_length=min_length))
+                    for file in scratch.iterdir():
+                        file.replace(folder / file.name)
+        return gaps + self.further_gaps(job, runtime, probes.batches[-1], found[-1])
 
 
 def _min_length(job: Job) -> int | None:
@@ -106,7 +163,7 @@ def _min_length(job: Job) -> int | None:
                 f"rows are padded {limit}. Say export.min_length=auto."
             )
         return asked
-    if not longest or not (rows := sample(job.task.train_examples, MEASURED_ROWS, 0)):
+    if not longest or not (rows := sample(job.model.train_examples, MEASURED_ROWS, 0)):
         return None
     usual = STEP * max(round(np.quantile([row.length for row in rows], PADDED_SHARE) / STEP), 1)
     return int(usual) if usual <= longest else None
@@ -115,7 +172,7 @@ def _min_length(job: Job) -> int | None:
 def _save_config(job: Job, network: Path, folder: Path) -> None:
     """A student's outputs are the baseline's, so libraries must make the same scores of them."""
     config = json.loads((network / "config.json").read_bytes())
-    for key in SCORE_KEYS if job.task is not job.baseline_task else ():
+    for key in SCORE_KEYS if job.model is not job.baseline else ():
         config.pop(key, None)
         if key in job.baseline_checkpoint.config:
             config[key] = job.baseline_checkpoint.config[key]
@@ -128,9 +185,9 @@ def _describe_origin(job: Job, folder: Path) -> None:
         job.config.model_dump(mode="json"),
         folder,
         task=job.task_name,
-        texts_per_row=job.baseline_task.texts_per_row,
+        texts_per_row=job.model.texts_per_row,
         used_training_rows=fits_to_rows(job),
-        usual_role=job.task.usual_role,
+        usual_role=job.model.usual_role,
     ).save()
 
 
@@ -138,91 +195,46 @@ def _keep_the_baseline(job: Job) -> None:
     """Saves the fine-tuned model as a checkpoint, since the cache may be deleted."""
     source = job.outputs["baseline"]
     with filled_aside(job.folder / BASELINE_FOLDER) as aside:
-        job.baseline_task.save_preprocessor(aside)
+        job.baseline.predictor.save(aside)
         shutil.copyfile(source / "config.json", aside / "config.json")
         clone_or_copy(source / WEIGHTS_FILE, aside / "model.safetensors")
 
 
-def _make_safe_to_deploy(job: Job, folder: Path) -> bool:
+def _make_safe_to_deploy(job: Job, folder: Path, *, rewrites_tables: bool) -> bool:
     """Returns whether some convolutions now run in float."""
     if not job.plan.rounds_activations:
         return False
     ir, is_for_any = read_ir(folder), job.config.export.cpu == "any"
     saturates = can_saturate(ir)
-    job.reporter.environment(can_saturate=saturates)
+    job.reporter.facts(Facts(can_saturate=saturates))
     if saturates and is_for_any:
         job.reporter.warn(SATURATION, "int8_saturation")
     convolutions = 0
     if is_for_any or hardware.cpu_has_amx():
         # A real row may be much shorter than any that the export is checked on.
-        length = max(min(job.task.probe_lengths) // 4, 4)
-        convolutions = small_maps_to_float(ir, job.task.synthetic_inputs(1, length, padded=False))
-        job.reporter.environment(float_convolutions=convolutions)
-    tables = 0 if job.task.generates else look_up_before_scaling(ir)
+        length = max(min(job.predictor.probe_lengths) // 4, 4)
+        convolutions = small_maps_to_float(
+            ir, job.predictor.synthetic_inputs(1, length, padded=False)
+        )
+        job.reporter.facts(Facts(float_convolutions=convolutions))
+    tables = look_up_before_scaling(ir) if rewrites_tables else 0
     if tables or convolutions:
         save_ir(ir, folder)
     return convolutions > 0
 
 
-def _check_and_optimize(job: Job, source: Path, folder: Path) -> list[Gap]:
-    has_float_convolutions = _make_safe_to_deploy(job, folder)
-    rounds, ir = job.plan.rounds_activations, read_ir(folder)
-    probes = parity.probes(job.task, real=rounds)
-    runtime = ideal_runtime(ir)
-    found = parity.condensed(job.task, probes, map(runtime.logits, probes))
-    # A plugin's backend runs its IR on int8 kernels even where this check avoids them.
-    avoids_kernels = job.config.backend.name != "openvino" and avoids_int8_kernels(ir)
-    changes_kernels = rounds and (
-        job.backend.kept_in is not None or avoids_kernels or has_float_convolutions
-    )
-    gaps = [Gap.between(parity.load_expected(source), found, crosses_quantizers=changes_kernels)]
-    rewriters = [one for one in job.plan.algorithms.values() if one.optimize_ir(ir)]
-    if min_length := _min_length(job):
-        if masks_only_padding(job.checkpoint.config):
-            simplify_mask(ir)
-        pad_single_rows(ir, min_length)
-    if is_rewritten := bool(rewriters or min_length):
-        del runtime  # two compiled models would double the peak memory
-        with scratch_folder(job.folder) as scratch:
-            save_ir(ir, scratch)
-            after = parity.condensed(
-                job.task, probes, map(ideal_runtime(read_ir(scratch)).logits, probes)
-            )
-            gap = Gap.between(found, after, crosses_quantizers=rounds)
-            # OpenVINO computes some valid rewrites wrongly, such as Swin v2's int8 convolutions.
-            if gap.relative > gap.tolerance(job.config.gate):
-                job.reporter.warn(
-                    f"Rewriting the IR for speed put its logits off by {gap.relative:.2g} of the "
-                    "largest, so the model is delivered and timed without that rewrite.",
-                    "ir_rewrite_skipped",
-                )
-            else:
-                gaps.append(gap)
-                if any(isinstance(one, Int8Algorithm) for one in rewriters):
-                    job.reporter.warn(AMX_CRASH, "may_crash_with_amx")
-                if min_length:
-                    job.reporter.environment(min_length=min_length)
-                for file in scratch.iterdir():
-                    file.replace(folder / file.name)
-    if job.backend.conversion.generates:
-        runtime = ideal_runtime(read_ir(folder)) if is_rewritten else runtime
-        stepwise = logits_in_steps(runtime, probes[-1], parity.LAST_POSITIONS)
-        gaps.append(Gap.between(found[-1:], [stepwise], rounds))
-    return gaps
-
-
 def _check_with_default_options(job: Job, source: Path, delivered: Path) -> None:
     """Parity is checked in exact arithmetic, but users get their runtime's optimizations."""
-    probes = parity.probes(job.task, real=job.plan.rounds_activations)
+    probes = parity.Probes(job.model, real=job.plan.rounds_activations)
     try:
-        found = job.backend.default_logits(delivered, probes)
+        found = job.backend.default_outputs(delivered, probes.batches)
     except Exception as error:
         raise RunnerError(
             f"The model in {delivered} does not run with its runtime's default options: "
             f"{' '.join(str(error).split())[:400]} Say backend=openvino."
         ) from error
     if found is not None:
-        gap = Gap.between(parity.load_expected(source), parity.condensed(job.task, probes, found))
+        gap = Gap.between(parity.load_expected(source), probes.comparable(found))
         if gap.relative > parity.QUANTIZED_EXPORT_TOLERANCE:
             job.reporter.warn(
                 f"On its own runtime with default options, the model in {delivered.name}/ gives "
@@ -236,5 +248,5 @@ def _keep(job: Job, source: Path, name: str) -> None:
     with filled_aside(job.folder / name) as aside:
         ours = shutil.ignore_patterns(parity.GAP_FILE, parity.EXPECTED_FILE)
         shutil.copytree(source, aside, ignore=ours, copy_function=clone_or_copy, dirs_exist_ok=True)
-        job.task.save_preprocessor(aside)
+        job.predictor.save(aside)
         shutil.copyfile(job.folder / MODEL_FOLDER / "config.json", aside / "config.json")

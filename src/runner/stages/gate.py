@@ -10,6 +10,7 @@ from runner.job import Job
 from runner.measure.quality import scored_labels
 from runner.planning import reference
 from runner.plugins import UNLABELLED, Stage
+from runner.records.facts import Facts
 from runner.records.result import Metrics, own_figures
 
 UNSTABLE = (
@@ -21,7 +22,7 @@ UNSTABLE = (
 class Gate(Stage):
     def preflight(self, job: Job) -> None:
         """Fails at once a gate that would pass almost any model on these evaluation rows."""
-        gate, task = job.config.gate, job.baseline_task
+        gate, task = job.config.gate, job.task
         scored = scored_labels(task)
         labels = [str(label) for label in scored if label != UNLABELLED]
         count, units = len(scored), "labelled " * bool(labels) + f"evaluation {task.unit_name}"
@@ -30,13 +31,14 @@ class Gate(Stage):
                 "gate.max_accuracy_drop needs labelled evaluation rows. Add labels, or limit the "
                 "change from the baseline with gate.max_quality_drop."
             )
-        if gate.is_set and count < task.fewest_gate_rows:
+        fewest = task.scoring.fewest_gate_rows
+        if gate.is_set and count < fewest:
             raise GateError(
                 f"The gate has only {count} {units}, too few to show that a model "
-                f"is safe to ship. Give at least {task.fewest_gate_rows}, and better several "
+                f"is safe to ship. Give at least {fewest}, and better several "
                 "hundred, or unset the gate."
             )
-        if gate.is_set and len(set(labels)) == 1 and task.quality_metrics:
+        if gate.is_set and len(set(labels)) == 1:
             raise GateError(
                 "All labelled evaluation rows have one class or value, so a model that always "
                 "predicts it would pass the gate. Add rows with other labels, or unset the gate."
@@ -64,7 +66,7 @@ class Gate(Stage):
         failures += reporter.reasons_not_to_ship if gate.is_set else reporter.reasons_to_fail
         # The first model of runner.evaluate is what the limits are measured from.
         if gate.reference or (gate.is_set and not job.is_the_reference):
-            reporter.environment(gate_doubts=_doubts(job))
+            reporter.facts(Facts(gate_doubts=_doubts(job)))
         for name, limit in job.drop_limits.items():
             setting = f"gate.max_{name if name in gate.drop_limits else 'quality_drop'}"
             if name not in metrics:
@@ -76,10 +78,9 @@ class Gate(Stage):
                 )
         for name, floor in gate.floors.items():
             if metrics[name] < floor:
-                how = ", such as with a lower algorithm.ratio" if job.task.generates else ""
                 failures.append(
                     f"{_in_words(name)} is {metrics[name]:.4f}, and gate.min_{name} is {floor}. "
-                    f"Compress less{how}."
+                    "Compress less."
                 )
         if gate.reference and not gate.write_reference:
             lines = reference.misses(gate.reference, metrics, is_alone=job.is_the_reference)

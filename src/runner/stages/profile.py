@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from runner.core import hardware
+from runner.core import devices, hardware
 from runner.core.files import scratch_folder
 from runner.job import Job
 from runner.measure.engines import exact_settings
@@ -17,12 +17,13 @@ from runner.measure.latency import CALLS_IN_A_TURN, median_latencies_ms
 from runner.measure.latency_table import Curve, Latencies
 from runner.networks.calling import run_network
 from runner.networks.surgery import Units, find_units, fix_norm
-from runner.plugins import Engine, Inputs, Stage, Task
+from runner.plugins import Engine, Inputs, Stage, TaskModel
 from runner.pruning.goal import count_step
 from runner.pruning.sublayer_ir import SyntheticSublayer
 from runner.quantization.algorithm import QuantizationSettings, Switches
 from runner.records.result import Metrics
 from runner.runtime.openvino import Runtime, read_ir
+from runner.runtime.saved_model import SavedModel
 
 DEPTH = 4  # sublayers in one timed model, over which the cost of a call is spread
 FEWEST_CALLS = 2  # in a turn, where large batches make each call long
@@ -54,11 +55,11 @@ class Profile(Stage):
         return {
             "checkpoint": [job.checkpoint.digest, job.family_digest()],
             # Not every length, or scoring a few more rows would make the job train again.
-            "shapes": [_median_shape(job, task) for task in (job.baseline_task, job.task)],
+            "shapes": [_median_shape(job, model) for model in (job.baseline, job.model)],
             "runtime": job.config.runtime.model_dump(),
             "seconds": job.config.benchmark.seconds,
             "int8": repr(_switches(job)),
-            "cpu": [hardware.cpu_identity(), hardware.usable_cores()],
+            "cpu": [hardware.cpu_identity(), devices.usable_cores()],
         }
 
     def run(self, job: Job, output: Path) -> Metrics:
@@ -80,22 +81,22 @@ def _typical(job: Job) -> tuple[list[Inputs], list[Inputs]]:
     """
     calls = max(CALLS_IN_A_TURN // job.timed_batch_size, FEWEST_CALLS)
 
-    def middle_half(task: Task) -> list[Inputs]:
-        batches = _timed_batches(job, task)
+    def middle_half(model: TaskModel) -> list[Inputs]:
+        batches = _timed_batches(job, model)
         shares = (0.25 + (number + 0.5) / calls / 2 for number in range(calls))
         chosen = [batches[int(share * len(batches))] for share in shares]
         return chosen[::2] + chosen[1::2]
 
-    return middle_half(job.baseline_task), middle_half(job.task)
+    return middle_half(job.baseline), middle_half(job.model)
 
 
-def _timed_batches(job: Job, task: Task) -> list[Inputs]:
-    return sorted(job.stage("benchmark").batches(job, task), key=_shape)
+def _timed_batches(job: Job, model: TaskModel) -> list[Inputs]:
+    return sorted(job.stage("benchmark").batches(job, model), key=_shape)
 
 
-def _median_shape(job: Job, task: Task) -> tuple[tuple[int, ...], bool]:
+def _median_shape(job: Job, model: TaskModel) -> tuple[tuple[int, ...], bool]:
     """Returns it, and whether the shapes vary."""
-    shapes = list(map(_shape, _timed_batches(job, task)))
+    shapes = list(map(_shape, _timed_batches(job, model)))
     return shapes[len(shapes) // 2], shapes[0] != shapes[-1]
 
 
@@ -105,15 +106,19 @@ def _shape(batch: Inputs) -> tuple[int, ...]:
 
 def measure_latencies(job: Job, output: Path) -> Latencies:
     batches, int8 = _typical(job), _switches(job)
-    network, settings = job.task.load_network(), job.config.runtime
+    network, settings = job.model.load_network(), job.config.runtime
     sublayers = find_units(network)
     kinds = _kinds(network, sublayers, batches[1])
     runtimes: dict[Any, Engine] = {
-        "baseline": Runtime(read_ir(job.outputs["baseline_export"]), settings)
+        "baseline": job.baseline.predictor.open(
+            SavedModel(job.outputs["baseline_export"]), settings
+        )
     }
     inputs: dict[Any, list[Inputs]] = {"baseline": batches[0], "skeleton": batches[1]}
     if exact := exact_settings(job, runtimes["baseline"]):
-        runtimes["f32"] = Runtime(read_ir(job.outputs["baseline_export"]), exact)
+        runtimes["f32"] = job.baseline.predictor.open(
+            SavedModel(job.outputs["baseline_export"]), exact
+        )
         inputs["f32"] = batches[0]
 
     def add(key: Any, kind: Kind, count: int, *, int8: Switches | None) -> None:
@@ -134,7 +139,7 @@ def measure_latencies(job: Job, output: Path) -> Latencies:
     add("skeleton's head", kinds[0], 1, int8=None)
     with scratch_folder(job.folder) as folder:
         _cut_to_one_head(network, sublayers)
-        job.open_backend("openvino", job.task).convert(network, folder)
+        job.open_backend("openvino", job.predictor).convert(network, folder)
         runtimes["skeleton"] = Runtime(read_ir(folder), settings)
         timed = median_latencies_ms(runtimes, inputs, job.config.benchmark.seconds, job.reporter)
 

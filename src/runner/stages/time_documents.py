@@ -6,7 +6,8 @@ from typing import Any
 
 from runner.job import Job
 from runner.measure.latency import mean_of_medians, median_latencies_ms, timings_ms
-from runner.plugins import Example, Inputs, Task
+from runner.plugins import Example, Inputs, TaskModel
+from runner.records.facts import Facts
 from runner.records.result import Metrics
 from runner.stages.benchmark import (
     FEWEST_BATCHES,
@@ -29,7 +30,7 @@ class TimeDocuments(Benchmark):
         timed = timings_ms(runtimes, batches, seconds, job.reporter)
         latency = {name: mean_of_medians(passes) for name, passes in timed.items()}
         metrics = twins("throughput", {name: 1000 * size / ms for name, ms in latency.items()})
-        job.reporter.environment(throughput_batch_size=size)
+        job.reporter.facts(Facts(throughput_batch_size=size))
         if "model" in runtimes:  # a search's finals go by the documents alone
             singles = for_each_runtime(job, runtimes, partial(_single_queries, job))
             singly = median_latencies_ms(runtimes, singles, QUERY_SHARE * seconds, job.reporter)
@@ -46,9 +47,9 @@ class TimeDocuments(Benchmark):
         return spread_by_length(examples, max(DOCUMENTS // size, FEWEST_BATCHES), size)
 
 
-def _single_queries(job: Job, task: Task) -> list[Inputs]:
+def _single_queries(job: Job, model: TaskModel) -> list[Inputs]:
     queries, rows = (
-        task.timed_queries(),
-        spread_by_length(job.baseline_task.timed_queries(), QUERIES),
+        model.timed_queries(),
+        spread_by_length(job.baseline.timed_queries(), QUERIES),
     )
-    return [task.collate([queries[row]]) for row in rows]
+    return [model.predictor.collate([queries[row]]) for row in rows]

@@ -21,22 +21,28 @@ class Train(Stage):
     inputs = ("baseline", "profile")
 
     def settings(self, job: Job) -> Mapping[str, Any]:
-        return training_key(job, job.task, job.config.train) | {
+        return training_key(job, job.model, job.config.train) | {
             "checkpoint": [job.checkpoint.digest, job.family_digest()],
             "algorithms": {
                 name: [job.config.algorithm[name], digests.of_code(algorithm), algorithm.digest()]
                 for name, algorithm in job.plan.training.items()
             },
             "calibration": calibration.key(job, job.plan.training.values()),
-            "derived_rows": job.task.transfer_digest(),
+            "derived_rows": job.model.transfer_digest(),
         }
 
     def run(self, job: Job, output: Path) -> Metrics:
         load_baseline = partial(job.load_network, "baseline")
         torch.manual_seed(job.config.seed)
-        network = load_baseline() if job.task is job.baseline_task else job.task.load_network()
-        training = new_training(job, job.task, network, job.config.train)
-        training.baseline = Source(job.keys["baseline"], job.baseline_task, load_baseline)
+        network = load_baseline() if job.model is job.baseline else job.model.load_network()
+        has_student = job.model is not job.baseline
+        for algorithm in job.plan.training.values():
+            if (student := algorithm.build_student(network)) is not None:
+                student.config = network.config  # which names its labels in the delivered folder
+                network, has_student = student, True
+        training = new_training(job, job.model, network, job.config.train)
+        training.has_student = has_student
+        training.baseline = Source(job.keys["baseline"], job.baseline, load_baseline)
         training.calibration = lambda: calibration.batches(job, job.plan.training.values())
         training.takes_steps = job.plan.takes_steps
         if "profile" in job.outputs:

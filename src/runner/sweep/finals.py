@@ -9,15 +9,14 @@ from functools import partial
 import yaml
 
 from runner.cache import Cache
-from runner.checkpoints.finding import open_saved_model
 from runner.config import Config, RuntimeConfig, parse
 from runner.core import digests
-from runner.core.errors import UserError
+from runner.core.errors import MissingSplitError, UserError
 from runner.core.files import scratch_folder
 from runner.job import Job
 from runner.measure.engines import exact_settings
 from runner.plugins import UNLABELLED, Checkpoint, Engine
-from runner.records.result import CONFIG_FILE, MODEL_FOLDER, Metrics, Result, implied_quality
+from runner.records.result import CONFIG_FILE, MODEL_FOLDER, Metrics, Result
 from runner.records.sweep import MORE_TIME, TO_MAKE_AGAIN, Sweep
 from runner.report.figures import (
     TIMING_NOISE,
@@ -27,10 +26,10 @@ from runner.report.figures import (
 )
 from runner.report.rows import can_ship
 from runner.report.summary import origin_notes
-from runner.runtime.openvino import Runtime, read_ir
-from runner.stages.evaluate_generation import warmed_up
+from runner.runtime.saved_model import SavedModel
 from runner.sweep.quiet_job import open_quietly
 from runner.sweep.search import BASELINE, recipe_of
+from runner.tasks.opening import open_baseline
 
 TEST_SPLIT = "test"
 SEARCH_KEYS = ("experiment=", "search.", "hydra")
@@ -56,9 +55,9 @@ def choose_winner(sweep: Sweep, *, times_here: bool = True) -> None:
     base = _name(sweep, baseline)
     job = open_quietly(config, baseline.folder)
     students = {name: _student(job, one) for name, one in finalists.items()}
-    job.students = {name: job.task.for_checkpoint(one) for name, one in students.items() if one}
+    job.students = {name: job.task.open_model(one) for name, one in students.items() if one}
     engines = _open_engines(job, finalists, base)
-    hosts = {result.environment.get("host", platform.node()) for result in finalists.values()}
+    hosts = {result.facts.host or platform.node() for result in finalists.values()}
     times_here = times_here and hosts == {platform.node()}
     if times_here:
         latency, notes = _time_together(job, engines, base)
@@ -77,7 +76,7 @@ def choose_winner(sweep: Sweep, *, times_here: bool = True) -> None:
     if costs[base] / costs[winner] < 1 + TIMING_NOISE:
         winner = base
     elif config.gate.drop_limits:
-        is_exact = EXACT_BASELINE in engines and job.task.has_exact_baseline
+        is_exact = EXACT_BASELINE in engines and job.task.scoring.has_exact_baseline
         judge = EXACT_BASELINE if is_exact else base
         holds, sentence = _confirm(
             job, engines[winner], engines[judge], sweep.finals[winner], students[winner]
@@ -102,7 +101,7 @@ def choose_winner(sweep: Sweep, *, times_here: bool = True) -> None:
         *lines,
         *([] if winner == base else _doubts(result.metrics, job.drop_limits)),
         *notes,
-        *([] if winner == base else result.environment.get("findings", ())),
+        *([] if winner == base else result.facts.findings),
         *origin_notes(result),
         TO_MAKE_AGAIN + shlex.join(command),
     ]
@@ -135,13 +134,16 @@ def _out_of_time(sweep: Sweep) -> list[str]:
 
 
 def _open_engines(job: Job, finalists: Mapping[str, Result], base: str) -> dict[str, Engine]:
+    benchmark = job.stage("benchmark")
+
     def open_one(name: str, settings: RuntimeConfig) -> Engine:
-        engine: Engine = Runtime(read_ir(finalists[name].folder / MODEL_FOLDER), settings)
-        return warmed_up(job, engine) if job.task.generates else engine
+        engine = job.predictor.open(SavedModel(finalists[name].folder / MODEL_FOLDER), settings)
+        benchmark.warm_up(job, engine)
+        return engine
 
     engines = {name: open_one(name, job.config.runtime) for name in finalists}
-    # A language model is large, so it is opened in f32 too only if its own job found that faster.
-    may_win = not job.task.generates or f32_is_faster(finalists[base].metrics)
+    # A large model is opened in f32 too only if its own job found that faster.
+    may_win = not benchmark.opens_models_sparingly or f32_is_faster(finalists[base].metrics)
     if may_win and (exact := exact_settings(job, engines[base])):
         engines[EXACT_BASELINE] = open_one(base, exact)
     return engines
@@ -176,7 +178,7 @@ def _final_costs(
         costs = {name: 1 / rate for name, rate in figures.items()}
     else:
         return latency, []
-    unit = "MB" if objective == "size" else "tokens/s" if job.task.generates else "rows/s"
+    unit = "MB" if objective == "size" else job.stage("benchmark").throughput_unit
     listed = (
         f"{recipe_of(finalists[n].overrides)} {one:,.1f} {unit}" for n, one in figures.items()
     )
@@ -194,11 +196,10 @@ def _confirm(
     if isinstance(test, str):
         return True, f"It is not confirmed on rows that the search never saw: {test}"
     if student:
-        test.task = test.task.for_checkpoint(student)
+        test.model = test.task.open_model(student)
     with scratch_folder(job.folder) as scratch, Cache(scratch) as test.cache:
         test.keys["baseline_export"] = "finals"
         scores = test.stage("evaluate").score(test, lambda: model, lambda: baseline)
-    scores = implied_quality(scores)[1] | scores
     figures |= {f"test_{name}": value for name, value in scores.items()}
     limits, defects = job.drop_limits, test.reporter.reasons_not_to_ship
     found = f"{_drops(scores, limits)} on {scores['eval_samples']} test {job.task.unit_name}."
@@ -220,18 +221,24 @@ def _test_job(job: Job) -> Job | str:
     changes = {"data": data, "similarity": similarity, "gate": gate, "evaluation": evaluation}
     try:
         test = open_quietly(config.model_copy(update=changes), job.folder)
+    except MissingSplitError:
+        return "the data has no test split."
     except UserError as error:
-        return "the data has no test split." if "no split" in str(error) else str(error)
-    if len({digests.of_examples(one.task.eval_examples) for one in (test, job)}) == 1:
+        return str(error)
+    if len({digests.of_examples(one.baseline.eval_examples) for one in (test, job)}) == 1:
         return "the search itself was scored on the test split."
-    is_labelled = job.task.has_labels(job.task.eval_examples)
-    if test.task.has_labels(test.task.eval_examples) != is_labelled:
+    is_labelled = job.task.is_labelled
+    if test.task.is_labelled != is_labelled:
         return "the test split has no labels." if is_labelled else "only the test split has labels."
     if test.task.labels != job.task.labels:
         return "the test split has other classes."
-    test.task.leave_out_rows_of(job.task)
+    if (seen := job.task.row_keys(with_evaluation=True)) is None:
+        return "the task cannot tell which of the test rows the search has seen."
+    if not test.task.leave_out(seen):
+        return "the search has seen every test row."
+    open_baseline(test)
     count = sum((label != UNLABELLED) == is_labelled for label in test.task.unit_labels())
-    if count < job.task.fewest_gate_rows:
+    if count < job.task.scoring.fewest_gate_rows:
         return f"only {count} test row(s) can be scored that the search has not seen."
     return test
 
@@ -260,8 +267,9 @@ def _doubts(metrics: Metrics, limits: Mapping[str, float]) -> Iterator[str]:
 
 def _student(job: Job, result: Result) -> Checkpoint | None:
     """Returns the delivered model of a job with a student, which has its own preprocessor."""
-    has_one = "student" in result.environment
-    return open_saved_model(job.config.model, result.model_folder) if has_one else None
+    if not result.facts.student:
+        return None
+    return SavedModel(result.model_folder).as_checkpoint(job.config.model.trust_remote_code)
 
 
 def _name(sweep: Sweep, result: Result) -> str:

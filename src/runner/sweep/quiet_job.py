@@ -8,7 +8,7 @@ from runner.config import Config
 from runner.core.events import Reporter
 from runner.job import Job
 from runner.planning.plan import make_plan
-from runner.stages.data import open_task
+from runner.tasks.opening import open_baseline, open_task
 
 
 def open_quietly(config: Config, folder: Path) -> Job:
@@ -16,4 +16,5 @@ def open_quietly(config: Config, folder: Path) -> Job:
     job = Job(make_plan(config), folder, Cache(config.cache.dir), Reporter(lambda event: None))
     job.checkpoint = job.baseline_checkpoint = find_checkpoint(config.model)
     open_task(job)
+    open_baseline(job)
     return job

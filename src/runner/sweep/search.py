@@ -8,6 +8,7 @@ import yaml
 
 from runner.config import Config, parse
 from runner.core import hardware
+from runner.planning.recipes import FLOAT, INT8
 from runner.planning.support import takes
 from runner.plugins import Checkpoint, Task, registry
 from runner.records.result import CONFIG_FILE, Result
@@ -15,7 +16,6 @@ from runner.records.sweep import MORE_TIME
 
 BASELINE, PLAIN_INT8 = "none", "quantization"
 STUDENT, IMAGE_STUDENT = "student_int8", "image_student_int8"
-INT8, FLOAT = "_int8", "_float"  # a recipe with the second ending leaves out the quantization
 WORTHWHILE_INT8_SPEEDUP = 1.15
 
 
@@ -55,10 +55,10 @@ WEIGHT_RECIPES = (
     Recipe("int4_weights"),
     Recipe("int4_awq", if_missed=("int4_weights",)),
     Recipe("int4_mixed", if_missed=("int4_awq",)),
-    Recipe("int4_distilled", if_missed=("int4_awq",)),  # last, since it takes longest
 )
-# A task lists these in its `search_recipes`, in the order in which to try them, or its own.
-SPEED_RECIPES = (
+# A task lists these in its `recipes.search`, in the order in which to try them, or its own.
+TASK_RECIPES = (
+    Recipe("int4_distilled", if_missed=("int4_awq",)),
     Recipe("refit_mild_int8", if_passed="quantization", if_missed=("refit_int8",), prunes=True),
     Recipe("distil_1_5x_int8", if_missed=("distil_2x_int8",), prunes=True),
     Recipe("distil_2x_int8", if_surely_passed="distil_1_5x_int8", prunes=True),
@@ -66,29 +66,32 @@ SPEED_RECIPES = (
 )
 RECIPES = {
     recipe.algorithm: recipe
-    for recipe in PLAIN_RECIPES + MERGING_RECIPES + PRUNING_RECIPES + WEIGHT_RECIPES + SPEED_RECIPES
+    for recipe in PLAIN_RECIPES + MERGING_RECIPES + PRUNING_RECIPES + WEIGHT_RECIPES + TASK_RECIPES
 }
 
 
 def recipes_for(config: Config, *, is_timed_here: bool = True) -> tuple[list[str], list[str]]:
     """Returns the algorithms to try, and the overrides that the gate and the objective need."""
     from runner.checkpoints.finding import find_checkpoint
-    from runner.stages.data import recognising_tasks
+    from runner.planning.support import recognising_tasks
     from runner.sweep.quiet_job import open_quietly
 
     checkpoint, gate = find_checkpoint(config.model), config.gate
     name = config.model.task or recognising_tasks(checkpoint)[0]
-    task = registry.load("task", name)
-    if task.search_recipes:  # its data decides whether it is the task, and what its gate is
+    task: Task | type[Task] = registry.load("task", name)
+    takes_int8 = takes(registry.load("algorithm", PLAIN_INT8), name)
+    if task.recipes.search and takes_int8:
+        # Its data decides whether it is the task, and what its gate is.
         task = open_quietly(config, config.output_dir).task
-    limits = [] if gate.drop_limits or gate.floors else task.default_gate.split()
+    limits = [] if gate.drop_limits or gate.floors else task.scoring.default_gate.split()
     if config.benchmark.batch_size == "auto":  # pruning aims at the batches that are timed
-        sizes = {"latency": 1, "throughput": task.throughput_batch_size}
-        if (size := sizes.get(config.search.objective)) not in (None, task.timed_batch_size):
+        predictor = task.predictor_class
+        sizes = {"latency": 1, "throughput": predictor.throughput_batch_size}
+        if (size := sizes.get(config.search.objective)) not in (None, predictor.timed_batch_size):
             limits.append(f"benchmark.batch_size={size}")
-    if not takes(registry.load("algorithm", PLAIN_INT8), name):
-        distils = task.generates and config.backend.name == "openvino"
-        return _names(WEIGHT_RECIPES if distils else WEIGHT_RECIPES[:-1]), limits
+    if not takes_int8:
+        own = list(task.recipes.search) if config.backend.name == "openvino" else []
+        return _names(WEIGHT_RECIPES) + own, limits
     faster = _faster_recipes(config, task, checkpoint)
     may_lack_vnni = not is_timed_here or hardware.cpu_is_x86_without_vnni()
     if may_lack_vnni and config.search.objective != "size":
@@ -96,16 +99,20 @@ def recipes_for(config: Config, *, is_timed_here: bool = True) -> tuple[list[str
     return _names(PLAIN_RECIPES) + faster, limits
 
 
-def _faster_recipes(config: Config, task: Task, checkpoint: Checkpoint) -> list[str]:
-    names = list(task.search_recipes) or _names(PRUNING_RECIPES)
+def _faster_recipes(config: Config, task: Task | type[Task], checkpoint: Checkpoint) -> list[str]:
+    names = list(task.recipes.search) or _names(PRUNING_RECIPES)
     merging = registry.load("algorithm", "token_merging")
-    can_merge = checkpoint.family_name in merging.model_types
-    if can_merge and config.backend.name in merging.backends and config.search.objective != "size":
+    can_merge = checkpoint.family_name in (merging.model_types or ())
+    if (
+        can_merge
+        and config.backend.name in (merging.backends or ())
+        and config.search.objective != "size"
+    ):
         names = _names(MERGING_RECIPES) + names
     if checkpoint.family_name not in registry.names("family"):
         names = [name for name in names if not _recipe(name).prunes]
     wanted = (
-        [task.student_recipe] if config.search.student and task.default_student(checkpoint) else []
+        [task.recipes.student] if config.search.student and task.default_student(checkpoint) else []
     )
     names = [name for name in names if name in wanted or name not in (STUDENT, IMAGE_STUDENT)]
     return list(dict.fromkeys(names + wanted))

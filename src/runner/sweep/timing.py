@@ -7,13 +7,14 @@ from contextlib import suppress
 
 import yaml
 
-from runner.checkpoints.saved import ir_folder
 from runner.config import Config, parse
 from runner.core.errors import UserError
 from runner.core.events import Reporter
+from runner.plugins import registry
 from runner.records.result import CONFIG_FILE, SCORED, TIMED_INPUTS_FILE, Result
 from runner.records.sweep import Sweep
 from runner.report.figures import against_faster_baseline
+from runner.runtime.saved_model import SavedModel
 
 # All are in memory at once. A larger sweep is only scaled to one baseline.
 MOST_MODELS, MOST_MEGABYTES = 24, 3000
@@ -26,7 +27,7 @@ def time_together(sweep: Sweep) -> None:
         for job, result in zip(sweep.jobs, sweep.results(), strict=True)
         if result.status in SCORED and (result.folder / TIMED_INPUTS_FILE).exists()
     }
-    is_here = all(one.environment.get("host") == platform.node() for one in results.values())
+    is_here = all(one.facts.host == platform.node() for one in results.values())
     megabytes = sum(result.metrics["size_mb"] for result in results.values())
     if is_here and 1 < len(results) <= MOST_MODELS and megabytes <= MOST_MEGABYTES:
         print("\nTiming the models against each other.", flush=True)
@@ -38,13 +39,12 @@ def _time(results: Mapping[str, Result]) -> dict[str, float]:
     import numpy as np
 
     from runner.measure.latency import load_batches, mean_of_medians, timings_ms
-    from runner.runtime.openvino import Runtime, read_ir
 
     runtimes, batches, seconds = {}, {}, 0.0
     for job, result in results.items():
         config = parse(Config, yaml.safe_load((result.folder / CONFIG_FILE).read_bytes()))
-        ir = read_ir(ir_folder(result.model_folder) or result.model_folder)
-        runtimes[job] = Runtime(ir, config.runtime)
+        predictor = registry.load("task", str(result.facts.task)).predictor_class
+        runtimes[job] = predictor.open(SavedModel(result.model_folder), config.runtime)
         batches[job] = load_batches(result.folder / TIMED_INPUTS_FILE)
         seconds = max(seconds, config.benchmark.seconds)
     timed = timings_ms(runtimes, batches, seconds, Reporter(lambda event: None))
@@ -64,7 +64,7 @@ def _with_speedups(
     scale = min(1, *(own[job]["latency_ms"] / together[job] for job in results))
     groups, timings = defaultdict(list), {}
     for job, result in results.items():
-        groups[result.environment["timing_key"]].append(job)
+        groups[result.facts.timing_key].append(job)
     for jobs in groups.values():
         quietest = min(jobs, key=lambda job: own[job]["baseline_latency_ms"])
         baseline = together[quietest] * own[quietest]["speedup"]

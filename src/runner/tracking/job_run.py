@@ -150,8 +150,8 @@ class Tracker:
             self._log_params()
             self._flush()
             client.set_tag(run, "job_folder", str(result.folder))  # the job may have moved
-            for tag in ("cpu", "task"):
-                if value := result.environment.get(tag):
+            for tag, value in {"cpu": result.facts.cpu, "task": result.facts.task}.items():
+                if value:
                     client.set_tag(run, tag, value)
             for name in (CONFIG_FILE, LOG_FILE, RESULT_FILE, MEMORY_FILE, *FINDINGS_FILES):
                 if (result.folder / name).exists():

@@ -9,12 +9,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from runner.core.errors import UserError
 from runner.core.files import clone_or_copy
 from runner.plugins import registry
 from runner.records.result import MODEL_FOLDER, SERVING_FILE, SERVING_FORMAT, Result
 
 # What `runner.serving` imports. No index has this package, so its code goes into the model.
-REQUIREMENTS = "mlflow numpy openvino psutil pydantic regex scipy torch transformers"
+REQUIREMENTS = "mlflow numpy openvino psutil pydantic regex scipy transformers"
 
 
 def save_served_model(result: Result, values: Mapping[str, Any], folder: Path) -> None:
@@ -22,21 +23,23 @@ def save_served_model(result: Result, values: Mapping[str, Any], folder: Path) -
     from mlflow.models import ModelSignature, infer_signature
     from mlflow.types import ColSpec, Schema
 
-    task = registry.load("task", result.environment["task"])
+    predictor = registry.load("task", str(result.facts.task)).predictor_class
+    if (serving := predictor.serving) is None:
+        raise UserError("tracking.log_model cannot serve this task. Turn it off.")
     settings = {
         "format": SERVING_FORMAT,
-        "task": result.environment["task"],
-        "task_class": f"{task.__module__}:{task.__qualname__}",
+        "task": result.facts.task,
+        "predictor_class": f"{predictor.__module__}:{predictor.__qualname__}",
         "precision": values["runtime"]["precision"],
         "new_tokens": values["similarity"]["new_tokens"],
         "chat_template": values["similarity"]["chat_template"],
         "trust_remote_code": values["model"]["trust_remote_code"],
     }
-    packages = [sys.modules[name] for name in {"runner", task.__module__.partition(".")[0]}]
-    names = sorted([*REQUIREMENTS.split(), *task.serving.requirements])
+    packages = [sys.modules[name] for name in {"runner", predictor.__module__.partition(".")[0]}]
+    names = sorted([*REQUIREMENTS.split(), *serving.requirements])
     # The inputs have no names, so that a plain list and a table with any columns both fit.
-    cells = [ColSpec(task.serving.cell_type)] * result.environment.get("texts_per_row", 1)
-    answers = infer_signature(None, [task.serving.example_answer]).outputs
+    cells = [ColSpec(serving.cell_type)] * (result.facts.texts_per_row or 1)
+    answers = infer_signature(None, [serving.example_answer]).outputs
     warnings.filterwarnings("ignore", ".*An input example was not provided")
     data = folder.with_name("openvino")
     shutil.copytree(result.folder / MODEL_FOLDER, data, copy_function=clone_or_copy)

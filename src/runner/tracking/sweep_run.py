@@ -50,7 +50,7 @@ def finish_parent(
     counts = {"jobs": len(results)} | Counter(f"jobs_{result.status}" for result in results)
     for name, count in counts.items():
         client.log_metric(parent, name, count)
-    if cpus := {result.environment.get("cpu") for result in results} - {None}:
+    if cpus := {result.facts.cpu for result in results} - {None}:
         client.set_tag(parent, "cpu", ", ".join(sorted(map(str, cpus))))
     if sweep.winner:
         client.set_tag(parent, "winner", str(sweep.folder / sweep.winner))

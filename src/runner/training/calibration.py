@@ -2,25 +2,28 @@
 
 import random
 from collections.abc import Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from runner.core import digests
 from runner.data.batching import Batches
 from runner.data.sampling import sample
-from runner.job import Job
 from runner.measure.quality import Paired, chosen_metric
-from runner.plugins import Algorithm, Example, Metric, Tuning
+from runner.plugins import Algorithm, Example, Predictions, Tuning
+from runner.plugins.example import has_labels
+
+if TYPE_CHECKING:
+    from runner.job import Job
 
 FEW_ROWS = 10
 TUNING_BATCH_SIZE = 8
 
 
-def rows_wanted(job: Job, algorithms: Collection[Algorithm]) -> tuple[int, int]:
+def rows_wanted(job: "Job", algorithms: Collection[Algorithm]) -> tuple[int, int]:
     """Returns how many rows are wanted for calibration, and how many for tuning."""
     samples = job.config.calibration.samples
-    usual = job.task.calibration_samples if samples == "auto" else samples
+    usual = job.task.recipes.calibration_samples if samples == "auto" else samples
     calibration = (
         algorithm.calibration_samples() or usual
         for algorithm in algorithms
@@ -30,14 +33,14 @@ def rows_wanted(job: Job, algorithms: Collection[Algorithm]) -> tuple[int, int]:
     return max(calibration, default=0), max(tuning, default=0)
 
 
-def key(job: Job, algorithms: Collection[Algorithm]) -> Any:
+def key(job: "Job", algorithms: Collection[Algorithm]) -> Any:
     if any(both := _examples(job, algorithms)):
         metric = job.config.evaluation.metric if both[1] else None
         return [*map(digests.of_examples, both), job.config.calibration.batch_size, metric]
     return None
 
 
-def batches(job: Job, algorithms: Collection[Algorithm]) -> Batches:
+def batches(job: "Job", algorithms: Collection[Algorithm]) -> Batches:
     examples, _ = _examples(job, algorithms)
     if 0 < len(examples) < FEW_ROWS:
         job.reporter.warn(
@@ -45,33 +48,33 @@ def batches(job: Job, algorithms: Collection[Algorithm]) -> Batches:
             "others. Give more training rows, or raise calibration.samples.",
             "few_rows",
         )
-    return Batches(job.task, examples, job.config.calibration.batch_size)
+    return Batches(job.predictor, examples, job.config.calibration.batch_size)
 
 
-def tuning(job: Job, algorithms: Collection[Algorithm]) -> Tuning:
+def tuning(job: "Job", algorithms: Collection[Algorithm]) -> Tuning:
     _, examples = _examples(job, algorithms)
     task, name = job.task, job.config.evaluation.metric
     examples = [example for example in examples if example.is_labelled] or examples
-    rows = Batches(task, examples, TUNING_BATCH_SIZE)
-    # A task that declares no metric is taken for a classifier.
-    usual = Metric("accuracy") if task.has_labels(examples) else task.likeness_metric
-    metric = chosen_metric(task, name, examples) or usual
+    rows = Batches(job.predictor, examples, TUNING_BATCH_SIZE)
+    by_labels = has_labels(examples)
+    metric = chosen_metric(task, name, by_labels=by_labels)
 
     def logits(model: Any) -> np.ndarray:
-        outputs = iter(job.backend.logits(model, rows.tracked(job.reporter, "Tuning")))
+        outputs = iter(job.backend.outputs(model, rows.tracked(job.reporter, "Tuning")))
         return rows.run(lambda inputs: next(outputs))
 
     def drop(found: np.ndarray, reference: np.ndarray) -> float:
-        return Paired.of(task, metric, (found, reference), examples).drop()
+        predictions = Predictions.by_row(task, found, reference, examples, by_labels=by_labels)
+        return Paired.of(metric, predictions).drop()
 
     return Tuning(len(examples), rows, logits, drop)
 
 
-def _examples(job: Job, algorithms: Collection[Algorithm]) -> tuple[list[Example], list[Example]]:
+def _examples(job: "Job", algorithms: Collection[Algorithm]) -> tuple[list[Example], list[Example]]:
     for_calibration, for_tuning = rows_wanted(job, algorithms)
     if not (for_calibration or for_tuning):
         return [], []
-    examples, seed = job.task.train_examples, job.config.seed
+    examples, seed = job.model.train_examples, job.config.seed
     calibration = sample(range(len(examples)), for_calibration, seed)
     # Rows that calibration has not seen come first.
     others = sorted(set(range(len(examples))) - set(calibration))

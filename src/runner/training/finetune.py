@@ -13,7 +13,7 @@ import torch
 from runner.config import FinetuneConfig
 from runner.data.batching import Batches
 from runner.data.sampling import hold_out, sample_each_label
-from runner.measure.quality import Paired
+from runner.measure.quality import Paired, measure_rows
 from runner.plugins import Example
 from runner.records.result import Metrics
 from runner.training import linear_probe
@@ -74,7 +74,7 @@ class FineTune(Hooks):
 
     def start(self, training: Training) -> None:
         self._training, epoch = training, training.steps_per_epoch
-        self._metric = training.task.quality_metrics[0]
+        self._metric = training.task.training_metric
         self._interval = epoch // 2 if epoch >= LONG_EPOCH_STEPS else epoch
         self._interval *= math.ceil(FEWEST_STEPS_BETWEEN_CHECKS / self._interval)
         self._most_steps = training.total_steps
@@ -94,7 +94,7 @@ class FineTune(Hooks):
                 f"runs all of its {training.total_steps} steps, and nothing checks that they "
                 "help. Add rows, or raise finetune.holdout_fraction."
             )
-        wants_probe = self._settings.linear_probe and training.task.needs_new_head
+        wants_probe = self._settings.linear_probe and training.task_model.needs_new_head
         if wants_probe and not training.first_step and (layer := linear_probe.find_head(training)):
             self._fit_probe(training, layer)
 
@@ -102,7 +102,7 @@ class FineTune(Hooks):
         done = step.number + 1
         if not self._held_out or (done % self._interval and done < training.total_steps):
             return
-        batches = Batches(training.task, self._held_out, training.settings.batch_size)
+        batches = Batches(training.predictor, self._held_out, training.settings.batch_size)
         self._checks.append(check := self._check(training.logits(batches)))
         step.logged[f"holdout/{self._metric.name}"] = self._quality(check)
         step.logged["holdout/loss"] = check.loss
@@ -189,7 +189,9 @@ class FineTune(Hooks):
 
     def _check(self, logits: np.ndarray) -> Check:
         task = self._training.task
-        return Check(task.to_predictions(logits), task.measure(logits, self._held_out)["loss"])
+        return Check(
+            task.to_predictions(logits), measure_rows(task, logits, self._held_out)["loss"]
+        )
 
     def _quality(self, check: Check) -> float:
         return self._metric(check.predictions, self._training.task.stack_labels(self._held_out))

@@ -15,19 +15,20 @@ from runner.data.batching import Batches, Stream
 from runner.data.sampling import sample
 from runner.measure.latency_table import Latencies
 from runner.networks import quantizers
-from runner.networks.calling import logits, to_device
-from runner.plugins import Example, Inputs, Task
+from runner.networks.calling import network_outputs, to_device
+from runner.plugins import Example, Inputs, Task, TaskModel
 from runner.records.result import Metrics
+from runner.runtime.predictor import Predictor
 
 Stored = Callable[[str, Mapping[str, Any], Callable[[Path], None]], Path]
 
 
 @dataclass(frozen=True)
 class Source:
-    """A network that training can load, with the task that prepares rows for it."""
+    """A network that training can load, with the task's rows as it takes them."""
 
     key: str  # of its content
-    task: Task
+    task_model: TaskModel
     load: Callable[[], Any]
 
 
@@ -36,7 +37,7 @@ class Training:
     """The one context object that hooks get."""
 
     network: Any
-    task: Task
+    task_model: TaskModel
     settings: TrainConfig
     device: torch.device
     bf16: bool
@@ -50,6 +51,7 @@ class Training:
     calibration: Callable[[], Sequence[Inputs]] = list  # empty unless one `needs_calibration`
     latencies: Latencies | None = None  # None unless one `needs_latencies`
     takes_steps: bool = True
+    has_student: bool = False  # the network is not the baseline's
     checkpoint_folder: Path | None = None
     # Hooks may change these.
     needs_hidden_states: bool = False
@@ -67,31 +69,36 @@ class Training:
     decay_step: int = field(init=False)  # from which it falls, to zero at `total_steps`
     first_step: int = field(init=False)  # above 0 in a resumed run
 
-    settled_step = property(  # the earlier name of `quantizers_from_step`
-        lambda self: self.quantizers_from_step,
-        lambda self, step: setattr(self, "quantizers_from_step", step),
-    )
+    @property
+    def task(self) -> Task:
+        return self.task_model.task
+
+    @property
+    def predictor(self) -> Predictor:
+        return self.task_model.predictor
 
     def inputs(self, rows: Sequence[int]) -> dict[str, torch.Tensor]:
-        return self.collate(self.task, [self.examples[row] for row in rows])
+        return self.collate(self.predictor, [self.examples[row] for row in rows])
 
-    def collate(self, task: Task, examples: Sequence[Example]) -> dict[str, torch.Tensor]:
+    def collate(self, predictor: Predictor, examples: Sequence[Example]) -> dict[str, torch.Tensor]:
         compiles_each_shape = self.bf16 and self.device.type == "cpu"
-        collate = task.collate_in_few_shapes if compiles_each_shape else task.collate
+        collate = predictor.collate_in_few_shapes if compiles_each_shape else predictor.collate
         return to_device(collate(examples), self.device)
 
     def sampled_batches(self, count: int, seed: int) -> Stream:
         """Returns a sample of the training rows, in batches without padding."""
-        batches = Batches(self.task, sample(self.examples, count, seed), self.settings.batch_size)
+        batches = Batches(
+            self.predictor, sample(self.examples, count, seed), self.settings.batch_size
+        )
         return batches.then(lambda inputs: to_device(inputs, self.device))
 
     def logits(self, batches: Batches, label: str | None = None) -> np.ndarray:
         """Returns the network's outputs in evaluation mode. A `label` adds a progress bar."""
-        network, names = self.network.eval(), self.task.output_names
+        network, names = self.network.eval(), self.predictor.output_names
         progress = (self.reporter, label) if label else None
         # Some models draw random numbers even here, which must not shift those of training.
         with self.autocast(), torch.random.fork_rng(devices=[]):
-            return batches.run(lambda inputs: logits(network, inputs, names), progress)
+            return batches.run(lambda inputs: network_outputs(network, inputs, names), progress)
 
     def parameters(self) -> dict[str, torch.nn.Parameter]:
         """Returns the parameters that are trained, by name."""

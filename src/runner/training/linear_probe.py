@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from runner.data.batching import Batches
-from runner.networks.calling import logits
+from runner.networks.calling import network_outputs
 from runner.plugins import Example, Task
 from runner.training.hooks import Training
 
@@ -25,10 +25,11 @@ def find_head(training: Training) -> Any | None:
     layers = [one for one in training.network.modules() if isinstance(one, torch.nn.Linear)]
     if not layers or layers[-1].bias is None:
         return None
-    task, outputs = training.task, list[torch.Tensor]()
+    predictor, outputs = training.predictor, list[torch.Tensor]()
     with layers[-1].register_forward_hook(lambda layer, inputs, output: outputs.append(output)):
-        found = logits(
-            training.network.eval(), task.collate(training.examples[:1]), task.output_names
+        inputs, names = predictor.collate(training.examples[:1]), predictor.output_names
+        found = predictor.read_outputs(
+            network_outputs(training.network.eval(), inputs, names), inputs
         )
     is_last = len(outputs) == 1 and np.array_equal(outputs[0].cpu().numpy(), found)
     return layers[-1] if is_last and found.ndim == 2 else None
@@ -36,7 +37,7 @@ def find_head(training: Training) -> Any | None:
 
 def features_of(training: Training, layer: Any, examples: Sequence[Example]) -> torch.Tensor:
     """Returns the layer's input for each row."""
-    batches, seen = Batches(training.task, examples, training.settings.batch_size), list[Any]()
+    batches, seen = Batches(training.predictor, examples, training.settings.batch_size), list[Any]()
     with layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].float().cpu())):
         training.logits(batches, "Fitting the head")
     return torch.from_numpy(batches.in_order(batch.numpy() for batch in seen))

@@ -15,7 +15,7 @@ from runner.core.errors import UserError
 from runner.core.memory import release_freed_memory, reuse_freed_memory
 from runner.data.batching import chunks, shuffled_batches
 from runner.networks.batch_norm import batch_norms
-from runner.networks.calling import forward, task_logits
+from runner.networks.calling import forward, logits_of
 from runner.records.result import Metrics
 from runner.training.checkpoints import Checkpoints
 from runner.training.hooks import Hooks, Step, Training
@@ -83,7 +83,7 @@ def _configure(training: Training) -> None:
     epochs = settings.epochs
     if epochs == "auto":
         steps = float(settings.auto_steps)
-        if usual := training.task.usual_length:
+        if usual := training.task.recipes.usual_length:
             steps *= min(usual / statistics.fmean(row.length for row in training.examples), 1)
         epochs = min(round(steps / training.steps_per_epoch), training.max_epochs)
         epochs = max(epochs, FEWEST_AUTO_EPOCHS, training.min_epochs)
@@ -153,7 +153,7 @@ def _forward(training: Training, number: int, part: list[int], rows: list[int]) 
     task, inputs = training.task, training.inputs(part)
     with training.autocast(), _attention_kernel(training, part):
         outputs = forward(training.network, inputs, hidden_states=training.needs_hidden_states)
-    logits = task_logits(task, outputs, inputs)
+    logits = logits_of(training.predictor, outputs, inputs)
     loss = logits.sum() * 0
     if known := [place for place, row in enumerate(part) if training.examples[row].is_labelled]:
         labels = task.stack_labels([training.examples[part[place]] for place in known])
@@ -167,7 +167,7 @@ def _forward(training: Training, number: int, part: list[int], rows: list[int]) 
 def _attention_kernel(training: Training, rows: list[int]) -> AbstractContextManager[object]:
     """On short rows in bf16, the CPU's fused kernel takes three times as long as the plain one."""
     if training.bf16 and training.device.type == "cpu":
-        lengths = training.task.hidden_lengths([training.examples[row] for row in rows])
+        lengths = training.predictor.hidden_lengths([training.examples[row] for row in rows])
         if lengths and max(lengths) <= SHORT_ROW_TOKENS:
             return sdpa_kernel(SDPBackend.MATH)
     return nullcontext()

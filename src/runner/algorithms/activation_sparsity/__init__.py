@@ -9,7 +9,8 @@ from runner import scopes
 from runner.config import Settings
 from runner.core.errors import UnsupportedError, UserError
 from runner.plugins import Algorithm, Compression, Measurement, Preview
-from runner.records.result import TORCH_FOLDER, Metrics
+from runner.records.facts import Facts
+from runner.records.result import TORCH_FOLDER, Metrics, Result
 from runner.scopes import Operation, Scopes
 
 MEASURED_ROWS = 128
@@ -73,7 +74,7 @@ class ActivationSparsity(Algorithm):
         )
         batches = reporter.track("Counting zeros", measurement.batches(MEASURED_ROWS))
         zeros, sizes = count_zeros(network.to(config.device), batches)
-        reporter.environment(activation_targets=self.settings.targets())
+        reporter.facts(Facts(activation_targets=self.settings.targets()))
         return {"activation_sparsity": zeros.total() / sizes.total()} | {
             f"activation_sparsity/{scope}": zeros[scope] / sizes[scope] for scope in sorted(sizes)
         }
@@ -98,3 +99,10 @@ class ActivationSparsity(Algorithm):
                         "of them narrower."
                     )
         return placed
+
+    def notes(self, result: Result) -> list[str]:
+        notes = []
+        for number, (scope, target) in enumerate(result.facts.activation_targets):
+            measured = result.metrics[f"activation_sparsity/{number}"]
+            notes.append(f"{measured:.1%} of the inputs of {scope} are zero (target {target:.0%}).")
+        return [*notes, "No runtime gains from zeros in activations yet, so expect no speed-up."]

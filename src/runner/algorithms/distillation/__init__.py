@@ -1,12 +1,16 @@
 """Trains the student to give a teacher's logits and hidden states."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from runner.algorithms.distillation.settings import DistillationSettings
 from runner.config import Config
 from runner.core import digests
 from runner.core.errors import UserError
 from runner.plugins import Algorithm, Preview
+from runner.records.result import Result
+
+if TYPE_CHECKING:
+    from runner.training.hooks import Hooks
 
 
 class Distillation(Algorithm):
@@ -15,6 +19,7 @@ class Distillation(Algorithm):
     trains = True
     uses_unlabelled_rows = True
     paths = ("teacher", "student")
+    advice_precedence = 4
     _teacher: Any = None  # a `Source`, unless the teacher is the baseline
 
     def check(self, config: Config) -> None:
@@ -34,8 +39,8 @@ class Distillation(Algorithm):
             return
         name, revision = settings.teacher, settings.teacher_revision
         checkpoint = preview.open_checkpoint("algorithm.teacher", name, revision)
-        task = preview.task.for_checkpoint(checkpoint)
-        if task.needs_new_head:
+        task, teacher = preview.task, preview.task.open_model(checkpoint)
+        if teacher.needs_new_head:
             theirs = list((checkpoint.config.get("id2label") or {}).values())
             raise UserError(
                 f"The teacher {settings.teacher} has no head for this job's labels "
@@ -43,12 +48,20 @@ class Distillation(Algorithm):
                 "Give a model that was trained on the same labels."
             )
         key = digests.of_values(checkpoint.digest, task.labels, digests.of_code(task))
-        self._teacher = Source(key, task, task.load_network)
+        self._teacher = Source(key, teacher, teacher.load_network)
 
     def digest(self) -> Any:
         return self._teacher.key if self._teacher else None
 
-    def hooks(self) -> Any:
+    def advice(self, result: Result, config: Config, budget: float) -> str | None:
+        if not result.facts.student:
+            return None
+        return (
+            "give the student more text with data.unlabelled=FILE, or compress the model itself "
+            "with algorithm=refit_distil_int8."
+        )
+
+    def hooks(self) -> "Hooks":
         from runner.algorithms.distillation.distiller import Distiller
 
         return Distiller(self.settings, self._teacher)

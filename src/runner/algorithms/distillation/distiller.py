@@ -10,7 +10,8 @@ from runner.algorithms.distillation.settings import DistillationSettings
 from runner.algorithms.distillation.teacher import NetworkOutputs, open_teacher
 from runner.data.batching import chunks, join_batches
 from runner.data.sampling import sample
-from runner.networks.calling import task_logits
+from runner.measure.quality import measure_rows
+from runner.networks.calling import logits_of
 from runner.training.hooks import Hooks, Source, Step, Training
 
 FITTED_ROWS = 256
@@ -21,22 +22,23 @@ STUDENT_HEAD_START = 0.15  # the share of the steps in which a student learns th
 class Distiller(Hooks):
     def __init__(self, settings: DistillationSettings, teacher: Source | None) -> None:
         self._settings, self._source = settings, teacher
-        # Another model's hidden states have their own width and basis.
-        self._is_foreign = bool(settings.teacher or settings.student)
 
     def prepare(self, training: Training) -> None:
         source, spans = self._source or training.baseline, self._settings.spans_per_row
-        if extra := training.task.transfer_examples(spans):
+        if extra := training.task_model.transfer_examples(spans):
             training.examples += extra
             training.reporter.note(
                 f"The teacher labels {len(extra):,} more rows to train on. They are made from "
                 "parts of the training rows, or come from data.unlabelled."
             )
         examples = training.examples
-        if source.task is not training.task:
-            examples = [*source.task.train_examples, *source.task.transfer_examples(spans)]
+        if source.task_model is not training.task_model:
+            examples = [
+                *source.task_model.train_examples,
+                *source.task_model.transfer_examples(spans),
+            ]
         self._live = NetworkOutputs(source, examples, training)
-        student = Source("", training.task, lambda: training.network)
+        student = Source("", training.task_model, lambda: training.network)
         self._student = NetworkOutputs(student, training.examples, training)
 
     def start(self, training: Training) -> None:
@@ -45,11 +47,12 @@ class Distiller(Hooks):
         training.needs_hidden_states |= bool(self._student.layers)
         self._teacher = open_teacher(self._live, training, self._settings.max_stored_gb * 1e9)
         self._projections = []
-        if self._is_foreign:
+        # Another model's hidden states have their own width and basis.
+        if self._settings.teacher or training.has_student:
             self._check_teacher(training)
             self._projections = self._fit_projections(training)
             training.extras |= {f"projection.{n}": p for n, p in enumerate(self._projections)}
-        if self._settings.student:
+        if training.has_student:
             training.pruning_from_step = int(STUDENT_HEAD_START * training.total_steps)
             # Ranges calibrated on an untrained student would not fit it for long.
             training.quantizers_from_step = max(
@@ -59,12 +62,12 @@ class Distiller(Hooks):
     def after_forward(self, training: Training, step: Step) -> None:
         settings = self._settings
         logits, hidden = self._teacher(step.rows)
-        task, own = training.task, task_logits(training.task, step.outputs, step.inputs)
+        task, own = training.task, logits_of(training.predictor, step.outputs, step.inputs)
         logits = logits[:, : own.shape[1]] if own.ndim > 2 else logits  # to this batch's length
         divergence = task.teacher_divergence(own, logits, settings.temperature, step.inputs)
         losses = {"task_loss": step.loss, "distillation_loss": divergence}
         if (task_weight := settings.task_weight) is None:
-            task_weight = (1 - settings.alpha) * task.label_weight
+            task_weight = (1 - settings.alpha) * task.recipes.label_weight
         step.loss = task_weight * step.loss + settings.alpha * divergence
         if self._student.layers:
             student = [torch.cat(rows) for rows in self._student.states(step.outputs, step.rows)]
@@ -80,8 +83,7 @@ class Distiller(Hooks):
         counts = [model.token_counts() for model in models]
         if not all(counts):
             training.reporter.note(
-                "Of timm's and torchvision's models, only timm's ViT and DeiT show hidden states, "
-                "so only logits are matched."
+                "One of the two models shows no hidden states, so only logits are matched."
             )
             return
         wanted = min(self._settings.hidden_layers, *(len(tokens) - 1 for tokens in counts))
@@ -108,8 +110,8 @@ class Distiller(Hooks):
         found = (self._teacher(part)[0].cpu().numpy() for part in chunks(rows, 32))
         logits = join_batches(places, found)
         examples = [training.examples[row] for row in rows]
-        scores = training.task.measure(logits, examples)
-        if scores and scores["loss"] > training.task.measure(logits * 0, examples)["loss"]:
+        scores = measure_rows(training.task, logits, examples)
+        if scores["loss"] > measure_rows(training.task, logits * 0, examples)["loss"]:
             training.reporter.warn(
                 "The teacher does worse on the training rows than an even guess. Check that it "
                 "was trained on this task, with its classes in the printed order.",

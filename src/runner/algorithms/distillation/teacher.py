@@ -10,7 +10,7 @@ import torch
 
 from runner.core import digests
 from runner.data.batching import chunks, join_batches
-from runner.networks.calling import forward, task_logits
+from runner.networks.calling import forward, logits_of
 from runner.plugins import Example
 from runner.training.hooks import Source, Training
 
@@ -35,16 +35,18 @@ class NetworkOutputs:
     def __call__(self, rows: Sequence[int]) -> tuple[torch.Tensor, States]:
         inputs, outputs = self._run(rows, with_states=bool(self.layers))
         states = [[row.to(HIDDEN_TYPE) for row in layer] for layer in self.states(outputs, rows)]
-        return task_logits(self.source.task, outputs, inputs), states
+        return logits_of(self.source.task_model.predictor, outputs, inputs), states
 
     def states(self, outputs: Any, rows: Sequence[int]) -> States:
-        lengths = self.source.task.hidden_lengths([self.examples[row] for row in rows])
+        lengths = self.source.task_model.predictor.hidden_lengths(
+            [self.examples[row] for row in rows]
+        )
         ends: Sequence[int | None] = lengths or [None] * len(rows)
         layers = (_as_tokens(outputs.hidden_states[layer]).unbind() for layer in self.layers)
         return [[row[:end] for row, end in zip(layer, ends, strict=True)] for layer in layers]
 
     def lengths(self) -> list[int] | None:
-        return self.source.task.hidden_lengths(self.examples)
+        return self.source.task_model.predictor.hidden_lengths(self.examples)
 
     def token_counts(self) -> list[int]:
         """Returns the first row's number of tokens in each hidden state."""
@@ -60,7 +62,9 @@ class NetworkOutputs:
 
     def _run(self, rows: Sequence[int], *, with_states: bool) -> tuple[Any, Any]:
         """Returns the inputs and the outputs."""
-        inputs = self._training.collate(self.source.task, [self.examples[row] for row in rows])
+        inputs = self._training.collate(
+            self.source.task_model.predictor, [self.examples[row] for row in rows]
+        )
         with torch.no_grad(), self._training.autocast():
             return inputs, forward(self._network.eval(), inputs, hidden_states=with_states)
 

@@ -1,13 +1,16 @@
 """Removes the weights that training shows to matter least."""
 
 from collections.abc import Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from runner.algorithms.movement_sparsity.settings import MovementSettings
 from runner.config import Config
 from runner.core.errors import UserError
 from runner.plugins import Preview, Task
 from runner.pruning.algorithm import Pruning
+
+if TYPE_CHECKING:
+    from runner.training.hooks import Hooks
 
 LEARNING_RATE_ON_LABELS = 6e-5  # with no teacher to hold it, the network drifts at the usual rate
 PENALTY_KEYS = (
@@ -21,6 +24,7 @@ class MovementSparsity(Pruning):
     Settings = MovementSettings
     settings: MovementSettings
     _has_teacher = False
+    defaults_from: ClassVar = {"target_sparsity": "model.sparsity"}
 
     def check(self, config: Config) -> None:
         settings = self.settings
@@ -68,7 +72,7 @@ class MovementSparsity(Pruning):
     def optimize_ir(self, ir: Any) -> bool:
         return self.settings.enable_structured_masking and super().optimize_ir(ir)
 
-    def hooks(self) -> Any:
+    def hooks(self) -> "Hooks":
         from runner.algorithms.movement_sparsity.maskers import PenaltyMasker, TargetMasker
         from runner.algorithms.movement_sparsity.pruner import Pruner
 

@@ -5,6 +5,7 @@ from runner.algorithms.movement_sparsity.targets import find_targets
 from runner.networks.masks import masks_of
 from runner.networks.operations import list_operations
 from runner.pruning.goal import WHOLE_UNITS, unit_counts, warn_if_missed
+from runner.records.facts import Facts
 from runner.records.result import Metrics
 from runner.training.hooks import Hooks, Training
 
@@ -22,11 +23,11 @@ class Sparsifier(Hooks):
     def start(self, training: Training) -> None:
         network, settings = training.network, self._settings
         self._targets = find_targets(
-            settings, network, lambda: list_operations(network, training.task)
+            settings, network, lambda: list_operations(network, training.predictor)
         )
         self._warmup = Warmup.of(settings, training.steps_per_epoch, training.total_steps)
         training.quantizers_from_step = max(training.quantizers_from_step, self._warmup.end)
-        training.reporter.environment(structured_sparsity=settings.enable_structured_masking)
+        training.reporter.facts(Facts(structured_sparsity=settings.enable_structured_masking))
 
     def finish(self, training: Training) -> Metrics:
         settings, sparsity = self._settings, masked_share(training)

@@ -1,12 +1,15 @@
 """Quantization-aware training: calibrates int8 ranges, then trains them with the weights."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 from runner.algorithms.qat.settings import QatSettings
 from runner.config import Config
 from runner.core.errors import UserError
 from runner.plugins import Preview
 from runner.quantization.algorithm import Int8Algorithm
+
+if TYPE_CHECKING:
+    from runner.training.hooks import Hooks
 
 
 class QuantizationAwareTraining(Int8Algorithm):
@@ -44,7 +47,7 @@ class QuantizationAwareTraining(Int8Algorithm):
         ):
             preview.check_scopes(f"algorithm.qat.{key}", patterns, strict=strict and is_strict)
 
-    def hooks(self) -> Any:
+    def hooks(self) -> "Hooks":
         from runner.algorithms.qat.schedule import QuantizerSchedule
 
         return QuantizerSchedule(self.settings)

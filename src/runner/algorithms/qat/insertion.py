@@ -22,7 +22,7 @@ from runner.training.hooks import Training
 
 def insert_quantizers(training: Training, settings: QatSettings) -> None:
     network = training.network
-    operations = list_operations(network, training.task)
+    operations = list_operations(network, training.predictor)
     batches = Stream(
         lambda inputs: arguments(network, to_device(inputs, training.device)),
         training.calibration(),
@@ -81,7 +81,7 @@ def _adjusted(
 def round_weights(training: Training) -> None:
     """NNCF's export clips one step lower than its training does. Rounded weights need no clip."""
     network = training.network
-    layers = _weighted_layers(network, list_operations(network, training.task))
+    layers = _weighted_layers(network, list_operations(network, training.predictor))
     with torch.no_grad():
         for entry in quantizers.describe(network):
             if quantizers.is_quantizer(entry) and (layer := _weight_owner(entry, layers)):

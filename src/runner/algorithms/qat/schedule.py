@@ -6,6 +6,7 @@ from dataclasses import asdict
 from runner.algorithms.qat.insertion import insert_quantizers, round_weights
 from runner.algorithms.qat.settings import QatSettings
 from runner.networks.quantizers import is_quantized
+from runner.records.facts import Facts
 from runner.records.result import Metrics
 from runner.training.hooks import Hooks, Training
 
@@ -18,7 +19,7 @@ class QuantizerSchedule(Hooks):
         training.min_epochs = max(training.min_epochs, math.floor(self._settings.start_epoch) + 1)
 
     def start(self, training: Training) -> None:
-        training.reporter.environment(**asdict(self._settings.switches()))
+        training.reporter.facts(Facts(**asdict(self._settings.switches())))
 
     def before_step(self, training: Training, number: int) -> None:
         if number == self._first_step(training):

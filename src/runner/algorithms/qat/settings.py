@@ -18,7 +18,7 @@ class ActivationMode(Settings):
 
 class QatSettings(QuantizationSettings):
     smooth_quant: bool = False  # trained ranges do its job, without its extra multiplications
-    start_epoch: NonNegativeFloat = 0  # at the earliest: quantizers wait for a sparsity warm-up
+    start_epoch: NonNegativeFloat = 0.0  # at the earliest: quantizers wait for a sparsity warm-up
     calibration_samples: PositiveInt | None = None  # None: calibration.samples
     quantize_inputs: bool = True  # the pixels or the waveform
     float_feature_encoder: bool = True  # of an audio model

@@ -12,7 +12,8 @@ from runner.config import Config, Fraction
 from runner.core.errors import UnsupportedError
 from runner.plugins import Compression, Measurement, Preview
 from runner.quantization.algorithm import Int8Algorithm, QuantizationSettings
-from runner.records.result import Metrics
+from runner.records.facts import Facts
+from runner.records.result import Metrics, Result
 from runner.scopes import Operation
 
 OverflowFix = bool | Literal["first_layer"]
@@ -48,7 +49,7 @@ class Quantization(Int8Algorithm):
     def apply(self, model: Any, compression: Compression) -> Any:
         settings, overflow_fix = self.settings, self._overflow_fix(compression)
         switches = asdict(settings.switches()) | {"overflow_fix": overflow_fix}
-        compression.reporter.environment(**switches)
+        compression.reporter.facts(Facts.model_validate(switches))
         ignored = scopes.under(settings.float_scopes(), compression.operations())
         if settings.embedding_bits == 4 and (table := token_table(compression, ignored)):
             # First, so that the ranges are calibrated on what the rounded table gives.
@@ -75,6 +76,26 @@ class Quantization(Int8Algorithm):
                 "tuning_drop_exceeded",
             )
         return {}
+
+    def notes(self, result: Result) -> list[str]:
+        facts = result.facts
+        if facts.tuning_drop is None:
+            return []
+        return [
+            f"{len(facts.float_layers)} module(s) were left in float, for a drop of "
+            f"{facts.tuning_drop:.4f} on {facts.tuning_rows} training rows."
+        ]
+
+    def advice(self, result: Result, config: Config, budget: float) -> str | None:
+        if (limit := self.settings.max_drop) is not None:
+            return (
+                f"tune on more rows to a tighter budget, such as algorithm.max_drop={limit / 2:g} "
+                "algorithm.tuning_samples=1000, or train with algorithm=qat."
+            )
+        return (
+            f"try algorithm=quantization_within_gate gate.max_quality_drop={budget:g}, which "
+            "leaves the most sensitive layers in float."
+        )
 
     def _overflow_fix(self, compression: Compression) -> OverflowFix:
         from runner.algorithms.quantization.overflow import only_the_first_layer_is_at_risk

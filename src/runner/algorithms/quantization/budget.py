@@ -10,6 +10,7 @@ from runner import scopes
 from runner.algorithms.quantization.sensitivity import rank_modules
 from runner.core.errors import UserError
 from runner.plugins import Compression
+from runner.records.facts import Facts
 from runner.scopes import Operation
 
 QUANTIZED_TYPES = {"MatMul", "Convolution", "Embedding"}
@@ -49,7 +50,7 @@ def within_budget(
     best, drop = attempt(enough)
     if drop > budget:
         network = compression.network()
-        ranked += rank_modules(network, compression.task, candidates, tuning.batches, bits)
+        ranked += rank_modules(network, compression.task_model, candidates, tuning.batches, bits)
     while drop > budget:
         if enough >= len(ranked) - 1:
             raise UserError(
@@ -70,5 +71,5 @@ def within_budget(
     if enough:
         shown = ", ".join(ranked[: min(enough, NAMES_SHOWN)])
         reporter.note(f"Left in float: {shown}{', ...' if enough > NAMES_SHOWN else '.'}")
-    reporter.environment(float_layers=ranked[:enough], tuning_drop=drop, tuning_rows=tuning.rows)
+    reporter.facts(Facts(float_layers=ranked[:enough], tuning_drop=drop, tuning_rows=tuning.rows))
     return best

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from runner.networks.calling import device_of, forward, sensitivity_probe, to_device
-from runner.plugins import Inputs, Task
+from runner.plugins import Inputs, TaskModel
 from runner.scopes import Operation
 
 BATCHES = 4
@@ -17,7 +17,11 @@ ACTIVATION_STEPS = 255
 
 
 def rank_modules(
-    network: Any, task: Task, operations: Sequence[Operation], batches: Sequence[Inputs], bits: int
+    network: Any,
+    model: TaskModel,
+    operations: Sequence[Operation],
+    batches: Sequence[Inputs],
+    bits: int,
 ) -> list[str]:
     """Returns the most sensitive module first, by the first-order change in the predictions."""
     modules = {op.module: network.get_submodule(op.module) for op in operations}
@@ -58,7 +62,7 @@ def rank_modules(
     generator = torch.Generator().manual_seed(0)
     for row in rows:
         network.zero_grad()
-        sensitivity_probe(task, forward(network, row), row, generator).backward()
+        sensitivity_probe(model, forward(network, row), row, generator).backward()
         for path, weight in weights:
             if weight.grad is not None:
                 record(path, _weight_error(weight.detach(), bits), weight.grad)

@@ -1,10 +1,13 @@
 """Cuts heads and neurons, and refits what remains by least squares. It needs no training."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 from runner.algorithms.refit_pruning.settings import RefitSettings
 from runner.plugins import Preview
 from runner.pruning.algorithm import Pruning
+
+if TYPE_CHECKING:
+    from runner.training.hooks import Hooks
 
 
 class RefitPruning(Pruning):
@@ -21,7 +24,7 @@ class RefitPruning(Pruning):
             preview.check_scopes("algorithm.refit_pruning.ignored_scopes", patterns)
             find_sublayers(preview.network(), patterns, preview.operations)
 
-    def hooks(self) -> Any:
+    def hooks(self) -> "Hooks":
         from runner.algorithms.refit_pruning.pruner import RefitPruner
 
         return RefitPruner(self.settings)

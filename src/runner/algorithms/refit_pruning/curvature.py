@@ -8,7 +8,7 @@ import torch
 
 from runner.networks.calling import forward, sensitivity_probe
 from runner.networks.surgery import Units
-from runner.plugins import Task
+from runner.plugins import TaskModel
 
 # Against the margins, about as distillation's defaults weigh the two.
 HIDDEN_WEIGHT, HIDDEN_LAYERS = 12, 4
@@ -55,7 +55,7 @@ class Curvature:
 
 def measure_curvatures(
     network: Any,
-    task: Task,
+    model: TaskModel,
     sublayers: Sequence[Units],
     batches: Iterable[Mapping[str, torch.Tensor]],
     with_hidden_states: bool = False,
@@ -76,13 +76,15 @@ def measure_curvatures(
         for batch in batches:
             with autocast():
                 found = forward(network, batch, hidden_states=with_hidden_states)
-            probe = sensitivity_probe(task, found, batch, generator)
+            probe = sensitivity_probe(model, found, batch, generator)
             if with_hidden_states:
                 probe = probe + _hidden_probe(found.hidden_states, generator)
             inputs, outputs = zip(*(seen[units.output] for units in sublayers), strict=True)
             gradients = torch.autograd.grad(probe, outputs)
             for curvature, own, slopes in zip(curvatures, inputs, gradients, strict=True):
-                curvature.add(own, slopes, generator if task.length_unit is None else None)
+                curvature.add(
+                    own, slopes, generator if model.predictor.length_unit is None else None
+                )
     return curvatures
 
 

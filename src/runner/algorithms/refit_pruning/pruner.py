@@ -26,7 +26,7 @@ class RefitPruner(Hooks):
     def start(self, training: Training) -> None:
         network, settings = training.network, self._settings
         self._sublayers = find_sublayers(
-            network, settings.ignored_scopes, lambda: list_operations(network, training.task)
+            network, settings.ignored_scopes, lambda: list_operations(network, training.predictor)
         )
         self._goal = Goal.of(settings, self._sublayers, training.latencies)
         self._progress_at = schedule(settings, training.total_steps, training.pruning_from_step)
@@ -58,7 +58,7 @@ class RefitPruner(Hooks):
             batches = batches.tracked(training.reporter, "Ranking heads and neurons")
         network, hidden = training.network, training.needs_hidden_states
         measured = measure_curvatures(
-            network, training.task, present, batches, hidden, training.autocast
+            network, training.task_model, present, batches, hidden, training.autocast
         )
         curvatures = dict(zip(present, measured, strict=True))
         rankings = {units: rank_units(units, curvatures[units]) for units in present}

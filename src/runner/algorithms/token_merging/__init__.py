@@ -1,12 +1,17 @@
 """Merges a vision transformer's similar tokens, so that its later blocks have fewer to compute."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
 from runner.config import Config, Settings
 from runner.core.errors import UserError
 from runner.plugins import Algorithm, Preview
+from runner.plugins.algorithm import search_advice
+from runner.records.result import Result
+
+if TYPE_CHECKING:
+    from runner.training.hooks import Hooks
 
 
 class TokenMergingSettings(Settings):
@@ -24,6 +29,7 @@ class TokenMerging(Algorithm):
     tasks = ("image_classification",)
     backends = ("onnx", "openvino", "torch")  # on fx, NNCF would quantize the merged states
     model_types = ("dinov2", "timm_vit", "vit")
+    advice_precedence = 3
 
     def check(self, config: Config) -> None:
         for name, settings in config.algorithm.items():
@@ -40,7 +46,16 @@ class TokenMerging(Algorithm):
         find_units(preview.network())  # refuses attention that depends on the tokens' positions
         schedule(self.settings.token_reduction, preview.network())
 
-    def hooks(self) -> Any:
+    def notes(self, result: Result) -> list[str]:
+        reduction = result.metrics["token_reduction"]
+        return [f"Merging leaves the average block {reduction:.0%} fewer tokens."]
+
+    def advice(self, result: Result, config: Config, budget: float) -> str | None:
+        milder = 0.7 * result.metrics["token_reduction"]
+        fewer = f"merge fewer tokens with algorithm.token_reduction={milder:.2f}"
+        return f"{fewer}, or {search_advice(budget)}"
+
+    def hooks(self) -> "Hooks":
         from runner.algorithms.token_merging.schedule import Merger
 
         return Merger(self.settings.token_reduction)

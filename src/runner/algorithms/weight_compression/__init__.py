@@ -13,7 +13,8 @@ from runner.algorithms.weight_compression.settings import (
 from runner.config import Config
 from runner.core.errors import UnsupportedError, UserError
 from runner.plugins import Algorithm, Compression, Measurement, Preview, Task
-from runner.records.result import MODEL_FOLDER, Metrics
+from runner.records.facts import Facts
+from runner.records.result import MODEL_FOLDER, Metrics, Result
 
 MUCH_IN_FLOAT = 0.2  # far more than biases and norms come to
 DISTILLATION_MEMORY = 7  # times the f32 size
@@ -25,17 +26,20 @@ class WeightCompression(Algorithm):
     excludes = ("qat", "quantization")
     # NNCF would average a batch into one sample, and cannot store batches of two sizes.
     calibrates_by_row = True
+    advice_precedence = 1
 
     def check(self, config: Config) -> None:
         if self.settings.mode != "auto":  # the task then makes no difference
             Recipe.resolve(self.settings, config.backend.name, generates=False)
 
     def configure_for_task(self, config: Config, task: type[Task]) -> None:
-        self._recipe = Recipe.resolve(self.settings, config.backend.name, generates=task.generates)
+        self._recipe = Recipe.resolve(
+            self.settings, config.backend.name, generates=task.predictor_class.generates
+        )
         self.needs_calibration = self._recipe.needs_data or bool(self.settings.distillation_steps)
         self.uses_device = bool(self.settings.distillation_steps)
         self._usual_row_tokens = config.calibration.max_tokens // 2
-        if self.settings.distillation_steps and not task.generates:
+        if self.settings.distillation_steps and not task.predictor_class.generates:
             raise UnsupportedError(
                 "distillation_steps is for language models. For this task, say "
                 "algorithm=int4_awq, or algorithm=refit_distil_int8."
@@ -76,7 +80,7 @@ class WeightCompression(Algorithm):
 
         recipe, reporter = self._recipe, compression.reporter
         group_size = self._group_size(compression)
-        reporter.environment(weight_recipe=asdict(recipe) | {"group_size": group_size})
+        reporter.facts(Facts(weight_recipe=asdict(recipe) | {"group_size": group_size}))
         has_scopes = self.settings.ignored_scopes
         ignored = layers.ignored(self.settings, compression.operations()) if has_scopes else []
         if recipe.distillation_steps:
@@ -108,10 +112,11 @@ class WeightCompression(Algorithm):
 
     def measure(self, measurement: Measurement) -> Metrics:
         from runner.measure.graph import count_low_bit_values
+        from runner.runtime.saved_model import SavedModel
 
         counts, warn = measurement.metrics, measurement.reporter.warn
         in_4_bits = counts["num_int4_layers"] + counts["num_nf4_layers"]
-        model = measurement.folder / MODEL_FOLDER
+        model = SavedModel(measurement.folder / MODEL_FOLDER)
         in_float = 1 - count_low_bit_values(model) / counts["parameters"]
         is_asked_for = self.settings.ignored_scopes or self._recipe.backup_mode == "none"
         if in_float > MUCH_IN_FLOAT and not is_asked_for:
@@ -129,6 +134,31 @@ class WeightCompression(Algorithm):
         elif self.settings.backup_mode.startswith("int8") and not counts["num_int8_layers"]:
             warn("backup_mode does nothing here, since no layer is left for it.", "setting_unused")
         return {}
+
+    def notes(self, result: Result) -> list[str]:
+        recipe, recovery, notes = result.facts.weight_recipe, result.facts.recovery, []
+        if recipe and not recipe["mode"].startswith("int8"):
+            shown = [f"{key}={recipe[key]}" for key in ("mode", "group_size", "ratio")]
+            shown += [key for key, value in recipe.items() if value is True]
+            notes.append(f"The recipe was {', '.join(shown)}.")
+        if recovery and recovery.after < recovery.before:
+            notes.append(
+                f"{recovery.steps} steps of distillation took the KL divergence on held-out "
+                f"training text from {recovery.before:.3f} to {recovery.after:.3f}."
+            )
+        return notes
+
+    def advice(self, result: Result, config: Config, budget: float) -> str | None:
+        recipe = result.facts.weight_recipe
+        if str(recipe.get("mode")).startswith("int8"):
+            return "leave the most sensitive layers in float with algorithm.ignored_scopes."
+        if recipe.get("ratio", 1) < 1:
+            return "try algorithm=int8_weights."
+        if not any(recipe.get(method) for method in ("awq", "gptq", "distillation_steps")):
+            return "try algorithm=int4_awq."
+        if recipe.get("distillation_steps") or "perplexity" not in result.metrics:
+            return "try algorithm=int4_mixed."
+        return "try algorithm=int4_mixed, or algorithm=int4_distilled for the same size."
 
     def _group_size(self, compression: Compression) -> int:
         if not self._recipe.is_4_bit:

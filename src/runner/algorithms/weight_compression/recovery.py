@@ -19,6 +19,7 @@ from runner.core.errors import UnsupportedError
 from runner.core.memory import free_unused_models, release_mapped_weights, reuse_freed_memory
 from runner.data.batching import chunks
 from runner.plugins import Compression
+from runner.records.facts import Facts, RecoveryFacts
 
 SEQUENCE_TOKENS = 256
 HELD_OUT_SEQUENCES, HELD_OUT_SHARE = 8, 0.1
@@ -55,7 +56,9 @@ class Recovery:
         before = self._divergence_on(held_out)
         self._train(batches)
         after = self._divergence_on(held_out)
-        reporter.environment(recovery={"steps": len(batches), "before": before, "after": after})
+        reporter.facts(
+            Facts(recovery=RecoveryFacts(steps=len(batches), before=before, after=after))
+        )
         if after < before:
             int4_layers.write_layers(model, {n: one.folded() for n, one in self._weights.items()})
         else:
@@ -89,8 +92,10 @@ class Recovery:
             for ids, mask in zip(batch["input_ids"], batch["attention_mask"], strict=True)
         ]
         random.Random(0).shuffle(rows)
-        tokens, task = list(chain(*rows)), self._job.task
-        length = min(SEQUENCE_TOKENS, getattr(task, "token_limit", SEQUENCE_TOKENS), len(tokens))
+        tokens, predictor = list(chain(*rows)), self._job.task_model.predictor
+        length = min(
+            SEQUENCE_TOKENS, getattr(predictor, "token_limit", SEQUENCE_TOKENS), len(tokens)
+        )
         return [tokens[end - length : end] for end in range(length, len(tokens) + 1, length)]
 
     def _batches(self, sequences: list[list[int]]) -> list[list[list[int]]]:

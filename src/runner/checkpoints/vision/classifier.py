@@ -1,6 +1,5 @@
-"""Loads a timm or torchvision classifier and its preprocessor. It stays that library's module."""
+"""Loads a timm or torchvision classifier. It stays that library's module."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 import torch
 
-from runner.checkpoints.vision.description import FORMAT, Description, numbered_labels
+from runner.checkpoints.vision.description import Description, numbered_labels
 from runner.checkpoints.vision.state_dict import (
     StateDict,
     load_into,
@@ -99,21 +98,3 @@ def load_classifier(
         )
     load_into(network, with_head(state), strict=False)
     return network
-
-
-class Preprocessor:
-    """The library's own transform, behind as much of a transformers processor as we use."""
-
-    def __init__(self, description: Description) -> None:
-        self._description = description
-        self._transform = library(description.model_type).transform(description)
-
-    def __call__(self, images: Sequence[Any], return_tensors: str) -> dict[str, torch.Tensor]:
-        return {"pixel_values": torch.stack(list(map(self._transform, images)))}
-
-    def to_json_string(self) -> str:
-        header = {"format": FORMAT, "library": self._description.model_type}
-        return json.dumps(header | self._description.preprocessing, indent=2) + "\n"
-
-    def save_pretrained(self, folder: Path) -> None:
-        (folder / "preprocessor_config.json").write_text(self.to_json_string())

@@ -1,12 +1,11 @@
 """timm's networks, their weights' preprocessing, and the names of their classes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import timm
 import timm.data
-import torch
 from PIL import Image
 
 from runner.checkpoints.vision.description import Description, numbered_labels, one_channel
@@ -36,7 +35,8 @@ def from_config(config: Mapping[str, Any]) -> Description:
     _require_known(config["architecture"])
     try:
         description = _described(config)
-        transform(description)(Image.new("RGB", (32, 32)))
+        mode = "L" if description.model_args["in_chans"] == 1 else "RGB"
+        timm.data.create_transform(**description.preprocessing)(Image.new(mode, (32, 32)))
     except (KeyError, ValueError, TypeError, AssertionError, AttributeError, RuntimeError) as error:
         raise UserError(
             f"timm cannot use this model's config.json ({type(error).__name__}: {error}). Check "
@@ -128,13 +128,6 @@ def modernised(state: StateDict, description: Description) -> StateDict:
     """Published weights may be in an older layout, which only timm's own loader can convert."""
     overlay = {"state_dict": state, "num_classes": len(description.labels), "label_offset": 0}
     return dict(build(description, pretrained=True, pretrained_cfg_overlay=overlay).state_dict())
-
-
-def transform(description: Description) -> Callable[[Any], torch.Tensor]:
-    to_tensor = timm.data.create_transform(**description.preprocessing)
-    if description.preprocessing["input_size"][0] == 1:
-        return lambda image: to_tensor(image.convert("L"))
-    return to_tensor
 
 
 def _registered(name: str) -> Any:

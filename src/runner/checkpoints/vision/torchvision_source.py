@@ -2,7 +2,7 @@
 
 import re
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from http.client import HTTPException
 from pathlib import Path
@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from torchvision import models
-from torchvision.transforms import v2
 
 from runner.checkpoints.vision.description import Description, one_channel
 from runner.checkpoints.vision.state_dict import StateDict
@@ -112,17 +111,3 @@ def modernised(state: StateDict, description: Description) -> StateDict:
         state = {re.sub(old, new, name): tensor for name, tensor in state.items()}
     auxiliary = ("AuxLogits.", "aux1.", "aux2.")
     return {name: tensor for name, tensor in state.items() if not name.startswith(auxiliary)}
-
-
-def transform(description: Description) -> Callable[[Any], torch.Tensor]:
-    steps = description.preprocessing
-    return v2.Compose(
-        [
-            *([v2.Grayscale()] if len(steps["mean"]) == 1 else []),
-            v2.Resize(steps["resize_size"], v2.InterpolationMode(steps["interpolation"])),
-            v2.CenterCrop(steps["crop_size"]),
-            v2.PILToTensor(),
-            v2.ToDtype(torch.float32, scale=True),
-            v2.Normalize(steps["mean"], steps["std"]),
-        ]
-    )

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import cast
 
 from runner.config import DataConfig
-from runner.core.errors import UserError
+from runner.core.errors import MissingSplitError, UserError
 from runner.core.events import Reporter
 from runner.data.columns import UnclearColumnsError
 from runner.data.keys import refuse_keys, refuse_unused_format_keys
@@ -46,7 +46,9 @@ class Reader:
             collection = self._from_shards(files)
         elif (corpus := files.corpus[0] if files else path) and text_files.is_documents(corpus):
             if data.eval_split:
-                raise UserError(f"{corpus} holds documents, and has no split {data.eval_split}.")
+                raise MissingSplitError(
+                    f"{corpus} holds documents, and has no split {data.eval_split}."
+                )
             documents = text_files.read_text_files(corpus, data, self._reporter, self._cut)
             collection = self._plain(str(corpus), documents, None)
         else:

@@ -17,6 +17,13 @@ FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP")
 Image.MAX_IMAGE_PIXELS = None
 
 
+def item_of(image: Image.Image) -> Item:
+    """Returns an image that is in memory as if it were a file, without loss."""
+    stream = io.BytesIO()
+    ImageOps.exif_transpose(image).save(stream, "TIFF")
+    return Item("in the request", None, stream.getvalue)
+
+
 def check_image(item: Item) -> None:
     """Reads just the header, so that most bad files are named before the long work starts."""
     with _opened(item):

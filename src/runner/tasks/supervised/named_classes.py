@@ -5,13 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from runner.checkpoints import heads
 from runner.core.errors import UserError
-from runner.data.labels import LabelMapping, is_numbered_like, map_labels, normalise
-from runner.measure.quality import Paired
-from runner.plugins import ClassCounts
+from runner.data.label_mapping import LabelMapping, is_numbered_like, map_labels
+from runner.data.labels import normalise
 from runner.tasks.supervised.task import Supervised, shown
 
 Labelled = Sequence[tuple[str, object]]  # each label in some rows, with its row's place
@@ -20,60 +17,55 @@ Labelled = Sequence[tuple[str, object]]  # each label in some rows, with its row
 class NamedClasses(Supervised):
     def _map_labels(
         self, train: Labelled, evaluation: Labelled, data: Any, head: list[str] | None
-    ) -> None:
-        """`data` has the data set's own names for its labels, and `head` the model's."""
+    ) -> bool:
+        """Sets `labels`, and returns whether they need a new head.
+
+        `data` has the data set's own names for its labels, and `head` the model's.
+        """
         counts = Counter(label for label, _ in [*train, *evaluation])
-        label_map = self._config.data.class_map
+        label_map = self.config.data.class_map
         mapping = map_labels(counts, head, label_map, data.class_names)
-        if self._checkpoint.state_dict and label_map is None and is_numbered_like(head, mapping):
+        if self._baseline.state_dict and label_map is None and is_numbered_like(head, mapping):
             # A state dict has no names, but both libraries' loaders number the folders so.
             mapping = replace(mapping, fits_head=True)
-            self._reporter.warn(
+            self.reporter.warn(
                 "The weights do not name their classes, so the data's are taken in alphabetical "
                 "order. Check the printed mapping, and set data.label_map if it is wrong.",
                 "label_order_assumed",
             )
-        if self._checkpoint.ir_folder and not mapping.fits_head:
+        if self._baseline.ir_folder and not mapping.fits_head:
             self._refuse_other_labels([*evaluation, *train], head or [])
         self._indices, self.labels = mapping.indices, mapping.classes
-        self.needs_new_head = not mapping.fits_head
-        if self.needs_new_head:
+        needs_new_head = not mapping.fits_head
+        if needs_new_head:
             self.labels = [_as_spelled(label, data.spellings) for label in self.labels]
         if counts and not mapping.is_imagenet:
-            self._reporter.note(f"Labels: {shown(_described(mapping, counts, data.spellings))}")
+            self.reporter.note(f"Labels: {shown(_described(mapping, counts, data.spellings))}")
         elif counts:
-            self._reporter.note(f"The data's {len(counts)} labels are classes of ImageNet.")
-        if self.needs_new_head:
+            self.reporter.note(f"The data's {len(counts)} labels are classes of ImageNet.")
+        if needs_new_head:
             self._check_new_classes(train, evaluation)
         elif 0 < (used := len(set(mapping.indices.values()))) < len(mapping.classes):
             fact = f"The data has {used} of the model's {len(mapping.classes)} classes."
-            if mapping.is_imagenet:
-                return self._reporter.note(fact)
             advice = "Check the printed label mapping, and set data.label_map if it is wrong."
-            self._reporter.warn(f"{fact} {advice}", "classes_missing")
-
-    def count_classes(self, logits: np.ndarray, baseline: np.ndarray) -> dict[str, ClassCounts]:
-        metric = self.quality_metrics[0]
-        metric = metric if self.has_labels(self.eval_examples) else self.likeness_metric
-        paired = Paired.of(self, metric, (logits, baseline), self.eval_examples)
-        arrays = (paired.predictions, paired.baseline, paired.labels)
-        return {
-            name: ClassCounts.of(*(x == number if x.ndim == 1 else x[:, number] for x in arrays))
-            for number, name in enumerate(self.labels)
-        }
+            if mapping.is_imagenet:
+                self.reporter.note(fact)
+            else:
+                self.reporter.warn(f"{fact} {advice}", "classes_missing")
+        return needs_new_head
 
     def _refuse_other_labels(self, rows: Labelled, head: Sequence[str]) -> None:
         known = set(map(normalise, head))
         label, place = next((row for row in rows if row[0] not in known), rows[0])
         raise UserError(
-            f"{place} has the label {label!r}, which {self._checkpoint.name} does not predict. "
+            f"{place} has the label {label!r}, which {self._baseline.name} does not predict. "
             f"Its classes are {shown(head)} Correct the label, or map each of the data's labels "
             "with data.label_map."
         )
 
     def _check_new_classes(self, train: Labelled, evaluation: Labelled) -> None:
         # A typo or a spreadsheet's total row must not become a class, or cost the model its head.
-        indices, head = self._indices, self._head
+        indices, head = self._indices, self._head_names
         sizes = Counter(indices[label] for label, _ in [*train, *evaluation])
         for label, place in [*train, *evaluation]:
             if sizes[indices[label]] == 1:
@@ -82,9 +74,9 @@ class NamedClasses(Supervised):
                     "Correct or remove it, or merge it into another with data.label_map."
                 )
         if len(trained := {indices[label] for label, _ in train}) < 2:
-            if head is None and heads.is_embedder(self._checkpoint):
+            if head is None and heads.is_embedder(self._baseline):
                 raise UserError(
-                    f"{self._checkpoint.name} is an embedder, and the training rows have too few "
+                    f"{self._baseline.name} is an embedder, and the training rows have too few "
                     "classes to make a classifier from it. Give two or more, or compress it as it "
                     "is: model.task=text_embedding."
                 )

@@ -1,22 +1,18 @@
-"""What the tasks share whose model is an encoder with a head, and whose rows have a label."""
+"""Fits the head of each model to a task's labels."""
 
-import copy
 import re
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Self
-
-import numpy as np
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 from runner.checkpoints import heads
-from runner.checkpoints.saved import Origin
-from runner.checkpoints.vision.description import Description, numbered_labels
+from runner.checkpoints.vision.description import Description
 from runner.config import Config
 from runner.core.errors import UnsupportedError
 from runner.core.events import Reporter
-from runner.data.batching import Stream
-from runner.data.labels import match_head
-from runner.plugins import UNLABELLED, Checkpoint, Engine, Inputs, Task
+from runner.data.label_mapping import match_head
+from runner.plugins import UNLABELLED, Checkpoint, Task
+from runner.tasks.supervised.model import Head, SupervisedModel
 
 MAX_LABELS_SHOWN = 12
 SINGLE_LABEL = "single_label_classification"
@@ -28,141 +24,65 @@ class Supervised(Task):
 
     auto_class: ClassVar[str]  # of transformers
     problem_type: ClassVar[str]  # as transformers names the kind of head
+    model_class: ClassVar[type[SupervisedModel]]
+    eval_rows: Sequence[Any]  # each has a `label`, which may be None
 
-    def __init__(self, config: Config, checkpoint: Checkpoint, reporter: Reporter) -> None:
-        self._config, self._reporter, self._checkpoint = config, reporter, checkpoint
-        self._head = self._find_head()
-        self._head_order: list[int] | None = None
-        self._choose_head(self._read())
-        self._load_preprocessor(config.lengths)
-        self._make_examples()
+    def __init__(self, config: Config, baseline: Checkpoint, reporter: Reporter) -> None:
+        self.config, self.reporter, self._baseline = config, reporter, baseline
+        self._head_names = self._find_head(baseline)
+        self._head = self._choose_head(self._read())
 
     @abstractmethod
     def _read(self) -> Any:
         """Chooses the rows to use, and returns all of `train`, `evaluation` and `class_names`."""
 
     @abstractmethod
-    def _choose_head(self, data: Any) -> None:
-        """Sets `labels` and `needs_new_head`."""
+    def _choose_head(self, data: Any) -> Head:
+        """Sets `labels`, and returns the baseline's head for them."""
 
     @abstractmethod
     def _encode_label(self, label: Any) -> Any:
         """Returns a row's label as an `Example` holds it."""
 
     @abstractmethod
-    def _load_preprocessor(self, lengths: Mapping[str, int]) -> None: ...
-
-    @abstractmethod
-    def _make_examples(self) -> None: ...
-
-    @abstractmethod
-    def _request_inputs(self, row: Sequence[Any]) -> Inputs:
-        """Prepares one row of a request to a served model, as `collate` does."""
-
-    @abstractmethod
-    def _answer(self, logits: np.ndarray) -> dict[str, Any]:
-        """Returns what a served model answers for one row's outputs."""
-
-    @abstractmethod
-    def _prediction_cells(self, logits: np.ndarray) -> Iterable[Sequence[Any]]:
-        """Returns each row's values for `prediction_columns`."""
-
-    @abstractmethod
-    def _describe_row(self, number: int) -> dict[str, Any]:
+    def describe_row(self, number: int) -> dict[str, Any]:
         """Returns the cells by which a user knows an evaluation row."""
 
-    def _shown_label(self, label: Any) -> Any:
+    @abstractmethod
+    def shown_label(self, label: Any) -> Any:
         """Returns an `Example`'s label as a prediction is shown."""
-        return label[0]
 
-    def _differ(self, logits: np.ndarray, baseline: np.ndarray) -> np.ndarray:
-        differences = self.to_predictions(logits) != self.to_predictions(baseline)
-        return np.asarray(differences.reshape(len(logits), -1).any(1))
-
-    def changed_rows(self, logits: np.ndarray, baseline: np.ndarray) -> list[dict[str, Any]]:
-        rows, changed = np.flatnonzero(self._differ(logits, baseline)), []
-        answers = (self._prediction_cells(one[rows]) for one in (baseline, logits))
-        for row, before, after in zip(rows, *answers, strict=True):
-            example = self.eval_examples[row]
-            label = self._shown_label(example.label) if example.is_labelled else ""
-            cells = {"label": label, "baseline_prediction": before[0], "prediction": after[0]}
-            changed.append(self._describe_row(row) | cells)
-        return changed
-
-    def output_order(self) -> Sequence[int] | None:
-        return self._head_order
-
-    def predict(
-        self, engine: Engine, rows: Sequence[Sequence[Any]], batch_size: int
-    ) -> Iterable[Sequence[Any]]:
-        return self._prediction_cells(self._request_logits(engine, rows, batch_size))
-
-    def _request_logits(
-        self, engine: Engine, rows: Sequence[Sequence[Any]], batch_size: int
-    ) -> np.ndarray:
-        """Runs the rows one at a time, since padding would change some models' answers."""
-        inputs = Stream(self._request_inputs, rows)
-        return np.concatenate([engine.infer(engine.adapt(one)) for one in inputs])
-
-    def _config_changes(self) -> dict[str, Any]:
-        return {"problem_type": self.problem_type}
-
-    def _output_labels(self) -> list[str]:
-        return self.labels
-
-    def _match_head(self) -> list[int] | None:
-        return match_head(self.labels, self._head)
-
-    def _label_of(self, row: Any) -> Any:
+    def label_of(self, row: Any) -> Any:
         return UNLABELLED if row.label is None else self._encode_label(row.label)
 
-    def for_checkpoint(self, checkpoint: Checkpoint) -> Self:
-        other = copy.copy(self)
-        other._checkpoint = checkpoint
-        other._head = head = other._find_head()
-        other._head_order = order = other._match_head()
-        other.needs_new_head = order is None
-        if head and order and len(head) > 1 and [head[index] for index in order] != self.labels:
-            pairs = [f"{own} = {head[i]}" for own, i in zip(self.labels, order, strict=True)]
-            self._reporter.note(f"Labels of {checkpoint.name}: {shown(pairs)}")
-        if order is None:
-            self._reporter.note(f"{checkpoint.name} has no head for these labels, and needs one.")
-        other._load_preprocessor(self._config.lengths)
-        other._make_examples()
-        return other
+    def unit_labels(self) -> list[Any]:
+        return list(map(self.label_of, self.eval_rows))
 
-    def load_network(self) -> Any:
-        from runner.checkpoints import classifier
-        from runner.checkpoints.vision import classifier as vision
+    def open_model(self, checkpoint: Checkpoint) -> SupervisedModel:
+        if checkpoint is self._baseline:
+            return self.model_class(self, checkpoint, self._head)
+        names = self._find_head(checkpoint)
+        head = self._match_head(checkpoint, names)
+        if head.is_new:
+            self.reporter.note(f"{checkpoint.name} has no head for these labels, and needs one.")
+        elif names and head.order and len(names) > 1:
+            matched = [names[index] for index in head.order]
+            if matched != self.labels:
+                pairs = [
+                    f"{own} = {other}" for own, other in zip(self.labels, matched, strict=True)
+                ]
+                self.reporter.note(f"Labels of {checkpoint.name}: {shown(pairs)}")
+        return self.model_class(self, checkpoint, head)
 
-        checkpoint, labels = self._checkpoint, self._output_labels()
-        head: Any = {"new_head": self.needs_new_head, "head_order": self._head_order}
-        if weights := checkpoint.state_dict:
-            description = Description.from_json(checkpoint.config)
-            return vision.load_classifier(description, weights, labels, **head)
-        changes = self._config_changes()
-        return classifier.load_classifier(checkpoint, self.auto_class, labels, changes, **head)
+    def _match_head(self, checkpoint: Checkpoint, names: list[str] | None) -> Head:
+        """Returns the head of a model other than the baseline. `names` are those of its outputs."""
+        order = match_head(self.labels, names)
+        return Head(list(self.labels), is_new=order is None, order=order)
 
-    @classmethod
-    def for_serving(cls, checkpoint: Checkpoint, settings: Mapping[str, Any]) -> Self:
-        task, config = cls.__new__(cls), checkpoint.config
-        # transformers leaves its default names out of config.json.
-        names = config.get("id2label") or dict(enumerate(numbered_labels(2)))
-        labels = config.get("class_names") or [names[key] for key in sorted(names, key=int)]
-        spellings = origin.label_spellings if (origin := Origin.find(checkpoint.folder)) else {}
-        task.labels = [spellings.get(label, label) for label in labels]
-        task._checkpoint = checkpoint
-        task._load_preprocessor({})
-        return task
-
-    def serve(self, engine: Engine, row: Sequence[Any]) -> dict[str, Any]:
-        return self._answer(engine.infer(engine.adapt(self._request_inputs(row)))[0])
-
-    def _find_head(self) -> list[str] | None:
+    def _find_head(self, checkpoint: Checkpoint) -> list[str] | None:
         """Returns the names of the outputs of the checkpoint's head, if this task can use it."""
         from runner.checkpoints.classifier import head_labels
 
-        checkpoint = self._checkpoint
         if checkpoint.state_dict:
             if not self.recognises(checkpoint):
                 raise UnsupportedError(
@@ -172,7 +92,7 @@ class Supervised(Task):
             return Description.from_json(checkpoint.config).labels or None
         head = head_labels(checkpoint, self.auto_class)
         for warning in [*heads.parts_left_out(checkpoint), *heads.own_class(checkpoint, head)]:
-            self._reporter.warn(warning, "checkpoint_part_unused")
+            self.reporter.warn(warning, "checkpoint_part_unused")
         if head and (kind := declared_problem_type(checkpoint)) not in (None, self.problem_type):
             fact = f"{checkpoint.name} has a head for {kind}, not for {self.problem_type}."
             if not checkpoint.allows_unused_weights:
@@ -180,12 +100,12 @@ class Supervised(Task):
                     f"{fact} Give labels of that kind and leave model.task unset (only text "
                     f"models may have other heads than a classifier's). {heads.DISCARD}"
                 )
-            self._reporter.warn(f"{fact} It is thrown away.", "head_replaced")
+            self.reporter.warn(f"{fact} It is thrown away.", "head_replaced")
             return None
         return head
 
     def _announce_new_head(self, new: str, advice: str = "") -> None:
-        checkpoint, head = self._checkpoint, self._head
+        checkpoint, head = self._baseline, self._head_names
         kinds = checkpoint.config.get("architectures") or ()
         if head:
             own = f"{len(head)} classes" if len(head) > MAX_LABELS_SHOWN else ", ".join(head)
@@ -196,8 +116,8 @@ class Supervised(Task):
                 "",
             )
         else:
-            return self._reporter.note(f"The checkpoint has no head to keep, so it gets {new}.")
-        self._reporter.warn(f"{why} thrown away, and it gets {new}.{advice}", "head_replaced")
+            return self.reporter.note(f"The checkpoint has no head to keep, so it gets {new}.")
+        self.reporter.warn(f"{why} thrown away, and it gets {new}.{advice}", "head_replaced")
 
 
 def declared_problem_type(checkpoint: Checkpoint) -> str | None:

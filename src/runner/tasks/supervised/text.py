@@ -1,30 +1,77 @@
 """What the tasks share whose rows are a text or a pair of texts."""
 
 from collections.abc import Sequence, Set
-from typing import Any, ClassVar, Self
+from functools import cached_property
+from typing import Any, ClassVar
 
-import numpy as np
-
-from runner.checkpoints import students
+from runner.checkpoints import heads, students
 from runner.core import digests
 from runner.core.errors import OtherTaskError
-from runner.data.batching import infer_rows
 from runner.data.retrieval.folder import is_search_folder
 from runner.data.sampling import sample
 from runner.data.spans import draw_spans
 from runner.data.text import Row, RowReader, TextData, identity, read_text_data, row_key
-from runner.data.tokens import TokenizedRows
 from runner.data.unlabelled import read_unlabelled
-from runner.plugins import Checkpoint, Engine, Example, Inputs
+from runner.plugins import Checkpoint, Example
+from runner.runtime.text_predictor import TextPredictor
+from runner.tasks.source_check import check_in_transformers, rows_to_check
+from runner.tasks.supervised.model import Head, SupervisedModel
 from runner.tasks.supervised.task import SINGLE_LABEL, Supervised, declared_problem_type
-from runner.tasks.tokenized import Tokenized, request_texts, rows_to_check
 
 
-class TextTask(Tokenized, Supervised):
-    export_task = "text-classification"
+class TextModel(SupervisedModel):
+    task: "TextTask"
+    predictor: TextPredictor
+
+    def __init__(self, task: "TextTask", checkpoint: Checkpoint, head: Head) -> None:
+        super().__init__(task, checkpoint, head)
+        self.texts_per_row = len(task.eval_rows[0].texts)
+        self._evaluation = self._examples(task.eval_rows, "evaluation")
+
+    @cached_property
+    def train_examples(self) -> Sequence[Example]:
+        return self._examples(self.task.train_rows, "training")
+
+    @property
+    def eval_examples(self) -> Sequence[Example]:
+        return self._evaluation
+
+    def _examples(self, rows: Sequence[Row], use: str) -> Sequence[Example]:
+        labels = list(map(self.task.label_of, rows))
+        examples = self.predictor.tokenize([row.texts for row in rows], labels)
+        if rows:
+            cut = f"{examples.cut} of {len(rows)} {use} rows"
+            self.task.reporter.note(f"{cut} are cut to {self.predictor.max_length} tokens.")
+        return examples
+
+    def config_changes(self) -> dict[str, Any]:
+        return super().config_changes() | self.predictor.padding_config()
+
+    def transfer_examples(self, per_row: int) -> list[Example]:
+        task = self.task
+        spans = draw_spans(task.train_texts, per_row, task.held_out, task.config.seed)
+        return list(self.predictor.encode([*spans, *task.unlabelled]))
+
+    def transfer_digest(self) -> str:
+        task = self.task
+        return digests.of_values(task.train_texts, sorted(task.held_out), task.unlabelled)
+
+    def check_source(self) -> None:
+        task = self.task
+        chosen = rows_to_check([len("".join(row.texts)) for row in task.eval_rows])
+        rows = [task.eval_rows[number].texts for number in chosen]
+        examples = [self.eval_examples[number] for number in chosen]
+        check_in_transformers(
+            self, task.auto_class, rows, examples, self.predictor.max_length, task.reporter
+        )
+
+
+class TextTask(Supervised):
     auto_class = "AutoModelForSequenceClassification"
-    takes_unlabelled_file = True
+    model_class: ClassVar[type[SupervisedModel]] = TextModel
+    extra_keys = ("data.unlabelled",)
     reader: ClassVar[type[RowReader]] = RowReader
+    eval_rows: Sequence[Row]
 
     @classmethod
     def recognises(cls, checkpoint: Checkpoint) -> bool:
@@ -33,89 +80,42 @@ class TextTask(Tokenized, Supervised):
 
     @classmethod
     def takes_checkpoint(cls, checkpoint: Checkpoint) -> bool:
-        if checkpoint.state_dict or checkpoint.takes_waveforms:
-            return False
-        from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
-
-        is_text_encoder = checkpoint.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES
-        has_no_head = not checkpoint.config.get("architectures") or any(
-            map(checkpoint.has_architecture, ("Model", "ForMaskedLM", "ForPreTraining"))
-        )
-        is_classifier = checkpoint.has_architecture("ForSequenceClassification")
-        return is_classifier or (is_text_encoder and has_no_head)
+        return heads.can_classify_text(checkpoint)
 
     @classmethod
     def default_student(cls, baseline: Checkpoint) -> str | None:
         return students.for_text(baseline)
 
     def _read(self) -> TextData:
-        config = self._config
+        config = self.config
         if is_search_folder(config.data):
             raise OtherTaskError(
-                "reranking" if self._head else "text_embedding",
+                "reranking" if self._head_names else "text_embedding",
                 f"{config.data.path} has a corpus to search.",
             )
-        reader = self.reader(config.data, self._reporter, self._head or ())
+        reader = self.reader(config.data, self.reporter, self._head_names or ())
         data = read_text_data(reader, config.seed)
-        self.texts_per_row = len(data.evaluation[0].texts)
-        self._train_rows = sample(data.train, config.data.max_train, config.seed)
-        self._eval_rows = sample(data.evaluation, config.data.max_eval, config.seed)
-        self._train_texts = [row.texts for row in self._train_rows]
-        self._held_out = {row.identity for row in data.evaluation}
-        known = self._held_out | {row.identity for row in data.train}
-        self._unlabelled = read_unlabelled(config, self.texts_per_row, known, self._reporter)
+        self.train_rows = sample(data.train, config.data.max_train, config.seed)
+        self.eval_rows = sample(data.evaluation, config.data.max_eval, config.seed)
+        self.train_texts = [row.texts for row in self.train_rows]
+        self.held_out = {row.identity for row in data.evaluation}
+        known = self.held_out | {row.identity for row in data.train}
+        self.unlabelled = read_unlabelled(
+            config, len(data.evaluation[0].texts), known, self.reporter
+        )
         return data
 
-    def _make_examples(self) -> None:
-        self.train_examples = self._examples(self._train_rows, "training")
-        self.eval_examples = self._examples(self._eval_rows, "evaluation")
-
-    def _config_changes(self) -> dict[str, Any]:
-        return super()._config_changes() | self._padding_config()
-
-    def _request_inputs(self, row: Sequence[Any]) -> Inputs:
-        return self.collate(self._tokenize([request_texts(row, 2)]))
-
-    def _request_logits(
-        self, engine: Engine, rows: Sequence[Sequence[Any]], batch_size: int
-    ) -> np.ndarray:
-        return infer_rows(self, engine, list(self._tokenize(rows)), batch_size)
-
-    def _describe_row(self, number: int) -> dict[str, Any]:
-        row = self._eval_rows[number]
+    def describe_row(self, number: int) -> dict[str, Any]:
+        row = self.eval_rows[number]
         return {"row": str(row.place)} | dict(zip(("text", "text_pair"), row.texts, strict=False))
 
-    def transfer_examples(self, per_row: int) -> list[Example]:
-        spans = draw_spans(self._train_texts, per_row, self._held_out, self._config.seed)
-        return list(TokenizedRows(self._tokenizer, [*spans, *self._unlabelled]))
-
-    def transfer_digest(self) -> str:
-        return digests.of_values(self._train_texts, sorted(self._held_out), self._unlabelled)
-
-    def leave_out_rows_of(self, other: Self) -> None:
-        """Goes by the texts, so that `for_checkpoint` then gives the same rows."""
-        trained_on = [*other._train_texts, *other._unlabelled]
-        seen = other._held_out | set(map(identity, trained_on))
-        self._eval_rows = [row for row in self._eval_rows if row.identity not in seen]
-        self.eval_examples = self._examples(self._eval_rows, "evaluation")
-
-    def training_keys(self) -> set[int]:
-        return {row_key(identity(texts)) for texts in [*self._train_texts, *self._unlabelled]}
+    def row_keys(self, *, with_evaluation: bool = False) -> set[int]:
+        identities = set(map(identity, [*self.train_texts, *self.unlabelled]))
+        if with_evaluation:
+            identities |= self.held_out
+        return set(map(row_key, identities))
 
     def leave_out(self, keys: Set[int]) -> bool:
-        rows = [row for row in self._eval_rows if row_key(row.identity) not in keys]
-        if 0 < len(rows) < len(self._eval_rows):
-            self._eval_rows, self.eval_examples = rows, self._examples(rows, "evaluation")
+        rows = [row for row in self.eval_rows if row_key(row.identity) not in keys]
+        self.eval_rows = rows or self.eval_rows
         return bool(rows)
-
-    def check_source(self) -> None:
-        chosen = rows_to_check([len("".join(row.texts)) for row in self._eval_rows])
-        rows = [self._eval_rows[number].texts for number in chosen]
-        self._check_in_transformers(self.auto_class, rows, [self.eval_examples[n] for n in chosen])
-
-    def _examples(self, rows: Sequence[Row], use: str) -> TokenizedRows:
-        texts, limit = [row.texts for row in rows], self._tokenizer.model_max_length
-        examples = TokenizedRows(self._tokenizer, texts, list(map(self._label_of, rows)))
-        if count := len(rows):
-            self._reporter.note(f"{examples.cut} of {count} {use} rows are cut to {limit} tokens.")
-        return examples

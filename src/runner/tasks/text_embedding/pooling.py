@@ -3,14 +3,16 @@
 Each function takes torch's tensors or NumPy's arrays, so that a served model need not import torch.
 """
 
-import importlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-Tensor = Any  # torch's, or an array
+from runner.plugins import Tensor
+from runner.runtime.ports import library_of
+from runner.tasks.text_embedding.pooling_weights import load_weighted_layer
+
 Layer = Callable[[Tensor], Tensor]
 # As config.json spelled the modes before it had `pooling_mode`, in the order in which they join.
 MODE_FLAGS = {
@@ -33,10 +35,6 @@ def pooling_modes(config: Mapping[str, Any]) -> list[str]:
     return modes
 
 
-def library_of(values: Tensor) -> Any:
-    return np if isinstance(values, np.ndarray) else importlib.import_module("torch")
-
-
 def pool(mode: str, states: Tensor, mask: Tensor, counted: Tensor) -> Tensor:
     """Pools rows that are padded on the right. `counted` is their mask without a prompt."""
     library = library_of(states)
@@ -49,7 +47,7 @@ def pool(mode: str, states: Tensor, mask: Tensor, counted: Tensor) -> Tensor:
     weights = library.asarray(weights, dtype=states.dtype)
     total = weights.sum(1)[:, None].clip(min=1e-9)
     divisor = total**0.5 if mode == "mean_sqrt_len_tokens" else total
-    return (weights[:, None] @ states)[:, 0] / divisor
+    return library.einsum("rt,rtf->rf", weights, states) / divisor
 
 
 def _normalize(vectors: Tensor) -> Tensor:
@@ -67,7 +65,5 @@ def load_layer(kind: str, folder: Path, config: Mapping[str, Any]) -> Layer | No
         case "Dropout":
             return lambda vectors: vectors
         case "Dense" | "LayerNorm":
-            from runner.tasks.text_embedding.pooling_weights import load_weighted_layer
-
             return load_weighted_layer(kind, folder, config)
     return None

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from runner.checkpoints import pretrained, tokenizers
+from runner.checkpoints.weights import load_weights
 from runner.plugins import Checkpoint
 
 
@@ -13,9 +14,7 @@ def cosines(embedder: Checkpoint, first: Sequence[str], second: Sequence[str]) -
     if list(first) == list(second):
         return [1.0] * len(first)
     config, tokenizer = pretrained.load_config(embedder), tokenizers.load_tokenizer(embedder)
-    network = pretrained.load_weights(
-        embedder, "AutoModel", config, lambda _, name: "pooler." in name
-    )
+    network = load_weights(embedder, "AutoModel", config, lambda _, name: "pooler." in name)
     limit = tokenizers.token_limit(config, tokenizer)
 
     @torch.no_grad()

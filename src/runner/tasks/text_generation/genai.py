@@ -2,19 +2,23 @@
 
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from runner.checkpoints.tokenizers import load_fitting_tokenizer
-from runner.job import Job
+from runner.records.facts import Facts
 from runner.tasks.text_generation.converted_tokenizer import convert_tokenizer
+from runner.tasks.text_generation.predictor import Generator
+
+if TYPE_CHECKING:
+    from runner.job import Job
 
 PROBLEM_FILE = "problem.txt"
 PROBES, PROBE_TOKENS = 4, 256  # of the evaluation text
 
 
-def add_converted_tokenizer(job: Job, folder: Path) -> None:
-    task: Any = job.task
-    texts = [task.answer(row.features[:PROBE_TOKENS]) for row in task.eval_examples[:PROBES]]
+def add_converted_tokenizer(job: "Job", generator: Generator, folder: Path) -> None:
+    windows = job.model.eval_examples[:PROBES]
+    texts = [generator.text_of(window.features[:PROBE_TOKENS]) for window in windows]
 
     def convert(output: Path) -> None:
         tokenizer = load_fitting_tokenizer(job.checkpoint, padding_side="left")
@@ -30,4 +34,4 @@ def add_converted_tokenizer(job: Job, folder: Path) -> None:
             f"{problem.rstrip('.')}. Run the model with optimum-intel, not with OpenVINO GenAI.",
             "tokenizer_not_converted",
         )
-    job.reporter.environment(runs_in_genai=not problem)
+    job.reporter.facts(Facts(runs_in_genai=not problem))

@@ -1,10 +1,8 @@
 """What a causal language model's checkpoint says about how it generates."""
 
-import copy
 import sys
 from typing import Any
 
-import torch
 import transformers
 
 from runner.checkpoints import pretrained
@@ -24,14 +22,6 @@ def load_config(checkpoint: Checkpoint) -> Any:
     config = pretrained.load_config(checkpoint)
     config.use_cache = True  # training scripts turn it off, and save it so
     return config
-
-
-def parameter_count(checkpoint: Checkpoint, config: Any) -> int:
-    with torch.device("meta"), pretrained.naming_faults_in(checkpoint, "config"):
-        network = transformers.AutoModelForCausalLM.from_config(
-            copy.deepcopy(config), trust_remote_code=checkpoint.trust_remote_code
-        )
-    return int(network.num_parameters())
 
 
 def token_limit(config: Any) -> int:

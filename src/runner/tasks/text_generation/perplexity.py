@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from runner.measure.parity import require_finite
 from runner.measure.quality import Paired
 from runner.plugins import Inputs, Metric
 from runner.records.result import Metrics
+from runner.runtime.ports import require_finite
 
 POSITIONS_AT_ONCE = 64  # each takes several arrays as long as the vocabulary
 LIKELIEST, SAMPLED = 1024, 256  # of the vocabulary, on which the KL divergence is computed

@@ -11,6 +11,7 @@ from runner.data.keys import COLUMN_KEYS, refuse_keys
 from runner.data.sampling import hold_out
 from runner.data.sources import open_source
 from runner.data.tables import Table
+from runner.records.facts import Facts
 from runner.tasks.text_generation.chats import Messages, read_contents, text_columns
 
 # Shorter lines, such as headings, repeat without the text being a copy.
@@ -83,7 +84,7 @@ def read_corpus(data: DataConfig, passage_length: int, seed: int, reporter: Repo
             f"out of calibration. The first: {copies[0].place}.",
             "train_eval_overlap",
         )
-    reporter.environment(data=source.name)
+    reporter.facts(Facts(data=source.name))
     return Corpus(source.name, unseen, evaluation)
 
 

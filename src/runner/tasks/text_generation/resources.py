@@ -1,13 +1,15 @@
 """Estimates a language model's memory and disk space, and refuses a job that cannot fit."""
 
-import copy
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from runner.core.errors import UserError
 from runner.core.memory import memory_limit
-from runner.job import Job
+from runner.records.facts import Facts
+
+if TYPE_CHECKING:
+    from runner.job import Job
 
 GB = 1e9
 LIBRARIES_GB = 1.5  # over all of a job's processes
@@ -17,10 +19,7 @@ DISK_FACTORS = {"baseline": 1, "baseline_export": 2, "convert": 1, "compress": 0
 LOGITS_COPIES = 3  # the runtime's, ours, and the previous batch's
 
 
-def check_resources(job: Job) -> None:
-    task: Any = job.task
-    if not (parameters := task.parameter_count()):
-        return
+def check_resources(job: "Job", parameters: int) -> None:
     size, limits = 4 * parameters / GB, job.config.limits
     factors = (algorithm.memory_factor() for algorithm in job.plan.algorithms.values())
     factor, logits = max([MEMORY_FACTOR, *factors]), _logits_gb(job)
@@ -32,7 +31,9 @@ def check_resources(job: Job) -> None:
         f"The model is {size:.1f} GB in f32. The job needs about {memory:.1f} GB of memory and "
         f"{disk:.1f} GB of disk. It may use {usable:.1f} GB of memory and {free:.1f} GB of disk."
     )
-    job.reporter.environment(estimated_memory_gb=round(memory, 2), estimated_disk_gb=round(disk, 2))
+    job.reporter.facts(
+        Facts(estimated_memory_gb=round(memory, 2), estimated_disk_gb=round(disk, 2))
+    )
     if memory > usable:
         if memory - logits < usable:
             advice = "Lower data.window or data.eval_batch_size"
@@ -54,24 +55,23 @@ def check_resources(job: Job) -> None:
         )
 
 
-def _logits_gb(job: Job) -> float:
+def _logits_gb(job: "Job") -> float:
     rows = job.config.data.eval_batch_size
-    rows = job.task.eval_batch_size if rows == "auto" else min(rows, len(job.task.eval_examples))
-    window = max(example.length for example in job.task.eval_examples)
+    rows = job.predictor.batch_size if rows == "auto" else min(rows, len(job.model.eval_examples))
+    window = max(example.length for example in job.model.eval_examples)
     vocabulary = int(job.checkpoint.config.get("vocab_size", 0))
     return LOGITS_COPIES * 4 * rows * window * vocabulary / GB
 
 
-def _disk_factor(job: Job) -> float:
+def _disk_factor(job: "Job") -> float:
     """Adds up the stages that the cache does not hold yet."""
-    trial = copy.copy(job)
     factor = DISK_FACTORS["compress"] if job.plan.post_training else 1  # the delivered copy
-    trial.keys = dict(job.keys)
+    keys = dict(job.keys)
     for name in (name for name in job.plan.stages if name in DISK_FACTORS):
         stage, is_cached = job.stage(name), False
         if name.startswith("baseline"):  # the later keys need the algorithms' own checks first
-            trial.keys[name] = trial.key_for(name, stage, stage.settings(trial))
-            is_cached = job.cache.has(trial.keys[name])
+            keys[name] = job.key_for(name, stage, stage.settings(job), keys)
+            is_cached = job.cache.has(keys[name])
         factor += 0 if is_cached else DISK_FACTORS[name]
     return factor
 

@@ -1,37 +1,34 @@
-"""What the tasks share whose model gives outputs for each token, over overlapping windows."""
+"""The sentences or questions of a job, and the models that take them."""
 
-import copy
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence, Set
-from typing import Any, ClassVar, Self
+from collections.abc import Sequence, Set
+from functools import cached_property
+from typing import Any, ClassVar
 
-import numpy as np
-
-from runner.checkpoints import students
-from runner.checkpoints.saved import Origin
+from runner.checkpoints import heads, students
 from runner.config import Config
-from runner.core import digests
 from runner.core.errors import UserError
 from runner.core.events import Reporter
-from runner.data.batching import infer_rows
-from runner.data.labels import match_head
+from runner.data.batching import chunks
+from runner.data.label_mapping import match_head
 from runner.data.sampling import sample
 from runner.data.text import row_key
-from runner.plugins import Checkpoint, Engine, Example
-from runner.tasks.supervised.text import TextTask
-from runner.tasks.tokenized import Tokenized, rows_to_check
-from runner.tasks.windowed.windows import Covered
+from runner.plugins import Checkpoint, Task
+from runner.runtime.predictor import PredictorOptions
+from runner.tasks.windowed.model import WindowedModel
+from runner.tasks.windowed.predictor import WindowedPredictor
+from runner.tasks.windowed.windows import ROWS_AT_ONCE, Covered
 
 
-class Windowed(Tokenized):
-    """A row is a window, and a scored unit is the sentence or question that windows cover."""
+class Windowed(Task):
+    """A scored unit is a sentence or a question, which a model takes as one window or several."""
 
+    predictor_class: ClassVar[type[WindowedPredictor]]
     precedence = -1  # a package's own task for such checkpoints goes first
-    rows_at_once = 4096
     architecture: ClassVar[str]  # how the names of its classes in transformers end
-    usual_window: ClassVar[int | None] = None  # in tokens. None: the model's limit
     usual_training_units: ClassVar[int | None] = None  # where no fine-tune needs them all
-    _unlabelled_units: Sequence[Any] = ()
+    unlabelled_units: Sequence[Any] = ()
+    _needs_new_head: bool  # of the baseline
 
     @classmethod
     def recognises(cls, checkpoint: Checkpoint) -> bool:
@@ -39,144 +36,113 @@ class Windowed(Tokenized):
 
     @classmethod
     def takes_checkpoint(cls, checkpoint: Checkpoint) -> bool:
-        return cls.recognises(checkpoint) or TextTask.takes_checkpoint(checkpoint)
+        return cls.recognises(checkpoint) or heads.can_classify_text(checkpoint)
 
     @classmethod
     def default_student(cls, baseline: Checkpoint) -> str | None:
         return students.with_same_tokens(baseline)
 
-    def __init__(self, config: Config, checkpoint: Checkpoint, reporter: Reporter) -> None:
-        self._config, self._checkpoint, self._reporter = config, checkpoint, reporter
-        self._head, self._head_order = self._find_head(), list[int]()
-        train, evaluation = self._read()
-        self._held_out = {unit.identity for unit in evaluation}
-        fine_tunes = self.needs_new_head or config.finetune.enabled is True
+    def __init__(self, config: Config, baseline: Checkpoint, reporter: Reporter) -> None:
+        self.config, self.reporter, self._baseline = config, reporter, baseline
+        train, evaluation = self._read(self._find_head(baseline))
+        self.held_out = {unit.identity for unit in evaluation}
+        fine_tunes = self._needs_new_head or config.finetune.enabled is True
         most = config.data.max_train or (None if fine_tunes else self.usual_training_units)
-        self._train_units = sample(train, most, config.seed)
-        if len(self._train_units) < len(train) and not config.data.max_train:
+        self.train_units = sample(train, most, config.seed)
+        if len(self.train_units) < len(train) and not config.data.max_train:
             reporter.note(f"{most:,} of the training {self.unit_name} are used (data.max_train).")
-        self._eval_units = sample(evaluation, config.data.max_eval, config.seed)
-        self._load_window_tokenizer(config.lengths)
-        self.train_examples = self._examples(self._train_units, self._cover(self._train_units))
-        self._cover_evaluation()
-        if long := sum(len(one.windows) > 1 for one in self._covered):
-            reporter.note(
-                f"{long} evaluation {self.unit_name} do not fit {self._tokenizer.model_max_length} "
-                "tokens (data.max_length), and are covered by overlapping windows."
-            )
+        self.eval_units = sample(evaluation, config.data.max_eval, config.seed)
 
     @abstractmethod
-    def _read(self) -> tuple[Sequence[Any], Sequence[Any]]:
-        """Returns the training and the evaluation units, and sets `labels` and `needs_new_head`."""
-
-    @abstractmethod
-    def _cover(self, units: Sequence[Any]) -> list[Covered]: ...
-
-    @abstractmethod
-    def _window_labels(self, unit: Any, covered: Covered) -> list[Any]:
-        """Returns the label of each of the unit's windows."""
-
-    def _load_window_tokenizer(self, lengths: Mapping[str, int]) -> None:
-        self._load_preprocessor(lengths)
-        is_own = self._checkpoint.ir_folder and Origin.find(self._checkpoint.folder)
-        if self.usual_window and "data.max_length" not in lengths and not is_own:
-            self._tokenizer.model_max_length = min(self.usual_window, self._token_limit)
-
-    def _examples(self, units: Sequence[Any], covered: Sequence[Covered]) -> list[Example]:
-        return [
-            Example(window.features, len(window.features["input_ids"]), label)
-            for unit, one in zip(units, covered, strict=True)
-            for window, label in zip(one.windows, self._window_labels(unit, one), strict=True)
-        ]
-
-    def _cover_evaluation(self) -> None:
-        self._covered = self._cover(self._eval_units)
-        self.eval_examples = self._examples(self._eval_units, self._covered)
-
-    def _by_unit(self, rows: Any, covered: Sequence[Covered] | None = None) -> list[Any]:
-        """Splits what there is for each window into a part for each unit."""
-        parts, start = [], 0
-        for one in covered or self._covered:
-            parts.append(rows[start : (start := start + len(one.windows))])
-        return parts
-
-    def _infer(
-        self, engine: Engine, units: Sequence[Any], batch_size: int
-    ) -> Iterator[tuple[Any, Covered, np.ndarray]]:
-        """Yields each unit with its windows, and their logits."""
-        covered = self._cover(units)
-        logits = infer_rows(self, engine, self._examples(units, covered), batch_size)
-        return zip(units, covered, self._by_unit(logits, covered), strict=True)
-
-    def output_order(self) -> Sequence[int] | None:
-        return self._head_order
-
-    @abstractmethod
-    def _find_head(self) -> list[str] | None:
+    def _find_head(self, checkpoint: Checkpoint) -> list[str] | None:
         """Returns the names of the outputs of the checkpoint's head, if it is this task's."""
 
+    @abstractmethod
+    def _read(self, head: list[str] | None) -> tuple[Sequence[Any], Sequence[Any]]:
+        """Returns the training and the evaluation units. Sets `labels` and `_needs_new_head`."""
+
+    @abstractmethod
+    def window_labels(self, unit: Any, covered: Covered, predictor: Any) -> list[Any]:
+        """Returns the label of each of the unit's windows."""
+
+    @abstractmethod
+    def transfer_units(self, per_row: int) -> list[Any]:
+        """Returns more units for a teacher to label."""
+
+    @abstractmethod
+    def texts_of(self, unit: Any) -> tuple[str, ...]:
+        """Returns what a user would give the tokenizer."""
+
+    @abstractmethod
+    def load_network(
+        self, checkpoint: Checkpoint, config_changes: dict[str, Any], head_order: list[int] | None
+    ) -> Any:
+        """Loads the encoder with its own head, or with a new one if `head_order` is None."""
+
     def _announce_new_head(self) -> None:
-        checkpoint = self._checkpoint
+        checkpoint = self._baseline
         kind = next(iter(checkpoint.config.get("architectures") or ()), "")
         if "For" in kind and not kind.endswith(("ForMaskedLM", "ForPreTraining")):
-            self._reporter.warn(
+            self.reporter.warn(
                 f"The head of {checkpoint.name}, a {kind}, does not fit this task and data. It is "
                 "thrown away, and a new one is trained.",
                 "head_replaced",
             )
         else:
-            self._reporter.note("The checkpoint has no head to keep, so it gets a new one.")
+            self.reporter.note("The checkpoint has no head to keep, so it gets a new one.")
 
-    def leave_out_rows_of(self, other: Self) -> None:
-        seen = other._held_out | {
-            unit.identity for unit in [*other._train_units, *other._unlabelled_units]
-        }
-        self._eval_units = [unit for unit in self._eval_units if unit.identity not in seen]
-        self._cover_evaluation()
-
-    def training_keys(self) -> set[int]:
-        return {row_key(unit.identity) for unit in [*self._train_units, *self._unlabelled_units]}
+    def row_keys(self, *, with_evaluation: bool = False) -> set[int]:
+        identities = {unit.identity for unit in [*self.train_units, *self.unlabelled_units]}
+        if with_evaluation:
+            identities |= self.held_out
+        return set(map(row_key, identities))
 
     def leave_out(self, keys: Set[int]) -> bool:
-        units = [unit for unit in self._eval_units if row_key(unit.identity) not in keys]
-        if 0 < len(units) < len(self._eval_units):
-            self._eval_units = units
-            self._cover_evaluation()
+        units = [unit for unit in self.eval_units if row_key(unit.identity) not in keys]
+        self.eval_units = units or self.eval_units
         return bool(units)
 
-    @abstractmethod
-    def _texts_of(self, unit: Any) -> tuple[str, ...]:
-        """Returns what a user would give the tokenizer."""
+    def _open_predictor(self, checkpoint: Checkpoint, **changes: Any) -> WindowedPredictor:
+        options = PredictorOptions.of(self.config, labels=self.labels, **changes)
+        return self.predictor_class(checkpoint, options)
 
-    def check_source(self) -> None:
-        pairs = zip(self._eval_units, self._covered, strict=True)
-        whole = [(unit, covered) for unit, covered in pairs if covered.is_whole]
-        chosen = [whole[n] for n in rows_to_check([len(unit.text) for unit, _ in whole])]
-        units, covered = [unit for unit, _ in chosen], [one for _, one in chosen]
-        rows, examples = list(map(self._texts_of, units)), self._examples(units, covered)
-        self._check_in_transformers(f"AutoModel{self.architecture}", rows, examples)
+    @cached_property
+    def _baseline_predictor(self) -> WindowedPredictor:
+        return self._open_predictor(self._baseline)
 
-    def for_checkpoint(self, checkpoint: Checkpoint) -> Self:
-        other = copy.copy(self)
-        other._checkpoint = checkpoint
-        other._head = other._find_head()
-        other._head_order = match_head(self.labels, other._head) or []
-        other.needs_new_head = not other._head_order
-        other._load_window_tokenizer({"data.max_length": self._tokenizer.model_max_length})
-        units = self._train_units[:200] or self._eval_units[:200]
-        ours, theirs = (
-            [w.features["input_ids"] for one in task._cover(units) for w in one.windows]
-            for task in (self, other)
+    def open_model(self, checkpoint: Checkpoint) -> WindowedModel:
+        window = self._baseline_predictor.max_length
+        if checkpoint is self._baseline:
+            order = None if self._needs_new_head else list(range(len(self.labels)))
+            model = WindowedModel(self, checkpoint, self._baseline_predictor, order)
+            if long := sum(len(covered.windows) > 1 for covered in model.covered):
+                self.reporter.note(
+                    f"{long} evaluation {self.unit_name} do not fit {window} tokens "
+                    "(data.max_length), and are covered by overlapping windows."
+                )
+            return model
+        order = match_head(self.labels, self._find_head(checkpoint))
+        # A torch network gets the task's order of tags as it is loaded, and a graph cannot.
+        graph_order = order if checkpoint.ir_folder else None
+        predictor = self._open_predictor(
+            checkpoint, lengths={"data.max_length": window}, output_order=graph_order
         )
-        if ours != theirs or self._tokenizer.get_vocab() != other._tokenizer.get_vocab():
-            raise UserError(
-                f"{checkpoint.name} splits text into other tokens than {self._checkpoint.name}, "
-                "and this task compares models token by token. Give one with the same tokenizer."
-            )
-        return other
+        self._require_the_baselines_tokens(predictor)
+        return WindowedModel(self, checkpoint, predictor, order)
 
-    def transfer_digest(self) -> str:
-        texts = [
-            [unit.text for unit in part] for part in (self._train_units, self._unlabelled_units)
-        ]
-        return digests.of_values(texts, sorted(self._held_out))
+    def _require_the_baselines_tokens(self, other: WindowedPredictor) -> None:
+        baseline = self._baseline_predictor
+        units = [*self.eval_units, *self.train_units, *self.unlabelled_units]
+
+        def tokens(predictor: WindowedPredictor, some: Sequence[Any]) -> list[list[int]]:
+            return [example.features["input_ids"] for example in predictor.encode(some)]
+
+        is_same = baseline.tokenizer.get_vocab() == other.tokenizer.get_vocab() and all(
+            tokens(baseline, some) == tokens(other, some) for some in chunks(units, ROWS_AT_ONCE)
+        )
+        if not is_same:
+            raise UserError(
+                f"{other.checkpoint.name} splits text into other tokens than "
+                f"{self._baseline.name}, and this task compares models token by token. Give one "
+                "with the same tokenizer."
+            )

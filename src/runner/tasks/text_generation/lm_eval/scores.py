@@ -5,31 +5,34 @@ from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from runner.checkpoints import tokenizers
 from runner.core import digests, hardware
 from runner.core.errors import GateError, UserError, suggest
 from runner.core.memory import free_unused_models
 from runner.data.batching import chunks
-from runner.job import Job
+from runner.measure.engines import is_the_baseline
 from runner.plugins import Checkpoint
+from runner.records.facts import Facts, LmEvalTask
 from runner.records.result import Metrics
-from runner.stages.evaluate import is_the_baseline
 from runner.tasks.text_generation import language_model
-from runner.tasks.text_generation.lm_eval import harness as lm_harness
+from runner.tasks.text_generation.lm_eval import harness
 from runner.tasks.text_generation.lm_eval.harness import Answer, Suite
 from runner.tasks.text_generation.lm_eval.quality import Rows, compare_rows
+
+if TYPE_CHECKING:
+    from runner.job import Job
 
 STORED_FILE = "responses.json"
 REQUESTS_AT_ONCE = 256  # between two steps of the progress bar
 FEWEST_GATE_ROWS = 20
 
 
-def check(job: Job) -> None:
+def check(job: "Job") -> None:
     """Loads each task and its data, before the long work starts."""
     settings, limit = job.config.evaluation, job.config.gate.max_quality_drop
-    rows = {suite.name: suite.rows for suite in lm_harness.load_suites(settings)}
+    rows = {suite.name: suite.rows for suite in harness.load_suites(settings)}
     for name, count in rows.items():
         job.reporter.note(f"{name} is scored on {count} rows.")
     if not settings.task_is_quality:
@@ -52,8 +55,8 @@ def check(job: Job) -> None:
         )
 
 
-def score(job: Job) -> Metrics:
-    suites = lm_harness.load_suites(job.config.evaluation)
+def score(job: "Job") -> Metrics:
+    suites = harness.load_suites(job.config.evaluation)
     baseline = _answering(job, job.outputs["baseline_export"], job.baseline_checkpoint, "baseline")
     expected = found = _run(job, suites, _stored(job, baseline))
     del baseline
@@ -66,29 +69,29 @@ def score(job: Job) -> Metrics:
         (main, rows), *others = own.items()
         metrics |= compare_rows(suite.name, rows, baselines[main])
         job.task_metrics[suite.name] = rows.greater_is_better
-        described[suite.name] = {"metric": main, "rows": suite.rows}
+        described[suite.name] = LmEvalTask(metric=main, rows=suite.rows)
         for other, rows in others:
             name = f"{suite.name}/{other}"
             metrics |= {name: rows.score, f"baseline_{name}": baselines[other].score}
             job.task_metrics[name] = rows.greater_is_better
-    job.reporter.environment(lm_tasks=described, lm_eval=version("lm_eval"))
+    job.reporter.facts(Facts(lm_tasks=described, lm_eval=version("lm_eval")))
     return metrics
 
 
-def _run(job: Job, suites: Sequence[Suite], answer: Answer) -> list[dict[str, Rows]]:
+def _run(job: "Job", suites: Sequence[Suite], answer: Answer) -> list[dict[str, Rows]]:
     limit = job.config.evaluation.max_task_rows
-    return [lm_harness.run_suite(suite, answer, limit) for suite in suites]
+    return [harness.run_suite(suite, answer, limit) for suite in suites]
 
 
-def _answering(job: Job, folder: Path, checkpoint: Checkpoint, title: str) -> Answer:
+def _answering(job: "Job", folder: Path, checkpoint: Checkpoint, title: str) -> Answer:
     """The model is opened at the first request."""
 
     @cache
     def model() -> Any:
         size = job.config.data.eval_batch_size
         parts = language_model.load_config(checkpoint), tokenizers.load_tokenizer(checkpoint)
-        size = job.task.eval_batch_size if size == "auto" else size
-        return lm_harness.open_model(folder, *parts, job.config.runtime, size)
+        size = job.predictor.batch_size if size == "auto" else size
+        return harness.open_model(folder, *parts, job.config.runtime, size)
 
     def answer(kind: str, requests: Sequence[Any]) -> list[Any]:
         label = f"The {title} answers {requests[0].task_name}"
@@ -98,7 +101,7 @@ def _answering(job: Job, folder: Path, checkpoint: Checkpoint, title: str) -> An
     return answer
 
 
-def _stored(job: Job, answer: Answer) -> Answer:
+def _stored(job: "Job", answer: Answer) -> Answer:
     """Caches by the requests' own text, so an edited task is never given another's responses."""
 
     def stored_answer(kind: str, requests: Sequence[Any]) -> list[Any]:

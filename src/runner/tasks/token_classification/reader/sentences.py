@@ -110,9 +110,9 @@ def sentence_requests(path: Path, data: DataConfig) -> Requests:
         cell = offsets.annotated_text(table, data, cells, place) if is_nested else cells.get(column)
         if is_split or _written_words(cell, place):
             words = [cell_text(word, place) for word in _as_list(cell, place)]
-            return (words,) if words else None
+            return words or None
         # Not stripped, since the entities' offsets count from its start.
-        return (str(cell),) if cell_text(cell, place) else None
+        return str(cell) if cell_text(cell, place) else None
 
     return Requests(table, request)
 

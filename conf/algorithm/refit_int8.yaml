@@ -1,5 +1,0 @@
-# @package _global_
-# As refit_float, then quantizes.
-defaults:
-  - refit_float
-  - /algorithm/quantization@algorithm

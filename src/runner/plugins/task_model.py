@@ -1,0 +1,64 @@
+"""The interface of one checkpoint in a job."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from runner.plugins.checkpoint import Checkpoint
+from runner.plugins.example import Example
+
+if TYPE_CHECKING:
+    from runner.job import Job
+    from runner.plugins.task import Task
+    from runner.runtime.predictor import Predictor
+
+
+class TaskModel(ABC):
+    """A checkpoint with its predictor, its torch network, and a task's rows as it takes them."""
+
+    needs_new_head: bool = False  # its weights have no head for the task's labels
+    texts_per_row: int | None = None  # that a user gives it, where its rows are texts
+    usual_role: str | None = None  # of an embedder's texts, if the job's had only one
+
+    def __init__(self, task: "Task", checkpoint: Checkpoint, predictor: "Predictor") -> None:
+        self.task = task
+        self.checkpoint = checkpoint
+        self.predictor = predictor
+
+    @property
+    @abstractmethod
+    def train_examples(self) -> Sequence[Example]:
+        """The rows to train and calibrate on. They are read often, so cache them."""
+
+    @property
+    @abstractmethod
+    def eval_examples(self) -> Sequence[Example]:
+        """The rows to score, which should be cached too."""
+
+    @abstractmethod
+    def load_network(self) -> Any:
+        """Returns the torch network in f32, with an untrained head if it `needs_new_head`."""
+
+    def preflight(self, job: "Job") -> None:
+        """Raises UserError if the job cannot work with this model. No weights are loaded yet."""
+        return
+
+    def check_source(self) -> None:
+        """Raises UserError if `load_network` gives other outputs than the checkpoint's library."""
+        return
+
+    def transfer_examples(self, per_row: int) -> list[Example]:
+        """Returns more rows for a teacher to label, such as parts of the training rows."""
+        return []
+
+    def transfer_digest(self) -> str:
+        """Covers whatever `transfer_examples` depends on besides `train_examples` and the seed."""
+        return ""
+
+    def timed_examples(self) -> Sequence[Example]:
+        """Returns the rows that the model is timed on."""
+        return self.eval_examples
+
+    def timed_queries(self) -> Sequence[Example]:
+        """Returns the rows that are also timed one at a time, for `query_latency_ms`."""
+        return []

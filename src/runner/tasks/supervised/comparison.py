@@ -1,0 +1,86 @@
+"""Compares two models row by row, and class by class."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from runner.measure.quality import Paired
+from runner.plugins import ClassCounts, Comparison, Metric, Scores
+from runner.records.result import Metrics
+from runner.tasks.supervised.predictor import by_class
+
+if TYPE_CHECKING:
+    from runner.tasks.supervised.task import Supervised
+
+ACCURACY = Metric("accuracy")
+TOP = 5
+
+
+class RowComparison(Comparison):
+    task: "Supervised"
+
+    def differs(self) -> np.ndarray:
+        """Says of each row whether the two models answer it differently."""
+        found = self.predictions(by_labels=False)
+        return np.asarray((found.model != found.baseline).reshape(len(self.logits), -1).any(1))
+
+    def changed_rows(self) -> list[dict[str, Any]]:
+        rows, decode = np.flatnonzero(self.differs()).tolist(), self.model.predictor.decode
+        answers = zip(
+            rows, decode(self.baseline_logits[rows]), decode(self.logits[rows]), strict=True
+        )
+        changed = []
+        for row, before, after in answers:
+            example = self.model.eval_examples[row]
+            cells = {
+                "label": self.task.shown_label(example.label) if example.is_labelled else "",
+                "baseline_prediction": before["prediction"],
+                "prediction": after["prediction"],
+            }
+            changed.append(self.task.describe_row(row) | cells)
+        return changed
+
+    def labelled_rows(self) -> list[int]:
+        return [row for row, example in enumerate(self.model.eval_examples) if example.is_labelled]
+
+
+class LabelComparison(RowComparison):
+    """For models that give a row one named label, or several."""
+
+    def class_counts(self) -> dict[str, ClassCounts]:
+        found = self.predictions(by_labels=self.task.is_labelled)
+        true = found.baseline if found.labels is None else found.labels
+        counts = {}
+        for number, name in enumerate(self.task.labels):
+            flags = [_has_label(array, number) for array in (found.model, found.baseline, true)]
+            counts[name] = ClassCounts.of(*flags)
+        return counts
+
+
+class ClassComparison(LabelComparison):
+    def further_metrics(self) -> Metrics:
+        if not self.task.is_labelled:
+            return {}
+        paired = Paired.of(ACCURACY, self.predictions(by_labels=True))
+        metrics = paired.summary("accuracy")
+        if len(self.task.labels) > TOP:
+            metrics["accuracy_top5"] = self._top_accuracy(self.logits, paired.labels)
+            metrics["baseline_accuracy_top5"] = self._top_accuracy(
+                self.baseline_logits, paired.labels
+            )
+        return metrics
+
+    def _top_accuracy(self, logits: np.ndarray, labels: np.ndarray) -> float:
+        # The lower index wins a tie, as in argmax.
+        best = [
+            np.argsort(-logits[row], kind="stable")[:TOP].tolist() for row in self.labelled_rows()
+        ]
+        return float(np.equal(best, labels[:, None]).any(1).mean())
+
+    def thresholded_scores(self) -> Scores:
+        return Scores.of_softmax(by_class(self.logits), by_class(self.baseline_logits))
+
+
+def _has_label(predictions: np.ndarray, number: int) -> np.ndarray:
+    """Takes a class for each row, or a flag for each row and label."""
+    return np.asarray(predictions == number if predictions.ndim == 1 else predictions[:, number])
