@@ -10,6 +10,7 @@ from contextlib import redirect_stderr, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import kinds
 import mlflow
 import pytest
 import tiny
@@ -353,3 +354,20 @@ def served(run_job, configure, tmp_path):
         return job, mlflow.pyfunc.load_model(str(tmp_path / "model"))
 
     return serve
+
+
+@pytest.fixture(scope="session")
+def delivered(run_job, family_job, lm_job, tmp_path_factory):
+    """Returns a kind's moved model, its job and that job's overrides for data."""
+
+    @functools.cache
+    def deliver(kind):
+        own = kinds.job_of(kind, folder := tmp_path_factory.mktemp(kind), family_job, lm_job)
+        algorithm = (
+            ["algorithm=quantization"] if kind == "classifier" else ["algorithm=none", kinds.EXACT]
+        )
+        job = run_job(*own, *algorithm, "benchmark.enabled=false")
+        shutil.copytree(job.folder / "model", folder / "moved")
+        return folder / "moved", job, [one for one in own + algorithm[1:] if "model.id" not in one]
+
+    return deliver

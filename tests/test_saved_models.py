@@ -15,8 +15,7 @@ import numpy as np
 import pytest
 import tiny
 import tiny_search
-import tiny_tokens
-import transformers
+from kinds import KINDS, VALIDATION
 from processes import store
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from seqeval.metrics import f1_score as entity_f1
@@ -31,60 +30,6 @@ from runner.runtime.openvino import Runtime
 from runner.runtime.text_predictor import TextPredictor
 from runner.tasks.audio_classification.reader import decode_clip
 from runner.tracking.served_model import save_served_model
-
-KINDS = ("classifier", "topics", "ratings", "embedder", "reranker", "tagger", "reader", "llama")
-KINDS += ("vit", "resnet", "wav2vec2")
-SPELLED = {"negative": "Not_Happy", "positive": "Happy"}
-VALIDATION = [(text, SPELLED[label]) for text, label in tiny.reviews(100, seed=2)]
-EXACT = "runtime.precision=f32"
-
-
-@pytest.fixture(scope="module")
-def delivered(run_job, family_job, lm_job, tmp_path_factory):
-    """Returns a kind's moved model, its job and that job's overrides for data."""
-
-    def overrides(kind, folder):
-        data, model = folder / "data", folder / "checkpoint"
-        match kind:
-            case "classifier":
-                train = [(text, SPELLED[label]) for text, label in tiny.reviews(320, seed=1)]
-                return [f"data.path={tiny.write_splits(data, train, VALIDATION)}"]
-            case "topics":
-                kind = {"problem_type": "multi_label_classification"}
-                tiny.save(tiny.classifier(labels=list(tiny.TOPICS), **kind), model)
-                tiny.write_topics(data)
-            case "ratings":
-                tiny.save(tiny.classifier(labels=["score"], problem_type="regression"), model)
-                tiny.write_ratings(data)
-            case "embedder" | "reranker":
-                model = getattr(tiny_search, f"save_{kind}")(model)
-                tiny_search.write_beir(data, *tiny_search.collection(50, 20))
-            case "tagger":
-                tags = dict(enumerate(tiny_tokens.TAGS))
-                tiny_tokens.save(transformers.AutoModelForTokenClassification, model, id2label=tags)
-                tiny_tokens.write_conll(data / "validation.conll", tiny_tokens.sentences(40, 2))
-            case "reader":
-                tiny_tokens.save(transformers.AutoModelForQuestionAnswering, model)
-                tiny_tokens.write_squad(data / "validation.json", tiny_tokens.articles(8, 2))
-            case "llama":
-                return [*lm_job(kind)[:-1], "similarity.enabled=false"]
-            case "wav2vec2":
-                return [*family_job(kind), "data.max_length=3000"]
-            case _:
-                return list(family_job(kind))
-        return [f"model.id={model}", f"data.path={data}"]
-
-    @functools.cache
-    def deliver(kind):
-        own = overrides(kind, folder := tmp_path_factory.mktemp(kind))
-        algorithm = (
-            ["algorithm=quantization"] if kind == "classifier" else ["algorithm=none", EXACT]
-        )
-        job = run_job(*own, *algorithm, "benchmark.enabled=false")
-        shutil.copytree(job.folder / "model", folder / "moved")
-        return folder / "moved", job, [one for one in own + algorithm[1:] if "model.id" not in one]
-
-    return deliver
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ ALL_THREE = (
     "algorithm=[movement_sparsity,distillation,quantization]",
     "algorithm.target_sparsity=0.6",
 )
-SCORE_WITH_OPTIMUM = Path(__file__).parents[2] / "benchmarks/score_with_optimum.py"
+SCORE_WITH_OPTIMUM = Path(__file__).parents[1] / "score_with_optimum.py"
 
 
 @pytest.fixture(scope="module")

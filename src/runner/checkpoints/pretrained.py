@@ -28,11 +28,16 @@ def load_preprocessor(checkpoint: Checkpoint, auto_class: str) -> Any:
             f"{checkpoint.name} has no preprocessor_config.json, which says how its inputs are "
             f"prepared. Add it with {auto_class}'s save_pretrained(FOLDER)."
         )
-    options = {"config": load_config(checkpoint)} if auto_class == "AutoTokenizer" else {}
-    with naming_faults_in(
-        checkpoint, "tokenizer" if auto_class == "AutoTokenizer" else "preprocessor"
-    ):
-        return getattr(transformers, auto_class).from_pretrained(
+    loader, options, part = getattr(transformers, auto_class), {}, "preprocessor"
+    if auto_class == "AutoTokenizer":
+        options, part = {"config": load_config(checkpoint)}, "tokenizer"
+    elif auto_class == "AutoImageProcessor":
+        # The top-level name asks for torch, though the class can work with Pillow alone.
+        from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
+        loader = AutoImageProcessor
+    with naming_faults_in(checkpoint, part):
+        return loader.from_pretrained(
             checkpoint.folder, trust_remote_code=checkpoint.trust_remote_code, **options
         )
 

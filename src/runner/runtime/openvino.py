@@ -1,5 +1,6 @@
 """An IR compiled for a device. Scoring, timing and parity all run through this."""
 
+import os
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from runner.records.result import IR_FILE
 from runner.runtime import ports
 
 EXACT = RuntimeConfig(precision="f32", threads=None)
+ISA_LIMIT = "ONEDNN_MAX_CPU_ISA"  # makes this CPU compute as an older one
+ISAS_WITHOUT_BF16 = ("SSE41", "AVX", "AVX2", "AVX2_VNNI", "AVX512_CORE", "AVX512_CORE_VNNI")
 
 
 @cache
@@ -62,6 +65,9 @@ def properties(settings: RuntimeConfig) -> dict[str, Any]:
             "KV_CACHE_PRECISION": "f32",
             "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
         }
+    elif settings.device == "CPU" and os.environ.get(ISA_LIMIT, "").upper() in ISAS_WITHOUT_BF16:
+        # OpenVINO would still choose bf16 where the CPU has it, and then find no kernels.
+        found["INFERENCE_PRECISION_HINT"] = "f32"
     if settings.threads:
         found["INFERENCE_NUM_THREADS"] = settings.threads
     return found

@@ -14,6 +14,7 @@ from runner.data.requests import Requests, file_requests
 from runner.plugins import Checkpoint, Example, Inputs
 from runner.runtime.predictor import PredictorOptions, Serving
 from runner.runtime.rows import file_of
+from runner.tasks.audio_classification.file_extractor import FileExtractor
 from runner.tasks.audio_classification.reader import CLIPS, count_samples, decode_clip
 from runner.tasks.supervised.predictor import SERVED_CLASS, SERVED_NAMES, ClassPredictor
 
@@ -29,10 +30,14 @@ class AudioClassifier(ClassPredictor):
 
     def __init__(self, checkpoint: Checkpoint, options: PredictorOptions) -> None:
         super().__init__(checkpoint, options)
-        self.preprocessor = load_preprocessor(checkpoint, "AutoFeatureExtractor")
+        if self.origin and FileExtractor.can_read(checkpoint.folder):
+            self.preprocessor: Any = FileExtractor(checkpoint.folder)
+            config = checkpoint.config
+        else:
+            self.preprocessor = load_preprocessor(checkpoint, "AutoFeatureExtractor")
+            config = load_config(checkpoint).to_dict()
         self._rate = int(self.preprocessor.sampling_rate)
-        config = load_config(checkpoint)
-        self._convolutions = list(zip(config.conv_kernel, config.conv_stride, strict=True))
+        self._convolutions = list(zip(config["conv_kernel"], config["conv_stride"], strict=True))
         self._shortest = FEWEST_FRAMES
         for kernel, stride in reversed(self._convolutions):
             self._shortest = (self._shortest - 1) * stride + kernel

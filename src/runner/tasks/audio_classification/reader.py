@@ -3,9 +3,9 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fractions import Fraction
 
 import numpy as np
-import scipy
 import soundfile
 
 from runner.core import limits
@@ -13,6 +13,7 @@ from runner.core.errors import UserError
 from runner.data.media import Item, Kind
 
 CLIPS = Kind("clip", (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff"), "Audio")
+ZERO_CROSSINGS, KAISER_BETA = 10, 5  # of the resampling filter
 
 
 def count_samples(item: Item, rate: int) -> int:
@@ -24,12 +25,27 @@ def count_samples(item: Item, rate: int) -> int:
 
 
 def decode_clip(item: Item, rate: int) -> np.ndarray:
-
     with _opened(item) as clip:
         mono = clip.read(dtype="float32", always_2d=True).mean(axis=1)
         if not (len(mono) and np.isfinite(mono).all()):
             raise _unreadable(item, "its samples are missing or are not numbers")
-        return np.asarray(scipy.signal.resample_poly(mono, rate, clip.samplerate), np.float32)
+        return mono if rate == clip.samplerate else resampled(mono, rate, clip.samplerate)
+
+
+def resampled(samples: np.ndarray, rate: int, own_rate: int) -> np.ndarray:
+    """Filters as SciPy's `resample_poly` does, which is slow to import."""
+    up, down = Fraction(rate, own_rate).as_integer_ratio()
+    period = max(up, down)
+    reach = ZERO_CROSSINGS * period
+    taps = np.sinc(np.arange(-reach, reach + 1) / period) * np.kaiser(2 * reach + 1, KAISER_BETA)
+    taps = np.pad(taps * up / taps.sum(), (0, up))
+    count = 2 * reach // up + 1  # of the samples that each new one draws on
+    latest, phases = np.divmod(np.arange(-(-len(samples) * up // down)) * down + reach, up)
+    padded = np.pad(samples, count)
+    result = np.zeros(len(latest))
+    for age in range(count):
+        result += padded[latest + count - age] * taps[phases + age * up]
+    return result.astype(np.float32)
 
 
 @contextmanager

@@ -36,7 +36,7 @@ class AudioClassification(MediaTask):
     model_class = AudioModel
     auto_class = "AutoModelForAudioClassification"
     kind = CLIPS
-    decoding_libraries = ("soundfile", "scipy")
+    decoding_libraries = ("soundfile",)
     wording = Wording(Path(__file__).with_name("snippet.py.jinja"))
 
     @classmethod

@@ -16,6 +16,7 @@ from runner.data.requests import Requests, file_requests
 from runner.plugins import Checkpoint, Example, Inputs
 from runner.runtime.predictor import PredictorOptions, Serving
 from runner.runtime.rows import file_of
+from runner.tasks.image_classification.file_processor import FileProcessor
 from runner.tasks.image_classification.reader import IMAGES, check_image, decode_image, item_of
 from runner.tasks.image_classification.transforms import LibraryPreprocessor
 from runner.tasks.supervised.predictor import SERVED_CLASS, SERVED_NAMES, ClassPredictor
@@ -28,24 +29,25 @@ class ImageClassifier(ClassPredictor):
     probe_lengths = (1, 2, 3)  # an image has no length, so these only vary the probes
     length_unit = None
     throughput_batch_size = 8
-    # transformers' processors resize with torchvision where it is installed, as in the job.
-    serving = Serving("binary", SERVED_CLASS, ("pillow", "torchvision"), SERVED_NAMES)
+    serving = Serving("binary", SERVED_CLASS, ("pillow",), SERVED_NAMES)
 
     def __init__(self, checkpoint: Checkpoint, options: PredictorOptions) -> None:
         super().__init__(checkpoint, options)
-        self._mode = "RGB"
-        if checkpoint.model_type in SOURCES:
-            self.preprocessor: Any = LibraryPreprocessor(Description.from_json(checkpoint.config))
-            return
-        self.preprocessor = load_preprocessor(checkpoint, "AutoImageProcessor")
-        if (channels := checkpoint.config.get("num_channels", 3)) == 1:
-            self._mode = "L"
-            _use_one_channel(self.preprocessor)
-        elif channels != 3:
+        channels = checkpoint.config.get("num_channels", 3)
+        if channels not in (1, 3):
             raise UserError(
                 f"{checkpoint.name} takes images of {channels} channels. Only models for "
                 "greyscale or RGB images are supported."
             )
+        self._mode = "L" if channels == 1 else "RGB"
+        if checkpoint.model_type in SOURCES:
+            self.preprocessor: Any = LibraryPreprocessor(Description.from_json(checkpoint.config))
+        elif self.origin and FileProcessor.can_read(checkpoint.folder):
+            self.preprocessor = FileProcessor(checkpoint.folder)
+        else:
+            self.preprocessor = load_preprocessor(checkpoint, "AutoImageProcessor")
+            if channels == 1:
+                _use_one_channel(self.preprocessor)
 
     def read_row(self, row: Any) -> Item:
         return item_of(row) if isinstance(row, Image.Image) else file_of(row)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -36,8 +36,8 @@ class LibraryPreprocessor:
 
     def _as_torchvision(self, image: Image.Image) -> Image.Image:
         wanted, crop = self._steps["resize_size"], self._steps["crop_size"]
-        size = _with_short_side(image, wanted[0]) if len(wanted) == 1 else (wanted[0], wanted[1])
-        return _centre(self._resized(image, size), (crop[0], crop[-1]), fill=0)
+        size = with_short_side(image, wanted[0]) if len(wanted) == 1 else (wanted[0], wanted[1])
+        return centred(self._resized(image, size), (crop[0], crop[-1]), fill=0)
 
     def _as_timm(self, image: Image.Image) -> Image.Image:
         steps = self._steps
@@ -51,10 +51,10 @@ class LibraryPreprocessor:
             size = _divided(image, max(ratios))
             fill = tuple(round(255 * value) for value in steps["mean"])
         elif scaled[0] == scaled[1]:
-            size = _with_short_side(image, scaled[0])
+            size = with_short_side(image, scaled[0])
         else:
             size = _divided(image, min(ratios))
-        return _centre(self._resized(image, size), (height, width), fill)
+        return centred(self._resized(image, size), (height, width), fill)
 
     def _resized(self, image: Image.Image, size: Size) -> Image.Image:
         return image.resize((size[1], size[0]), self._resampling)
@@ -67,7 +67,7 @@ class LibraryPreprocessor:
         (folder / "preprocessor_config.json").write_text(self.to_json_string())
 
 
-def _with_short_side(image: Image.Image, side: int) -> Size:
+def with_short_side(image: Image.Image, side: int) -> Size:
     if image.width <= image.height:
         return int(side * image.height / image.width), side
     return side, int(side * image.width / image.height)
@@ -77,11 +77,16 @@ def _divided(image: Image.Image, ratio: float) -> Size:
     return max(round(image.height / ratio), 1), max(round(image.width / ratio), 1)
 
 
-def _centre(image: Image.Image, size: Size, fill: int | tuple[int, ...]) -> Image.Image:
+def centred(
+    image: Image.Image,
+    size: Size,
+    fill: int | tuple[int, ...],
+    rounded: Callable[[float], int] = round,
+) -> Image.Image:
     """Crops a side that is too long, and pads one that is too short."""
 
     def offset(own: int, wanted: int) -> int:
-        return (wanted - own) // 2 if wanted > own else -round((own - wanted) / 2)
+        return (wanted - own) // 2 if wanted > own else -rounded((own - wanted) / 2)
 
     height, width = size
     canvas = Image.new(image.mode, (width, height), fill)

@@ -1,12 +1,12 @@
 """The modules after an embedder's pooling that have weights. They take arrays or tensors."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy
 
 from runner.checkpoints.arrays import read_arrays
 from runner.plugins import Tensor
@@ -26,7 +26,10 @@ def _softplus(values: Tensor) -> Tensor:
 
 
 def _gelu(values: Tensor) -> Tensor:
-    erf = scipy.special.erf if isinstance(values, np.ndarray) else library_of(values).erf
+    if isinstance(values, np.ndarray):
+        erf = np.vectorize(math.erf, [values.dtype])
+    else:
+        erf = library_of(values).erf
     return values * (1 + erf(values / 2**0.5)) / 2
 
 

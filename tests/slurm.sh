@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs a sweep through submitit on a one-node Slurm of its own, with an MLflow server, on loopback.
 # Needs root, and Debian's slurm-wlm and munge. All that it starts ends with it.
-#   benchmarks/slurm OVERRIDE...
+#   tests/slurm.sh OVERRIDE...
 set -euo pipefail
 python=${PYTHON:-$(cd "$(dirname "$0")/.." && pwd)/.venv/bin/python}
 state=$(mktemp -d)

@@ -1,0 +1,123 @@
+"""Each published benchmark: its jobs, its peer, and what is timed."""
+
+import csv
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+import memory
+import timing
+from workspace import DATA, Figures, Workspace
+
+from runner import Result
+
+UNTIMED = "benchmark.enabled=false"
+DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+NER = "dslim/bert-base-NER"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def classifier(work: Workspace) -> Figures:
+    data = f"data.path={DATA / 'sst2'}"
+    job = ("model=distilbert", data, "benchmark.sequence_length=128")
+    models = {
+        "float": work.job("float", *job, "algorithm=none", UNTIMED),
+        "int8": work.job("int8", *job, "algorithm=quantization", UNTIMED),
+        "this": work.job("this", *job, "algorithm=quantization", "export.cpu=this", UNTIMED),
+        "refit": work.job("refit", *job, "algorithm=refit_int8"),
+        "student": work.job("student", "experiment=bert_sst2_fastest", *job),
+    }
+    work.peer("peer", "int8.py", "SequenceClassification", DISTILBERT, _lines(work, _sst2("train")))
+    models["peer"] = work.scored("peer-scores", work.model("float"), work.model("peer"), data)
+    for name in ("int8", "this"):
+        as_avx2 = {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+        scores = work.scored(f"{name}-avx2", work.model(name), data, environment=as_avx2)
+        models[name]["quality_with_avx2"] = scores["quality"]
+    rows = timing.real_rows(_sst2("validation"), work.model("int8"), 32)
+    return _with_timings(work, models, tokens=timing.fixed_length(128), rows=rows)
+
+
+def tagger(work: Workspace) -> Figures:
+    data = f"data.path={DATA / 'wikineural'}"
+    models = {
+        "int8": work.job("int8", "model=ner", data, "algorithm=quantization", UNTIMED),
+        "refit": work.job("refit", "model=ner", data, "algorithm=refit_int8"),
+    }
+    work.peer("peer", "int8.py", "TokenClassification", NER, _lines(work, _wikineural("train")))
+    models["peer"] = work.scored("peer-scores", work.model("peer"), data)
+    rows = timing.real_rows(_wikineural("validation"), work.model("int8"), 32)
+    return _with_timings(work, models, rows=rows)
+
+
+def embedder(work: Workspace) -> Figures:
+    data = f"data.path={DATA / 'cranfield'}"
+    job = ("model=custom", f"model.id={MINILM}", data)
+    models = {
+        "int8": work.job("int8", *job, "algorithm=quantization", UNTIMED),
+        "distilled": work.job("distilled", *job, "algorithm=distil_1_5x_int8"),
+    }
+    work.peer("peer", "sentence_int8.py", MINILM, DATA / "cranfield")
+    models["peer"] = work.scored("peer-scores", work.model("peer"), data)
+    documents = timing.real_rows(_cranfield("corpus"), work.model("int8"), 3, batch_size=32)
+    queries = timing.real_rows(_cranfield("queries"), work.model("int8"), 32)
+    return _with_timings(work, models, documents=documents, queries=queries)
+
+
+def language_model(work: Workspace) -> Figures:
+    data = (f"data.path={DATA / 'wikitext2'}", "data.max_eval=8", "similarity.enabled=false")
+    models = {
+        recipe: work.job(recipe, "model=smollm2", *data, f"algorithm={recipe}", UNTIMED)
+        for recipe in ("int8_weights", "int4_weights", "int4_awq")
+    }
+    work.peer("peer", "int4_weights.py", SMOLLM2)
+    return models | {"peer": work.scored("peer-scores", work.model("peer"), *data)}
+
+
+def serving(work: Workspace) -> Figures:
+    job = ("model=custom", f"model.id={MULTILINGUAL}", "algorithm=quantization", UNTIMED)
+    figures = work.job("int8", *job, "tracking.log_model=true")
+    run = Result.load(work.folder / "int8").mlflow_run_id
+    store = f"sqlite:///{work.folder / 'outputs/mlflow.db'}"
+    words = " ".join(_sst2("train")).split()
+    peak = memory.of_mlflow_server(store, f"runs:/{run}/model", words)
+    return {"size_mb": figures["size_mb"], "commit": figures["commit"], "peak_mb": peak}
+
+
+def demo(work: Workspace) -> Figures:
+    return work.job("demo", "model=bert", "algorithm=movement_sparsity")
+
+
+def rows(work: Workspace) -> Figures:
+    return {str(count): memory.of_reading(work.folder, count) for count in (100_000, 1_000_000)}
+
+
+def _with_timings(
+    work: Workspace, models: Mapping[str, Figures], **workloads: timing.Workload
+) -> Figures:
+    timings = timing.compare({name: work.model(name) for name in models}, **workloads)
+    return {name: figures | timings[name] for name, figures in models.items()}
+
+
+def _lines(work: Workspace, texts: list[str]) -> Path:
+    """Writes the texts on which a peer calibrates."""
+    (file := work.folder / "training_texts.txt").write_text("\n".join(texts), "utf-8")
+    return file
+
+
+def _sst2(split: str) -> list[str]:
+    with (DATA / f"sst2/{split}.tsv").open(encoding="utf-8") as file:
+        return [
+            row["sentence"] for row in csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
+        ]
+
+
+def _wikineural(split: str) -> list[str]:
+    sentences = (DATA / f"wikineural/{split}.conll").read_text("utf-8").strip().split("\n\n")
+    return [" ".join(line.split("\t")[0] for line in lines.splitlines()) for lines in sentences]
+
+
+def _cranfield(name: str) -> list[str]:
+    rows = map(json.loads, (DATA / f"cranfield/{name}.jsonl").read_text("utf-8").splitlines())
+    return [f"{row.get('title', '')} {row['text']}".strip() for row in rows]

@@ -1,0 +1,40 @@
+"""Runs published benchmarks, and writes their figures to benchmarks/figures/ and the manual.
+
+    DATA=FOLDER python benchmarks/run.py NAME...
+
+Run it on an idle machine. Jobs and peers that have finished in --work are not run again.
+"""
+
+import argparse
+from pathlib import Path
+
+import published
+import render
+from workspace import Workspace
+
+BENCHMARKS = {
+    "classifier": published.classifier,
+    "tagger": published.tagger,
+    "embedder": published.embedder,
+    "language_model": published.language_model,
+    "serving": published.serving,
+    "demo": published.demo,
+    "rows": published.rows,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("names", nargs="+", choices=BENCHMARKS)
+    parser.add_argument("--work", type=Path, default=Path("outputs/benchmarks"))
+    options = parser.parse_args()
+    for name in options.names:
+        workspace = Workspace(options.work.resolve() / name)
+        workspace.record(render.FIGURES / f"{name}.json", BENCHMARKS[name](workspace))
+    render.main()
+
+
+if __name__ == "__main__":
+    main()
