@@ -1,3 +1,4 @@
+import copy
 import functools
 import gc
 import importlib
@@ -8,6 +9,7 @@ import signal
 import sys
 from contextlib import redirect_stderr, suppress
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 
 import kinds
@@ -16,6 +18,8 @@ import pytest
 import tiny
 import tiny_lm
 import torch
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from processes import install, start
 
 from runner import cli, evaluate
@@ -24,7 +28,8 @@ from runner.checkpoints.finding import find_checkpoint
 from runner.core import hardware
 from runner.core.errors import GateError
 from runner.core.events import Reporter
-from runner.execution import pipeline, processes, supervisor
+from runner.execution import pipeline, processes, supervisor, worker
+from runner.planning import compose
 from runner.planning.compose import compose_values
 from runner.planning.plan import resolve
 from runner.planning.support import recognising_tasks
@@ -34,6 +39,17 @@ from runner.report.card import write_card
 from runner.tracking import store
 from runner.tracking.served_model import save_served_model
 from runner.training.hooks import Source, Training
+
+GROUPS = ("model", "algorithm", "backend", "data", "experiment")
+
+
+def pytest_configure(config):
+    os.environ["CXX"] = "/no/compiler"  # no job may need one
+    gc.set_threshold(worker.YOUNG_OBJECTS)
+    # With a core to itself, a process starts no threads that would spin on the others' cores.
+    if (name := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, {cores[int(name.removeprefix("gw")) % len(cores)]})
 
 
 def pytest_runtest_setup(item):
@@ -82,6 +98,24 @@ def recorder():
 @pytest.fixture(scope="session")
 def configure():
     return lambda *overrides: resolve(compose_values(overrides), overrides, Path.cwd())
+
+
+@pytest.fixture(scope="session")
+def job_config():
+    """As `configure`, but each set of group options is composed once, which is most of the time."""
+    composed = functools.cache(lambda options, plugins: compose._compose(options))
+
+    def configure_(*overrides):
+        parsed = OverridesParser.create().parse_overrides(list(overrides))
+        options = [one for one in parsed if one.key_or_group in GROUPS]
+        with compose.explained(overrides):
+            lines = tuple(one.input_line for one in options)
+            config = copy.deepcopy(composed(lines, frozenset(registry.packages())))
+            values = [one for one in parsed if one not in options]
+            ConfigLoaderImpl._apply_overrides_to_config(values, config)
+        return resolve(compose.plain(config), overrides, Path.cwd())
+
+    return configure_
 
 
 @pytest.fixture(scope="session")
@@ -170,14 +204,14 @@ def tiny_overrides(encoder_folder, reviews_folder, tmp_path_factory):
         "train.epochs=3",
         "train.precision=f32",
         "train.learning_rate=2e-3",
-        "calibration.samples=32",
+        "calibration.samples=12",
         "benchmark.seconds=0",
         "benchmark.serving=false",  # it starts two processes
     ]
 
 
 @pytest.fixture(scope="session")
-def run_job(tiny_overrides, configure, tmp_path_factory):
+def run_job(tiny_overrides, job_config, tmp_path_factory):
     """The run function in this process, which spares each test the imports. It times nothing."""
     for library in ("nncf.torch", "optimum.exporters.openvino", "scipy.stats"):
         importlib.import_module(library)
@@ -189,7 +223,7 @@ def run_job(tiny_overrides, configure, tmp_path_factory):
     def run(*overrides, may_fail=False):
         folder, report = root / str(next(numbers)), Recorder()
         folder.mkdir()
-        config = configure(*tiny_overrides, *usual, *overrides)
+        config = job_config(*tiny_overrides, *usual, *overrides)
         with suppress(*[GateError] * may_fail):  # for a test that ruins its model on purpose
             pipeline.run(config, folder, report)
         result = Result(status="finished", overrides=list(overrides), folder=folder)
@@ -204,9 +238,9 @@ def run_job(tiny_overrides, configure, tmp_path_factory):
 
 
 @pytest.fixture
-def open_model(configure, classifier_folder, recorder):
+def open_model(job_config, classifier_folder, recorder):
     def open_(*overrides):
-        config = configure("model=custom", f"model.id={classifier_folder}", *overrides)
+        config = job_config("model=custom", f"model.id={classifier_folder}", *overrides)
         checkpoint = find_checkpoint(config.model)
         task = registry.load("task", config.model.task or recognising_tasks(checkpoint)[-1])
         return task(config, checkpoint, recorder).open_model(checkpoint)
@@ -215,14 +249,14 @@ def open_model(configure, classifier_folder, recorder):
 
 
 @pytest.fixture
-def new_training(open_model, configure, reviews_folder, recorder, tmp_path):
+def new_training(open_model, job_config, reviews_folder, recorder, tmp_path):
     def stored(name, settings, write):
         return Cache(tmp_path).fetch(name, write).folder
 
     def build(*overrides, bf16=False, job=()):
         opened, settings = (
             open_model(f"data.path={reviews_folder}", *job),
-            configure(*overrides).train,
+            job_config(*overrides).train,
         )
         examples, cpu = list(opened.train_examples), torch.device("cpu")
         training = Training(
@@ -238,20 +272,38 @@ def new_training(open_model, configure, reviews_folder, recorder, tmp_path):
 
 
 @pytest.fixture
-def launch(tiny_overrides, tmp_path):
+def launch(tiny_overrides, empty_store, tmp_path):
     """`python -m runner` in a process of its own, for a test that sends it a signal."""
     started = []
 
-    def launch(*arguments):
+    def launch(*arguments, env=None, has_store=True):
+        if has_store and not (database := tmp_path / "outputs/mlflow.db").exists():
+            database.parent.mkdir(exist_ok=True)
+            shutil.copy(empty_store, database)
         flags = [argument for argument in arguments if argument.startswith("-")]
         overrides = [argument for argument in arguments if argument not in flags]
-        started.append(start(*flags, *tiny_overrides, *overrides, cwd=tmp_path))
+        started.append(start(*flags, *tiny_overrides, *overrides, cwd=tmp_path, env=env))
         return started[-1]
 
     yield launch
     for process in started:
         with process:
             process.kill()
+
+
+@pytest.fixture
+def endless_job(tmp_path_factory):
+    """The environment of a command whose first stage waits for ever, and imports no model."""
+    site, real = tmp_path_factory.mktemp("site"), metadata.distribution("compression-runner")
+    (info := site / f"compression_runner-{real.version}.dist-info").mkdir()
+    (info / "METADATA").write_text(real.read_text("METADATA"))
+    points = real.read_text("entry_points.txt")
+    (info / "entry_points.txt").write_text(
+        points.replace("runner.stages.data:Data", "light_stages:Endless")
+    )
+    shutil.copy(Path(__file__).with_name("light_stages.py"), site)
+    paths = [str(site), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,8 @@ import json
 import signal
 import subprocess
 import sys
+import threading
+from contextlib import contextmanager
 
 import psutil
 from mlflow import MlflowClient
@@ -46,3 +48,22 @@ def install(project, site):
 
 def store(folder):
     return MlflowClient(f"sqlite:///{folder}/outputs/mlflow.db")
+
+
+@contextmanager
+def killing_the_worker(when):
+    """Kills the job that this process has forked, as soon as `when()` holds."""
+
+    def watch():
+        while not done.wait(0.005):
+            if when():
+                worker_of(psutil.Process()).kill()
+                return
+
+    done, thread = threading.Event(), threading.Thread(target=watch)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

@@ -19,8 +19,9 @@ from kinds import EXACT, KINDS, assert_same_answers, job_of, predict_without_tor
 from processes import install, results, start, store
 
 import runner
-from runner import predict
+from runner import cli, predict
 from runner.planning import reference
+from runner.report import __main__ as report_command
 
 FIRST, SECOND = "9f53ffa", "6c4078a"
 # Runs jobs in one process, as the supervisor would in many.
@@ -115,16 +116,16 @@ def test_the_second_releases_results_and_models_open_for_each_task(
 
 
 def test_the_first_releases_jobs_sweeps_references_models_and_stores_open(
-    release, classifier_folder, reviews_folder, run_job, tmp_path
+    release, classifier_folder, reviews_folder, run_job, command, tmp_path
 ):
-    command = (
+    arguments = (
         *("-m", "model=custom", f"model.id={classifier_folder}", f"data.path={reviews_folder}"),
         *("algorithm=refit_pruning", "algorithm.target_sparsity=0.3,0.5", "benchmark.seconds=0"),
         *("tracking.log_model=true", "gate.reference=expected.yaml", "gate.write_reference=true"),
         *("runtime.precision=f32", "data.label_map={negative:NEGATIVE,positive:POSITIVE}"),
     )
     site = install(release(FIRST), tmp_path / "site")
-    with start(*command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}) as process:
+    with start(*arguments, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}) as process:
         while not list(tmp_path.glob("outputs/sweeps/*/1/job.log")):
             assert process.poll() is None, process.stdout.read()
             time.sleep(0.02)
@@ -157,14 +158,13 @@ def test_the_first_releases_jobs_sweeps_references_models_and_stores_open(
     scored = run_job(*models, "algorithm=none", "benchmark.enabled=false", EXACT)
     assert scored.metrics["accuracy"] == stored["metrics"]["accuracy"]
 
-    subprocess.run([sys.executable, "-m", "runner.report", sweep], check=True)
+    assert command(sweep, main=report_command.main)[0] == 0
     rows = list(csv.DictReader((sweep / "report.csv").read_text("utf-8-sig").splitlines()))
     assert float(rows[1]["quality"]) == stored["metrics"]["accuracy"]
 
     # Its model is no better than chance, with which no reference is written any more.
     old_reference = shutil.copy(tmp_path / "expected.yaml", tmp_path / "old.yaml")
-    with start(*command, cwd=tmp_path) as process:
-        printed = process.communicate(timeout=600)[0]
+    printed = command(*arguments, main=lambda: cli.main())[1]  # without the usual overrides
     assert f"Resuming the sweep in {sweep}" in printed
     first, second = results(tmp_path)[:2]
     assert second["metrics"]["sparsity"] == pytest.approx(0.5, abs=0.01)

@@ -63,18 +63,20 @@ def test_what_only_looks_like_a_secret_stays():
 
 
 def test_no_secret_reaches_the_console_or_any_file(
-    launch, classifier_folder, tmp_path, monkeypatch
+    command, launch, classifier_folder, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("HF_TOKEN", "from-the-environment")
-    process = launch(
-        *("-m", f"model.id={classifier_folder}", "algorithm=none", "data.max_eval=4"),
-        f"model.name={HUB_TOKEN},from-the-environment",
-        "+model.password=open-sesame",
-    )
-    printed = process.communicate(timeout=600)[0]
+    monkeypatch.setattr("runner.sweep.session.start_fork_server", lambda cwd: None)  # no job starts
+    names = f"model.name={HUB_TOKEN},from-the-environment"
+    printed = command("-m", "algorithm=none", names, "+model.password=open-sesame")[1]
     assert [job["status"] for job in results(tmp_path)] == ["failed", "failed"]
     process = launch(
-        *(f"model.id={classifier_folder}", "algorithm=none", "data.max_eval=4"),
+        *(
+            f"model.id={classifier_folder}",
+            "algorithm=none",
+            "data.max_eval=4",
+            "benchmark.enabled=false",
+        ),
         *(f"model.name={HUB_TOKEN}", "model.revision='https://ann:open-sesame@host'"),
     )
     printed += process.communicate(timeout=600)[0]

@@ -405,17 +405,17 @@ def test_evaluate_does_not_compare_a_model_with_itself(delivered, command, tmp_p
         assert not re.search("models agree|the same|as fast|no faster|Baseline", text)
 
 
-def test_evaluate_compares_our_model_with_one_that_optimum_exported(delivered, tmp_path):
+def test_evaluate_compares_our_model_with_one_that_optimum_exported(delivered, command, tmp_path):
     from optimum.exporters.openvino import main_export
 
     model, job, _ = delivered("classifier")
     main_export(str(job.folder / "baseline"), tmp_path / "theirs", "text-classification")
     file = tiny.write_csv(tmp_path / "next week.csv", VALIDATION)
-    command = [sys.executable, "-m", "runner.evaluate", "theirs", model, f"data.path='{file.name}'"]
-    command += ["benchmark.seconds=0", "gate.max_quality_drop=0.05", "runtime.device=cpu"]
+    arguments = ["theirs", model, f"data.path='{file.name}'", "benchmark.seconds=0"]
+    arguments += ["gate.max_quality_drop=0.05", "runtime.device=cpu"]
     before = sorted(model.iterdir())
-    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert ended.returncode == 0, ended.stdout + ended.stderr
+    code, printed = command(*arguments, main=evaluate.main)
+    assert code == 0, printed
     (folder,) = tmp_path.glob("outputs/evaluations/*")
     theirs, ours = (Result.load(folder / name) for name in "01")
     assert theirs.metrics["accuracy"] == ours.metrics["baseline_accuracy"]

@@ -82,5 +82,5 @@ def test_a_tutorial_runs(write_files, in_a_shell, run_job, request, tmp_path, mo
         assert "prediction" in (json.loads(first) if output.endswith(".jsonl") else first)
     (code,) = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
     capsys.readouterr()
-    exec(code, {})
-    assert capsys.readouterr().out.strip()
+    exec(code, variables := {})
+    CHECKS[write_files](variables, capsys.readouterr().out.strip())

@@ -152,7 +152,7 @@ def test_a_damaged_or_newer_saved_model_is_refused(partly_float, tmp_path):
     (saved / "network.safetensors").write_bytes(b"half")
     with pytest.raises(UserError, match="Cannot load the model"):
         runner.load(saved)
-    (saved / "structure.json").write_text(json.dumps(structure | {"format": 3}))
+    (saved / "structure.json").write_text(json.dumps(structure | {"format": 4}))
     with pytest.raises(UserError, match="Upgrade"):
         runner.load(saved)
     with pytest.raises(UserError, match="not a job's folder"):

@@ -1,14 +1,18 @@
 """Weight compression's statistics: collected once, never stale, and never half-written."""
 
-import time
+import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import nncf
 import pytest
 import tiny_lm
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
-from processes import results, worker_of
+from processes import killing_the_worker, results
 
+from runner import Result
+from runner.execution import processes
 from runner.measure import graph
 from runner.planning.plan import make_plan
 from runner.planning.search_path import conf_folder
@@ -98,34 +102,41 @@ def test_other_text_or_samples_or_weights_are_collected_anew(run_job, lm_job, tm
 
 
 @pytest.fixture
-def after_a_killed_writer(launch, lm_job, tmp_path):
+def after_a_killed_writer(command, lm_job, tmp_path):
     overrides = (*lm_job("opt"), *QUICK, "cache.dir=cache")
-    process = launch(*overrides, grid()[0])
-    while not list(tmp_path.glob("cache/statistics-*.partial")):
-        assert process.poll() is None, process.stdout.read()
-        time.sleep(0.005)
-    worker_of(process).kill()
-    assert process.wait() == 1
-    assert [result["status"] for result in results(tmp_path)] == ["killed"]
-    assert list(tmp_path.glob("cache/statistics-*.partial"))
+    with killing_the_worker(lambda: list(tmp_path.glob("cache/statistics-*.partial"))):
+        assert command(*overrides, grid()[0])[0] == 1
     return overrides
 
 
+def follow(connection, result):
+    event = {}
+    while event.get("kind") != "end":
+        result.take(event := json.loads(connection.recv_bytes()))
+
+
 def test_two_jobs_at_once_collect_once_after_a_writer_is_killed(
-    after_a_killed_writer, launch, by_nncf_alone, tmp_path
+    after_a_killed_writer, job_config, tiny_overrides, by_nncf_alone, tmp_path
 ):
     jobs = {name: grid()[index] for name, index in (("x", 8), ("y", 26))}
-    processes = [
-        launch(*after_a_killed_writer, job, f"hydra.run.dir=outputs/runs/{name}")
-        for name, job in jobs.items()
-    ]
-    for process in processes:
-        assert process.wait() == 0, process.stdout.read()
-    finished = [result for result in results(tmp_path) if result["status"] == "finished"]
-    assert sorted("statistics" in result["reused"] for result in finished) == [False, True]
-    assert sum("time/statistics" in result["metrics"] for result in finished) == 1
+    finished = [Result(status="failed", folder=tmp_path / name) for name in jobs]
+    with ExitStack() as workers:
+        connections = []
+        for result, job in zip(finished, jobs.values(), strict=True):
+            result.folder.mkdir()
+            config = job_config(*tiny_overrides, *after_a_killed_writer, job).model_dump(
+                mode="json"
+            )
+            order = {"config": config, "folder": str(result.folder), "sweep": None}
+            worker = processes.start_worker(order, tmp_path, forked=processes.can_fork("cpu"))
+            connections.append(workers.enter_context(worker)[1])
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(follow, connections, finished))
+    assert [result.status for result in finished] == ["finished"] * 2
+    assert sorted("statistics" in result.reused for result in finished) == [False, True]
+    assert sum("time/statistics" in result.metrics for result in finished) == 1
     for name, job in jobs.items():
-        assert weights(read_ir(tmp_path / "outputs/runs" / name / "model")) == by_nncf_alone(job)
+        assert weights(read_ir(tmp_path / name / "model")) == by_nncf_alone(job)
 
 
 @pytest.mark.slow

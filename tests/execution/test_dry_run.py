@@ -25,10 +25,11 @@ def test_the_plan_says_what_a_run_then_reuses(run_job):
     assert planned(run_job(*job, "dry_run=true"))["compress"] == "cached"
 
 
-def test_a_dry_sweep_shows_each_job_and_records_nothing(launch, tmp_path):
-    process = launch("-m", "dry_run=true", "data.max_length=8", "algorithm=qat", "backend=torch,fx")
-    printed = process.communicate(timeout=600)[0]
-    assert process.returncode == 0, printed
+def test_a_dry_sweep_shows_each_job_and_records_nothing(command, tmp_path):
+    code, printed = command(
+        "-m", "dry_run=true", "data.max_length=8", "algorithm=qat", "backend=torch,fx"
+    )
+    assert code == 0, printed
     for line in (
         "320 rows for training, 100 for evaluation",
         "Text column: text. Label column: label.",

@@ -1,13 +1,12 @@
 import json
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import tiny
 import torch
+import transformers
+from optimum.intel import OVModelForSequenceClassification
 
 import runner
 from runner import UserError
@@ -19,7 +18,6 @@ ALL_THREE = (
     "algorithm=[movement_sparsity,distillation,quantization]",
     "algorithm.target_sparsity=0.6",
 )
-SCORE_WITH_OPTIMUM = Path(__file__).parents[1] / "score_with_optimum.py"
 
 
 @pytest.fixture(scope="module")
@@ -60,11 +58,14 @@ def test_the_ir_takes_any_batch_and_length(compressed):
         assert [dimension.is_dynamic for dimension in port.get_partial_shape()] == [True, True]
 
 
-def test_optimum_reproduces_the_accuracy_without_us(compressed, reviews_folder, tmp_path):
+def test_optimum_reproduces_the_accuracy(compressed, tmp_path):
     model = shutil.copytree(compressed.folder / "model", tmp_path / "model", symlinks=True)
-    command = [sys.executable, SCORE_WITH_OPTIMUM, model, reviews_folder / "validation.csv"]
-    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert float(printed.split()[-1]) == compressed.metrics["accuracy"]
+    loaded = OVModelForSequenceClassification.from_pretrained(model)
+    tokenizer, right = transformers.AutoTokenizer.from_pretrained(model), 0
+    for text, label in tiny.reviews(100, seed=2):
+        best = int(loaded(**tokenizer(text, return_tensors="pt")).logits.argmax())
+        right += loaded.config.id2label[best] == label
+    assert right / 100 == compressed.metrics["accuracy"]
 
 
 def test_a_repeat_reuses_the_stages_and_tells_the_same_story(compressed, run_job):

@@ -10,19 +10,21 @@ import psutil
 import pytest
 import tiny_search
 import yaml
-from processes import results, start, store, worker_of
+from processes import killing_the_worker, results, start, store, worker_of
 
 import runner
 
-ENDLESS = ("algorithm=movement_sparsity", "train.epochs=5000")
+
+def has_logged(text, folder):
+    return any(text in log.read_text() for log in folder.glob("outputs/[rs]*/**/job.log"))
 
 
-def worker_in_training(process, folder):
+def waiting_worker(process, folder):
     deadline = time.monotonic() + 300
-    while not any("'sparsity'" in log.read_text() for log in folder.rglob("job.log")):
+    while not has_logged("Waiting for a signal", folder):
         assert process.poll() is None, process.stdout.read()
         assert time.monotonic() < deadline
-        time.sleep(0.2)
+        time.sleep(0.05)
     return worker_of(process)
 
 
@@ -35,6 +37,7 @@ def test_the_command_records_a_run_and_says_where_it_is(launch, reviews_folder, 
         "hydra.job.chdir=true",
         "model.name=" + "x" * 20,
         "data.label_map={negative:bad,positive:good,unused:" + "y" * 7000 + "}",
+        has_store=False,
     )
     printed = process.communicate(timeout=600)[0]
     assert process.returncode == 0, printed
@@ -117,24 +120,25 @@ def test_a_distillation_that_the_job_added_is_recorded(command, tmp_path):
     assert "algorithm.distillation.temperature" in run.params
 
 
-def test_a_killed_or_invalid_job_costs_a_sweep_only_that_job(launch, tmp_path):
-    process = launch("-m", "algorithm=movement_sparsity", "train.epochs=5000,0,1")
-    worker_in_training(process, tmp_path).kill()
-    printed = process.communicate(timeout=600)[0]
+def test_a_killed_or_invalid_job_costs_a_sweep_only_that_job(command, tmp_path):
+    with killing_the_worker(lambda: has_logged("'sparsity'", tmp_path)):
+        code, printed = command(
+            "-m", "algorithm=movement_sparsity", "train.epochs=5000,0,1", "benchmark.enabled=false"
+        )
     killed, invalid, finished = results(tmp_path)
     assert [job["status"] for job in results(tmp_path)] == ["killed", "failed", "finished"]
     assert "SIGKILL during train" in killed["error"]
     assert invalid["error"] in printed
     assert "train" not in finished["reused"]
     assert store(tmp_path).get_run(killed["mlflow_run_id"]).info.status == "KILLED"
-    assert process.returncode == 1
+    assert code == 1
     assert "Traceback" not in printed
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_ends_the_worker_and_the_run(launch, tmp_path, how):
-    process = launch(*ENDLESS)
-    worker = worker_in_training(process, tmp_path)
+def test_an_interrupt_ends_the_worker_and_the_run(launch, endless_job, tmp_path, how):
+    process = launch(env=endless_job)
+    worker = waiting_worker(process, tmp_path)
     (os.killpg if how == signal.SIGINT else os.kill)(process.pid, how)
     printed = process.communicate(timeout=600)[0]
     (result,) = results(tmp_path)
@@ -144,9 +148,9 @@ def test_an_interrupt_ends_the_worker_and_the_run(launch, tmp_path, how):
     assert "Traceback" not in printed
 
 
-def test_the_worker_does_not_outlive_a_killed_supervisor(launch, tmp_path):
-    process = launch(*ENDLESS)
-    worker = worker_in_training(process, tmp_path)
+def test_the_worker_does_not_outlive_a_killed_supervisor(launch, endless_job, tmp_path):
+    process = launch(env=endless_job)
+    worker = waiting_worker(process, tmp_path)
     process.kill()
     deadline = time.monotonic() + 30
     while worker.is_running() and worker.status() != psutil.STATUS_ZOMBIE:

@@ -14,49 +14,60 @@ from runner.stages.benchmark import Benchmark
 from runner.sweep import finals, search
 
 
-@pytest.mark.parametrize(
-    ("recipe", "earlier", "seconds", "reason"),
-    [
-        ("quantization_within_gate", {"quantization": "gate_failed"}, 99, None),
-        ("quantization_within_gate", {"quantization": "finished"}, 99, "Not needed"),
-        ("prune75_int8", {"prune60_int8": "finished"}, 99, None),
-        ("prune75_int8", {"prune60_int8": "gate_failed"}, 99, "milder and missed"),
-        ("prune75_int8", {"prune60_int8": "finished"}, 40, "too little time"),
-        ("prune75_int8", {"refit_distil_int8": "finished"}, 99, "Not needed"),
-        ("prune45_int8", {"prune60_int8": "gate_failed"}, 99, None),
-        ("int4_mixed", {"int4_weights": "finished", "int4_awq": "skipped"}, 99, "Not needed"),
-        ("quantization", {"none": "failed"}, 99, "baseline failed"),
-        ("none", {}, -1, None),
-        ("distil_3x_int8", {"distil_2x_int8": "gate_failed"}, 99, "milder and missed"),
-        ("distil_2x_int8", {"distil_1_5x_int8": "interrupted"}, 99, None),
-        ("distil_1_5x_int8", {"distil_2x_int8": "finished"}, 99, "Not needed"),
-        ("refit_mild_int8", {"refit_int8": "finished"}, 99, "Not needed"),
-        ("refit_mild_int8", {"refit_int8": "gate_failed"}, 99, None),
-        ("prune45_int8", {"student_int8": "finished"}, 99, "Not needed"),
-        ("refit_distil_int8", {"student_int8": "finished"}, 99, None),
-        ("refit_int8", {"merge_int8": "finished"}, 99, "Not needed"),
-        ("prune75_int8", {"merge_refit_int8": "finished"}, 99, "Not needed"),
-        ("merge_int8", {"merge_refit_int8": "gate_failed"}, 99, None),
-        ("refit_float", {"quantization": "gate_failed"}, 99, None),
-        ("prune75_float", {"prune60_float": "gate_failed"}, 99, "milder and missed"),
-        ("prune45_float", {"student_float": "finished"}, 99, "Not needed"),
-        ("a_plugins_own", {"quantization": "gate_failed"}, 99, None),
-    ],
-)
-def test_a_recipe_is_skipped_where_earlier_ones_make_it_pointless(
-    tmp_path, recipe, earlier, seconds, reason
+def searched(recipes, passes, folder):
+    """Plays a search in which `passes` decides each gate. Returns the recipes that it ran."""
+    done = []
+    for recipe in recipes:
+        overrides = [f"algorithm={recipe}"]
+        status = "finished" if recipe == "none" or passes(recipe) else "gate_failed"
+        if search.reason_to_skip(overrides, done, seconds_left=99):
+            status = "skipped"
+        done.append(Result(status=status, overrides=overrides, folder=folder))
+    return [name for name, result in zip(recipes, done, strict=True) if result.status != "skipped"]
+
+
+@pytest.mark.parametrize("tolerated", [0.3, 0.5, 0.65, 0.78, 0.9])
+def test_a_search_runs_the_deepest_cut_that_the_model_bears_and_not_all_of_them(
+    job_config, family_job, monkeypatch, tmp_path, tolerated
 ):
-    others = [
-        Result(
-            status=status,
-            overrides=[f"algorithm={name}"],
-            metrics={"time/train": 50},
-            folder=tmp_path,
-        )
-        for name, status in earlier.items()
+    """Here a model passes the gate for as long as it is pruned no further than `tolerated`."""
+    monkeypatch.setattr(hardware, "cpu_is_x86_without_vnni", lambda: False)
+    recipes = search.recipes_for(job_config(*family_job("bert")))[0]
+
+    def sparsity(recipe):
+        chosen = job_config(f"algorithm={recipe}").algorithm
+        own = chosen.get("movement_sparsity") or chosen.get("refit_pruning") or {}
+        return own.get("min_sparsity") or own.get("max_sparsity") or own.get("target_sparsity", 0)
+
+    ran = searched(recipes, lambda recipe: sparsity(recipe) <= tolerated, tmp_path)
+    within_reach = [one for one in map(sparsity, recipes) if one <= tolerated]
+    assert max(one for one in map(sparsity, ran) if one <= tolerated) == max(within_reach)
+    assert len(ran) <= len(recipes) - 2
+
+
+def test_a_language_model_gets_a_slower_recipe_only_if_the_quicker_ones_miss(
+    job_config, lm_job, tmp_path
+):
+    recipes = search.recipes_for(job_config(*lm_job("llama")))[0]
+    assert searched(recipes, lambda recipe: True, tmp_path) == [
+        "none",
+        "int8_weights",
+        "int4_weights",
     ]
-    found = search.reason_to_skip([f"algorithm={recipe}"], others, seconds)
-    assert found is None if reason is None else reason in found
+    assert searched(recipes, lambda recipe: recipe != "int4_weights", tmp_path)[-1] == "int4_awq"
+    assert searched(recipes, lambda recipe: False, tmp_path) == recipes
+
+
+def test_nothing_follows_a_failed_baseline_or_starts_without_the_time_to_end(tmp_path):
+    def job(recipe, status):
+        overrides, metrics = [f"algorithm={recipe}"], {"time/train": 50}
+        return Result(status=status, overrides=overrides, metrics=metrics, folder=tmp_path)
+
+    deeper, earlier = ["algorithm=prune75_int8"], [job("prune60_int8", "finished")]
+    assert search.reason_to_skip(deeper, earlier, seconds_left=60) is None
+    assert "too little time" in search.reason_to_skip(deeper, earlier, seconds_left=40)
+    assert "baseline failed" in search.reason_to_skip(deeper, [job("none", "failed")], 60)
+    assert search.reason_to_skip(["algorithm=none"], [], seconds_left=-1) is None
 
 
 @pytest.mark.parametrize(

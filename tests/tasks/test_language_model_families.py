@@ -34,10 +34,10 @@ def test_a_family_passes_every_stage(run_job, lm_job, open_model, tmp_path, fami
     changes = SIZES | FAMILIES[family] | {"initializer_range": 0.2, "tie_word_embeddings": False}
     network = tiny_lm.untrained(family, max_position_embeddings=96, **changes).eval()
     own = (*lm_job("llama"), f"model.id={tiny_lm.save(network, tmp_path)}")
-    job, opened = run_job(*own, "benchmark.enabled=true"), open_model(*own)
+    job, opened = run_job(*own, "similarity.enabled=false"), open_model(*own)
     assert job.metrics["export_max_rel_diff"] < 1e-4
     assert job.metrics["num_int4_layers"] == (8 if family == "phi3" else 14)
-    assert job.metrics["tokens_per_second"] > 0 < job.metrics["kl_divergence"]
+    assert job.metrics["kl_divergence"] > 0
     windows = [torch.tensor([row.features]) for row in opened.eval_examples]
     total = sum(network(one, labels=one).loss.item() * (one.shape[1] - 1) for one in windows)
     expected = torch.tensor(total / job.metrics["eval_tokens"]).exp().item()

@@ -90,14 +90,15 @@ def test_a_checkpoints_own_head_is_kept(run_job, fine_tuned, with_own_head, kind
     assert job.metrics["baseline_quality"] == fine_tuned(kind).metrics["quality"]
 
 
-@pytest.mark.parametrize("kind", KINDS)
+TRAINED = ("algorithm=jpqd", "algorithm.target_sparsity=0.4", "algorithm.spans_per_row=1")
+UNTRAINED = ("algorithm=[refit_pruning,quantization]", "algorithm.max_drop=0.05")
+
+
+# Each kind's distillation is tested below, and its ranking of units by the ruined models.
 @pytest.mark.parametrize(
-    "recipe",
-    [
-        ("algorithm=jpqd", "algorithm.target_sparsity=0.4", "algorithm.spans_per_row=1"),
-        ("algorithm=[refit_pruning,quantization]", "algorithm.max_drop=0.05"),
-    ],
-    ids=["trained", "untrained"],
+    ("kind", "recipe"),
+    [("multi_label", UNTRAINED), ("regression", TRAINED), ("binary", UNTRAINED)],
+    ids=list(KINDS),
 )
 def test_pruning_distillation_and_int8_keep_the_quality(run_job, with_own_head, data, kind, recipe):
     job = run_job(*recipe, *with_own_head(kind), "gate.max_quality_drop=0.1")

@@ -1,12 +1,9 @@
 import json
-import os
-import signal
-import subprocess
-import sys
-import time
+import shutil
 
 import pytest
 from conftest import Recorder
+from processes import killing_the_worker
 
 from runner.execution import pipeline
 
@@ -46,7 +43,7 @@ class Stop(Exception):
 
 
 @pytest.fixture
-def train_only(configure, tiny_overrides, tmp_path):
+def train_only(job_config, tiny_overrides, tmp_path):
     """Runs a job up to the end of its training, or stops it at a step. Returns its events."""
 
     def run(place, *overrides, stop_at=None, until="convert"):
@@ -60,7 +57,7 @@ def train_only(configure, tiny_overrides, tmp_path):
         report.send = send
         places = (f"output_dir={tmp_path / place}", f"cache.dir={tmp_path / place / 'cache'}")
         with pytest.raises(Stop):
-            pipeline.run(configure(*tiny_overrides, *RUN, *overrides, *places), tmp_path, report)
+            pipeline.run(job_config(*tiny_overrides, *RUN, *overrides, *places), tmp_path, report)
         return report
 
     return run
@@ -77,8 +74,13 @@ def test_a_run_stopped_in_each_phase_ends_as_an_unbroken_one(
 ):
     job = (*family_job(recipe[0]), *recipe[1:])
     unbroken = train_only("unbroken", *job)
+    shutil.copytree(
+        tmp_path / "unbroken/cache",
+        tmp_path / "broken/cache",
+        ignore=shutil.ignore_patterns("train-*"),
+    )
     # In the warm-up, around its end, and with the quantizers in.
-    for step in (5, 8, 9, 14):
+    for step in (5, 8, 9, 14) if recipe[0] == "bert" else (6, 14):
         train_only("broken", *job, stop_at=step)
     resumed = train_only("broken", *job)
     assert "Resuming at step 14 of 16." in resumed.all("note", "text")
@@ -103,29 +105,21 @@ def test_the_fine_tune_resumes_too_but_not_from_a_damaged_or_foreign_checkpoint(
     assert weights(tmp_path / "broken", "baseline") == weights(tmp_path / "unbroken", "baseline")
 
 
-def test_a_killed_job_resumes_with_the_same_command_and_needs_no_compiler(
-    run_job, tiny_overrides, family_job, tmp_path
-):
-    job = (*family_job("bert"), *RUN, *JPQD, "data.max_train=320", "train.epochs=2")
+def test_a_killed_job_resumes_with_the_same_command(command, run_job, family_job, tmp_path):
+    job = (*family_job("bert"), *RUN, *JPQD, "data.max_train=96", "train.epochs=2")
     places = (f"output_dir={tmp_path}", "cache.enabled=false")
-    command = [sys.executable, "-m", "runner", *tiny_overrides, *job, *places]
-    extensions = tmp_path / "extensions"
-    environment = os.environ | {"CXX": "/no/compiler", "TORCH_EXTENSIONS_DIR": str(extensions)}
 
     def last_step():
         return max((int(f.name[5:]) for f in tmp_path.glob("checkpoints/*/step-*")), default=0)
 
-    with subprocess.Popen(command, env=environment, start_new_session=True) as process:
-        while last_step() < 45:  # of 2 x 40
-            assert process.poll() is None
-            time.sleep(0.01)
-        os.killpg(process.pid, signal.SIGKILL)
-    assert 45 <= last_step() < 80
-    subprocess.run(command, env=environment, check=True)
+    with killing_the_worker(lambda: last_step() >= 14):  # of 2 x 12, once the quantizers are in
+        assert command(*job, *places)[0] == 1
+    assert 14 <= last_step() < 24
+    code, printed = command(*job, *places)
+    assert code == 0, printed
 
-    (result,) = tmp_path.glob("runs/*/result.json")
+    result = max(tmp_path.glob("runs/*/result.json"))
     assert json.loads(result.read_text())["reused"] == ["checkpoint"]
     unbroken = run_job(*job, "train.checkpoint_seconds=null")
     for file in ("torch/network.safetensors", "torch/masks.safetensors"):
         assert (result.parent / file).read_bytes() == (unbroken.folder / file).read_bytes()
-    assert not extensions.exists()

@@ -1,6 +1,8 @@
 """Exports a torch network to f32 OpenVINO IR, with any quantizers that it has."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -91,7 +93,21 @@ def _export_with_optimum(network: Any, conversion: Conversion, folder: Path) -> 
     for module in network.modules():
         if hasattr(module, "original_inv_freq"):
             module.inv_freq = module.inv_freq.clone()
-    export_from_model(network, folder, task=conversion.export_task, stateful=conversion.stateful)
+    with _traced_once():
+        export_from_model(
+            network, folder, task=conversion.export_task, stateful=conversion.stateful
+        )
+
+
+@contextmanager
+def _traced_once() -> Iterator[None]:
+    """torch would trace a second time to check the first. We check the IR itself instead."""
+    trace = torch.jit.trace
+    torch.jit.trace = partial(trace, check_trace=False)
+    try:
+        yield
+    finally:
+        torch.jit.trace = trace
 
 
 def _trace(network: Any, conversion: Conversion) -> ov.Model:
@@ -105,7 +121,7 @@ def _trace(network: Any, conversion: Conversion) -> ov.Model:
     example = arguments(network, {name: tensors[name] for name in names})
     has_masks = "input_ids" in names and is_from_transformers(network)
     try:
-        with _traceable_masks(network, conversion) if has_masks else nullcontext():
+        with _traceable_masks(network, conversion) if has_masks else nullcontext(), _traced_once():
             model = ov.convert_model(network, example_input=example, input=shapes)
     except Exception as error:
         raise UnsupportedError(

@@ -46,3 +46,21 @@ def _repeat_a_lost_interrupt(lost: Any) -> None:
         threading.Timer(REPEAT_SECONDS, signal.pthread_kill, again).start()
     else:
         sys.__unraisablehook__(lost)
+
+
+@contextmanager
+def interrupts_deferred() -> Iterator[None]:
+    """Lets a block end before Ctrl-C or SIGTERM interrupts the program."""
+    received: list[int] = []
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    deferred = [one for one in numbers if signal.getsignal(one) is signal.default_int_handler]
+    for number in deferred:
+        signal.signal(number, lambda number, _: received.append(number))
+    try:
+        yield
+    finally:
+        for number in deferred:
+            signal.signal(number, signal.default_int_handler)
+        if received:
+            raise KeyboardInterrupt

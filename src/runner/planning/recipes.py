@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +22,21 @@ def register_options(conf_folders: Iterable[Path]) -> None:
     A YAML file of the same name is used in place of either.
     """
     in_files = {file.stem for folder in conf_folders for file in folder.glob(f"{GROUP}/*.yaml")}
-    store = ConfigStore.instance()
-    store.repo.pop(GROUP, None)  # a plugin may have been installed or removed since
-    for name in set(registry.names("algorithm")) - in_files:
+    algorithms = {}
+    for name in sorted(set(registry.names("algorithm")) - in_files):
         with suppress(UserError):  # a broken plugin must stop only the jobs that use it
-            store.store(name, _section(name, registry.load("algorithm", name)), GROUP)
+            algorithms[name] = registry.load("algorithm", name)
+    _register(tuple(algorithms.items()), frozenset(in_files))
+
+
+@lru_cache(maxsize=1)  # it is done again only if a plugin has been installed or removed
+def _register(
+    algorithms: tuple[tuple[str, type[Algorithm]], ...], in_files: frozenset[str]
+) -> None:
+    store = ConfigStore.instance()
+    store.repo.pop(GROUP, None)
+    for name, algorithm in algorithms:
+        store.store(name, _section(name, algorithm), GROUP)
     for twin in (name for name in in_files if name.endswith(FLOAT)):
         if (name := twin.removesuffix(FLOAT) + INT8) not in in_files:
             defaults = [twin, f"/{GROUP}/quantization@{GROUP}", "_self_"]

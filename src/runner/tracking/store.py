@@ -14,6 +14,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from runner.core.command import interrupts_deferred
 from runner.core.errors import UserError
 from runner.core.redact import redact
 from runner.tracking.database import ensure_database
@@ -30,6 +31,16 @@ RUN_STATUS = {
 }
 # Without it, the UI opens on traces of language-model applications, and not on the runs.
 TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}
+
+
+class _WholeCalls:
+    """A call that Ctrl-C cuts short can leave its transaction open, and SQLite locked."""
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    def __getattr__(self, name: str) -> Any:
+        return interrupts_deferred()(getattr(self._client, name))
 
 
 @dataclass
@@ -65,7 +76,8 @@ class Store:
 
     @property
     def client(self) -> Any:
-        return self._opened[0]
+        client = self._opened[0]
+        return _WholeCalls(client) if self.is_sqlite else client
 
     @property
     def experiment_id(self) -> str:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 GB = 1e9
 LIBRARIES_GB = 1.5  # over all of a job's processes
-# These are multiples of the model's f32 size. `benchmarks/run lm-memory` measures the peak.
+# These are multiples of the model's f32 size.
 MEMORY_FACTOR = 2.2  # OpenVINO repacks the weights that it has mapped
 DISK_FACTORS = {"baseline": 1, "baseline_export": 2, "convert": 1, "compress": 0.3}
 LOGITS_COPIES = 3  # the runtime's, ours, and the previous batch's

@@ -1,5 +1,6 @@
 """A task with a benchmark stage of its own, so that no machine's speed decides a search."""
 
+from runner.plugins import Recipes
 from runner.stages.benchmark import Benchmark
 from runner.tasks.multi_label_classification.task import MultiLabelClassification
 
@@ -19,6 +20,7 @@ class SteadyBenchmark(Benchmark):
 
 class SteadilyTimed(MultiLabelClassification):
     stage_overrides = {"benchmark": "steady_benchmark"}
+    recipes = Recipes(search=("prune60_int8",))
 
     @classmethod
     def recognises(cls, checkpoint):
