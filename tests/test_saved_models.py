@@ -116,21 +116,31 @@ def test_predict_the_logged_model_and_the_card_give_one_answer(
         assert ast.literal_eval(printed) == answer
 
 
-def test_each_cards_snippet_runs_without_this_package(delivered):
+WITHOUT_THIS_PACKAGE = """
+import contextlib, io, json, os, sys
+sys.modules["runner"] = None
+printed = {}
+for folder, code in json.load(sys.stdin).items():
+    os.chdir(folder)
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        exec(code, {})
+    printed[folder] = output.getvalue()
+print(json.dumps(printed))
+"""
+
+
+def test_each_cards_snippet_answers_alike_without_this_package(delivered, monkeypatch, capsys):
     cards = {str(delivered(k)[0]): (delivered(k)[0] / "README.md").read_text() for k in KINDS}
     blocks = re.compile(r"```python\n(.*?)```", re.S)
-    snippets = {at: "".join(blocks.findall(card)) for at, card in cards.items()}
-    program = (
-        "import json, os, sys\n"
-        "sys.modules['runner'] = None\n"
-        "for folder, code in json.load(sys.stdin).items():\n"
-        "    os.chdir(folder); print('RAN', end=' '); exec(code, {})"
-    )
+    snippets = json.dumps({at: "".join(blocks.findall(card)) for at, card in cards.items()})
     ended = subprocess.run(
-        [sys.executable, "-c", program], input=json.dumps(snippets), capture_output=True, text=True
+        [sys.executable, "-c", WITHOUT_THIS_PACKAGE], input=snippets, capture_output=True, text=True
     )
     assert ended.returncode == 0, ended.stderr[-3000:]
-    assert ended.stdout.count("RAN ") == len(KINDS)
+    printed = json.loads(ended.stdout.splitlines()[-1])
+    for folder in cards:
+        _, expected = run_snippet(Path(folder), monkeypatch, capsys)
+        assert expected and printed[folder].strip().startswith(expected), folder
     card = cards[str(delivered("classifier")[0])]
     for fact in ("content digest", "fine-tuned", "95% interval", "any x86 CPU", "Accuracy"):
         assert fact in card

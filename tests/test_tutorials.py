@@ -14,8 +14,9 @@ import tiny_lm
 import tiny_search
 import tiny_tokens
 import transformers
+from optimum.intel import OVModelForCausalLM
 
-from runner import predict
+from runner import Predictor, predict
 
 TUTORIALS = Path(__file__).parents[1] / "docs/tutorials"
 QUICK = ("train.epochs=1", "benchmark.seconds=0", "benchmark.serving=false")
@@ -57,6 +58,43 @@ def language_model(folder, request):
     question = {"query": "the nouna", "choices": ["verba", "verbe"], "gold": 0}
     tiny_search.write_lines(folder / "questions.jsonl", [question] * 3)
     return tuple(one for one in request.getfixturevalue("lm_job")("llama") if "similarity" in one)
+
+
+def check_classifier(variables, printed):
+    (answer,) = Predictor.load("classifier-job/model").predict(["A fine film."])
+    assert printed == answer["prediction"]
+    assert float(variables["logits"].softmax(-1).max()) == pytest.approx(answer["score"], abs=0.02)
+
+
+def check_embedder(variables, printed):
+    predictor = Predictor.load("embedder-job/model", role="query")
+    (answer,) = predictor.predict(["How do I return a parcel?"])
+    assert variables["query"][0] == pytest.approx(answer["prediction"], abs=0.03)
+
+
+def check_tagger(variables, printed):
+    words = ["Ada", "Lovelace", "lived", "in", "London", "."]
+    (answer,) = Predictor.load("tagger-job/model").predict([words])
+    tags = [line.split()[1] for line in printed.splitlines()]
+    first_tokens = [variables["inputs"].word_ids().index(word) for word in range(len(words))]
+    assert [tags[token] for token in first_tokens] == answer["prediction"]
+
+
+def check_language_model(variables, printed):
+    model = OVModelForCausalLM.from_pretrained("llm-job/model")
+    tokenizer = transformers.AutoTokenizer.from_pretrained("llm-job/model")
+    chat = [{"role": "user", "content": "Where is my parcel?"}]
+    inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
+    tokens = model.generate(**inputs, max_new_tokens=3, do_sample=False)[0, -3:]
+    assert printed.startswith(tokenizer.decode(tokens).strip())
+
+
+CHECKS = {
+    classifier: check_classifier,
+    embedder: check_embedder,
+    tagger: check_tagger,
+    language_model: check_language_model,
+}
 
 
 @pytest.mark.parametrize("in_a_shell", [False, pytest.param(True, marks=pytest.mark.slow)])

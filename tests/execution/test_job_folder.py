@@ -67,7 +67,8 @@ def test_a_job_leaves_the_users_other_files_and_links_to_nothing(command, tmp_pa
     tiny.write_splits(tmp_path / "data")
     (tmp_path / "export").mkdir()  # like data, the name of a stage
     before = contents(tmp_path)
-    assert command(*QUICK, "algorithm=none", "data.path=data", "hydra.run.dir=.")[0] == 0
+    code, printed = command(*QUICK, "algorithm=none", "data.path=data", "hydra.run.dir=.")
+    assert code == 0, printed
     assert before.items() <= contents(tmp_path).items()
     assert (tmp_path / "export").is_dir()
     delivered = [tmp_path / name for name in Result.load(tmp_path).files]

@@ -51,7 +51,7 @@ def test_a_wrong_answer_start_shows_its_question_only_on_the_console_and_in_the_
     assert leaks(logged.rglob("*"), "Zanzibar", HOME) == []
     card = (job / "model/README.md").read_text()
     assert re.search(r"model\.id=\W*reader\W+data\.path=\W*data", card)
-    assert r"not at their answer\_start" in card
+    assert "not at their answer_start" in card
 
 
 def test_a_sweeps_and_an_evaluations_reports_hold_no_path_and_no_row(command, tmp_path):
