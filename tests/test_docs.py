@@ -1,5 +1,6 @@
 """Every command that the manual shows must compose and make a plan."""
 
+import importlib
 import re
 import shlex
 from pathlib import Path
@@ -103,3 +104,10 @@ def test_every_metric_is_documented(run_job, lm_job):
     names = {re.sub(r"^(time|peak_rss_mb)/.*", r"\1/NAME", name) for name in names}
     names = {re.sub(r"^(finetune/(probe|holdout))_.*", r"\1_NAME", name) for name in names}
     assert [name for name in sorted(names) if not is_documented(name)] == []
+
+
+def test_the_published_figures_are_those_that_the_benchmarks_wrote(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    render = importlib.import_module("render")
+    for page, text in render.pages(render.read_runs()).items():
+        assert page.read_text("utf-8") == text, "Run benchmarks/render.py."

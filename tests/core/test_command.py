@@ -1,5 +1,10 @@
+import signal
 import subprocess
 import sys
+
+import pytest
+
+from runner.core.command import interrupts_deferred
 
 PROGRAM = """
 import time
@@ -18,3 +23,12 @@ with as_a_command(""):
 def test_an_interrupt_inside_a_destructor_still_ends_the_command():
     ended = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True)
     assert (ended.returncode, ended.stderr) == (130, "")
+
+
+def test_a_deferred_interrupt_comes_when_its_block_has_ended():
+    steps = []
+    with pytest.raises(KeyboardInterrupt), interrupts_deferred():
+        signal.raise_signal(signal.SIGINT)
+        steps.append("ended")
+    assert steps == ["ended"]
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler

@@ -2,19 +2,21 @@ import subprocess
 import sys
 
 import pytest
-from omegaconf import OmegaConf
 
 from runner import UserError
+from runner.planning.compose import compose_values
 from runner.planning.plan import make_plan
 from runner.planning.search_path import conf_folder
 from runner.plugins import registry
 
 ALL_THREE = "algorithm=[movement_sparsity,distillation,quantization]"
 SHIPPED = sorted(f"{file.parent.name}={file.stem}" for file in conf_folder().glob("*/*.yaml"))
+SHIPPED += [one.replace("_float", "_int8") for one in SHIPPED if one.endswith("_float")]
+SHIPPED += [f"algorithm={name}" for name in registry.names("algorithm")]
 
 
 @pytest.mark.parametrize("choice", SHIPPED)
-def test_each_shipped_file_makes_a_plan(configure, choice, tmp_path):
+def test_each_shipped_option_makes_a_plan(configure, choice, tmp_path):
     (tmp_path / "nncf.json").write_text('{"algorithm": "quantization"}')
     needs = {
         "model=custom": ["model.id=some/checkpoint"],
@@ -28,12 +30,18 @@ def test_each_shipped_file_makes_a_plan(configure, choice, tmp_path):
     assert make_plan(configure(choice, *extra)).stages[-1] == "gate"
 
 
-@pytest.mark.parametrize("name", registry.names("algorithm"))
-def test_an_algorithms_file_declares_its_settings_and_their_defaults(name):
-    file = OmegaConf.load(conf_folder() / f"algorithm/{name}.yaml")
-    declared = OmegaConf.to_container(file, resolve=True)
-    defaults = registry.load("algorithm", name).Settings().model_dump()
-    assert declared == {name: defaults} | dict.fromkeys(defaults)
+def test_an_algorithms_option_has_the_defaults_of_its_class():
+    for name in registry.names("algorithm"):
+        settings = registry.load("algorithm", name).Settings
+        composed = compose_values([f"algorithm={name}"])["algorithm"][name]
+        assert composed.keys() == settings.model_fields.keys()
+        assert settings(**composed) == settings()
+
+
+def test_an_int8_recipe_is_its_float_twin_and_quantization(configure):
+    twin, recipe = (configure(f"algorithm=prune60_{form}") for form in ("float", "int8"))
+    assert recipe.algorithm == twin.algorithm | configure("algorithm=quantization").algorithm
+    assert recipe.train == twin.train
 
 
 @pytest.mark.parametrize(

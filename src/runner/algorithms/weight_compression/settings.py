@@ -30,7 +30,7 @@ PLAIN: dict[str, Any] = {
     "scale_estimation": False,
     "backup_mode": "int8_asym",
 }
-# Chosen from the table in docs/results.md.
+# docs/results.md compares the default with plain rounding.
 FOR_LANGUAGE_MODELS: dict[str, Any] = PLAIN | {
     "mode": "int4_asym",
     "awq": True,
