@@ -69,6 +69,7 @@ class Workspace:
             "bf16": machine["cpu_bf16"],
             "cores": machine["cores"],
         }
+        file.parent.mkdir(exist_ok=True)
         file.write_text(json.dumps(header | {"figures": figures}, indent=2) + "\n")
 
 
