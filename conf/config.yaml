@@ -177,35 +177,4 @@ hydra:
     name: runner
   help:
     app_name: runner
-    template: |
-      runner takes a model and data to a smaller, faster OpenVINO model, and shows what that cost.
-
-        python -m runner model=bert algorithm=movement_sparsity
-        python -m runner model=distilbert algorithm=quantization data.path=reviews/
-        python -m runner model=bert 'algorithm=[movement_sparsity,distillation,quantization]' data=sst2
-        python -m runner model=smollm2 algorithm=weight_compression data=wikitext2
-        python -m runner -m experiment=fastest model=distilbert data=sst2
-
-      A saved model can be scored again, or asked for predictions:
-
-        python -m runner.evaluate JOB_FOLDER/model data.path=new.csv
-        python -m runner.predict JOB_FOLDER/model new.csv --output predictions.csv
-
-      == The recipes that most jobs need ==
-      algorithm=quantization        int8, with no training. Start here
-      algorithm=refit_int8          Prunes for speed and quantizes, in minutes and with no training
-      algorithm=student_int8        Distils a text classifier into a much smaller model
-      algorithm=distil_1_5x_int8    Prunes and distils an embedder or a reranker, with no labels
-      algorithm=merge_refit_int8    Merges a vision transformer's tokens, prunes it and quantizes
-      algorithm=int4_awq            Stores a language model's weights in 4 bits
-      -m experiment=fastest         Tries the recipes that suit the task, and keeps the best
-
-      == All choices (group=option) ==
-      $APP_CONFIG_GROUPS
-      == Installed plugins ==
-      ${runner.plugins:}
-
-      == Settings (key=value) ==
-      $CONFIG
-      dry_run=true reads the data and prints the plan. --cfg job prints a command's settings.
-      --config-dir FOLDER adds your own YAML. --hydra-help lists Hydra's other flags.
+    template: ${runner.help:}  # help.txt. Hydra would parse a long text here in every command

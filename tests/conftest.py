@@ -25,7 +25,7 @@ from processes import install, start
 from runner import cli, evaluate
 from runner.cache import Cache
 from runner.checkpoints.finding import find_checkpoint
-from runner.core import hardware
+from runner.core import hardware, memory
 from runner.core.errors import GateError
 from runner.core.events import Reporter
 from runner.execution import pipeline, processes, supervisor, worker
@@ -46,6 +46,7 @@ GROUPS = ("model", "algorithm", "backend", "data", "experiment")
 def pytest_configure(config):
     os.environ["CXX"] = "/no/compiler"  # no job may need one
     gc.set_threshold(worker.YOUNG_OBJECTS)
+    memory.reuse_freed_memory()
     # With a core to itself, a process starts no threads that would spin on the others' cores.
     if (name := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
         cores = sorted(os.sched_getaffinity(0))

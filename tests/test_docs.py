@@ -111,3 +111,10 @@ def test_the_published_figures_are_those_that_the_benchmarks_wrote(monkeypatch):
     render = importlib.import_module("render")
     for page, text in render.pages(render.read_runs()).items():
         assert page.read_text("utf-8") == text, "Run benchmarks/render.py."
+
+
+def test_each_recipe_that_the_help_recommends_exists():
+    recommended = re.findall(r"^(algorithm=\w+) ", (ROOT / "conf/help.txt").read_text(), re.M)
+    assert len(recommended) > 4
+    for override in recommended:
+        assert compose_values([override])["algorithm"]

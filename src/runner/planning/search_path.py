@@ -41,7 +41,7 @@ def extend_hydra() -> None:
     if PluginFolders not in Plugins.instance().discover(SearchPathPlugin):
         Plugins.instance().register(PluginFolders)
     recipes.register_options([conf_folder(), *(folder for _, folder in _plugin_folders())])
-    OmegaConf.register_new_resolver("runner.plugins", _installed_plugins, replace=True)
+    OmegaConf.register_new_resolver("runner.help", _help, replace=True)
     OmegaConf.register_new_resolver("runner.lowest", _lowest, replace=True)
 
 
@@ -64,9 +64,10 @@ def refuse_shadowed_files(hydra: Any) -> None:
                 )
 
 
-def _installed_plugins() -> str:
+def _help() -> str:
     kinds = registry.GROUPS.items()
-    return "\n".join(f"{group}: {', '.join(registry.names(kind))}" for kind, group in kinds)
+    plugins = "\n".join(f"{group}: {', '.join(registry.names(kind))}" for kind, group in kinds)
+    return (conf_folder() / "help.txt").read_text("utf-8").replace("$PLUGINS", plugins)
 
 
 def _lowest(*limits: float | None) -> float | None:

@@ -49,8 +49,8 @@ class Record(BaseModel):
     folder: Path = Field(exclude=True)  # not stored, so that the folder can be moved
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        file = folder / cls.file_name
+    def load(cls, folder: str | Path) -> Self:
+        file = Path(folder, cls.file_name)
         try:
             return cls.model_validate(json.loads(file.read_bytes()) | {"folder": folder})
         except (OSError, ValueError, TypeError) as error:
