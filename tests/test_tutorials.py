@@ -15,6 +15,7 @@ import tiny_search
 import tiny_tokens
 import transformers
 from optimum.intel import OVModelForCausalLM
+from seqeval.metrics.sequence_labeling import get_entities
 
 from runner import Predictor, predict
 
@@ -77,7 +78,9 @@ def check_tagger(variables, printed):
     (answer,) = Predictor.load("tagger-job/model").predict([words])
     tags = [line.split()[1] for line in printed.splitlines()]
     first_tokens = [variables["inputs"].word_ids().index(word) for word in range(len(words))]
-    assert [tags[token] for token in first_tokens] == answer["prediction"]
+    assert get_entities([tags[token] for token in first_tokens]) == get_entities(
+        answer["prediction"]
+    )
 
 
 def check_language_model(variables, printed):

@@ -1,10 +1,12 @@
 from collections import Counter
+from functools import partial
 
 import nncf
 import numpy as np
 import pytest
 import tiny
 import torch
+from running import runtime_logits
 
 from runner import UserError
 from runner.algorithms.quantization.fx_repairs import repaired
@@ -68,9 +70,9 @@ def test_the_switches_for_cpus_without_vnni_change_the_graph(plain, run_job):
 def test_convolutions_compute_what_the_linear_layers_did(run_job, classifier_folder, open_model):
     outcome = run_job(*PLAIN, "algorithm.overflow_fix=true", f"model.id={classifier_folder}")
     model, batches = read_ir(outcome.folder / "model"), Probes(open_model()).batches
-    expected = list(map(Runtime(model, EXACT).logits, batches))
+    expected = list(map(partial(runtime_logits, Runtime(model, EXACT)), batches))
     linears_to_convolutions(model)
-    found = list(map(Runtime(model, EXACT).logits, batches))
+    found = list(map(partial(runtime_logits, Runtime(model, EXACT)), batches))
     # A value on the edge of an int8 step may round the other way, which moves a few rows.
     differences = np.abs(np.concatenate(expected) - np.concatenate(found))
     assert np.median(differences) < 1e-4

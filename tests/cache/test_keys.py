@@ -176,12 +176,13 @@ def test_every_setting_is_in_that_table():
         ("pruning/sublayer_ir.py", FROM_PROFILE),
         ("algorithms/movement_sparsity/tiles.py", FROM_TRAIN),
         ("algorithms/quantization/overflow.py", {"compress"}),
-        ("models/vision/timm_source.py", ALL),
+        ("checkpoints/vision/timm_source.py", ALL),
         ("backends/tracing.py", ALL - {"baseline"}),
         ("report/plots.py", NONE),
     ],
 )
 def test_a_change_of_code_reruns_the_stages_that_import_it(keys, monkeypatch, file, stages):
+    assert (digests.PACKAGE / file).exists()
     before, parse = keys(), digests._parse
 
     def parse_changed(path):

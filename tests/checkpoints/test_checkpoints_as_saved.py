@@ -99,15 +99,14 @@ def test_layers_that_the_config_leaves_out_stop_the_job(open_model, tmp_path):
         opened.load_network()
 
 
-def test_a_new_head_is_announced_with_its_reason(open_model, configure, recorder, tmp_path):
+def test_a_new_head_is_announced_with_its_reason(open_model, recorder, tmp_path):
     network = transformers.BertForPreTraining(tiny.config())
     open_model(saved(network, tmp_path / "pretrained")).load_network()
     assert "no head to keep, so it gets a new head" in str(recorder.all("note", "text"))
     assert not recorder.warnings
 
     model = saved(transformers.BertForQuestionAnswering(tiny.config()), tmp_path / "reader")
-    config = configure("model=bert", model)
-    opened = type(open_model())(config, checkpoint.find_checkpoint(config.model), recorder)
+    opened = open_model(model, "model.task=text_classification")
     assert opened.load_network().classifier.out_features == 2
     assert "a BertForQuestionAnswering, is for another task" in recorder.warnings
 

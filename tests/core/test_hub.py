@@ -14,7 +14,7 @@ import sys
 from runner import UserError
 from runner.planning.compose import compose_values
 from runner.data.sources import open_source
-from runner.models.checkpoint import find_checkpoint
+from runner.checkpoints.finding import find_checkpoint
 from runner.planning.plan import resolve
 from pathlib import Path
 

@@ -139,6 +139,10 @@ def test_a_killed_or_invalid_job_costs_a_sweep_only_that_job(command, tmp_path):
 def test_an_interrupt_ends_the_worker_and_the_run(launch, endless_job, tmp_path, how):
     process = launch(env=endless_job)
     worker = waiting_worker(process, tmp_path)
+    while not store(tmp_path).search_runs(
+        [one.experiment_id for one in store(tmp_path).search_experiments()]
+    ):
+        time.sleep(0.05)  # the run is made while the worker starts
     (os.killpg if how == signal.SIGINT else os.kill)(process.pid, how)
     printed = process.communicate(timeout=600)[0]
     (result,) = results(tmp_path)

@@ -33,7 +33,7 @@ def test_the_probe_is_scikit_learns_on_the_raw_features(open_model, classes):
     features = 7 + 3 * generator.normal(size=(200, 6)) + 2 * np.eye(6)[labels]
     rows, layer = [Example(0, 1, int(label)) for label in labels], torch.nn.Linear(6, classes)
     inputs = torch.tensor(features).float()
-    layer.load_state_dict(linear_probe.fit(open_model(), layer, inputs, rows, 0.1))
+    layer.load_state_dict(linear_probe.fit(open_model().task, layer, inputs, rows, 0.1))
     # For two classes scikit-learn has one weight vector, whose square is twice that of our two.
     strength = 0.1 * (2 if classes == 2 else 1) / (features - features.mean(0)).std() ** 2
     model = LogisticRegression(C=strength, tol=1e-8, max_iter=9999).fit(features, labels)

@@ -1,4 +1,4 @@
-"""Every use of NNCF's private API. tests/models/test_nncf_internals.py covers each one."""
+"""Every use of NNCF's private API. tests/networks/test_nncf_internals.py covers each one."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager, contextmanager

@@ -22,7 +22,7 @@ def register_options(conf_folders: Iterable[Path]) -> None:
     A YAML file of the same name is used in place of either.
     """
     in_files = {file.stem for folder in conf_folders for file in folder.glob(f"{GROUP}/*.yaml")}
-    algorithms = {}
+    algorithms: dict[str, type] = {}
     for name in sorted(set(registry.names("algorithm")) - in_files):
         with suppress(UserError):  # a broken plugin must stop only the jobs that use it
             algorithms[name] = registry.load("algorithm", name)
