@@ -80,6 +80,7 @@ def _run_and_close_the_sweep() -> bool:
         ending = error
     finally:
         stop_fork_server()
+        SweepCallback.after_a_dry_sweep.close()
     if not SweepCallback.opened:
         return True
     session, interrupted = SweepCallback.opened.pop(), isinstance(ending, KeyboardInterrupt)

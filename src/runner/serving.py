@@ -13,6 +13,7 @@ from mlflow.exceptions import MlflowException
 
 from runner.config import RuntimeConfig
 from runner.core.errors import UserError
+from runner.core.memory import MappedWeights, release_freed_memory
 from runner.plugins import registry
 from runner.records.result import SERVING_FILE, SERVING_FORMAT
 from runner.runtime.predictor import Answer, Predictor, PredictorOptions
@@ -39,6 +40,8 @@ class ServedModel:
         self._predictor: Predictor = predictor_class(checkpoint, options)
         runtime = RuntimeConfig(precision=settings["precision"], threads=None)
         self._engine = self._predictor.open(saved, runtime, self._open_graph)
+        release_freed_memory()
+        self._weights = MappedWeights()
         self._lock = threading.Lock()  # the server has several threads, and the engine one request
 
     def _open_graph(self, graph: ov.Model, settings: RuntimeConfig) -> StaticRuntime:
@@ -64,6 +67,7 @@ class ServedModel:
             cells = list(map(decode_file, cells))
         row = predictor.read_row(cells[0] if len(cells) == 1 else cells)
         (answer,) = predictor.answer(self._engine, [row], 1)
+        self._weights.release_if_grown()
         return {key: answer[serving.renamed.get(key, key)] for key in serving.example_answer}
 
 

@@ -16,6 +16,7 @@ import psutil
 
 SAMPLE_SECONDS = 0.05
 LOG_SECONDS = 0.25
+MAPPED_GROWTH_BYTES = 16e6
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 CGROUP_LIMITS = {"/sys/fs/cgroup": "memory.max", "/sys/fs/cgroup/memory": "memory.limit_in_bytes"}
 
@@ -84,11 +85,31 @@ def release_mapped_weights() -> None:
     """
     maps = Path("/proc/self/maps")
     for line in maps.read_bytes().splitlines() if maps.exists() else ():
+        if not line.endswith(b"/openvino_model.bin"):
+            continue
         addresses, permissions = line.split()[:2]
-        if line.endswith(b"/openvino_model.bin") and b"w" not in permissions:
+        if b"w" not in permissions:
             start, end = (int(address, 16) for address in addresses.split(b"-"))
             span = ctypes.c_void_p(start), ctypes.c_size_t(end - start)
             ctypes.CDLL(None).madvise(*span, mmap.MADV_DONTNEED)
+
+
+class MappedWeights:
+    """Keeps a server from holding a whole table of tokens, of which a row reads a few lines."""
+
+    def __init__(self) -> None:
+        self._process = psutil.Process()
+        self._bytes_after_one_row: int | None = None
+        release_mapped_weights()
+
+    def release_if_grown(self) -> None:
+        """Is called after each row. The pages that every row needs do not count as growth."""
+        mapped = getattr(self._process.memory_info(), "shared", 0)  # only Linux reports it
+        if self._bytes_after_one_row is None:
+            self._bytes_after_one_row = mapped
+        elif mapped > self._bytes_after_one_row + MAPPED_GROWTH_BYTES:
+            release_mapped_weights()
+            self._bytes_after_one_row = None
 
 
 def memory_limit() -> int:

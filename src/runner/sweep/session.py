@@ -1,6 +1,5 @@
 """Opens a sweep or resumes one, and ends it with a report, however its jobs ended."""
 
-import atexit
 import shutil
 import tempfile
 import time
@@ -164,17 +163,17 @@ def report_sweep(sweep: Sweep, store: Store, *, shows_table: bool) -> None:
         print(f"MLflow:  {store.ui_command}")
 
 
-def plan_dry_sweep(multirun: Multirun) -> None:
+def plan_dry_sweep(multirun: Multirun, at_end: ExitStack) -> None:
     """Hydra's own files go to a folder that is removed, since the sweep's may hold real results."""
     _check_places(multirun)
     search = parse(SearchConfig, multirun.values("search")["search"], "search")
     algorithms, gate = _plan_search(multirun) if search.enabled else ([], [])
     multirun.folder.parent.mkdir(parents=True, exist_ok=True)
     scratch = tempfile.mkdtemp(prefix=".scratch-", dir=multirun.folder.parent)
-    atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+    at_end.callback(shutil.rmtree, scratch, ignore_errors=True)
     multirun.steer(Path(scratch), multirun.overrides + gate, algorithms)
     if folder := multirun.submitit_folder:
-        atexit.register(submitit_files.remove_secrets, folder, Path(scratch))
+        at_end.callback(submitit_files.remove_secrets, folder, Path(scratch))
 
 
 def _check_places(multirun: Multirun) -> None:
