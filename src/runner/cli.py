@@ -79,6 +79,7 @@ def _run_and_close_the_sweep() -> bool:
             raise
         ending = error
     finally:
+        _held_errors.clear()
         stop_fork_server()
         SweepCallback.after_a_dry_sweep.close()
     if not SweepCallback.opened:
