@@ -4,6 +4,7 @@ import gc
 import importlib
 import itertools
 import os
+import re
 import shutil
 import signal
 import sys
@@ -122,6 +123,12 @@ def job_config():
 @pytest.fixture(scope="session")
 def encoder_folder(tmp_path_factory):
     return tiny.save(tiny.encoder(), tmp_path_factory.mktemp("encoder"))
+
+
+@pytest.fixture(scope="session")
+def deeper_encoder(tmp_path_factory):
+    """The override for an encoder of three blocks, which leave pruning more to choose from."""
+    return f"model.id={tiny.save(tiny.encoder(layers=3), tmp_path_factory.mktemp('deeper'))}"
 
 
 @pytest.fixture(scope="session")
@@ -293,18 +300,22 @@ def launch(tiny_overrides, empty_store, tmp_path):
 
 
 @pytest.fixture
-def endless_job(tmp_path_factory):
-    """The environment of a command whose first stage waits for ever, and imports no model."""
-    site, real = tmp_path_factory.mktemp("site"), metadata.distribution("compression-runner")
-    (info := site / f"compression_runner-{real.version}.dist-info").mkdir()
-    (info / "METADATA").write_text(real.read_text("METADATA"))
-    points = real.read_text("entry_points.txt")
-    (info / "entry_points.txt").write_text(
-        points.replace("runner.stages.data:Data", "light_stages:Endless")
-    )
-    shutil.copy(Path(__file__).with_name("light_stages.py"), site)
-    paths = [str(site), *filter(None, [os.environ.get("PYTHONPATH")])]
-    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+def light_job(tmp_path_factory):
+    """The environment of a command that imports no model, with one of `light_stages` first."""
+
+    def environment(first_stage):
+        site, real = tmp_path_factory.mktemp("site"), metadata.distribution("compression-runner")
+        (info := site / f"compression_runner-{real.version}.dist-info").mkdir()
+        (info / "METADATA").write_text(real.read_text("METADATA"))
+        points = real.read_text("entry_points.txt")
+        points = points.replace("runner.stages.data:Data", f"light_stages:{first_stage}")
+        points = re.sub(r"runner\.stages\.\S+", "light_stages:Idle", points)
+        (info / "entry_points.txt").write_text(points)
+        shutil.copy(Path(__file__).with_name("light_stages.py"), site)
+        paths = [str(site), *filter(None, [os.environ.get("PYTHONPATH")])]
+        return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+
+    return environment
 
 
 @pytest.fixture(scope="session")
@@ -319,10 +330,9 @@ def warm_workers(empty_store, monkeypatch):
     start_worker, start_fork_server = processes.start_worker, processes.start_fork_server
 
     def start_one_server(cwd):
-        # The server is replaced when the environment changes, and these change in every test.
-        for name in ("PYTEST_CURRENT_TEST", "HYDRA_FULL_ERROR"):
-            monkeypatch.delenv(name, raising=False)
-        start_fork_server(cwd)
+        # A command replaces the server when the environment changes, as it does in every test.
+        if not processes._server_environment:
+            start_fork_server(cwd)
 
     def forked_worker(order, cwd, forked):
         return start_worker(order, cwd, forked=processes.can_fork("cpu"))

@@ -81,6 +81,8 @@ def test_the_second_releases_results_and_models_open_for_each_task(
     usual += ["benchmark.enabled=false", "finetune.epochs=2"]
     for kind in encoders:
         own = job_of(kind, tmp_path / "given" / kind, family_job, lm_job)
+        # That release scored clips cut to this length, and did not cut them when it predicted.
+        own = [one for one in own if not one.startswith("data.max_length")]
         rows[kind], table = requests_for(kind, own, tmp_path)
         algorithm = "token_merging" if kind == "vit" else "none"  # its structure has format 2
         jobs.append([str(tmp_path / kind), [*usual, *own, f"algorithm={algorithm}"], str(table)])

@@ -63,14 +63,13 @@ def test_what_only_looks_like_a_secret_stays():
 
 
 def test_no_secret_reaches_the_console_or_any_file(
-    command, launch, classifier_folder, tmp_path, monkeypatch
+    command, classifier_folder, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("HF_TOKEN", "from-the-environment")
-    monkeypatch.setattr("runner.sweep.session.start_fork_server", lambda cwd: None)  # no job starts
     names = f"model.name={HUB_TOKEN},from-the-environment"
     printed = command("-m", "algorithm=none", names, "+model.password=open-sesame")[1]
     assert [job["status"] for job in results(tmp_path)] == ["failed", "failed"]
-    process = launch(
+    code, more = command(
         *(
             f"model.id={classifier_folder}",
             "algorithm=none",
@@ -79,8 +78,8 @@ def test_no_secret_reaches_the_console_or_any_file(
         ),
         *(f"model.name={HUB_TOKEN}", "model.revision='https://ann:open-sesame@host'"),
     )
-    printed += process.communicate(timeout=600)[0]
-    assert process.returncode == 0, printed
+    assert code == 0, more
+    printed += more
     stored = {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
     assert any(file.name == "multirun.yaml" for file in stored)
     for secret in (HUB_TOKEN, "from-the-environment", "open-sesame"):

@@ -6,7 +6,7 @@ from runner.networks.operations import list_operations
 
 OLD_NAME = (
     "BertForSequenceClassification/BertModel[bert]/BertEncoder[encoder]/ModuleList[layer]/"
-    "BertLayer[2]/BertAttention[attention]/BertSelfOutput[output]/NNCFLinear[dense]/linear_0"
+    "BertLayer[1]/BertAttention[attention]/BertSelfOutput[output]/NNCFLinear[dense]/linear_0"
 )
 
 
@@ -32,7 +32,7 @@ def operations(open_model, family_job):
         ("bert", "{re}BertOutput", tiny.LAYERS),
         ("bert", "{re}bertoutput", 0),
         ("bert", "{re}.*matmul_0", tiny.LAYERS),
-        ("swin", "{re}.*matmul_0", 2 * tiny.LAYERS),
+        ("swin", "{re}.*matmul_0", 2 * tiny.layers_of("swin")),
         ("distilbert", "{re}MultiHeadSelfAttention.*NNCFLinear", 4 * tiny.LAYERS),
         ("vit", "{re}ViTSdpaSelfAttention", 4 * tiny.LAYERS),
         ("wav2vec2", "{re}.*intermediate_dense.*", tiny.LAYERS),

@@ -14,7 +14,7 @@ GOOD = ["good", "great", "lovely", "superb"]
 BAD = ["bad", "awful", "dull", "broken"]
 FILLER = [f"word{letter}{other}" for letter in "abcde" for other in "abcde"] + ["a"]
 VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *GOOD, *BAD, *FILLER]
-LAYERS, WIDTH, HEADS, NEURONS = 3, 32, 4, 64
+LAYERS, WIDTH, HEADS, NEURONS = 2, 32, 4, 64
 ENCODER_WEIGHTS = LAYERS * (4 * WIDTH * WIDTH + 2 * WIDTH * NEURONS)
 SIDE, RATE = 32, 16000
 CLASSES = ("negative", "positive")
@@ -27,8 +27,12 @@ AUTO_CLASSES = {
 }
 
 
+def layers_of(family):
+    return 3 if family == "swin" else LAYERS
+
+
 def config(family="bert", layers=None, **changes):
-    layers = layers or LAYERS
+    layers = layers or layers_of(family)
     text = {"vocab_size": len(VOCABULARY), "max_position_embeddings": 130, "pad_token_id": 0}
     usual = {
         "hidden_size": WIDTH,
@@ -89,9 +93,9 @@ def inputs(family, batch_size=3, length=None):
     return {"input_ids": ids * mask, "attention_mask": mask}
 
 
-def encoder():
+def encoder(layers=None):
     torch.manual_seed(0)
-    return transformers.BertForMaskedLM(config(initializer_range=0.1))
+    return transformers.BertForMaskedLM(config(layers=layers, initializer_range=0.1))
 
 
 def save(network, folder):

@@ -1,4 +1,5 @@
 import pytest
+import tiny
 import torch
 
 import runner
@@ -43,9 +44,9 @@ def test_by_default_all_but_the_head_and_the_ignored(run_job, family_job):
     ignored = "algorithm.ignored_scopes=vit.encoder.layer.0"
     outcome = run_job(*family_job("vit"), *QUICK, "algorithm=activation_sparsity", ignored)
     assert outcome.metrics["activation_sparsity"] == pytest.approx(0.25, abs=0.03)
-    assert len(sparsifiers(runner.load(outcome.folder))) == 2 * 6
+    assert len(sparsifiers(runner.load(outcome.folder))) == (tiny.LAYERS - 1) * 6
     # Those of the query, the key and the value are one in the IR.
-    assert outcome.metrics["num_sparse_activations"] == 2 * 4
+    assert outcome.metrics["num_sparse_activations"] == (tiny.LAYERS - 1) * 4
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_the_loss_is_the_stated_mix(run_job):
 def test_stored_and_live_teachers_give_the_baselines_outputs(new_training):
     training, rows = new_training(), [7, 300, 12]
     live = NetworkOutputs(training.baseline, training.examples, training)
-    live.layers = [1, 3]
+    live.layers = [1, 2]
     teachers = [open_teacher(live, training, max_bytes) for max_bytes in (1e9, 0)]
     assert [isinstance(teacher, StoredTeacher) for teacher in teachers] == [True, False]
     with torch.no_grad():
@@ -53,7 +53,7 @@ def test_stored_and_live_teachers_give_the_baselines_outputs(new_training):
             training.network(**training.inputs([row]), output_hidden_states=True) for row in rows
         ]
         training.network.classifier.weight.zero_()  # the student moves on
-    expected = [[out.hidden_states[layer][0].bfloat16() for out in alone] for layer in (1, 3)]
+    expected = [[out.hidden_states[layer][0].bfloat16() for out in alone] for layer in (1, 2)]
     for logits, hidden in (teacher(rows) for teacher in teachers):
         torch.testing.assert_close(logits, torch.cat([out.logits for out in alone]))
         torch.testing.assert_close(hidden, expected)

@@ -64,22 +64,20 @@ OUTSIDE = {
     ("wav2vec2", "default"): (2, 2),
 }
 LENGTHS = {"bert": (16, 89, 128), "swin": (None,), "wav2vec2": (12345, 16000)}
+TEACHERS = ("alone", "teacher")
 PREPROCESSOR = {"bert": "tokenizer.json"}
 
 
 def matrix():
-    """By default, each quantization and sparsity runs with or without a teacher, in turn.
-
-    BERT runs all of them, and the other families share them out.
-    """
-    for number, family in enumerate(LENGTHS):
-        pairs = itertools.product(QUANTIZATION, SPARSITY)
-        pairs = [pair for pair in pairs if family == "bert" or pair[0] != "customised"]
-        for turn, pair in enumerate(pairs, number):
-            for place, teacher in enumerate(("alone", "teacher")):
-                is_left_out = place != turn % 2 if family == "bert" else place * 2 != turn % 4
-                marks = [pytest.mark.slow] * is_left_out
-                yield pytest.param(family, *pair, teacher, marks=marks)
+    """By default, each quantization runs with each sparsity. Families and teachers take turns."""
+    takers = {"float": list(LENGTHS), "default": list(LENGTHS)[::-1], "customised": ["bert"] * 3}
+    pairs = itertools.product(QUANTIZATION, enumerate(SPARSITY))
+    for turn, (quantization, (place, sparsity)) in enumerate(pairs):
+        for family in dict.fromkeys(takers[quantization]):
+            for teacher in TEACHERS:
+                is_default = (family, teacher) == (takers[quantization][place], TEACHERS[turn % 2])
+                marks = [pytest.mark.slow] * (not is_default)
+                yield pytest.param(family, quantization, sparsity, teacher, marks=marks)
 
 
 def overrides(quantization, sparsity, teacher):
@@ -95,10 +93,10 @@ def overrides(quantization, sparsity, teacher):
     return [f"algorithm=[{','.join(chosen)}]", *settings]
 
 
-def sublayers_left(masks):
+def sublayers_left(family, masks):
     """Attention and feed-forward sublayers, by the masks of their output layers."""
     if not masks:
-        return tiny.LAYERS, tiny.LAYERS
+        return tiny.layers_of(family), tiny.layers_of(family)
     left = [name for name, mask in masks.items() if mask.any()]
     return tuple(
         sum(bool(re.search(pattern, name)) for name in left)
@@ -133,7 +131,7 @@ def check_training(outcome, sparsity, teacher, prefix):
 def check_masks(outcome, family, sparsity, network):
     file = outcome.folder / "torch/masks.safetensors"
     masks = load_file(file) if file.exists() else {}
-    count = 0 if sparsity == "dense" else 12 * tiny.LAYERS
+    count = 0 if sparsity == "dense" else 12 * tiny.layers_of(family)
     assert outcome.metrics["num_binary_masks"] == len(masks) == len(network.binary_masks) == count
     if not masks:
         return masks
@@ -154,7 +152,7 @@ def check_masks(outcome, family, sparsity, network):
 def check_counts(outcome, family, quantization, masks):
     activations = weights = 0
     if quantization != "float":
-        attention, feed_forward = sublayers_left(masks)
+        attention, feed_forward = sublayers_left(family, masks)
         (switches,) = (v for v in outcome.report.all("facts", "values") if "overflow_fix" in v)
         # Query, key and value share an input. Unless they stay float, query and key are two more.
         per_attention = 2 if switches["float_attention"] else 4
@@ -218,10 +216,13 @@ def test_a_model_without_whole_sublayers_exports_and_runs(
     chosen.append("algorithm.movement_sparsity.target_sparsity=0.99")
     outcome = run_job(*family_job(family), *SHORT_RUN, *chosen)
     network = runner.load(outcome.folder)
-    attention, feed_forward = sublayers_left(network.binary_masks)
+    attention, feed_forward = sublayers_left(family, network.binary_masks)
     assert attention == 1
-    assert feed_forward < tiny.LAYERS
-    assert outcome.metrics["num_dropped_sublayers"] == 2 * tiny.LAYERS - attention - feed_forward
+    assert feed_forward < tiny.layers_of(family)
+    assert (
+        outcome.metrics["num_dropped_sublayers"]
+        == 2 * tiny.layers_of(family) - attention - feed_forward
+    )
     assert bool(outcome.metrics["num_int8"]) == (quantization == "default")
 
     inputs = tiny.inputs(family, 4)

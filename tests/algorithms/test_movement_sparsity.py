@@ -22,7 +22,8 @@ def test_the_target_is_reached_on_a_cubic_schedule(run_job, scoring, target):
     assert len(curve) == 40  # 320 rows in batches of 32
     assert curve == sorted(curve)
     assert curve[9] == 0
-    assert curve[17] == pytest.approx(target * (1 - 0.6**3), abs=0.01)
+    # Before the last cut, a head that would overshoot stays.
+    assert 0 <= target * (1 - 0.6**3) + 0.01 - curve[17] < HEAD / tiny.ENCODER_WEIGHTS
     assert curve[29] == curve[-1] == metrics["sparsity"] == pytest.approx(target, abs=0.01)
     left = metrics["num_heads"] * HEAD + metrics["num_neurons"] * NEURON
     assert metrics["sparsity"] == pytest.approx(1 - left / tiny.ENCODER_WEIGHTS)
@@ -32,7 +33,7 @@ def test_the_target_is_reached_on_a_cubic_schedule(run_job, scoring, target):
 
 
 def test_units_compete_across_the_network_for_what_they_cost():
-    sublayers = find_units(tiny.classifier())
+    sublayers = find_units(tiny.classifier(layers=3))
     scores = [torch.full((len(units.kept),), 1e6) for units in sublayers]
     scores[0][2] = 10  # a head: more than either neuron, but less for each weight
     scores[5][7], scores[3][1] = 1, 2

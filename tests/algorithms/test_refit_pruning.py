@@ -81,9 +81,9 @@ def test_a_neuron_that_another_repeats_is_among_the_first_to_go_and_is_made_up_f
     assert error(network, dense) < 1e-4
 
 
-def test_alone_it_takes_no_step_and_needs_no_labels(run_job, tmp_path):
+def test_alone_it_takes_no_step_and_needs_no_labels(run_job, deeper_encoder, tmp_path):
     texts = [(text,) for text, _ in tiny.reviews(200, seed=1)]
-    baseline = run_job("algorithm=none").folder
+    baseline = run_job("algorithm=none", deeper_encoder).folder
     trained = tiny.save(runner.load(baseline), tmp_path / "model")
     outcome = run_job(
         *("algorithm=refit_pruning", "algorithm.target_sparsity=0.5", f"model.id={trained}"),
@@ -111,14 +111,14 @@ def test_with_a_teacher_it_cuts_in_steps_and_trains_on(run_job):
     assert metrics["num_int4_layers"] == 1
 
 
-def test_a_dropped_sublayers_norm_goes_too_also_from_the_saved_model(run_job):
-    outcome = run_job("algorithm=refit_pruning", "algorithm.target_sparsity=0.94")
+def test_a_dropped_sublayers_norm_goes_too_also_from_the_saved_model(run_job, deeper_encoder):
+    outcome = run_job("algorithm=refit_pruning", "algorithm.target_sparsity=0.94", deeper_encoder)
     network = runner.load(outcome.folder)
     assert len(fixed_norms(network)) == outcome.metrics["num_dropped_sublayers"] > 0
     norms = [
         op for op in read_ir(outcome.folder / "model").get_ops() if op.get_type_name() == "MVN"
     ]
-    assert len(norms) == 1 + 2 * tiny.LAYERS - len(fixed_norms(network))
+    assert len(norms) == 1 + 2 * 3 - len(fixed_norms(network))
 
 
 def test_a_fixed_norm_gives_about_what_the_norm_did(new_training):

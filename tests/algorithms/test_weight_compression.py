@@ -1,4 +1,5 @@
 import pytest
+import tiny
 import tiny_lm
 import torch
 import transformers
@@ -150,7 +151,7 @@ def test_int8_takes_the_switches_that_are_off(configure):
 
 def test_a_classifier_takes_4_bits_when_asked(run_job, classifier_folder):
     job = run_job(f"model.id={classifier_folder}", "algorithm=int4_awq")
-    assert job.metrics["num_int4_layers"] == 19  # all but the classifier
+    assert job.metrics["num_int4_layers"] == 6 * tiny.LAYERS + 1  # all but the classifier
     assert job.metrics["export_max_rel_diff"] < 1e-4
 
 

@@ -1,12 +1,14 @@
 """One recipe on each backend, checked in the files that the job leaves."""
 
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
 import tiny
 import torch
+import transformers
 from optimum.intel import OVModelForSequenceClassification
 from running import runtime_logits
 from safetensors.numpy import load_file
@@ -77,7 +79,7 @@ def test_a_convolutional_network(quantize_resnet, family_job, open_model, backen
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_a_transformer(run_job, family_job, backend):
+def test_a_transformer(run_job, family_job, tmp_path_factory, backend):
     scopes = "algorithm.ignored_scopes=[bert.encoder.layer.1.*]"
     rewrites = not hardware.cpu_has_amx()  # where OpenVINO can crash on the result
     switch = f"algorithm.linear_as_convolution={rewrites}"
@@ -93,6 +95,10 @@ def test_a_transformer(run_job, family_job, backend):
     own = tiny.classifier().bert.encoder.layer[1].intermediate.dense.weight.detach().numpy()
     layouts = [w for weight in float_weights(outcome) for w in (weight, weight.T)]
     assert any(w.shape == own.shape and (np.sign(w) == np.sign(own)).all() for w in layouts)
+
+    paths = (tmp_path_factory.getbasetemp().parent, Path(transformers.__file__).parent)
+    for file in (*outcome.folder.glob("model/*"), *outcome.folder.glob("onnx/*")):
+        assert not any(bytes(path) in file.read_bytes() for path in paths), file
 
     model = OVModelForSequenceClassification.from_pretrained(outcome.folder / "model")
     for batch_size, length in [(1, 5), (3, 40)]:

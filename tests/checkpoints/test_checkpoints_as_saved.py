@@ -94,7 +94,7 @@ def test_trained_tensors_that_would_be_dropped_stop_the_job(run_job, tmp_path, d
 
 
 def test_layers_that_the_config_leaves_out_stop_the_job(open_model, tmp_path):
-    opened = open_model(saved(tiny.classifier(), tmp_path, num_hidden_layers=2))
+    opened = open_model(saved(tiny.classifier(layers=3), tmp_path, num_hidden_layers=2))
     with pytest.raises(UserError, match=r"does not use: bert\.encoder\.layer\.2"):
         opened.load_network()
 

@@ -10,7 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 FETCH = """
-import sys
+import sys, time
+time.sleep = lambda seconds: None  # the client waits before it tries again
 from runner import UserError
 from runner.planning.compose import compose_values
 from runner.data.sources import open_source

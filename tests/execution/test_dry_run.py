@@ -47,9 +47,9 @@ def test_a_cache_miss_says_what_changed(run_job):
         notes = run_job("benchmark.enabled=false", *overrides).report.all("note", "text")
         return [note for note in notes if "is not reused" in note]
 
-    misses("calibration.samples=13")
-    assert misses("calibration.samples=13") == []
-    assert misses("calibration.samples=13", "algorithm.min_percentile=0.02") == [
+    misses("calibration.samples=11")
+    assert misses("calibration.samples=11") == []
+    assert misses("calibration.samples=11", "algorithm.min_percentile=0.02") == [
         "The cached compress is not reused, because of a change in min_percentile."
     ]
     assert "a change in the calibration rows." in misses("calibration.samples=14")[0]

@@ -136,8 +136,8 @@ def test_a_killed_or_invalid_job_costs_a_sweep_only_that_job(command, tmp_path):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_ends_the_worker_and_the_run(launch, endless_job, tmp_path, how):
-    process = launch(env=endless_job)
+def test_an_interrupt_ends_the_worker_and_the_run(launch, light_job, tmp_path, how):
+    process = launch(env=light_job("Endless"))
     worker = waiting_worker(process, tmp_path)
     while not store(tmp_path).search_runs(
         [one.experiment_id for one in store(tmp_path).search_experiments()]
@@ -152,8 +152,8 @@ def test_an_interrupt_ends_the_worker_and_the_run(launch, endless_job, tmp_path,
     assert "Traceback" not in printed
 
 
-def test_the_worker_does_not_outlive_a_killed_supervisor(launch, endless_job, tmp_path):
-    process = launch(env=endless_job)
+def test_the_worker_does_not_outlive_a_killed_supervisor(launch, light_job, tmp_path):
+    process = launch(env=light_job("Endless"))
     worker = waiting_worker(process, tmp_path)
     process.kill()
     deadline = time.monotonic() + 30

@@ -38,10 +38,10 @@ CUT = [[0, 3], range(0, 64, 3), [], [5], [2], []]
 def build(name):
     if name == "deit":
         architecture, arguments = tiny.TIMM_SHAPES[name]
-        arguments = arguments | {"depth": tiny.LAYERS, "img_size": tiny.SIDE}
+        arguments = arguments | {"depth": 3, "img_size": tiny.SIDE}
         config = {"architecture": architecture, "model_args": arguments, "num_classes": 2}
         return tiny.seeded(classifier.build(timm_source.from_config(config)))
-    return tiny.classifier(MODELS[name][0], **MODELS[name][1])
+    return tiny.classifier(MODELS[name][0], layers=3, **MODELS[name][1])
 
 
 def inputs_of(name):

@@ -36,7 +36,7 @@ def test_nncf_calls_our_kernels_and_not_its_compiler():
 def test_traced_calls_have_the_names_under_which_nncf_stores_quantizers():
     nncf_internals.use_plain_kernels()
     network, inputs = tiny.classifier(), tiny.inputs("bert")
-    query = network.bert.encoder.layer[2].attention.self.query
+    query = network.bert.encoder.layer[-1].attention.self.query
     (node,) = (n for module, _, n in nncf_internals.trace_calls(network, inputs) if module is query)
 
     def places(*ignored):

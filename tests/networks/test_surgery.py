@@ -8,6 +8,7 @@ import torch
 from runner.networks.store import count_parameters, load_network, save_network
 from runner.networks.surgery import find_units
 
+BLOCKS = 3
 # Attention, then feed-forward, for each of three blocks.
 CUTS = {
     "some": [[0, 3], range(0, 64, 3), [2], [5], range(4), range(1, 64)],
@@ -26,7 +27,7 @@ def masked(network, cut):
         and isinstance(module, torch.nn.Linear)
         and "downsample" not in name
     ]
-    for block in range(tiny.LAYERS):
+    for block in range(BLOCKS):
         *projections, out, up, down = linears[6 * block : 6 * block + 6]
         heads = torch.tensor([head in cut[2 * block] for head in range(tiny.HEADS)])
         heads = heads.repeat_interleave(out.in_features // tiny.HEADS)
@@ -43,7 +44,7 @@ def masked(network, cut):
 @pytest.mark.parametrize("cut", CUTS.values(), ids=CUTS)
 @pytest.mark.parametrize("family", [*tiny.FAMILIES, "xlm-roberta"])
 def test_a_shrunk_models_logits_equal_the_masked_models(family, cut, tmp_path):
-    network, inputs = tiny.classifier(family), tiny.inputs(family)
+    network, inputs = tiny.classifier(family, layers=BLOCKS), tiny.inputs(family)
     reference = masked(network, cut)
     dense, expected = network(**inputs).logits, reference(**inputs).logits
     assert (dense - expected).abs().max() > 0.1
@@ -53,7 +54,7 @@ def test_a_shrunk_models_logits_equal_the_masked_models(family, cut, tmp_path):
         units.keep(list(kept), optimizer=None)
         masks |= units.masks()
     torch.testing.assert_close(network(**inputs).logits, expected, atol=2e-5, rtol=0)
-    assert len(masks) == 12 * tiny.LAYERS
+    assert len(masks) == 12 * BLOCKS
     for name, mask in masks.items():
         assert torch.equal(mask, reference.get_parameter(name) != 0), name
     gone = sum(int((~mask).sum()) for mask in masks.values())

@@ -15,16 +15,15 @@ def output(*arguments, cwd):
 
 @pytest.mark.usefixtures("example_plugin")
 def test_the_example_package_adds_an_algorithm_a_stage_and_their_yaml(
-    launch, classifier_folder, tmp_path
+    command, classifier_folder, tmp_path
 ):
     (own := tmp_path / "mine/model").mkdir(parents=True)
     (own / "ours.yaml").write_text("defaults: [bert]\nname: ours")
-    process = launch(
+    code, printed = command(
         *("--config-dir=mine", "model=ours", f"model.id={classifier_folder}"),
         *("experiment=packed", "algorithm.zeroed_share=0.5"),
     )
-    printed = process.communicate(timeout=600)[0]
-    assert process.returncode == 0, printed
+    assert code == 0, printed
     (folder,), (result,) = tmp_path.glob("outputs/runs/*"), results(tmp_path)
     assert "name: ours" in (folder / "config.yaml").read_text()
     assert (runner.load(folder).bert.pooler.dense.weight == 0).float().mean() == 0.5

@@ -43,7 +43,7 @@ def test_no_other_choice_within_the_budget_loses_less(seed):
 
 @pytest.mark.parametrize(("against", "target"), [("baseline", 39 / 7.05), ("unpruned", 13 / 7.05)])
 def test_a_fixed_cost_makes_whole_sublayers_go(against, target):
-    sublayers = find_units(tiny.classifier())
+    sublayers = find_units(tiny.classifier(layers=3))
     settings = GoalSettings(target_speedup=target, speedup_against=against)
     goal = Goal.of(settings, sublayers, table(sublayers))
     # Equal units, but the earlier sublayers matter a little more.
@@ -56,7 +56,7 @@ def test_a_fixed_cost_makes_whole_sublayers_go(against, target):
 
 def test_min_sparsity_cuts_further_only_where_the_latency_leaves_too_much():
     def sparsity(least, progress=1):
-        sublayers = find_units(tiny.classifier())
+        sublayers = find_units(tiny.classifier(layers=3))
         settings = GoalSettings(target_speedup=39 / 7.05, min_sparsity=least)
         losses = [np.linspace(1 - n / 100, 0, one.count + 1) for n, one in enumerate(sublayers)]
         counts = Goal.of(settings, sublayers, table(sublayers)).counts(losses, progress)
@@ -73,7 +73,7 @@ def test_min_sparsity_cuts_further_only_where_the_latency_leaves_too_much():
     ("target", "is_bounded"), [(39 / 11.05, False), (39 / 5, True), (99, True)]
 )
 def test_max_sparsity_stops_a_cut_and_says_so(recorder, target, is_bounded):
-    sublayers = find_units(tiny.classifier())
+    sublayers = find_units(tiny.classifier(layers=3))
     goal = Goal.of(
         GoalSettings(target_speedup=target, max_sparsity=0.4), sublayers, table(sublayers)
     )
@@ -86,7 +86,7 @@ def test_max_sparsity_stops_a_cut_and_says_so(recorder, target, is_bounded):
 
 
 def test_a_speedup_out_of_reach_names_the_most():
-    sublayers = find_units(tiny.classifier())
+    sublayers = find_units(tiny.classifier(layers=3))
     with pytest.raises(UserError, match=r"would be 19\.5 times as fast"):
         Goal.of(GoalSettings(target_speedup=20), sublayers, table(sublayers))
 
@@ -110,14 +110,13 @@ def steady_clock(monkeypatch):
     [("movement_sparsity", 3, True), ("refit_pruning", 4.5, False)],
 )
 def test_a_job_prunes_by_its_table_and_says_if_the_model_is_slower(
-    run_job, monkeypatch, pruning, measured, warns
+    run_job, deeper_encoder, monkeypatch, pruning, measured, warns
 ):
     timings = {"baseline": [[measured]], "model": [[1]]}
     monkeypatch.setattr(benchmark, "timings_ms", lambda *arguments: timings)
     outcome = run_job(
-        "benchmark.enabled=true",
-        f"algorithm=[{pruning},distillation,quantization]",
-        *("algorithm.target_speedup=4", "algorithm.spans_per_row=0"),
+        *(deeper_encoder, "benchmark.enabled=true", "algorithm.target_speedup=4"),
+        f"algorithm={pruning}",
     )
     stages, metrics = outcome.report.all("stage", "name"), outcome.metrics
     assert stages.index("profile") == stages.index("train") - 1
@@ -156,14 +155,9 @@ def test_the_table_changes_length_between_calls_as_the_timed_rows_do(
 @pytest.mark.parametrize("family", ["swin", "wav2vec2"])
 def test_other_inputs_have_a_table_too(run_job, family_job, family):
     target = ("algorithm.target_speedup=1.5", "algorithm.speedup_against=unpruned")
-    outcome = run_job(
-        "benchmark.enabled=true",
-        "algorithm=refit_pruning",
-        *target,
-        "benchmark.enabled=false",
-        *family_job(family),
-    )
-    assert 39 / 13 * 1.5 <= outcome.metrics["predicted_speedup"] < 39 / 13 * 1.7
+    outcome = run_job("algorithm=refit_pruning", *target, *family_job(family))
+    unpruned = 39 / (1 + 4 * tiny.layers_of(family))
+    assert unpruned * 1.5 <= outcome.metrics["predicted_speedup"] < unpruned * 1.7
 
 
 @pytest.mark.parametrize("family", ["bert", "distilbert", "vit", "swin"])

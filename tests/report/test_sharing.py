@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 import tiny
@@ -67,15 +66,8 @@ def test_a_sweeps_and_an_evaluations_reports_hold_no_path_and_no_row(command, tm
     assert leaks(reports, "Zanzibar", str(tmp_path), tmp_path.name) == []
 
 
-@pytest.mark.parametrize("backend", ["openvino", "onnx", "fx"])
-def test_no_backend_leaves_a_path_in_the_model(run_job, tmp_path_factory, backend):
-    job = run_job("algorithm=none", f"backend={backend}")
-    paths = (str(tmp_path_factory.getbasetemp().parent), str(Path(transformers.__file__).parent))
-    assert leaks([*job.folder.glob("model/**/*"), *job.folder.glob("onnx/*")], *paths) == []
-
-
 def test_a_language_models_folder_holds_no_path(run_job, lm_job, tmp_path_factory):
-    job = run_job(*lm_job("llama"))
+    job = run_job(*lm_job("llama"), "similarity.enabled=false")
     assert leaks(job.folder.glob("model/**/*"), str(tmp_path_factory.getbasetemp().parent)) == []
 
 

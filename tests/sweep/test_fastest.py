@@ -1,5 +1,6 @@
 import json
 import shlex
+import shutil
 
 import pytest
 import tiny
@@ -116,20 +117,27 @@ def test_the_recipes_suit_the_model(configure, family_job, lm_job):
     assert recipes(*lm_job("llama"))[1] == ["gate.min_similarity=0.85"]
 
 
-@pytest.fixture
-def hold_finals(run_job, configure, tiny_overrides, tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def finalists(run_job, configure, tiny_overrides, tmp_path_factory):
     """Job 0 is the baseline, 1 a ruined model and 2 a sound one. Each has passed the gate."""
-    data = tiny.write_splits(tmp_path / "data")
+    data, sweep = tiny.write_splits(tmp_path_factory.mktemp("data")), tmp_path_factory.mktemp("all")
     tiny.write_csv(data / "test.csv", [*tiny.reviews(60, seed=3), *tiny.reviews(30, seed=2)])
     ruined = ("algorithm=movement_sparsity", "train.learning_rate=1.0")
     for name, own in enumerate((["algorithm=none"], ruined, ["algorithm=quantization"])):
         folder = run_job(f"data.path={data}", *own, may_fail=True).folder
-        folder = folder.rename(tmp_path / str(name))
+        folder = folder.rename(sweep / str(name))
         config = configure(*tiny_overrides, f"data.path={data}", "gate.max_accuracy_drop=0.05")
         (folder / "config.yaml").write_text(config.model_dump_json())
         metrics = dict.fromkeys(["accuracy_drop", "accuracy_drop_low", "accuracy_drop_high"], 0)
         metrics |= {"speedup": 2, "size_mb": (8, 4, 2)[name], "baseline_size_mb": 8}
         Result(status="finished", overrides=list(own), metrics=metrics, folder=folder).save()
+    return sweep, config
+
+
+@pytest.fixture
+def hold_finals(finalists, tmp_path, monkeypatch):
+    sweep, config = finalists
+    shutil.copytree(sweep, tmp_path, dirs_exist_ok=True)
 
     def hold(latencies, objective="auto"):
         search = config.search.model_copy(update={"objective": objective})
@@ -221,16 +229,15 @@ def test_a_search_is_not_run_as_one_job():
 
 
 @pytest.mark.usefixtures("outside_plugin")
-def test_a_search_runs_its_recipes_and_confirms_a_compressed_winner(launch, tmp_path):
+def test_a_search_runs_its_recipes_and_confirms_a_compressed_winner(command, tmp_path):
     """The task is the multi-label one, but int8 always counts as three times as fast."""
     data = tiny.write_topics(tmp_path / "data")
     tiny.write_csv(data / "test.csv", tiny.topics(80, seed=3), ("text", "labels"))
-    process = launch(
+    code, printed = command(
         *("experiment=fastest", "model.task=steadily_timed", f"data.path={data}"),
         *("gate.max_quality_drop=0.1", "evaluation.metric=macro_f1", "train.epochs=2"),
     )
-    printed = process.communicate(timeout=900)[0]
-    assert process.returncode == 0, printed
+    assert code == 0, printed
     (file,) = tmp_path.glob("outputs/sweeps/*/sweep.json")
     sweep, jobs = json.loads(file.read_text()), results(tmp_path)
     winner = jobs[int(sweep["winner"])]

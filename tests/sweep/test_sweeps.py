@@ -169,12 +169,20 @@ def test_a_damaged_model_is_made_again_and_users_text_stays_text(command, quick,
     assert (weights.read_bytes(), tokenizer.exists()) == (whole, True)
 
 
-@pytest.mark.parametrize(
-    "launcher", ["parallel", pytest.param("submitit_local", marks=pytest.mark.slow)]
-)
-def test_parallel_jobs_share_their_stages(launch, quick, tmp_path, launcher):
+def test_parallel_jobs_run_at_once_and_one_waits_for_the_others_stage(launch, light_job, tmp_path):
+    sweep = ("-m", "hydra/launcher=parallel", "algorithm=none", "benchmark.batch_size=1,2")
+    unforked = "device=cuda"  # which these stages ignore. A fork server would import torch
+    code, printed = finish(launch(*sweep, unforked, "cache.dir=cache", env=light_job("Shared")))
+    assert code == 0, printed
+    assert sorted(job["reused"] for job in results(tmp_path)) == [[], ["data"]]
+    parent, children = runs(tmp_path)
+    assert [run.info.status for run in (parent, *children)] == ["FINISHED"] * 3
+
+
+@pytest.mark.slow
+def test_jobs_under_submitit_share_their_stages(launch, quick, tmp_path):
     process = launch(
-        "-m", *quick, f"hydra/launcher={launcher}", "cache.dir=cache", "benchmark.batch_size=1,2"
+        "-m", *quick, "hydra/launcher=submitit_local", "cache.dir=cache", "benchmark.batch_size=1,2"
     )
     code, printed = finish(process)
     assert code == 0, printed

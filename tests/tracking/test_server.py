@@ -1,4 +1,4 @@
-"""A real `mlflow server` on loopback."""
+"""MLflow's real server on loopback."""
 
 import json
 import os
@@ -7,9 +7,11 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager, suppress
 from urllib.parse import quote
+from wsgiref.simple_server import make_server
 
 import httpx
 import pytest
@@ -64,13 +66,37 @@ def tracking_server(folder, port):
     return serving(folder, port, *options, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
 
 
-def test_what_a_server_missed_while_it_was_away_can_be_sent_later(configure, tmp_path, monkeypatch):
+@pytest.fixture
+def server_in_a_thread(empty_store, tmp_path, monkeypatch):
+    """MLflow's own application, which starts much sooner here than in a process."""
+    from mlflow import server
+
+    database = shutil.copy(empty_store, tmp_path / "server.db")
+    monkeypatch.setenv(server.BACKEND_STORE_URI_ENV_VAR, f"sqlite:///{database}")
+    monkeypatch.setenv(server.ARTIFACT_ROOT_ENV_VAR, str(tmp_path / "artifacts"))
+
+    @contextmanager
+    def listen(port):
+        listener = make_server("127.0.0.1", port, server.app)
+        threading.Thread(target=listener.serve_forever).start()
+        try:
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            listener.shutdown()
+            listener.server_close()
+
+    return listen
+
+
+def test_what_a_server_missed_while_it_was_away_can_be_sent_later(
+    server_in_a_thread, configure, tmp_path, monkeypatch
+):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     port, result = (
         free_port(),
         Result(status="finished", metrics={"accuracy": 0.5}, folder=tmp_path),
     )
-    with tracking_server(tmp_path, port) as uri:
+    with server_in_a_thread(port) as uri:
         values = configure(f"tracking.uri={uri}").model_dump(mode="json")
         OmegaConf.save(values, tmp_path / "config.yaml")
         tracker = Tracker(Store.named_by(values, tmp_path), values, result).start()
@@ -80,7 +106,7 @@ def test_what_a_server_missed_while_it_was_away_can_be_sent_later(configure, tmp
     assert "python -m runner.tracking" in result.warnings[0]
     result.save()
 
-    with tracking_server(tmp_path, port) as uri:
+    with server_in_a_thread(port) as uri:
         send([str(tmp_path)])
         client = MlflowClient(uri)
         run = client.get_run(result.mlflow_run_id)

@@ -12,23 +12,31 @@ from runner.core.redact import redact
 from runner.tracking.job_run import Tracker
 from runner.tracking.store import Store
 
-TRACK_ONE_RUN = """
+TRACK_FOUR_RUNS = """
+import multiprocessing
 from pathlib import Path
+import mlflow.store.tracking.sqlalchemy_store
 from runner import Result
 from runner.tracking.job_run import Tracker
 from runner.tracking.store import Store
 
-values = {"output_dir": "outputs", "tracking": {}}
-result = Result(status="finished", folder=Path.cwd())
-assert Tracker(Store.named_by(values, Path.cwd()), values, result).start().finish()
+def track(_):
+    values = {"output_dir": "outputs", "tracking": {}}
+    result = Result(status="finished", folder=Path.cwd())
+    together.wait()
+    return Tracker(Store.named_by(values, Path.cwd()), values, result).start().finish()
+
+context = multiprocessing.get_context("fork")
+together = context.Barrier(4)
+with context.Pool(4) as pool:
+    assert all(pool.map(track, range(4), chunksize=1))
 """
 
 
 def test_four_jobs_can_create_one_store_at_once(tmp_path):
     for name in ("config.yaml", "job.log", "result.json"):
         (tmp_path / name).touch()
-    jobs = [subprocess.Popen([sys.executable, "-c", TRACK_ONE_RUN], cwd=tmp_path) for _ in range(4)]
-    assert [job.wait() for job in jobs] == [0] * 4
+    subprocess.run([sys.executable, "-c", TRACK_FOUR_RUNS], cwd=tmp_path, check=True)
     client = MlflowClient(f"sqlite:///{tmp_path}/outputs/mlflow.db")
     runs = client.search_runs([client.get_experiment_by_name("runner").experiment_id])
     assert [run.info.status for run in runs] == ["FINISHED"] * 4

@@ -27,7 +27,7 @@ RECIPES = {
         *("algorithm.spans_per_row=0", "algorithm.target_sparsity=0.9"),
         "algorithm.cutting_share=0.5",
     ),
-    "unstructured": ("swin", *JPQD, "algorithm.enable_structured_masking=false"),
+    "unstructured": ("vit", *JPQD, "algorithm.enable_structured_masking=false"),
     "penalty": (
         "wav2vec2",
         *JPQD,

@@ -126,14 +126,19 @@ def test_a_fine_tune_that_is_worse_than_its_probe_is_reported(run_job, good_enco
     assert automatic.metrics["baseline_accuracy"] > 0.9
 
 
-def test_a_fine_tune_that_was_still_improving_is_reported_also_from_the_cache(run_job, tmp_path):
+def test_a_fine_tune_that_was_still_improving_is_reported_also_from_the_cache(
+    run_job, deeper_encoder, tmp_path
+):
     data = f"data.path={tiny.write_splits(tmp_path, tiny.reviews(1500, seed=1))}"
-    short = (*JOB, data, "finetune.epochs=2", "finetune.learning_rate=3.5e-4")
+    short = (*JOB, deeper_encoder, data, "finetune.epochs=2", "finetune.learning_rate=3.5e-4")
     for reused in (False, True):
         job = run_job(*short)
         assert "still improving" in job.report.warnings
         assert ("baseline" in job.report.reused) == reused
-    assert "still improving" not in run_job(*JOB, data, "finetune.epochs=6").report.warnings
+    assert (
+        "still improving"
+        not in run_job(*JOB, deeper_encoder, data, "finetune.epochs=6").report.warnings
+    )
 
 
 def test_batch_norm_keeps_its_statistics_under_the_automatic_rate(
@@ -154,6 +159,6 @@ def test_a_convolutional_fine_tune_must_gain_on_its_probe(configure, right, loss
     hooks = FineTune(configure().finetune, load_network=None)
     hooks._stops_early = True
     hooks._metric, hooks._held_out = Metric("accuracy"), []
-    hooks._training = SimpleNamespace(opened=SimpleNamespace(stack_labels=lambda _: np.ones(10)))
+    hooks._training = SimpleNamespace(task=SimpleNamespace(stack_labels=lambda _: np.ones(10)))
     hooks._checks = [Check(np.arange(10) < 8, 0.5), Check(np.arange(10) < right, loss)]
     assert hooks._gained_nothing(SimpleNamespace(freezes_batch_norm=True)) == expected

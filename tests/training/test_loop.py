@@ -75,8 +75,8 @@ def test_gradients_are_clipped(new_training):
 
 def test_it_scores_before_training_and_after_each_epoch(new_training, recorder):
     def accuracy():
-        examples = training.task.eval_examples
-        inputs = to_device(training.task.collate(examples), training.device)
+        examples = training.task_model.eval_examples
+        inputs = to_device(training.task_model.predictor.collate(examples), training.device)
         predicted = training.network(**inputs).logits.argmax(-1).tolist()
         return sum(row.label == n for row, n in zip(examples, predicted, strict=True)) / 100
 
