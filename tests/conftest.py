@@ -31,7 +31,6 @@ from runner.core.errors import GateError
 from runner.core.events import Reporter
 from runner.execution import pipeline, processes, supervisor, worker
 from runner.planning import compose
-from runner.planning.compose import compose_values
 from runner.planning.plan import resolve
 from runner.planning.support import recognising_tasks
 from runner.plugins import registry
@@ -99,23 +98,19 @@ def recorder():
 
 @pytest.fixture(scope="session")
 def configure():
-    return lambda *overrides: resolve(compose_values(overrides), overrides, Path.cwd())
-
-
-@pytest.fixture(scope="session")
-def job_config():
-    """As `configure`, but each set of group options is composed once, which is most of the time."""
+    """Returns a job's config. Each set of group options is composed once, as that takes longest."""
     composed = functools.cache(lambda options, plugins: compose._compose(options))
 
     def configure_(*overrides):
         parsed = OverridesParser.create().parse_overrides(list(overrides))
-        options = [one for one in parsed if one.key_or_group in GROUPS]
+        options = [override for override in parsed if override.key_or_group in GROUPS]
         with compose.explained(overrides):
-            lines = tuple(one.input_line for one in options)
+            lines = tuple(option.input_line for option in options)
             config = copy.deepcopy(composed(lines, frozenset(registry.packages())))
-            values = [one for one in parsed if one not in options]
+            values = [override for override in parsed if override not in options]
             ConfigLoaderImpl._apply_overrides_to_config(values, config)
-        return resolve(compose.plain(config), overrides, Path.cwd())
+            plain = compose.plain(config)
+        return resolve(plain, overrides, Path.cwd())
 
     return configure_
 
@@ -219,7 +214,7 @@ def tiny_overrides(encoder_folder, reviews_folder, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def run_job(tiny_overrides, job_config, tmp_path_factory):
+def run_job(tiny_overrides, configure, tmp_path_factory):
     """The run function in this process, which spares each test the imports. It times nothing."""
     for library in ("nncf.torch", "optimum.exporters.openvino", "scipy.stats"):
         importlib.import_module(library)
@@ -231,7 +226,7 @@ def run_job(tiny_overrides, job_config, tmp_path_factory):
     def run(*overrides, may_fail=False):
         folder, report = root / str(next(numbers)), Recorder()
         folder.mkdir()
-        config = job_config(*tiny_overrides, *usual, *overrides)
+        config = configure(*tiny_overrides, *usual, *overrides)
         with suppress(*[GateError] * may_fail):  # for a test that ruins its model on purpose
             pipeline.run(config, folder, report)
         result = Result(status="finished", overrides=list(overrides), folder=folder)
@@ -246,9 +241,9 @@ def run_job(tiny_overrides, job_config, tmp_path_factory):
 
 
 @pytest.fixture
-def open_model(job_config, classifier_folder, recorder):
+def open_model(configure, classifier_folder, recorder):
     def open_(*overrides):
-        config = job_config("model=custom", f"model.id={classifier_folder}", *overrides)
+        config = configure("model=custom", f"model.id={classifier_folder}", *overrides)
         checkpoint = find_checkpoint(config.model)
         task = registry.load("task", config.model.task or recognising_tasks(checkpoint)[-1])
         return task(config, checkpoint, recorder).open_model(checkpoint)
@@ -257,14 +252,14 @@ def open_model(job_config, classifier_folder, recorder):
 
 
 @pytest.fixture
-def new_training(open_model, job_config, reviews_folder, recorder, tmp_path):
+def new_training(open_model, configure, reviews_folder, recorder, tmp_path):
     def stored(name, settings, write):
         return Cache(tmp_path).fetch(name, write).folder
 
     def build(*overrides, bf16=False, job=()):
         opened, settings = (
             open_model(f"data.path={reviews_folder}", *job),
-            job_config(*overrides).train,
+            configure(*overrides).train,
         )
         examples, cpu = list(opened.train_examples), torch.device("cpu")
         training = Training(

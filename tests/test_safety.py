@@ -15,6 +15,7 @@ from runner.algorithms.nncf_config.document import read_document
 from runner.core import limits
 from runner.core.redact import redact
 from runner.data.media import Item
+from runner.planning.compose import compose_values
 from runner.tasks.audio_classification.reader import count_samples
 from runner.tasks.image_classification.reader import check_image
 
@@ -112,7 +113,7 @@ def test_a_clip_past_the_limit_is_refused():
         count_samples(clip(limits.CLIP_SECONDS + 1), 100)
 
 
-def test_a_config_past_the_limit_is_refused(configure, tmp_path):
+def test_a_config_past_the_limit_is_refused(tmp_path):
     deep = "[" * 5000 + "]" * 5000
     (file := tmp_path / "nncf.json").write_text(f'{{"note": "{deep}", /* {deep} */ "a": [[1]]}}')
     assert read_document(file).take("a") == [[1]]
@@ -120,4 +121,4 @@ def test_a_config_past_the_limit_is_refused(configure, tmp_path):
     with pytest.raises(UserError, match=r"nncf\.json nests deeper than the limit of 32"):
         read_document(file)
     with pytest.raises(UserError, match="nests deeper than the limit of 32"):
-        configure(f"stages={deep}")
+        compose_values([f"stages={deep}"])

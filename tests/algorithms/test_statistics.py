@@ -116,7 +116,7 @@ def follow(connection, result):
 
 
 def test_two_jobs_at_once_collect_once_after_a_writer_is_killed(
-    after_a_killed_writer, job_config, tiny_overrides, by_nncf_alone, tmp_path
+    after_a_killed_writer, configure, tiny_overrides, by_nncf_alone, tmp_path
 ):
     jobs = {name: grid()[index] for name, index in (("x", 8), ("y", 26))}
     finished = [Result(status="failed", folder=tmp_path / name) for name in jobs]
@@ -124,9 +124,7 @@ def test_two_jobs_at_once_collect_once_after_a_writer_is_killed(
         connections = []
         for result, job in zip(finished, jobs.values(), strict=True):
             result.folder.mkdir()
-            config = job_config(*tiny_overrides, *after_a_killed_writer, job).model_dump(
-                mode="json"
-            )
+            config = configure(*tiny_overrides, *after_a_killed_writer, job).model_dump(mode="json")
             order = {"config": config, "folder": str(result.folder), "sweep": None}
             worker = processes.start_worker(order, tmp_path, forked=processes.can_fork("cpu"))
             connections.append(workers.enter_context(worker)[1])

@@ -119,7 +119,7 @@ NOT_FOR_THIS_JOB = {
 
 
 @pytest.fixture(scope="module")
-def keys(job_config, tiny_overrides, tmp_path_factory):
+def keys(configure, tiny_overrides, tmp_path_factory):
     root = tmp_path_factory.mktemp("keys")
     for name, flip in (("data", False), ("flipped", True)):
         for seed, split in enumerate(("train", "validation", "test")):
@@ -137,7 +137,7 @@ def keys(job_config, tiny_overrides, tmp_path_factory):
     @cache
     def keys_with(*changes):
         own = [change.format(**places) for change in changes]
-        config = job_config(*tiny_overrides, f"data.path={root / 'data'}", *JOB, *own)
+        config = configure(*tiny_overrides, f"data.path={root / 'data'}", *JOB, *own)
         job = Job(make_plan(config), root, Cache(root / "cache"), Reporter(lambda event: None))
         for name in job.plan.stages:
             stage = registry.load("stage", name)()

@@ -29,14 +29,14 @@ def searched(recipes, passes, folder):
 
 @pytest.mark.parametrize("tolerated", [0.3, 0.5, 0.65, 0.78, 0.9])
 def test_a_search_runs_the_deepest_cut_that_the_model_bears_and_not_all_of_them(
-    job_config, family_job, monkeypatch, tmp_path, tolerated
+    configure, family_job, monkeypatch, tmp_path, tolerated
 ):
     """Here a model passes the gate for as long as it is pruned no further than `tolerated`."""
     monkeypatch.setattr(hardware, "cpu_is_x86_without_vnni", lambda: False)
-    recipes = search.recipes_for(job_config("model=custom", *family_job("bert")))[0]
+    recipes = search.recipes_for(configure("model=custom", *family_job("bert")))[0]
 
     def sparsity(recipe):
-        chosen = job_config(f"algorithm={recipe}").algorithm
+        chosen = configure(f"algorithm={recipe}").algorithm
         own = chosen.get("movement_sparsity") or chosen.get("refit_pruning") or {}
         return own.get("min_sparsity") or own.get("max_sparsity") or own.get("target_sparsity", 0)
 
@@ -47,9 +47,9 @@ def test_a_search_runs_the_deepest_cut_that_the_model_bears_and_not_all_of_them(
 
 
 def test_a_language_model_gets_a_slower_recipe_only_if_the_quicker_ones_miss(
-    job_config, lm_job, tmp_path
+    configure, lm_job, tmp_path
 ):
-    recipes = search.recipes_for(job_config("model=custom", *lm_job("llama")))[0]
+    recipes = search.recipes_for(configure("model=custom", *lm_job("llama")))[0]
     assert searched(recipes, lambda recipe: True, tmp_path) == [
         "none",
         "int8_weights",

@@ -43,7 +43,7 @@ class Stop(Exception):
 
 
 @pytest.fixture
-def train_only(job_config, tiny_overrides, tmp_path):
+def train_only(configure, tiny_overrides, tmp_path):
     """Runs a job up to the end of its training, or stops it at a step. Returns its events."""
 
     def run(place, *overrides, stop_at=None, until="convert"):
@@ -57,7 +57,7 @@ def train_only(job_config, tiny_overrides, tmp_path):
         report.send = send
         places = (f"output_dir={tmp_path / place}", f"cache.dir={tmp_path / place / 'cache'}")
         with pytest.raises(Stop):
-            pipeline.run(job_config(*tiny_overrides, *RUN, *overrides, *places), tmp_path, report)
+            pipeline.run(configure(*tiny_overrides, *RUN, *overrides, *places), tmp_path, report)
         return report
 
     return run

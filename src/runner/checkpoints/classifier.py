@@ -94,7 +94,8 @@ def _loader(checkpoint: Checkpoint, auto_class: str) -> str:
 def _skeleton(checkpoint: Checkpoint, auto_class: str, config: Any) -> Any:
     """Builds the classifier without any weights, and with `MARKER` classes."""
     config = copy.deepcopy(config)
-    config.id2label = dict(enumerate(numbered_labels(MARKER)))
+    # An assignment would validate each of the thousands of names, at every load.
+    vars(config)["id2label"] = dict(enumerate(numbered_labels(MARKER)))
     loader = getattr(transformers, _loader(checkpoint, auto_class))
     with naming_faults_in(checkpoint, "config"), torch.device("meta"):
         if hasattr(loader, "from_config"):

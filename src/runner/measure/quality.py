@@ -12,6 +12,7 @@ from runner.plugins import UNLABELLED, Comparison, Example, Metric, Predictions,
 from runner.records.result import Metrics
 
 RESAMPLES, PERMUTATIONS = 1000, 199
+DRAWS_IN_MEMORY = 1_000_000
 SIGNIFICANCE = 0.05
 MOST_PERMUTED, FEWEST_PERMUTED_ROWS = 10_000_000, 1000  # values, and rows
 FEWEST_CHANGES = 10  # with fewer changed rows, a bootstrap's interval is too narrow
@@ -112,8 +113,9 @@ class Paired:
                 return self.drop(rows.repeat(weights))
             return self._drop_between(*(totals[1](one @ weights) for one in counts))
 
-        options = {"n_resamples": RESAMPLES, "batch": 1, "method": "percentile", "rng": 0}
         numbers = np.arange(groups.max() + 1)
+        batch = max(1, DRAWS_IN_MEMORY // len(numbers))
+        options = {"n_resamples": RESAMPLES, "batch": batch, "method": "percentile", "rng": 0}
         found = scipy.stats.bootstrap((numbers,), drop, confidence_level=confidence, **options)
         return float(found.confidence_interval.low), float(found.confidence_interval.high)
 

@@ -86,9 +86,12 @@ def _load(source: str | Path) -> Any:
         return _manager(built_in=True).load([source])
     if task_files.is_yaml(source):
         with chdir(task_files.data_folder(source, Path.cwd())):
-            if group := yaml.load(source.read_bytes(), yaml.BaseLoader).get("group"):
+            described = yaml.load(source.read_bytes(), yaml.BaseLoader)
+            if group := described.get("group"):
                 # Its tasks may be lm-eval's own, or in the files beside it.
-                return _manager(built_in=True, folder=source.parent).load([group])
+                beside = _manager(built_in=False, folder=source.parent).all_subtasks
+                is_local = all(member in beside for member in described.get("task", ()))
+                return _manager(built_in=not is_local, folder=source.parent).load([group])
             return _manager(built_in=False).load([str(source)])
     settings, rows = task_files.read_rows(source)
     data = datasets.DatasetDict(test=datasets.Dataset.from_list(rows))
