@@ -142,3 +142,20 @@ def test_a_key_that_prose_or_images_would_ignore_is_refused(data, recorder, tmp_
         read_corpus(data(f"data.{key}"), 100, 0, recorder)
     with pytest.raises(UserError, match="does not apply"):
         read_media(IMAGES, data(f"data.{key}"), 0, recorder)
+
+
+@pytest.mark.parametrize("below", [[], [("Mean", 1.8125)]])
+def test_a_total_below_the_scores_is_refused(data, recorder, tmp_path, below):
+    rows = [(text, number / 8) for number, text in enumerate(TEXTS)]
+    tiny.write_csv(tmp_path / "test.csv", [*rows, ("Summe", 54.4), *below], ("text", "score"))
+    with pytest.raises(UserError, match=r"line 32 has the score 54\.4, which is the total"):
+        read_text_data(ScoreReader(data(), recorder), 0)
+    tiny.write_csv(tmp_path / "test.csv", [*rows, ("A mansion", 90)], ("text", "score"))
+    assert read_text_data(ScoreReader(data(), recorder), 0).evaluation[-1].label == 90
+
+
+def test_pairs_with_one_empty_column_are_refused(data, recorder, tmp_path):
+    rows = [("", text, number % 2) for number, text in enumerate(TEXTS)]
+    tiny.write_csv(tmp_path / "test.csv", rows, ("sentence1", "sentence2", "label"))
+    with pytest.raises(UserError, match=r"'sentence1' of .* is empty in every row"):
+        read_text_data(RowReader(data(), recorder), 0)

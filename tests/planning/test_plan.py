@@ -1,11 +1,12 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from runner import UserError
 from runner.planning.compose import compose_values
-from runner.planning.plan import make_plan
+from runner.planning.plan import make_plan, resolve
 from runner.planning.search_path import conf_folder
 from runner.plugins import registry
 
@@ -13,6 +14,12 @@ ALL_THREE = "algorithm=[movement_sparsity,distillation,quantization]"
 SHIPPED = sorted(f"{file.parent.name}={file.stem}" for file in conf_folder().glob("*/*.yaml"))
 SHIPPED += [one.replace("_float", "_int8") for one in SHIPPED if one.endswith("_float")]
 SHIPPED += [f"algorithm={name}" for name in registry.names("algorithm")]
+
+
+@pytest.fixture
+def configure():
+    """Composes in full every time, since composition is what these tests are about."""
+    return lambda *overrides: resolve(compose_values(overrides), overrides, Path.cwd())
 
 
 @pytest.mark.parametrize("choice", SHIPPED)

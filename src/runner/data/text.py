@@ -123,6 +123,7 @@ class RowReader:
             label = self._read_label(values, place) if values else None
             rows.append(Row(texts, label, place, identity(texts)))
             self._unlabelled_rows += [place] * (bool(values) and label is None)
+        _refuse_half_empty_pairs(table, columns, rows)
         if not names:
             self._check_minus_one()
         if self.data.label_column is None:
@@ -201,6 +202,15 @@ class RowReader:
                 f"{labels[NO_LABEL]} has the label -1, which may be a class or may mean "
                 f"unlabelled. Say 'data.label_map={{{pairs}}}' if it is a class, or "
                 "'data.label_map={-1:null}' if it is not."
+            )
+
+
+def _refuse_half_empty_pairs(table: Table, columns: Columns, rows: Sequence[Row]) -> None:
+    for index, column in enumerate(columns.texts):
+        if rows[1:] and not any(row.texts[index] for row in rows):
+            raise UserError(
+                f"The column {column!r} of {table.source} is empty in every row. Fill it, or "
+                "remove it if the rows are single texts."
             )
 
 
