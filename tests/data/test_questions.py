@@ -72,3 +72,15 @@ def test_a_broken_article_is_named(read, tmp_path):
     write_squad(tmp_path / "dev.json", [NESTED[0], {"paragraphs": [{"context": "a"}]}])
     with pytest.raises(UserError, match=r"dev\.json, article 2 is not in SQuAD's form"):
         read()
+
+
+def test_copies_of_a_passage_that_differ_in_spacing_stay_on_one_side(read, tmp_path):
+    rows = [
+        (f"What is {word} {copy}?", " " * copy + f"It is {word}.", word)
+        for word in "abcdefghij"
+        for copy in range(4)
+    ]
+    tiny.write_csv(tmp_path / "all.csv", rows, ("question", "context", "answer"))
+    train, evaluation = read(tmp_path / "all.csv")
+    assert len(evaluation) == 8
+    assert not {row.answers for row in train} & {row.answers for row in evaluation}

@@ -68,13 +68,15 @@ def read_questions(
             "answer_offset_wrong",
         )
         reporter.note(f"That question is {wrong[0].question[:60]!r}.")
-    # By passage, so that no passage is on both sides.
-    train, evaluation = split_rows(
-        source, rows, data, reporter, seed, lambda one: (one.text, 0), "questions"
-    )
+    train, evaluation = split_rows(source, rows, data, reporter, seed, _by_passage, "questions")
     if all(one.answers is None for one in evaluation):
         source.refuse_labels_apart(data)
     return train, evaluation
+
+
+def _by_passage(question: Question) -> tuple[str, int]:
+    """Keeps a passage's questions on one side of a split, however each copy of it is spaced."""
+    return " ".join(question.text.split()), 0
 
 
 def question_requests(path: Path, data: DataConfig) -> Requests:

@@ -127,7 +127,7 @@ def _entity(item: Any, text: str, place: Place) -> Entity:
             f"{place} has an entity from {item[0]} to {item[1]}, which does not fit its text. "
             "Export the texts as they were annotated."
         )
-    return Entity(start, end, str(kind))
+    return Entity(start, end, str(kind).strip())
 
 
 def _is_same(found: str, stated: str) -> bool:
