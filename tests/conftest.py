@@ -45,6 +45,8 @@ GROUPS = ("model", "algorithm", "backend", "data", "experiment")
 
 def pytest_configure(config):
     os.environ["CXX"] = "/no/compiler"  # no job may need one
+    # A shell starts a background command with SIGINT ignored, and tests send that signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     gc.set_threshold(worker.YOUNG_OBJECTS)
     memory.reuse_freed_memory()
     # With a core to itself, a process starts no threads that would spin on the others' cores.
