@@ -27,10 +27,10 @@ def job_of(kind, folder, family_job, lm_job):
             return [f"data.path={tiny.write_splits(data, train, VALIDATION)}"]
         case "topics":
             kind = {"problem_type": "multi_label_classification"}
-            tiny.save(tiny.classifier(labels=list(tiny.TOPICS), **kind), model)
+            tiny.save(tiny.classifier(labels=list(tiny.TOPICS), layers=1, **kind), model)
             tiny.write_topics(data)
         case "ratings":
-            tiny.save(tiny.classifier(labels=["score"], problem_type="regression"), model)
+            tiny.save(tiny.classifier(labels=["score"], layers=1, problem_type="regression"), model)
             tiny.write_ratings(data)
         case "embedder" | "reranker":
             model = getattr(tiny_search, f"save_{kind}")(model)

@@ -25,7 +25,7 @@ QUICK += ("calibration.samples=16",)
 
 
 def classifier(folder, request):
-    tiny.save(tiny.classifier(), folder / "my-classifier")
+    tiny.save(tiny.classifier(layers=1), folder / "my-classifier")
     tiny.write_csv(folder / "reviews.csv", tiny.reviews(200, seed=1))
     return ()
 

@@ -14,10 +14,12 @@ WORDS = [*tiny.GOOD, *tiny.BAD, *tiny.FILLER]
 EXACT = {"ov_config": {"INFERENCE_PRECISION_HINT": "f32"}}
 
 
-def save_embedder(folder, family="bert", after=None, pooling=None, **settings):
+def save_embedder(folder, family="bert", after=None, pooling=None, layers=1, **settings):
     torch.manual_seed(0)
     pad = {"pad_token_id": 0} if family != "mpnet" else {}
-    encoder = transformers.AutoModel.from_config(tiny.config(family, initializer_range=0.1, **pad))
+    encoder = transformers.AutoModel.from_config(
+        tiny.config(family, layers, initializer_range=0.1, **pad)
+    )
     tiny.save(encoder, folder / "encoder")
     parts = [
         modules.Transformer(str(folder / "encoder"), max_seq_length=24),
@@ -32,7 +34,7 @@ def save_embedder(folder, family="bert", after=None, pooling=None, **settings):
 
 def save_reranker(folder):
     identity = {"sbert_ce_default_activation_function": "torch.nn.modules.linear.Identity"}
-    return tiny.save(tiny.classifier(labels=["LABEL_0"], **identity), folder)
+    return tiny.save(tiny.classifier(labels=["LABEL_0"], layers=1, **identity), folder)
 
 
 def collection(documents=120, queries=40, seed=0):

@@ -14,7 +14,7 @@ EXACT = {"INFERENCE_PRECISION_HINT": "f32"}
 
 def save(auto_class, folder, family="bert", **changes):
     torch.manual_seed(0)
-    changes = {"vocab_size": len(VOCABULARY), "initializer_range": 0.1} | changes
+    changes = {"layers": 1, "vocab_size": len(VOCABULARY), "initializer_range": 0.1} | changes
     return save_network(auto_class.from_config(tiny.config(family, **changes)), folder)
 
 

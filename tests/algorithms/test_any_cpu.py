@@ -42,7 +42,10 @@ def test_the_default_model_gives_the_right_logits_without_vnni(
     run_job, classifier_folder, tmp_path
 ):
     def error_with_avx2(*overrides):
-        model = run_job(f"model.id={classifier_folder}", *overrides).folder / "model"
+        model = (
+            run_job(f"model.id={classifier_folder}", *overrides, last_stage="export").folder
+            / "model"
+        )
         program = [sys.executable, "-c", RUN_ELSEWHERE, model / "openvino_model.xml"]
         without_vnni = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
         subprocess.run(program, cwd=tmp_path, env=without_vnni, check=True)
@@ -65,7 +68,10 @@ def test_the_default_model_has_no_sum_that_saturates_and_no_convolution(run_job,
 
 
 def test_settings_that_saturate_are_named(run_job):
-    assert "int8_saturation" in run_job("algorithm.overflow_fix=false").result.warning_codes
+    assert (
+        "int8_saturation"
+        in run_job("algorithm.overflow_fix=false", last_stage="export").result.warning_codes
+    )
 
 
 def test_the_summary_says_what_tuning_for_this_cpu_would_gain(run_job, configure):
@@ -87,7 +93,7 @@ def test_a_model_for_this_cpu_is_not_taken_from_the_cache_of_the_default(run_job
 
 
 def test_convolutions_on_small_feature_maps_do_not_run_on_int8_kernels(run_job, family_job):
-    model = read_ir(run_job(*family_job("resnet")).folder / "model")
+    model = read_ir(run_job(*family_job("resnet"), last_stage="export").folder / "model")
     compiled = ov.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     is_int8 = {}
     for op in compiled.get_runtime_model().get_ops():
@@ -115,7 +121,7 @@ def test_looking_rows_up_before_scaling_them_gives_the_same_values(scales):
 
 
 def test_the_table_of_tokens_stays_int8_in_a_static_copy(run_job):
-    model = read_ir(run_job().folder / "model")
+    model = read_ir(run_job(last_stage="export").folder / "model")
     model.reshape({port.any_name: [1, 8] for port in model.inputs})
     compiled = ov.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     tables = [

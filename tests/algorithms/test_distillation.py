@@ -29,7 +29,9 @@ def test_each_layer_counts_alike_whatever_its_scale():
 
 
 def test_the_loss_is_the_stated_mix(run_job):
-    report = run_job(*PRUNED, "algorithm.alpha=0.7", "algorithm.hidden_weight=3").report
+    report = run_job(
+        *PRUNED, "algorithm.alpha=0.7", "algorithm.hidden_weight=3", last_stage="train"
+    ).report
     opened, logits, hidden = (
         np.array(report.curve(f"{name}_loss")) for name in ("task", "distillation", "hidden")
     )
@@ -60,14 +62,16 @@ def test_stored_and_live_teachers_give_the_baselines_outputs(new_training):
 
 
 def test_another_student_reuses_the_teachers_outputs(run_job):
-    run_job(*PRUNED, "algorithm.alpha=0.7", "algorithm.hidden_weight=3")
-    reused = run_job(*PRUNED, "algorithm.target_sparsity=0.3").report.reused
+    run_job(*PRUNED, "algorithm.alpha=0.7", "algorithm.hidden_weight=3", last_stage="train")
+    reused = run_job(*PRUNED, "algorithm.target_sparsity=0.3", last_stage="train").report.reused
     assert "teacher" in reused
     assert "train" not in reused
 
 
 def test_logits_alone_on_the_rows_alone(run_job):
-    outcome = run_job(*PRUNED, "algorithm.hidden_weight=0", "algorithm.spans_per_row=0")
+    outcome = run_job(
+        *PRUNED, "algorithm.hidden_weight=0", "algorithm.spans_per_row=0", last_stage="train"
+    )
     assert len(outcome.report.curve("distillation_loss")) == 10
     assert outcome.report.curve("hidden_loss") == []
 

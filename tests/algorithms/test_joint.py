@@ -214,7 +214,7 @@ def test_a_model_without_whole_sublayers_exports_and_runs(
 ):
     chosen = overrides(quantization, "structured", "alone")
     chosen.append("algorithm.movement_sparsity.target_sparsity=0.99")
-    outcome = run_job(*family_job(family), *SHORT_RUN, *chosen)
+    outcome = run_job(*family_job(family), *SHORT_RUN, *chosen, last_stage="export")
     network = runner.load(outcome.folder)
     attention, feed_forward = sublayers_left(family, network.binary_masks)
     assert attention == 1
@@ -240,7 +240,7 @@ def test_optimum_loads_the_ir_and_its_preprocessor(run_job, family_job, family, 
     import optimum.intel
 
     chosen = overrides("default", "structured", "teacher")
-    folder = run_job(*family_job(family), *SHORT_RUN, *chosen).folder
+    folder = run_job(*family_job(family), *SHORT_RUN, *chosen, last_stage="export").folder
     model = getattr(optimum.intel, f"OVModelFor{task}Classification").from_pretrained(
         folder / "model", ov_config={"INFERENCE_PRECISION_HINT": "f32"}
     )
@@ -255,15 +255,18 @@ def test_optimum_loads_the_ir_and_its_preprocessor(run_job, family_job, family, 
     torch.testing.assert_close(model(**inputs).logits, expected, atol=0.05, rtol=0)
 
 
-def test_the_order_of_the_list_changes_nothing(run_job, family_job):
+def test_the_order_of_the_list_changes_nothing(run_job, family_job, tmp_path):
     job = (
         *family_job("bert"),
         *SHORT_RUN,
         "algorithm.target_sparsity=0.7",
         "algorithm.spans_per_row=0",
     )
-    first = run_job(*job, "algorithm=jpqd")
-    second = run_job(*job, "algorithm=[qat,distillation,movement_sparsity]", "cache.enabled=false")
-    files = (outcome.folder / "torch/network.safetensors" for outcome in (first, second))
-    assert len({file.read_bytes() for file in files}) == 1
+    orders = ("jpqd", "[qat,distillation,movement_sparsity]")
+    first, _ = (
+        run_job(*job, f"algorithm={order}", f"cache.dir={tmp_path / str(n)}", last_stage="train")
+        for n, order in enumerate(orders)
+    )
+    one, other = tmp_path.glob("*/train-*/files/network.safetensors")
+    assert one.read_bytes() == other.read_bytes()
     assert first.metrics["train/quantized_steps"] == first.metrics["train/steps"] // 2

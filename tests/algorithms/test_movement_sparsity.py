@@ -57,4 +57,6 @@ def test_pruning_on_labels_alone_is_gentler_and_shorter(configure, run_job):
     assert rate("algorithm=[movement_sparsity,distillation]") == rate("algorithm=qat") == 1.2e-4
     assert rate("algorithm=movement_sparsity", "train.learning_rate=0.1") == 0.1
     job = ("algorithm=movement_sparsity", "train.epochs=auto", "train.batch_size=8")
-    assert run_job(*job, "benchmark.enabled=false").metrics["train/steps"] == 200
+    assert (
+        run_job(*job, "benchmark.enabled=false", last_stage="train").metrics["train/steps"] == 200
+    )

@@ -43,7 +43,9 @@ def write(tmp_path):
 
 
 def test_it_runs_as_the_native_config_that_it_prints(run_job, write):
-    outcome = run_job("algorithm=nncf_config", f"algorithm.path={write(CONFIG)}")
+    outcome = run_job(
+        "algorithm=nncf_config", f"algorithm.path={write(CONFIG)}", last_stage="export"
+    )
     metrics, warnings = outcome.metrics, outcome.report.warnings
     assert metrics["num_binary_masks"] == 12 * tiny.LAYERS
     assert metrics["parameters"] < metrics["baseline_parameters"] - tiny.ENCODER_WEIGHTS / 4
@@ -92,7 +94,9 @@ def test_nncfs_distillation_loss_is_added_to_the_whole_task_loss(run_job, write)
 
 def test_embeddings_are_quantized_unless_the_file_ignores_them(run_job, write):
     file = write('{"algorithm": "quantization"}')
-    job = run_job("algorithm=nncf_config", f"algorithm.path={file}", "train.epochs=1")
+    job = run_job(
+        "algorithm=nncf_config", f"algorithm.path={file}", "train.epochs=1", last_stage="export"
+    )
     assert job.metrics["num_int8_layers"] > 6 * tiny.LAYERS + 2
 
 

@@ -51,7 +51,7 @@ def test_every_layer_has_int8_weights(plain):
 
 def test_the_overflow_fix_keeps_weights_to_seven_bits(plain, run_job):
     assert largest_int8(plain) <= 64
-    assert largest_int8(run_job(*PLAIN, "algorithm.overflow_fix=false")) >= 127
+    assert largest_int8(run_job(*PLAIN, "algorithm.overflow_fix=false", last_stage="export")) >= 127
 
 
 @pytest.mark.crashes_with_amx
@@ -68,7 +68,9 @@ def test_the_switches_for_cpus_without_vnni_change_the_graph(plain, run_job):
 
 @pytest.mark.crashes_with_amx
 def test_convolutions_compute_what_the_linear_layers_did(run_job, classifier_folder, open_model):
-    outcome = run_job(*PLAIN, "algorithm.overflow_fix=true", f"model.id={classifier_folder}")
+    outcome = run_job(
+        *PLAIN, "algorithm.overflow_fix=true", f"model.id={classifier_folder}", last_stage="export"
+    )
     model, batches = read_ir(outcome.folder / "model"), Probes(open_model()).batches
     expected = list(map(partial(runtime_logits, Runtime(model, EXACT)), batches))
     linears_to_convolutions(model)
@@ -89,13 +91,18 @@ def test_convolutions_compute_what_the_linear_layers_did(run_job, classifier_fol
     ],
 )
 def test_each_setting_reaches_nncf(plain, run_job, setting):
-    changed = run_job(*PLAIN, "algorithm.overflow_fix=true", f"algorithm.{setting}")
+    changed = run_job(
+        *PLAIN, "algorithm.overflow_fix=true", f"algorithm.{setting}", last_stage="export"
+    )
     weights = [(job.folder / "model/openvino_model.bin").read_bytes() for job in (plain, changed)]
     assert weights[0] != weights[1]
 
 
 def test_calibration_on_one_row_is_flagged(run_job):
-    assert "Calibration has only 1 row" in run_job("calibration.samples=1").report.warnings
+    assert (
+        "Calibration has only 1 row"
+        in run_job("calibration.samples=1", last_stage="compress").report.warnings
+    )
 
 
 def test_a_misspelt_scope_is_refused(run_job):

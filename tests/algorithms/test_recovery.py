@@ -57,11 +57,11 @@ def test_an_interrupted_run_resumes_to_the_same_weights(
 ):
     monkeypatch.setattr(recovery, "STEPS_BETWEEN_SAVES", 4)
     own = (*lm_job("llama"), long_text, *QUICK, *DISTILLED, "algorithm.distillation_steps=8")
-    whole = run_job(*own, f"cache.dir={tmp_path}")
+    whole = run_job(*own, f"cache.dir={tmp_path}", last_stage="export")
     last = max(tmp_path.glob("recovery-*/"), key=lambda entry: entry.stat().st_mtime_ns)
     for entry in (last, *tmp_path.glob("compress-*/")):
         shutil.rmtree(entry)
-    resumed = run_job(*own, f"cache.dir={tmp_path}")
+    resumed = run_job(*own, f"cache.dir={tmp_path}", last_stage="export")
     assert resumed.report.all("step", "step") == [4, 5, 6, 7]
     files = (job.folder / "model/openvino_model.bin" for job in (whole, resumed))
     assert filecmp.cmp(*files, shallow=False)

@@ -40,7 +40,7 @@ def weights(model):
 @pytest.fixture
 def by_nncf_alone(run_job, lm_job, open_model, configure):
     """A grid job's weights, with the statistics collected in the call itself."""
-    folder = run_job(*lm_job("opt"), *QUICK, "algorithm=none").folder / "model"
+    folder = run_job(*lm_job("opt"), *QUICK, "algorithm=none", last_stage="export").folder / "model"
     opened = open_model(*lm_job("opt"))
     opened.task.expect_training_rows(12)
     rows = sorted(opened.train_examples, key=lambda row: row.length)
@@ -77,7 +77,7 @@ def test_the_grid_has_the_40_reference_jobs(configure):
 def test_loaded_statistics_give_the_weights_that_fresh_ones_do(run_job, lm_job, by_nncf_alone):
     # AWQ with the Hessian, the variance alone, and LoRA correction with scale estimation.
     for number, settings in enumerate(grid()[index] for index in (8, 26, 36)):
-        job = run_job(*lm_job("opt"), *QUICK, settings)
+        job = run_job(*lm_job("opt"), *QUICK, settings, last_stage="export")
         assert number == 0 or "statistics" in job.report.reused
         assert 0 < job.metrics["num_int4_layers"] <= tiny_lm.LINEARS["opt"]
         assert weights(read_ir(job.folder / "model")) == by_nncf_alone(settings)
@@ -89,7 +89,9 @@ def test_other_text_or_samples_or_weights_are_collected_anew(run_job, lm_job, tm
     local = (*lm_job("opt"), *QUICK, f"data.path={text}", f"model.id={model}")
 
     def collects(*overrides):
-        reused = run_job(*local, "algorithm.ratio=0.5", *overrides).report.reused
+        reused = run_job(
+            *local, "algorithm.ratio=0.5", *overrides, last_stage="compress"
+        ).report.reused
         return not {"statistics", "compress"} & set(reused)
 
     assert collects()

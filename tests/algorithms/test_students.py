@@ -83,7 +83,7 @@ def teach(run_job, tmp_path):
 
 @pytest.mark.parametrize("activation", [None, torch.nn.Tanh()], ids=["default", "own"])
 def test_a_rerankers_student_keeps_the_baselines_activation(teach, tmp_path, activation):
-    baseline = tiny.save(tiny.classifier(labels=["LABEL_0"]), tmp_path / "baseline")
+    baseline = tiny.save(tiny.classifier(labels=["LABEL_0"], layers=1), tmp_path / "baseline")
     if activation:
         CrossEncoder(str(baseline), activation_fn=activation).save(str(baseline))
     job = teach(baseline, tiny_search.save_reranker(tmp_path / "student"))  # the same weights

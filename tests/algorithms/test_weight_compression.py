@@ -82,7 +82,12 @@ def test_onnx_runtime_decodes_the_kept_file(run_job, lm_job):
     ],
 )
 def test_each_setting_shows_in_the_saved_file(run_job, lm_job, settings, counts, phase):
-    job = run_job(*lm_job("llama"), *QUICK, f"algorithm.weight_compression={{{settings}}}")
+    job = run_job(
+        *lm_job("llama"),
+        *QUICK,
+        f"algorithm.weight_compression={{{settings}}}",
+        last_stage="export",
+    )
     assert {name: job.metrics[name] for name in counts} == counts
     assert phase in phases(job)
     assert "awq" not in phases(job)
@@ -95,20 +100,27 @@ def test_an_ignored_layer_stays_float_even_where_its_weight_is_tied(
     run_job, lm_job, family, backend
 ):
     ignored = "algorithm.ignored_scopes=[lm_head,*.layers.0.self_attn]"
-    job = run_job(*lm_job(family), *QUICK, "algorithm=int4_weights", f"backend={backend}", ignored)
+    job = run_job(
+        *lm_job(family),
+        *QUICK,
+        "algorithm=int4_weights",
+        f"backend={backend}",
+        ignored,
+        last_stage="export",
+    )
     assert job.metrics["num_int4_layers"] == tiny_lm.LINEARS[family] - 4
     constants = graph.constants_of(read_ir(job.folder / "model").get_ops(), ["u8"])
     assert not any(tiny_lm.EMBEDDING_ROWS in list(op.shape) for op in constants)
 
 
 def test_the_group_size_is_the_largest_that_fits_and_a_misfit_names_it(run_job, lm_job):
-    job = run_job(*lm_job("llama"), *QUICK, "algorithm=int4_weights")
+    job = run_job(*lm_job("llama"), *QUICK, "algorithm=int4_weights", last_stage="export")
     environments = job.report.all("facts", "values")
     assert [
         one["weight_recipe"]["group_size"] for one in environments if "weight_recipe" in one
     ] == [32]
     with pytest.raises(UserError, match=r"group_size=64 does not divide 32.*group_size=32"):
-        run_job(*lm_job("llama"), "algorithm.group_size=64")
+        run_job(*lm_job("llama"), "algorithm.group_size=64", last_stage="export")
 
 
 @pytest.mark.parametrize(
@@ -150,7 +162,7 @@ def test_int8_takes_the_switches_that_are_off(configure):
 
 
 def test_a_classifier_takes_4_bits_when_asked(run_job, classifier_folder):
-    job = run_job(f"model.id={classifier_folder}", "algorithm=int4_awq")
+    job = run_job(f"model.id={classifier_folder}", "algorithm=int4_awq", last_stage="export")
     assert job.metrics["num_int4_layers"] == 6 * tiny.LAYERS + 1  # all but the classifier
     assert job.metrics["export_max_rel_diff"] < 1e-4
 

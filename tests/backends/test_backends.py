@@ -83,7 +83,9 @@ def test_a_transformer(run_job, family_job, tmp_path_factory, backend):
     scopes = "algorithm.ignored_scopes=[bert.encoder.layer.1.*]"
     rewrites = not hardware.cpu_has_amx()  # where OpenVINO can crash on the result
     switch = f"algorithm.linear_as_convolution={rewrites}"
-    outcome = run_job(*family_job("bert"), *QUICK, f"backend={backend}", scopes, switch)
+    outcome = run_job(
+        *family_job("bert"), *QUICK, f"backend={backend}", scopes, switch, last_stage="export"
+    )
     assert not outcome.result.environment["can_saturate"]
     blocks = tiny.LAYERS - 1
     # The pooler, the head and three embeddings.

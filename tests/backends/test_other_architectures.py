@@ -19,7 +19,7 @@ QUICK = ("calibration.samples=10", "benchmark.enabled=false", "runtime.precision
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 TOKENS = dict.fromkeys(["bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"], 2)
 SHAPES = {
-    "dinov2": SIZES | {"image_size": tiny.SIDE, "patch_size": 8},
+    "dinov2": SIZES | {"num_hidden_layers": 1, "image_size": tiny.SIDE, "patch_size": 8},
     "swinv2": {"image_size": tiny.SIDE, "embed_dim": 16, "window_size": 4}
     | {"depths": [2, 1], "num_heads": [2, 2], "pretrained_window_sizes": [0, 0]},
     "convnextv2": {"num_stages": 2, "hidden_sizes": [8, 16], "depths": [1, 1]},
@@ -46,10 +46,12 @@ def test_it_is_exported_and_loads_in_optimum(run_job, pictures_folder, tmp_path,
     torch.manual_seed(0)
     network = auto.from_config(config).eval()
     job = (f"model.id={tiny.save(network, tmp_path)}", *data, *QUICK)
-    delivered = run_job(*job, "algorithm=none").folder / "model"
+    delivered = run_job(*job, "algorithm=none", last_stage="export").folder / "model"
     found = loader.from_pretrained(delivered, ov_config={"INFERENCE_PRECISION_HINT": "f32"})
     torch.testing.assert_close(found(**inputs).logits, network(**inputs).logits, atol=1e-4, rtol=0)
-    assert run_job(*job, "algorithm=quantization").metrics["num_int8_layers"] > 4
+    assert (
+        run_job(*job, "algorithm=quantization", last_stage="export").metrics["num_int8_layers"] > 4
+    )
 
 
 @pytest.mark.parametrize("dry_run", [True, False])
@@ -79,9 +81,7 @@ def mobilenet_job(pictures_folder, tmp_path_factory):
         tmp_path_factory.mktemp("mobilenet"),
         {"input_size": (3, tiny.SIDE, tiny.SIDE)},
     )
-    network = timm.create_model(
-        "mobilenetv3_small_050", num_classes=2, pretrained_cfg_overlay=weights
-    )
+    network = timm.create_model("lcnet_035", num_classes=2, pretrained_cfg_overlay=weights)
     timm.models._hub.save_for_hf(
         tiny.seeded(network), str(folder), {"label_names": tiny.CLASSES}, None, True
     )
@@ -90,7 +90,7 @@ def mobilenet_job(pictures_folder, tmp_path_factory):
 
 
 def test_onnx_runtime_opens_an_int8_file_with_its_default_options(run_job, mobilenet_job):
-    file = run_job(*mobilenet_job).folder / "onnx/model.onnx"
+    file = run_job(*mobilenet_job, last_stage="export").folder / "onnx/model.onnx"
     pixels = {"pixel_values": tiny.inputs("vit")["pixel_values"].numpy()}
     (logits,) = onnxruntime.InferenceSession(file).run(None, pixels)
     assert logits.shape == (3, 2)

@@ -85,7 +85,7 @@ def test_the_delivered_folder_keeps_the_prompts_that_the_user_did_not_change(
     run_job, beir, tmp_path, settings, overrides
 ):
     folder = tiny_search.save_embedder(tmp_path, **settings)
-    job = run_job(f"model.id={folder}", beir, *QUICK, *overrides)
+    job = run_job(f"model.id={folder}", beir, *QUICK, *overrides, last_stage="export")
     source, ours = SentenceTransformer(str(folder)), delivered(SentenceTransformer, job)
     for method in ("encode", "encode_document", *["encode_query"] * (not overrides)):
         found, expected = (getattr(model, method)(TEXTS) for model in (ours, source))

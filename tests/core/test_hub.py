@@ -18,7 +18,9 @@ from runner.data.sources import open_source
 from runner.checkpoints.finding import find_checkpoint
 from runner.planning.plan import resolve
 from pathlib import Path
+from runner.core import hub
 
+hub.TIMEOUT_SECONDS = 2
 config = resolve(compose_values(sys.argv[1:]), [], Path.cwd())
 try:
     open_source(config.data) if config.data.id else find_checkpoint(config.model)

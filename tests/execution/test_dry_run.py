@@ -44,7 +44,9 @@ def test_a_dry_sweep_shows_each_job_and_records_nothing(command, tmp_path):
 
 def test_a_cache_miss_says_what_changed(run_job):
     def misses(*overrides):
-        notes = run_job("benchmark.enabled=false", *overrides).report.all("note", "text")
+        notes = run_job("benchmark.enabled=false", *overrides, last_stage="compress").report.all(
+            "note", "text"
+        )
         return [note for note in notes if "is not reused" in note]
 
     misses("calibration.samples=11")

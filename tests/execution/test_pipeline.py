@@ -47,7 +47,7 @@ def test_loading_a_model_whose_ir_alone_is_int8_says_so(compressed, run_job):
     with pytest.warns(UserWarning, match="before quantization"):
         network = runner.load(compressed.folder)
     assert network.num_parameters() == compressed.metrics["parameters"]
-    untrained = run_job("algorithm=quantization").folder
+    untrained = run_job("algorithm=quantization", last_stage="export").folder
     (untrained / "result.json").touch()
     with pytest.raises(UserError, match="compressed only another form"):
         runner.load(untrained)
@@ -203,7 +203,9 @@ def test_training_on_cuda(run_job, algorithms):
 
 
 def test_every_delivered_file_has_the_usual_permissions(run_job, tmp_path):
-    folder = run_job("algorithm=movement_sparsity", "benchmark.enabled=false").folder
+    folder = run_job(
+        "algorithm=movement_sparsity", "benchmark.enabled=false", last_stage="export"
+    ).folder
     (tmp_path / "usual").touch()
     modes = {file.name: file.stat().st_mode for file in folder.rglob("*") if file.is_file()}
     assert {"network.safetensors", "masks.safetensors"} <= set(modes)

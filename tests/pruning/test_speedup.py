@@ -146,6 +146,7 @@ def test_the_table_changes_length_between_calls_as_the_timed_rows_do(
         f"benchmark.sequence_length={length}",
         "benchmark.enabled=false",
         "benchmark.seconds=0.001",
+        last_stage="profile",
     )
     (timed,) = lengths  # the baseline and every stand-in get the same
     assert {one != other for one, other in itertools.pairwise(timed)} == {changes}
@@ -155,7 +156,7 @@ def test_the_table_changes_length_between_calls_as_the_timed_rows_do(
 @pytest.mark.parametrize("family", ["swin", "wav2vec2"])
 def test_other_inputs_have_a_table_too(run_job, family_job, family):
     target = ("algorithm.target_speedup=1.5", "algorithm.speedup_against=unpruned")
-    outcome = run_job("algorithm=refit_pruning", *target, *family_job(family))
+    outcome = run_job("algorithm=refit_pruning", *target, *family_job(family), last_stage="train")
     unpruned = 39 / (1 + 4 * tiny.layers_of(family))
     assert unpruned * 1.5 <= outcome.metrics["predicted_speedup"] < unpruned * 1.7
 
@@ -163,7 +164,10 @@ def test_other_inputs_have_a_table_too(run_job, family_job, family):
 @pytest.mark.parametrize("family", ["bert", "distilbert", "vit", "swin"])
 def test_the_last_layer_computes_only_the_token_that_is_read(run_job, family_job, family):
     ir = read_ir(
-        run_job("algorithm=none", "benchmark.enabled=false", *family_job(family)).folder / "model"
+        run_job(
+            "algorithm=none", "benchmark.enabled=false", *family_job(family), last_stage="export"
+        ).folder
+        / "model"
     )
     inputs = {name: values.numpy() for name, values in tiny.inputs(family).items()}
     inputs["token_type_ids"] = np.zeros((3, 17), np.int64)
@@ -179,7 +183,7 @@ def test_the_last_layer_computes_only_the_token_that_is_read(run_job, family_job
 
 
 def test_smoothing_scales_are_folded_into_the_norms_before_them(run_job):
-    job = run_job("algorithm=quantization", "benchmark.enabled=false")
+    job = run_job("algorithm=quantization", "benchmark.enabled=false", last_stage="export")
     ir = read_ir(job.folder / "model")
     inputs = {name: values.numpy() for name, values in tiny.inputs("bert").items()}
     inputs["token_type_ids"] = np.zeros((3, 17), np.int64)

@@ -11,6 +11,13 @@ from runner.report.console import JobConsole
 from runner.report.figures import against_faster_baseline, speed_verdict
 
 
+@pytest.fixture(scope="module")
+def stored_result(run_job):
+    """Returns a copy of one job's result, for a test to change."""
+    result = run_job("algorithm=none").result
+    return lambda: result.model_copy(deep=True)
+
+
 @pytest.mark.parametrize(
     ("speedup", "words"),
     [(3, "3.00x as fast"), (1.02, "no faster"), (0.4, "slower (2.50x the time)")],
@@ -49,8 +56,8 @@ def test_a_language_models_timings_are_against_the_faster_baseline():
     assert (shown["baseline_first_token_ms"], shown["baseline_tokens_per_second"]) == (60, 20)
 
 
-def test_the_summary_says_which_way_the_quality_moved(run_job, configure):
-    result = run_job("algorithm=none").result
+def test_the_summary_says_which_way_the_quality_moved(stored_result, configure):
+    result = stored_result()
     result.metrics |= {"accuracy": 0.85, "baseline_accuracy": 0.9}
     result.metrics |= {"quality_drop": 0.05, "quality_drop_low": -0.01, "quality_drop_high": 0.08}
     assert ["Accuracy", "90.00%", "85.00%", "drop of 5.00 points"] in summary.comparison(result)
@@ -146,8 +153,8 @@ def test_the_metrics_keep_their_meanings(run_job):
         ("task/bleu", 30, 31.5, "gain of 1.50"),
     ],
 )
-def test_the_table_says_which_way_a_metric_moved(run_job, name, before, after, change):
-    result = run_job("algorithm=none").result
+def test_the_table_says_which_way_a_metric_moved(stored_result, name, before, after, change):
+    result = stored_result()
     result.metrics |= {name: after, f"baseline_{name}": before}
     result.facts.task_metrics = {name: name != "perplexity"}
     assert summary.comparison(result)[1][-1] == change

@@ -58,11 +58,13 @@ def write_job(kind, folder):
 
 
 @pytest.fixture(scope="module")
-def good(run_job, tmp_path_factory):
+def good(run_job, shallow_encoder, tmp_path_factory):
     @functools.cache
     def deliver(kind):
         own, data = write_job(kind, tmp_path_factory.mktemp(kind))
-        return run_job(*own, f"data.path={data}", *QUICK).folder / "model", data
+        return run_job(
+            shallow_encoder, *own, f"data.path={data}", *QUICK, last_stage="export"
+        ).folder / "model", data
 
     return deliver
 

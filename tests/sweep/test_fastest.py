@@ -229,12 +229,14 @@ def test_a_search_is_not_run_as_one_job():
 
 
 @pytest.mark.usefixtures("outside_plugin")
-def test_a_search_runs_its_recipes_and_confirms_a_compressed_winner(command, tmp_path):
+def test_a_search_runs_its_recipes_and_confirms_a_compressed_winner(
+    command, shallow_encoder, tmp_path
+):
     """The task is the multi-label one, but int8 always counts as three times as fast."""
     data = tiny.write_topics(tmp_path / "data")
     tiny.write_csv(data / "test.csv", tiny.topics(80, seed=3), ("text", "labels"))
     code, printed = command(
-        *("experiment=fastest", "model.task=steadily_timed", f"data.path={data}"),
+        *("experiment=fastest", shallow_encoder, "model.task=steadily_timed", f"data.path={data}"),
         *("gate.max_quality_drop=0.1", "evaluation.metric=macro_f1", "train.epochs=2"),
     )
     assert code == 0, printed

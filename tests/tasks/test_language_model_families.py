@@ -11,8 +11,9 @@ import torch
 from runner.runtime.openvino import EXACT, Runtime, read_ir
 from runner.tasks.text_generation.decoding import generate
 
-SIZES = {"intermediate_size": 64, "num_key_value_heads": 1, "num_hidden_layers": 2}
+SIZES = {"intermediate_size": 64, "num_key_value_heads": 1, "num_hidden_layers": 1}
 SLIDING = {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]}
+SLIDING |= {"num_hidden_layers": 2}
 FAMILIES = {
     "qwen2": {},
     "qwen3": {"head_dim": 16},
@@ -36,7 +37,8 @@ def test_a_family_passes_every_stage(run_job, lm_job, open_model, tmp_path, fami
     own = (*lm_job("llama"), f"model.id={tiny_lm.save(network, tmp_path)}")
     job, opened = run_job(*own, "similarity.enabled=false"), open_model(*own)
     assert job.metrics["export_max_rel_diff"] < 1e-4
-    assert job.metrics["num_int4_layers"] == (8 if family == "phi3" else 14)
+    per_block = 4 if family == "phi3" else 7
+    assert job.metrics["num_int4_layers"] == changes["num_hidden_layers"] * per_block
     assert job.metrics["kl_divergence"] > 0
     windows = [torch.tensor([row.features]) for row in opened.eval_examples]
     total = sum(network(one, labels=one).loss.item() * (one.shape[1] - 1) for one in windows)

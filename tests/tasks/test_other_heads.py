@@ -162,12 +162,12 @@ def test_a_setting_for_another_task_is_refused(run_job, data, setting, message):
         run_job(f"data.path={data['regression']}", setting)
 
 
-def test_a_new_regression_head_learns_scores_of_any_scale(run_job, tmp_path):
+def test_a_new_regression_head_learns_scores_of_any_scale(run_job, shallow_encoder, tmp_path):
     splits = (
         [(text, 250_000 + 40_000 * y) for text, y in tiny.ratings(*n)] for n in ((320, 1), (100, 2))
     )
     folder = tiny.write_splits(tmp_path, *splits, ("text", "score"))
-    metrics = run_job("algorithm=none", f"data.path={folder}", *QUICK).metrics
+    metrics = run_job("algorithm=none", shallow_encoder, f"data.path={folder}", *QUICK).metrics
     assert metrics["rmse"] < 0.3 * 40_000 * 2**0.5  # of the scores' own deviation
 
 

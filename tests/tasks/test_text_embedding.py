@@ -181,7 +181,7 @@ def test_other_algorithms_and_backends_keep_the_vectors(run_job, job, embedder, 
 
 
 def test_mpnet_is_pruned_with_its_shared_position_bias(run_job, beir, tmp_path):
-    folder = save_embedder(tmp_path, "mpnet")
+    folder = save_embedder(tmp_path, "mpnet", layers=tiny.LAYERS)
     outcome = run_job(f"model.id={folder}", f"data.path={beir}", "algorithm=refit_pruning", *QUICK)
     assert 0 < outcome.metrics["num_heads"] < tiny.LAYERS * tiny.HEADS
     assert outcome.metrics["cosine_similarity"] > 0.95

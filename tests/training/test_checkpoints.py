@@ -2,7 +2,7 @@ import json
 import shutil
 
 import pytest
-from conftest import Recorder
+from fixtures.jobs import Recorder
 from processes import killing_the_worker
 
 from runner.execution import pipeline

@@ -22,7 +22,7 @@ AUTO = (*JOB, "finetune.epochs=auto", "finetune.batch_size=16")
 @pytest.fixture(scope="module")
 def good_encoder(run_job, tmp_path_factory):
     """Its frozen features already tell the classes apart, as a pretrained encoder's do."""
-    network = runner.load(run_job(*JOB).folder)
+    network = runner.load(run_job(*JOB, last_stage="export").folder)
     return f"model.id={tiny.save(network.bert, tmp_path_factory.mktemp('good'))}"
 
 
@@ -72,7 +72,7 @@ def noisy_data(tmp_path_factory):
 
 
 def test_training_ends_when_held_out_rows_stop_improving(run_job, good_encoder, noisy_data):
-    job = run_job(good_encoder, noisy_data, *AUTO)
+    job = run_job(good_encoder, noisy_data, *AUTO, last_stage="baseline")
     rates, checks = (job.report.curve(f"finetune/{n}") for n in ("learning_rate", "holdout/loss"))
     assert len(rates) == job.metrics["finetune/steps"] < 10 * 18
     turn = round(len(rates) * 2 / 3)
@@ -83,14 +83,19 @@ def test_training_ends_when_held_out_rows_stop_improving(run_job, good_encoder, 
 
 @pytest.mark.parametrize(("fraction", "is_told"), [(0.01, True), (0, False)])
 def test_a_fine_tune_with_too_few_rows_to_hold_out_says_so(run_job, fraction, is_told):
-    job = run_job(*JOB, "finetune.epochs=1", f"finetune.holdout_fraction={fraction}")
+    job = run_job(
+        *JOB, "finetune.epochs=1", f"finetune.holdout_fraction={fraction}", last_stage="baseline"
+    )
     assert ("nothing checks that they help" in "".join(job.report.all("note", "text"))) == is_told
 
 
 def test_the_evaluation_rows_steer_nothing(run_job, good_encoder, tmp_path):
     wrong = [(text, tiny.CLASSES[n // 2 % 2]) for n, (text, _) in enumerate(tiny.reviews(100, 2))]
     data = f"data.path={tiny.write_splits(tmp_path, validation=wrong)}"
-    jobs = [run_job(good_encoder, *AUTO, *more, "cache.enabled=false") for more in ([], [data])]
+    jobs = [
+        run_job(good_encoder, *AUTO, *more, "cache.enabled=false", last_stage="export")
+        for more in ([], [data])
+    ]
     one, other = (runner.load(job.folder).state_dict() for job in jobs)
     torch.testing.assert_close(one, other, atol=0, rtol=0)
 
@@ -99,7 +104,7 @@ def test_an_interrupted_fine_tune_ends_with_the_same_weights(
     run_job, good_encoder, noisy_data, monkeypatch
 ):
     job = (good_encoder, noisy_data, *AUTO, "cache.enabled=false")
-    whole, take_step = run_job(*job), loop._step
+    whole, take_step = run_job(*job, last_stage="export"), loop._step
 
     def interrupted(training, hooks, number, *rest):
         if number == 40:
@@ -108,8 +113,8 @@ def test_an_interrupted_fine_tune_ends_with_the_same_weights(
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(loop, "_step", interrupted)
-        run_job(*job)
-    resumed = run_job(*job)
+        run_job(*job, last_stage="export")
+    resumed = run_job(*job, last_stage="export")
     assert "checkpoint" in resumed.report.reused
     one, other = (runner.load(one.folder).state_dict() for one in (whole, resumed))
     torch.testing.assert_close(one, other, atol=0, rtol=0)
@@ -132,12 +137,14 @@ def test_a_fine_tune_that_was_still_improving_is_reported_also_from_the_cache(
     data = f"data.path={tiny.write_splits(tmp_path, tiny.reviews(1500, seed=1))}"
     short = (*JOB, deeper_encoder, data, "finetune.epochs=2", "finetune.learning_rate=3.5e-4")
     for reused in (False, True):
-        job = run_job(*short)
+        job = run_job(*short, last_stage="baseline")
         assert "still improving" in job.report.warnings
         assert ("baseline" in job.report.reused) == reused
     assert (
         "still improving"
-        not in run_job(*JOB, deeper_encoder, data, "finetune.epochs=6").report.warnings
+        not in run_job(
+            *JOB, deeper_encoder, data, "finetune.epochs=6", last_stage="baseline"
+        ).report.warnings
     )
 
 
@@ -147,7 +154,9 @@ def test_batch_norm_keeps_its_statistics_under_the_automatic_rate(
     model = tiny.save_timm("resnet", tmp_path, labels="abc")
     job = (f"model.id={model}", f"data.path={pictures_folder}", *JOB, "finetune.epochs=2")
     before = load_file(model / "model.safetensors")
-    after = runner.load(run_job(*job, "finetune.learning_rate=auto").folder).state_dict()
+    after = runner.load(
+        run_job(*job, "finetune.learning_rate=auto", last_stage="export").folder
+    ).state_dict()
     assert torch.equal(after["bn1.running_mean"], before["bn1.running_mean"])
     assert not torch.equal(after["bn1.weight"], before["bn1.weight"])
 

@@ -12,7 +12,11 @@ def correlation(predictions: np.ndarray, labels: np.ndarray, method: str) -> flo
     """Returns 0 where either side is constant, and SciPy would give NaN."""
     if not (np.ptp(predictions) and np.ptp(labels)):
         return 0.0
-    return float(getattr(scipy.stats, method)(predictions.astype(float), labels).statistic)
+    both = np.stack([predictions, labels], dtype=float)
+    # SciPy's own functions also compute a p-value, which makes a bootstrap several times as slow.
+    if method == "spearmanr":
+        both = scipy.stats.rankdata(both, axis=1)
+    return float(np.corrcoef(both)[0, 1])
 
 
 def rmse(predictions: np.ndarray, labels: np.ndarray) -> float:
