@@ -12,8 +12,10 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(PYTEST)
 
+# Real models run on all cores, as they do for a user, since the thread count changes what they learn.
 test-slow: $(INSTALLED)
-	$(PYTEST) -m slow
+	$(PYTEST) -m slow --ignore tests/test_real_models.py
+	$(BIN)/python -m pytest -m slow tests/test_real_models.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
