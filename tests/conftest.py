@@ -21,10 +21,14 @@ def pytest_configure(config):
     if (name := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
         cores = sorted(os.sched_getaffinity(0))
         os.sched_setaffinity(0, {cores[int(name.removeprefix("gw")) % len(cores)]})
+
+
+@pytest.hookimpl(trylast=True)  # after pytest-cov has started, so that it sees the imports
+def pytest_sessionstart(session):
     # The fixtures import torch, which the process that only hands out tests need not wait for.
-    if not config.getoption("numprocesses", None):
+    if not session.config.getoption("numprocesses", None):
         for module in ("models", "jobs", "commands"):
-            config.pluginmanager.import_plugin(f"fixtures.{module}")
+            session.config.pluginmanager.import_plugin(f"fixtures.{module}")
 
 
 def pytest_collection_modifyitems(items):
