@@ -8,11 +8,13 @@ Run it on an idle machine. Jobs and peers that have finished in --work are not r
 import argparse
 from pathlib import Path
 
+import cascade
 import published
 import render
 from workspace import Workspace
 
 BENCHMARKS = {
+    "cascade": cascade.measure,
     "classifier": published.classifier,
     "tagger": published.tagger,
     "embedder": published.embedder,

@@ -56,7 +56,7 @@ def compare(folders: Mapping[str, Path], **workloads: Workload) -> dict[str, Fig
             # Each round has its own ratio, so that the machine's drift cancels.
             ratios = [times[REFERENCE] / times[name] for times in rounds]
             figures[name][title] = {
-                "ms": round(statistics.median(times[name] for times in rounds), 2),
+                "ms": round(statistics.median(times[name] for times in rounds), 3),
                 "speedup": round(statistics.median(ratios), 3),
                 "least": round(min(ratios), 3),
                 "most": round(max(ratios), 3),

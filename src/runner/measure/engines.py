@@ -4,11 +4,14 @@ import filecmp
 from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from runner.config import RuntimeConfig
 from runner.core import digests
 from runner.plugins import Engine
+from runner.runtime.early_exit import answered_early
 from runner.runtime.openvino import Runtime
-from runner.runtime.saved_model import SavedModel
+from runner.runtime.saved_model import MAIN_GRAPH, SavedModel
 
 if TYPE_CHECKING:
     from runner.job import Job
@@ -68,3 +71,12 @@ def is_the_baseline(job: "Job") -> bool:
         return False
     ours, theirs = SavedModel(job.ir_folder).files, SavedModel(baseline).files
     return len(ours) == len(theirs) and all(map(partial(filecmp.cmp, shallow=False), ours, theirs))
+
+
+def early_rows(job: "Job", *, of_baseline: bool = False) -> np.ndarray | None:
+    """Says of each evaluation row whether a first stage answers it. None: there is no cascade."""
+    model = job.baseline if of_baseline else job.model
+    saved = SavedModel(job.outputs["baseline_export"] if of_baseline else job.ir_folder)
+    if job.config.runtime.engine != "openvino" or list(saved.graphs) != [MAIN_GRAPH]:
+        return None
+    return answered_early(saved.read(), model.predictor, model.eval_examples, job.config.runtime)

@@ -27,8 +27,16 @@ def count_ops(saved: SavedModel) -> Metrics:
     return dict(totals)
 
 
+def all_ops(graph: ov.Model) -> list[ov.Node]:
+    """Returns the graph's operations, with those in both branches of any `If`."""
+    ops = list(graph.get_ops())
+    branches = [op for op in ops if op.get_type_name() == "If"]
+    bodies = [body for op in branches for body in (op.get_then_body(), op.get_else_body())]
+    return ops + [op for body in bodies for op in all_ops(body)]
+
+
 def _count_in_graph(graph: ov.Model) -> Metrics:
-    ops = graph.get_ops()
+    ops = all_ops(graph)
     counts: Metrics = {"num_fake_quantize": sum(op.get_type_name() == "FakeQuantize" for op in ops)}
     counts["num_sparse_activations"] = sum(map(_is_sparsifier, ops))
     for name, types in WEIGHT_TYPES.items():
@@ -44,7 +52,7 @@ def count_low_bit_values(saved: SavedModel) -> int:
     """Counts the weights that are stored in 8 bits or fewer, and their zero points."""
     types = [name for names in WEIGHT_TYPES.values() for name in names]
     graphs = [saved.read(name) for name in saved.graphs]
-    return sum(math.prod(op.shape) for one in graphs for op in constants_of(one.get_ops(), types))
+    return sum(math.prod(op.shape) for one in graphs for op in constants_of(all_ops(one), types))
 
 
 def _is_sparsifier(op: ov.Node) -> bool:

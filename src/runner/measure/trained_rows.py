@@ -21,7 +21,8 @@ FORMAT = 1
 
 
 def fits_to_rows(job: "Job") -> bool:
-    return job.trains or any(one.needs_calibration for one in job.plan.algorithms.values())
+    algorithms = job.plan.algorithms.values()
+    return job.trains or any(one.needs_calibration or one.assembles for one in algorithms)
 
 
 def save_trained_rows(job: "Job") -> None:

@@ -184,3 +184,9 @@ def count_masks(folder: Path) -> int:
 def count_parameters(network: torch.nn.Module) -> int:
     named = network.named_parameters()
     return sum(parameter.numel() for name, parameter in named if not quantizers.owns(name))
+
+
+def count_weights_for_a_token(network: torch.nn.Module) -> int:
+    """Returns the number of weights that a token passes through: all but the tables."""
+    tables = (one.weight for one in network.modules() if isinstance(one, torch.nn.Embedding))
+    return max(sum(map(torch.numel, network.parameters())) - sum(map(torch.numel, tables)), 1)

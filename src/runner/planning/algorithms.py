@@ -74,6 +74,8 @@ def _by_owner(section: Mapping[str, Any], typed: set[str]) -> Chosen:
             known = {key for schema in schemas.values() for key in schema.model_fields}
             hint = suggest(key, installed if isinstance(value, Mapping) else known)
             raise UserError(f"Unknown key algorithm.{key}. {hint}")
+        claiming = [name for name in owners if key in registry.load("algorithm", name).claims]
+        owners = claiming or owners
         full_keys = [f"algorithm.{name}.{key}" for name in owners]
         if len(owners) > 1:
             raise UserError(f"algorithm.{key} is ambiguous. Say {' or '.join(full_keys)}.")

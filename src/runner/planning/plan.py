@@ -16,7 +16,7 @@ from runner.planning.algorithms import (
     automatic_learning_rate,
 )
 from runner.planning.support import check_engine, check_support
-from runner.plugins import Algorithm, registry
+from runner.plugins import Algorithm, Task, registry
 
 STAGE_ORDER = (
     "data",
@@ -51,12 +51,13 @@ class Plan:
     config: Config
     training: dict[str, Algorithm]  # these run together
     post_training: dict[str, Algorithm]  # these follow, in order
+    assembling: dict[str, Algorithm]  # these work on the exported IR
     stages: list[str]
     expanded: dict[str, Algorithm]  # these run as some of the others
 
     @property
     def algorithms(self) -> dict[str, Algorithm]:
-        return self.training | self.post_training
+        return self.training | self.post_training | self.assembling
 
     @property
     def takes_steps(self) -> bool:
@@ -123,6 +124,7 @@ def make_plan(config: Config) -> Plan:
     registry.load("backend", config.backend.name)
     training: dict[str, Algorithm] = {}
     post_training: dict[str, Algorithm] = {}
+    assembling: dict[str, Algorithm] = {}
     expanded: dict[str, Algorithm] = {}
     for name, values in config.algorithm.items():
         plugin = registry.load("algorithm", name)
@@ -135,6 +137,8 @@ def make_plan(config: Config) -> Plan:
                 raise UserError("none cannot be listed with other algorithms. Take it out.")
         elif algorithm.expand(config.algorithm):
             expanded[name] = algorithm
+        elif algorithm.assembles:
+            assembling[name] = algorithm
         elif not algorithm.trains:
             post_training[name] = algorithm
         elif post_training:
@@ -155,14 +159,14 @@ def make_plan(config: Config) -> Plan:
     }
     order: Sequence[str] = _with_extra_stages(config.stages)
     if config.evaluation.reference:
-        if training or post_training or config.stages or config.tracking.log_model:
+        if training or post_training or assembling or config.stages or config.tracking.log_model:
             raise UserError(
                 "evaluation.reference only compares saved models. Use python -m runner.evaluate, "
                 "and set no algorithm, stages or tracking.log_model."
             )
         order = STAGES_FOR_SAVED_MODELS
     stages = [name for name in order if wanted.get(name, True)]
-    plan = Plan(config, training, post_training, stages, expanded)
+    plan = Plan(config, training, post_training, assembling, stages, expanded)
     check_engine(config.runtime.engine, config.backend.name)
     if config.runtime.device != "CPU" and config.runtime.engine != "openvino":
         raise UserError("runtime.device is one of OpenVINO's. Leave runtime.engine unset.")
@@ -190,9 +194,32 @@ def add_distillation(plan: Plan) -> bool:
     algorithm = plan.training["distillation"] = plugin(plugin.Settings())
     listed = plan.config.algorithm
     listed["distillation"] = algorithm.settings.model_dump(mode="json")
-    for name in plan.post_training:  # these are listed after all that trains
+    for name in plan.post_training | plan.assembling:  # these are listed after all that trains
         listed[name] = listed.pop(name)
     return True
+
+
+def substitute(plan: Plan, task: Task) -> bool:
+    """Puts in the algorithms that another one asks for on this data. Returns whether any came."""
+    wanted: dict[str, tuple[str, dict[str, Any]]] = {}
+    listed = plan.config.algorithm
+    for algorithm in plan.algorithms.values():
+        wanted |= algorithm.substitutes(plan.config, task)
+    before = list(plan.post_training)
+    for name in before if wanted else ():
+        algorithm = plan.post_training.pop(name)
+        values = listed.pop(name)
+        has_defaults = name in wanted and values == algorithm.Settings().model_dump(mode="json")
+        if has_defaults and wanted[name][0] not in before:
+            name, changes = wanted[name]
+            plugin = registry.load("algorithm", name)
+            algorithm = plugin(plugin.Settings(**changes))
+            algorithm.configure_for_task(plan.config, type(task))
+            values = algorithm.settings.model_dump(mode="json")
+        plan.post_training[name], listed[name] = algorithm, values
+    for name in plan.assembling:  # these stay last
+        listed[name] = listed.pop(name)
+    return before != list(plan.post_training)
 
 
 def _check_sources(config: Config) -> None:

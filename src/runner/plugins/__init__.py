@@ -2,6 +2,7 @@
 
 from runner.config import Settings
 from runner.plugins.algorithm import Algorithm, Compression, Measurement, Preview, Tuning
+from runner.plugins.assembly import Assembly, SetAside
 from runner.plugins.backend import Backend, Conversion, Decoder, Engine, Inputs, Outputs, Tensor
 from runner.plugins.checkpoint import Checkpoint
 from runner.plugins.comparison import Comparison
@@ -17,6 +18,7 @@ from runner.plugins.wording import Wording
 __all__ = [
     "UNLABELLED",
     "Algorithm",
+    "Assembly",
     "Backend",
     "Checkpoint",
     "ClassCounts",
@@ -36,6 +38,7 @@ __all__ = [
     "Recipes",
     "Scores",
     "Scoring",
+    "SetAside",
     "Settings",
     "Stage",
     "Structure",

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from runner.config import Config, Settings
 from runner.core.events import Reporter
+from runner.plugins.assembly import Assembly
 from runner.plugins.backend import Array, Inputs
 from runner.plugins.checkpoint import Checkpoint
 from runner.plugins.task import Task
@@ -17,6 +18,7 @@ from runner.scopes import Operation, require_matches
 if TYPE_CHECKING:
     import openvino as ov
 
+    from runner.measure.parity import Gap
     from runner.training.hooks import Hooks
 
 AUTO = "auto"
@@ -107,6 +109,7 @@ class Algorithm:
 
     Settings: ClassVar[type[Settings]] = Settings
     trains: ClassVar[bool] = False
+    assembles: ClassVar[bool] = False  # it works on the exported IR, after all the others
     takes_steps: ClassVar[bool] = True  # False: its hooks run, but need no step of training
     needs_calibration: bool = False  # `configure_for_task` may change it
     uses_device: bool = False  # `apply` computes on `Compression.device`, whatever the backend
@@ -121,6 +124,7 @@ class Algorithm:
     model_types: ClassVar[tuple[str, ...] | None] = None
     needs_family: ClassVar[bool] = False  # it takes only model types that a `Family` describes
     paths: ClassVar[tuple[str, ...]] = ()  # the settings that may name a local file or folder
+    claims: ClassVar[tuple[str, ...]] = ()  # algorithm.KEY is its own, though another has KEY too
     # The settings whose default is another key's value where that is set, with those keys.
     defaults_from: ClassVar[Mapping[str, str]] = {}
     advice_precedence: ClassVar[int] = 0  # of those that have `advice`, the highest gives it
@@ -138,6 +142,13 @@ class Algorithm:
         """Returns the algorithms that run in its place, with their settings, if there are any."""
         return {}
 
+    def substitutes(self, config: Config, task: Task) -> dict[str, tuple[str, dict[str, Any]]]:
+        """Names algorithms that suit this data better, with settings, by those that they replace.
+
+        Only one that does not train, and whose settings are its defaults, is replaced.
+        """
+        return {}
+
     def learning_rate(self, listed: Collection[str]) -> float | None:
         """Returns what `train.learning_rate=auto` should be beside these algorithms, or None."""
         return None
@@ -148,6 +159,10 @@ class Algorithm:
 
     def tuning_samples(self) -> int:
         """Returns how many more training rows it needs, to score its attempts on."""
+        return 0
+
+    def rows_to_set_aside(self, count: int) -> int:
+        """Returns how many of `count` training rows `assemble` wants that nothing trained on."""
         return 0
 
     def memory_factor(self) -> float:
@@ -203,6 +218,10 @@ class Algorithm:
     def apply(self, model: Any, compression: Compression) -> Any:
         """Returns the compressed model, in the backend's form."""
         raise NotImplementedError(f"{type(self).__name__} must define apply()")
+
+    def assemble(self, assembly: Assembly) -> list["Gap"]:
+        """Changes the exported IR. Returns how far the saved file is from what it should give."""
+        raise NotImplementedError(f"{type(self).__name__} must define assemble()")
 
 
 def search_advice(budget: float) -> str:

@@ -1,7 +1,7 @@
 """The interface of one checkpoint in a job."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from runner.plugins.checkpoint import Checkpoint
@@ -50,6 +50,10 @@ class TaskModel(ABC):
     def transfer_examples(self, per_row: int) -> list[Example]:
         """Returns more rows for a teacher to label, such as parts of the training rows."""
         return []
+
+    def transfer_examples_without(self, rows: Collection[int], per_row: int) -> list[Example]:
+        """As `transfer_examples`, but none is made from the training rows at these places."""
+        return [] if rows else self.transfer_examples(per_row)
 
     def transfer_digest(self) -> str:
         """Covers whatever `transfer_examples` depends on besides `train_examples` and the seed."""

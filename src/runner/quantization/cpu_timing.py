@@ -12,6 +12,7 @@ from runner.plugins import Inputs
 from runner.quantization.algorithm import Int8Algorithm, Switches
 from runner.quantization.convolutions import linears_to_convolutions
 from runner.records.result import Metrics
+from runner.runtime.early_exit import is_cascade
 from runner.runtime.openvino import Runtime, read_ir
 
 if TYPE_CHECKING:
@@ -27,7 +28,8 @@ def time_for_this_cpu(job: "Job", batches: Sequence[Inputs]) -> Metrics:
     int8 = next((one.settings for one in algorithms if isinstance(one, Int8Algorithm)), None)
     if int8 is None or not int8.is_for_any_cpu or job.config.runtime.device != "CPU":
         return {}
-    stand_in = read_ir(job.ir_folder)
+    if is_cascade(stand_in := read_ir(job.ir_folder)):
+        return {}
     if not _tune(stand_in, int8.switches(), int8.for_cpu("this").switches()):
         return {"this_cpu_speedup": 1.0}
     models = {"any": read_ir(job.ir_folder), "this": stand_in}

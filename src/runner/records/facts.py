@@ -33,6 +33,7 @@ class SourceFacts(BaseModel):
     saved_model: str | None = None
     reference_model: str | None = None
     unknown_training_rows: bool = False
+    expected_early_share: float | None = None  # of a saved cascade, on its own job's rows
 
 
 class RecoveryFacts(BaseModel):
@@ -43,12 +44,37 @@ class RecoveryFacts(BaseModel):
     after: float
 
 
+class ThresholdPoint(BaseModel):
+    """What a cascade does with one threshold, on the rows that were set aside."""
+
+    threshold: float | None  # on the first stage's margin. None: it answers no row
+    early_share: float
+    drop: float
+    bound: float  # the drop's upper confidence bound
+    ruins_a_class: bool
+    passes: bool
+
+
+class CascadeFacts(BaseModel):
+    metric: str
+    by_labels: bool
+    budget: float
+    confidence: float
+    rows: int
+    are_new_to_the_baseline: bool
+    points: list[ThresholdPoint]
+    chosen: ThresholdPoint | None = None  # None: the first stage was left out
+    is_promised: bool = True  # False: the second stage alone is not surely within the budget
+    parameters: int = 0  # of the first stage
+
+
 class CompressionFacts(BaseModel):
     """What training, the algorithms and the export chose."""
 
     finetune_precision: str | None = None
     train_precision: str | None = None
     added_algorithm: str | None = None  # that the job listed by itself
+    asked_algorithms: dict[str, Any] | None = None  # where the job ran a substitute for one
     structured_sparsity: bool = True
     activation_targets: list[tuple[str, float]] = []  # each scope, with its share of zeros
     weight_recipe: dict[str, Any] = {}
@@ -62,6 +88,8 @@ class CompressionFacts(BaseModel):
     can_saturate: bool | None = None
     float_convolutions: int = 0
     min_length: int | None = None
+    learned_tokens: int | None = None
+    cascade: CascadeFacts | None = None
     runs_in_genai: bool = False
     estimated_memory_gb: float | None = None
     estimated_disk_gb: float | None = None

@@ -41,11 +41,14 @@ def against_faster_baseline(metrics: Metrics) -> Metrics:
 
     OpenVINO runs the baseline in bf16 on any CPU that has it, even where that is slower than f32.
     """
-    shown = dict(metrics)
+    # A job of an earlier release timed only the median, which then stands for the mean.
+    medians = (name for name in ("latency_ms", "baseline_latency_ms") if name in metrics)
+    shown = {name.replace("_ms", "_mean_ms"): metrics[name] for name in medians} | metrics
     if f32_is_faster(metrics):
         share = metrics["speedup_vs_f32"] / metrics["speedup"]
-        factors = {"baseline_latency_ms": share, "baseline_tokens_per_second": 1 / share}
-        shown |= {name: metrics[name] * by for name, by in factors.items() if name in metrics}
+        factors = dict.fromkeys(["baseline_latency_ms", "baseline_latency_mean_ms"], share)
+        factors["baseline_tokens_per_second"] = 1 / share
+        shown |= {name: shown[name] * by for name, by in factors.items() if name in shown}
         shown["speedup"] = metrics["speedup_vs_f32"]
     best = {
         "first_token_ms": min,

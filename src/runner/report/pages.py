@@ -77,7 +77,16 @@ def write_job_page(result: Result, config: Config) -> None:
         conditions=conditions(result),
         warnings=public.warnings(result),
         classes=_classes(result, result.folder),
+        thresholds=_threshold_plot(result),
     )
+
+
+def _threshold_plot(result: Result) -> str:
+    if not result.facts.cascade:  # most jobs are spared matplotlib's import
+        return ""
+    from runner.report.plots import threshold_plot
+
+    return threshold_plot(result)
 
 
 def conditions(result: Result) -> str:

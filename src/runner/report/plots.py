@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import LogLocator, PercentFormatter
 
-from runner.report.figures import metric_title
+from runner.records.result import Result
+from runner.report.figures import metric_title, metric_words
 from runner.report.rows import Row, pareto_front
 
-TITLES = {"latency_ms": "Latency (ms)", "size_mb": "Size (MB)"}
+TITLES = {"latency_mean_ms": "Mean latency (ms)", "size_mb": "Size (MB)"}
 BLUE, GREY, RED, GOLD = "#1f63b5", "#8a919c", "#c4382d", "#e0a000"
 MAX_LABELLED = 24
 
@@ -55,6 +56,43 @@ def plot(rows: Sequence[Row], cost: str, winner: str | None) -> str:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.2)
     figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=9)
+    return _as_svg(figure)
+
+
+def threshold_plot(result: Result) -> str:
+    """Plots a cascade's loss against its speed. Without timings, the early share stands for it."""
+    if not (facts := result.facts.cascade):
+        return ""
+    early, late = (result.metrics.get(f"{branch}_latency_ms") for branch in ("early", "late"))
+
+    def speed(share: float) -> float:
+        return late / (share * early + (1 - share) * late) if early and late else 100 * share
+
+    figure = Figure((5.6, 3.7), layout="constrained")
+    axes = figure.subplots()
+    speeds = [speed(point.early_share) for point in facts.points]
+    axes.plot(speeds, [100 * one.drop for one in facts.points], "o-", color=BLUE, label="Loss")
+    bound = f"Its {facts.confidence:.0%} bound"
+    axes.plot(speeds, [100 * one.bound for one in facts.points], "--", color=GREY, label=bound)
+    axes.axhline(100 * facts.budget, color=RED, linewidth=1, label="Budget")
+    if chosen := facts.chosen:
+        place = speed(chosen.early_share), 100 * chosen.drop
+        axes.scatter(*place, 330, GOLD, marker="*", label="Chosen", zorder=3)
+    loss = f"Drop in {metric_words(facts.metric)} (points)"
+    axes.set(ylabel=loss if facts.by_labels else "Changed answers (%)")
+    axes.set(xlabel="Rows answered early (%)")
+    if early and late:
+        axes.set(xlabel="Estimated speed-up over the second stage, on single rows", xscale="log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_major_formatter("{x:g}x")
+        axes.xaxis.set_minor_formatter("")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.2)
+    figure.legend(loc="outside upper center", ncols=4, frameon=False, fontsize=9)
+    return _as_svg(figure)
+
+
+def _as_svg(figure: Figure) -> str:
     stream = io.StringIO()
     with rc_context({"svg.fonttype": "none"}):
         metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])

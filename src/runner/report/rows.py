@@ -16,7 +16,7 @@ from runner.records.result import SCORED, Metrics, Result
 from runner.records.sweep import Sweep
 from runner.report.timings import on_one_scale
 
-COSTS = ("latency_ms", "size_mb")
+COSTS = ("latency_mean_ms", "size_mb")
 
 
 @dataclass

@@ -83,6 +83,7 @@ def notes(result: Result, config: Config) -> list[str]:
         *_training_rows_notes(result),
         *result.facts.findings,
         *wording_of(result).notes(result, config),
+        *_early_notes(result),
         *_compression_notes(result, config),
         *_cpu_notes(result, config),
         *_runtime_notes(result, config),
@@ -95,6 +96,7 @@ def _notes_on_one_model(result: Result, config: Config) -> list[str]:
     notes = [
         *_quality_notes(own),
         *wording_of(own).notes(own, config),
+        *_early_notes(own),
         *_compression_notes(own, config),
     ]
     if "quality" not in own.metrics:
@@ -157,7 +159,7 @@ def comparison(result: Result) -> list[list[str]]:
         add("Documents a second", "throughput", ",.1f", speed_verdict)
         add("One query (ms)", "query_latency_ms", ".2f", quicker)
     else:
-        add("Latency (ms)", "latency_ms", ".2f", quicker)
+        add("Mean latency (ms)", "latency_mean_ms", ".2f", quicker)
         add("95th percentile (ms)", "latency_p95_ms", ".2f", quicker)
         add("Rows a second", "throughput", ",.1f", speed_verdict)
     add("Memory (MB)", "serving_memory_mb", ",.0f", "{:.0%} of the memory".format)
@@ -234,6 +236,25 @@ def _quality_notes(result: Result) -> list[str]:
         if f"{name}_drop_low" in metrics and (metrics[name] <= 1 or not higher):
             note += f" {_interval(metrics, name, higher)}"
         notes.append(note)
+    return notes
+
+
+def _early_notes(result: Result) -> list[str]:
+    metrics = result.metrics
+    if not (share := metrics.get("early_share")) and (result.facts.cascade or share is None):
+        return []
+    notes = [f"The first stage answered {share:.1%} of the rows (early_share)."]
+    if {"early_latency_ms", "late_latency_ms"} <= metrics.keys():
+        notes[0] += (
+            f" Such a row takes {metrics['early_latency_ms']:.2f} ms, and any other "
+            f"{metrics['late_latency_ms']:.2f} ms."
+        )
+    notes[0] += " The other rows are no faster than without the first stage."
+    if (made_with := result.facts.expected_early_share) is not None:
+        notes.append(
+            f"When the model was made, the first stage answered {made_with:.1%}. A clear fall "
+            "means that this text is unlike the training rows, and the model is slower on it."
+        )
     return notes
 
 

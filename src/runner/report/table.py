@@ -19,14 +19,15 @@ FORMS = {
     "ndcg_at_10_old_index": ("On the old index", ".2%"),
     "top10_overlap": ("Same top 10", ".1%"),
     "size_mb": ("MB", ",.1f"),
-    "latency_ms": ("ms", ",.2f"),
+    "early_share": ("Answered early", ".1%"),
+    "latency_mean_ms": ("ms", ",.2f"),
     "latency_p95_ms": ("p95 ms", ",.2f"),
     "throughput": ("Rows/s", ",.1f"),
     "tokens_per_second": ("Tokens/s", ".1f"),
     "serving_memory_mb": ("Memory MB", ",.0f"),
 }
 PIPE_WIDTH = 400  # a log has no width, and rich would assume 80
-FRONTS = {"latency_ms": "speed", "size_mb": "size"}
+FRONTS = {"latency_mean_ms": "speed", "size_mb": "size"}
 
 
 def cells(rows: Sequence[Row], winner: str | None) -> tuple[list[str], list[list[str]]]:

@@ -6,7 +6,9 @@ from runner.records.result import Metrics
 from runner.report.figures import against_faster_baseline
 
 DRIFT = 1.2  # the ratio between two jobs' scales from which the report warns
-TIMINGS = ("latency_ms", "latency_p95_ms", "query_latency_ms", "first_token_ms", "load_seconds")
+MEAN = "latency_mean_ms"
+OF_THE_SAME_CALLS = (MEAN, "latency_ms", "latency_p95_ms")
+TIMINGS = (*OF_THE_SAME_CALLS, "query_latency_ms", "first_token_ms", "load_seconds")
 RATES = ("throughput", "tokens_per_second")
 
 
@@ -18,10 +20,10 @@ def on_one_scale(
     Each job keeps its ratios to the baseline, whose own timings become those of the quietest job.
     """
     shown = {job: against_faster_baseline(metrics) for job, metrics in jobs.items()}
-    quietest = dict(min(shown.values(), key=lambda metrics: metrics["baseline_latency_ms"]))
-    timed = {job: again[job] for job in jobs if job in again}
-    for timing in list(timed.values())[:1]:
-        _scale(quietest, "baseline_", timing["latency_ms"] * timing["speedup"])
+    quietest = dict(min(shown.values(), key=lambda metrics: metrics[f"baseline_{MEAN}"]))
+    timed = {job: again[job].get(MEAN, again[job]["latency_ms"]) for job in jobs if job in again}
+    for job in list(timed)[:1]:
+        _scale(quietest, "baseline_", timed[job] * again[job]["speedup"])
     for job, metrics in shown.items():
         metrics["job_latency_ms"] = metrics["latency_ms"]
         for name in (*TIMINGS, *RATES):
@@ -30,21 +32,21 @@ def on_one_scale(
                     metrics[name] *= quietest[twin] / metrics[twin]
                 metrics[twin] = quietest[twin]
         if job in timed:
-            _scale(metrics, "", timed[job]["latency_ms"])
-        change = metrics["baseline_latency_ms"] / metrics["latency_ms"] / metrics["speedup"]
+            _scale(metrics, "", timed[job])
+        change = metrics[f"baseline_{MEAN}"] / metrics[MEAN] / metrics["speedup"]
         for name in {"speedup", "speedup_vs_f32", "speedup_vs_fastest"} & set(metrics):
             metrics[name] *= change
     return shown
 
 
 def _scale(metrics: Metrics, prefix: str, latency: float) -> None:
-    """Sets a latency, and moves the figures that come from the same calls with it."""
-    factor = latency / metrics[f"{prefix}latency_ms"]
-    metrics[f"{prefix}latency_ms"] = latency
+    """Sets a mean latency, and moves the figures that come from the same calls with it."""
+    factor = latency / metrics[prefix + MEAN]
     rate = "throughput" if "query_latency_ms" in metrics else "tokens_per_second"
-    for name, by in ((f"{prefix}latency_p95_ms", factor), (prefix + rate, 1 / factor)):
-        if name in metrics:
-            metrics[name] *= by
+    factors = dict.fromkeys(OF_THE_SAME_CALLS, factor) | {rate: 1 / factor}
+    for name, by in factors.items():
+        if prefix + name in metrics:
+            metrics[prefix + name] *= by
 
 
 def drift_warning(jobs: Mapping[str, Metrics]) -> str | None:
@@ -62,3 +64,13 @@ def drift_warning(jobs: Mapping[str, Metrics]) -> str | None:
         "result.json does not. Before you rely on a small difference, time the models again on "
         "an idle machine with python -m runner.evaluate."
     )
+
+
+def timed_again(own: Metrics, mean_ms: float, speedup: float) -> dict[str, float]:
+    """Returns a job's entry among a sweep's timings. Its median keeps its ratio to its mean."""
+    own = against_faster_baseline(own)
+    return {
+        MEAN: mean_ms,
+        "latency_ms": mean_ms * own["latency_ms"] / own[MEAN],
+        "speedup": speedup,
+    }

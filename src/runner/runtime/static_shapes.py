@@ -10,6 +10,7 @@ import psutil
 from runner.config import RuntimeConfig
 from runner.core.memory import release_freed_memory
 from runner.plugins import Inputs, Outputs
+from runner.runtime.early_exit import is_cascade
 from runner.runtime.openvino import Runtime
 from runner.runtime.padding import for_one_row, longest_padding, longest_row, outputs_by_token
 
@@ -22,7 +23,8 @@ DYNAMIC_STEP = 16  # the dynamic model keeps several megabytes of kernels for ea
 
 def static_lengths(model: ov.Model, config: Mapping[str, Any], settings: RuntimeConfig) -> range:
     """Returns the lengths to compile for, or none if static shapes do not suit this model."""
-    if not takes_padding(model, config) or settings.device != "CPU":
+    # The rows that a cascade sends on have no fixed shape, and each copy would hold both stages.
+    if is_cascade(model) or not takes_padding(model, config) or settings.device != "CPU":
         return range(0)
     longest = longest_padding(config)
     sizes = [op.get_byte_size() for op in model.get_ops() if op.get_type_name() == "Constant"]

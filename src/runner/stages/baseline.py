@@ -13,6 +13,7 @@ from runner.networks.store import count_parameters, save_network
 from runner.plugins import Stage
 from runner.records.result import Metrics
 from runner.training.finetune import FineTune, automatic_learning_rate
+from runner.training.held_out import HeldOut, held_out_of_fine_tune
 from runner.training.run import new_training, train_and_save, training_key
 
 
@@ -51,5 +52,11 @@ class Baseline(Stage):
         training = new_training(job, baseline, network, settings)
         training.freezes_batch_norm = frozen
         training.examples = [row for row in training.examples if row.is_labelled]
-        hooks = [FineTune(settings, load_network)]
-        return metrics | train_and_save(job, "baseline", training, hooks, output)
+        fine_tune = FineTune(settings, load_network)
+        metrics |= train_and_save(job, "baseline", training, [fine_tune], output)
+        # A checkpoint that came with a head for these labels may have been trained on any row.
+        if baseline.needs_new_head and not fine_tune.has_seen_held_out:
+            examples = baseline.train_examples
+            if places := held_out_of_fine_tune(examples, settings.holdout_fraction, training.seed):
+                HeldOut.of(examples, places).save(output)
+        return metrics

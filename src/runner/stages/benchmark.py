@@ -13,7 +13,7 @@ import numpy as np
 from runner.core import digests, hardware
 from runner.data.batching import chunks
 from runner.job import Job
-from runner.measure.engines import exact_settings, open_baseline, open_model
+from runner.measure.engines import early_rows, exact_settings, open_baseline, open_model
 from runner.measure.footprint import footprint
 from runner.measure.latency import mean_of_medians, save_batches, timings_ms
 from runner.measure.static_timing import time_static_shapes
@@ -27,6 +27,8 @@ REAL_ROWS = 64
 TOLERATED_SHARE = 0.9  # of a predicted speed-up
 PREFIXES = {"model": "", "baseline": "baseline_", "f32": "f32_"}
 THROUGHPUT_SHARE = 0.3  # of benchmark.seconds, on top of them
+# A cascade's few slow rows make most of its mean, so it is timed on more.
+CASCADE_ROWS, CASCADE_BATCHES = 256, 16
 FEWEST_BATCHES, MOST_BATCHES, THROUGHPUT_TOKENS = 3, 8, 6000
 BATCHES_OF_ONE_SHAPE = 4  # in a row, as when a whole file is sorted by length
 
@@ -37,8 +39,13 @@ class Benchmark(Stage):
     times_single_calls = True  # so a sweep can time its models again on the same batches
     throughput_unit = "rows/s"  # of `throughputs`
     opens_models_sparingly = False  # they are so large that a needless second copy may not fit
+    _is_early: np.ndarray | None = None  # for each row, if either model is a cascade
 
     def run(self, job: Job, output: Path) -> Metrics:
+        if self.times_single_calls and (is_early := early_rows(job)) is not None:
+            self._is_early = is_early
+        elif job.config.evaluation.reference and self.times_single_calls:
+            self._is_early = early_rows(job, of_baseline=True)
         metrics = self._compare(job)
         _check_prediction(job, metrics)
         if job.config.benchmark.serving and job.config.runtime.engine == "openvino":
@@ -92,19 +99,35 @@ class Benchmark(Stage):
         f32_latency = latency.get("f32", latency["baseline"])
         if self.times_single_calls and job.config.runtime.engine == "openvino":
             save_batches(self.batches(job, job.model), job.folder / TIMED_INPUTS_FILE)
-        return metrics | {
-            "latency_ms": latency["model"],
-            "baseline_latency_ms": latency["baseline"],
-            "speedup": latency["baseline"] / latency["model"],
-            "speedup_vs_f32": f32_latency / latency["model"],
-            "speedup_vs_fastest": min(f32_latency, latency["baseline"]) / latency["model"],
-        }
+        compared = {name: latency[name] for name in ("model", "baseline")}
+        return (
+            twins("latency_ms", compared)
+            | metrics
+            | twins("latency_mean_ms", compared)
+            | {
+                "speedup": latency["baseline"] / latency["model"],
+                "speedup_vs_f32": f32_latency / latency["model"],
+                "speedup_vs_fastest": min(f32_latency, latency["baseline"]) / latency["model"],
+            }
+        )
 
     def time(self, job: Job, runtimes: Mapping[str, Any]) -> tuple[dict[str, float], Metrics]:
-        """Returns each runtime's latency, and further metrics of `baseline` and `model`."""
+        """Returns each runtime's mean latency, and further metrics of `baseline` and `model`."""
         batches = for_each_runtime(job, runtimes, partial(self.batches, job))
         timed = timings_ms(runtimes, batches, job.config.benchmark.seconds, job.reporter)
-        return {name: float(np.median(own)) for name, own in timed.items()}, slow_calls(timed)
+        medians = {name: float(np.median(own)) for name, own in timed.items() if name != "f32"}
+        metrics = twins("latency_ms", medians) | slow_calls(timed) | self._by_branch(job, timed)
+        return {name: mean_of_medians(own) for name, own in timed.items()}, metrics
+
+    def _by_branch(self, job: Job, timed: Mapping[str, Any]) -> Metrics:
+        """Returns a cascade's mean times for the rows that it answers early, and for the others."""
+        is_by_row = job.timed_batch_size == 1 and not job.config.benchmark.sequence_length
+        if self._is_early is None or not (is_by_row and job.metrics.get("early_share")):
+            return {}
+        is_early = self._is_early[self.rows(job, job.baseline.timed_examples())]
+        times = np.median(timed["model"], 0)
+        branches = {"early_latency_ms": times[is_early], "late_latency_ms": times[~is_early]}
+        return {name: float(own.mean()) for name, own in branches.items() if len(own)}
 
     def throughputs(self, job: Job, runtimes: Mapping[str, Any]) -> dict[str, float]:
         """Returns each runtime's rows a second, on real rows in batches of like length."""
@@ -118,7 +141,11 @@ class Benchmark(Stage):
         if job.predictor.length_unit == "tokens":
             usual = size * statistics.fmean(example.length for example in examples)
             count = min(max(round(THROUGHPUT_TOKENS / usual), FEWEST_BATCHES), MOST_BATCHES)
-        rows = chunks(spread_by_length(examples, count, size), size)
+        rows, repeats = chunks(spread_by_length(examples, count, size), size), BATCHES_OF_ONE_SHAPE
+        if self._is_early is not None:
+            chosen = spread_by_branch(examples, self._is_early, CASCADE_BATCHES * size)
+            # The rows that go on differ from batch to batch, so no shape comes twice in a row.
+            rows, repeats = chunks(sorted(chosen, key=lambda row: examples[row].length), size), 1
 
         def collate(model: TaskModel) -> list[Inputs]:
             own = model.timed_examples()
@@ -127,7 +154,7 @@ class Benchmark(Stage):
         job.reporter.facts(Facts(throughput_batch_size=size))
         seconds = THROUGHPUT_SHARE * job.config.benchmark.seconds
         batches = for_each_runtime(job, runtimes, collate)
-        timed = timings_ms(runtimes, batches, seconds, job.reporter, BATCHES_OF_ONE_SHAPE)
+        timed = timings_ms(runtimes, batches, seconds, job.reporter, repeats)
         return {name: 1000 * size / mean_of_medians(own) for name, own in timed.items()}
 
     def batches(self, job: Job, model: TaskModel) -> list[Inputs]:
@@ -148,6 +175,8 @@ class Benchmark(Stage):
         size, vary = job.timed_batch_size, len({example.length for example in examples}) > 1
         batches = max(REAL_ROWS // size if vary else FIXED_LENGTH_BATCHES, 4)
         rows = spread_by_length(examples, batches * size)
+        if self._is_early is not None:
+            rows = spread_by_branch(examples, self._is_early, max(CASCADE_ROWS // size, 4) * size)
         random.Random(job.config.seed).shuffle(rows)
         return rows
 
@@ -199,3 +228,9 @@ def spread_by_length(examples: Sequence[Example], count: int, run: int = 1) -> l
     middles = (int((number + 0.5) * len(lengths) / count) for number in range(count))
     starts = (max(min(middle - run // 2, len(lengths) - run), 0) for middle in middles)
     return [by_length[(start + step) % len(lengths)] for start in starts for step in range(run)]
+
+
+def spread_by_branch(examples: Sequence[Example], is_early: np.ndarray, count: int) -> list[int]:
+    """Returns rows of all lengths, of which a cascade answers the same share early as of all."""
+    ordered = np.lexsort(np.array([[example.length for example in examples], is_early.tolist()]))
+    return [int(ordered[int((number + 0.5) * len(ordered) / count)]) for number in range(count)]

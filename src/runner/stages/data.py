@@ -10,7 +10,7 @@ from runner.core import hardware
 from runner.core.errors import UserError
 from runner.job import Job
 from runner.networks.operations import list_operations
-from runner.planning.plan import add_distillation
+from runner.planning.plan import add_distillation, substitute
 from runner.planning.support import check_support
 from runner.plugins import Checkpoint, Preview, Stage
 from runner.plugins.algorithm import AUTO
@@ -38,7 +38,12 @@ class Data(Stage):
             job.reporter.note("This task trains only towards a teacher, so distillation is added.")
             job.reporter.send({"kind": "algorithms", "values": config.algorithm})
             job.reporter.facts(Facts(added_algorithm="distillation"))
-        if not job.trains:
+        asked = dict(config.algorithm)
+        if substitute(job.plan, job.task):
+            job.reporter.note(f"On this data, the job runs {', '.join(config.algorithm)}.")
+            job.reporter.send({"kind": "algorithms", "values": config.algorithm})
+            job.reporter.facts(Facts(asked_algorithms=asked))
+        if not (job.trains or job.plan.assembling):
             job.task.expect_training_rows(sum(rows_wanted(job, job.plan.algorithms.values())))
         _check_rows(job)
         record_data(job)

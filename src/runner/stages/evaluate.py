@@ -54,6 +54,8 @@ class Evaluate(Stage):
             return Batches(job.predictor, sample(job.model.eval_examples, count, config.seed), 1)
 
         metrics = self.score(job, open_model, partial(engines.open_baseline, job, settings))
+        if (is_early := engines.early_rows(job)) is not None:
+            metrics["early_share"] = float(is_early.mean())
         job.task_metrics |= {one.name: one.greater_is_better for one in task.quality_metrics}
         quality = self.choose_quality(job, metrics)
         job.task_metrics[quality.name] = quality.greater_is_better

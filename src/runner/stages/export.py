@@ -34,6 +34,8 @@ from runner.runtime.padding import PADDABLE_TYPES, longest_padding, pad_single_r
 from runner.runtime.padding_mask import masks_only_padding, simplify_mask
 from runner.runtime.saved_model import SavedModel
 from runner.runtime.static_shapes import STEP
+from runner.training.assembly import new_assembly
+from runner.training.held_out import HELD_OUT_FILE, set_aside
 
 PADDED_SHARE, MEASURED_ROWS = 0.9, 2000  # of the training rows, for export.min_length=auto
 # In config.json, these name the function that turns a logit into a score.
@@ -69,6 +71,8 @@ class Export(Stage):
                 *parity.load_gaps(converted),
                 *self._check_and_optimize(job, source, aside),
             ]
+            for algorithm in job.plan.assembling.values():
+                gaps += algorithm.assemble(new_assembly(job, aside, set_aside(job)))
             job.predictor.save(aside)
             _save_config(job, network, aside)
             _describe_origin(job, aside)
@@ -80,7 +84,7 @@ class Export(Stage):
             _keep(job, source, job.backend.kept_in)
             _check_with_default_options(job, source, job.folder / job.backend.kept_in)
         # Where only another form was compressed, the torch model would be just the baseline.
-        later = list(job.plan.post_training)
+        later = [*job.plan.post_training, *job.plan.assembling]
         if job.backend.kept_in != TORCH_FOLDER and (job.plan.training or not later):
             _keep(job, network, TORCH_FOLDER)
             if later:
@@ -198,6 +202,8 @@ def _keep_the_baseline(job: Job) -> None:
         job.baseline.predictor.save(aside)
         shutil.copyfile(source / "config.json", aside / "config.json")
         clone_or_copy(source / WEIGHTS_FILE, aside / "model.safetensors")
+        if (source / HELD_OUT_FILE).exists():
+            shutil.copyfile(source / HELD_OUT_FILE, aside / HELD_OUT_FILE)
 
 
 def _make_safe_to_deploy(job: Job, folder: Path, *, rewrites_tables: bool) -> bool:
@@ -246,7 +252,7 @@ def _check_with_default_options(job: Job, source: Path, delivered: Path) -> None
 
 def _keep(job: Job, source: Path, name: str) -> None:
     with filled_aside(job.folder / name) as aside:
-        ours = shutil.ignore_patterns(parity.GAP_FILE, parity.EXPECTED_FILE)
+        ours = shutil.ignore_patterns(parity.GAP_FILE, parity.EXPECTED_FILE, HELD_OUT_FILE)
         shutil.copytree(source, aside, ignore=ours, copy_function=clone_or_copy, dirs_exist_ok=True)
         job.predictor.save(aside)
         shutil.copyfile(job.folder / MODEL_FOLDER / "config.json", aside / "config.json")

@@ -9,7 +9,8 @@ from runner.measure.trained_rows import leave_out_trained_rows
 from runner.plugins import Stage
 from runner.records.facts import Facts
 from runner.records.result import Metrics
-from runner.runtime.saved_model import SavedModel
+from runner.runtime.early_exit import expected_share
+from runner.runtime.saved_model import MAIN_GRAPH, SavedModel
 from runner.runtime.saved_task import stated_task
 from runner.tasks.opening import open_baseline, open_task, record_data
 
@@ -29,6 +30,9 @@ class SavedModels(Stage):
             tasks = " and ".join(f"{name} for {task}" for name, task in stated.items())
             raise UserError(f"These models do not compare: {tasks}. Evaluate them apart.")
         job.float_models = {Path(str(one.ir_folder)) for files, one in both if _is_float(files)}
+
+        if MAIN_GRAPH in saved.graphs and (share := expected_share(saved.read())) is not None:
+            job.reporter.facts(Facts(expected_early_share=share))
 
         job.reporter.progress("Reading the data", 0, None)
         job.checkpoint = job.baseline_checkpoint = reference

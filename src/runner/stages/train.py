@@ -13,6 +13,7 @@ from runner.measure.latency_table import Latencies
 from runner.plugins import Stage
 from runner.records.result import Metrics
 from runner.training import calibration
+from runner.training.held_out import set_aside
 from runner.training.hooks import Source
 from runner.training.run import new_training, train_and_save, training_key
 
@@ -29,6 +30,7 @@ class Train(Stage):
             },
             "calibration": calibration.key(job, job.plan.training.values()),
             "derived_rows": job.model.transfer_digest(),
+            "set_aside": digests.of_values(list(set_aside(job).rows)),
         }
 
     def run(self, job: Job, output: Path) -> Metrics:
@@ -41,6 +43,8 @@ class Train(Stage):
                 student.config = network.config  # which names its labels in the delivered folder
                 network, has_student = student, True
         training = new_training(job, job.model, network, job.config.train)
+        training.set_aside = frozenset(set_aside(job).rows)
+        training.examples = training.rows_for(job.model)
         training.has_student = has_student
         training.baseline = Source(job.keys["baseline"], job.baseline, load_baseline)
         training.calibration = lambda: calibration.batches(job, job.plan.training.values())

@@ -26,6 +26,7 @@ from runner.report.figures import (
 )
 from runner.report.rows import can_ship
 from runner.report.summary import origin_notes
+from runner.report.timings import timed_again
 from runner.runtime.saved_model import SavedModel
 from runner.sweep.quiet_job import open_quietly
 from runner.sweep.search import BASELINE, recipe_of
@@ -64,7 +65,8 @@ def choose_winner(sweep: Sweep, *, times_here: bool = True) -> None:
     else:
         latency, notes = _jobs_own_latencies(finalists, base), []
     sweep.finals = {
-        name: {"latency_ms": ms, "speedup": latency[base] / ms} for name, ms in latency.items()
+        name: timed_again(finalists[name].metrics, ms, latency[base] / ms)
+        for name, ms in latency.items()
     }
 
     costs, lines = _final_costs(job, engines if times_here else None, finalists, latency)
@@ -120,7 +122,7 @@ def _time_together(
 
 def _jobs_own_latencies(finalists: Mapping[str, Result], base: str) -> dict[str, float]:
     """Each job timed the baseline beside its model, so their ratio holds across hosts."""
-    baseline_ms = against_faster_baseline(finalists[base].metrics)["baseline_latency_ms"]
+    baseline_ms = against_faster_baseline(finalists[base].metrics)["baseline_latency_mean_ms"]
     latency = {name: baseline_ms * _cost("latency", result) for name, result in finalists.items()}
     return latency | {base: baseline_ms}
 

@@ -31,6 +31,7 @@ def jobs_are_current(sweep: Path) -> bool:
         try:
             if (result := Result.load(job.folder)).status in SCORED:
                 values = yaml.load((job.folder / CONFIG_FILE).read_bytes(), SAFE_LOADER)
+                values["algorithm"] = dict(result.facts.asked_algorithms or values["algorithm"])
                 values["algorithm"].pop(result.facts.added_algorithm, None)
                 config = parse(Config, values)
                 if config.gate.write_reference and not Path(str(config.gate.reference)).exists():

@@ -14,6 +14,7 @@ from runner.plugins import registry
 from runner.records.result import CONFIG_FILE, SCORED, TIMED_INPUTS_FILE, Result
 from runner.records.sweep import Sweep
 from runner.report.figures import against_faster_baseline
+from runner.report.timings import timed_again
 from runner.runtime.saved_model import SavedModel
 
 # All are in memory at once. A larger sweep is only scaled to one baseline.
@@ -36,8 +37,6 @@ def time_together(sweep: Sweep) -> None:
 
 
 def _time(results: Mapping[str, Result]) -> dict[str, float]:
-    import numpy as np
-
     from runner.measure.latency import load_batches, mean_of_medians, timings_ms
 
     runtimes, batches, seconds = {}, {}, 0.0
@@ -48,11 +47,7 @@ def _time(results: Mapping[str, Result]) -> dict[str, float]:
         batches[job] = load_batches(result.folder / TIMED_INPUTS_FILE)
         seconds = max(seconds, config.benchmark.seconds)
     timed = timings_ms(runtimes, batches, seconds, Reporter(lambda event: None))
-    is_by_document = {job: "query_latency_ms" in one.metrics for job, one in results.items()}
-    return {
-        job: mean_of_medians(passes) if is_by_document[job] else float(np.median(passes))
-        for job, passes in timed.items()
-    }
+    return {job: mean_of_medians(passes) for job, passes in timed.items()}
 
 
 def _with_speedups(
@@ -61,16 +56,13 @@ def _with_speedups(
     """The baseline is not timed again. Its latency follows from the quietest of its jobs."""
     own = {job: against_faster_baseline(result.metrics) for job, result in results.items()}
     # This timing may have been under load itself, so the quietest job also sets the scale.
-    scale = min(1, *(own[job]["latency_ms"] / together[job] for job in results))
+    scale = min(1, *(own[job]["latency_mean_ms"] / together[job] for job in results))
     groups, timings = defaultdict(list), {}
     for job, result in results.items():
         groups[result.facts.timing_key].append(job)
     for jobs in groups.values():
-        quietest = min(jobs, key=lambda job: own[job]["baseline_latency_ms"])
+        quietest = min(jobs, key=lambda job: own[job]["baseline_latency_mean_ms"])
         baseline = together[quietest] * own[quietest]["speedup"]
         for job in jobs:
-            timings[job] = {
-                "latency_ms": scale * together[job],
-                "speedup": baseline / together[job],
-            }
+            timings[job] = timed_again(own[job], scale * together[job], baseline / together[job])
     return timings

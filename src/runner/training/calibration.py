@@ -12,6 +12,7 @@ from runner.data.sampling import sample
 from runner.measure.quality import Paired, chosen_metric
 from runner.plugins import Algorithm, Example, Predictions, Tuning
 from runner.plugins.example import has_labels
+from runner.training.held_out import set_aside
 
 if TYPE_CHECKING:
     from runner.job import Job
@@ -75,9 +76,10 @@ def _examples(job: "Job", algorithms: Collection[Algorithm]) -> tuple[list[Examp
     if not (for_calibration or for_tuning):
         return [], []
     examples, seed = job.model.train_examples, job.config.seed
-    calibration = sample(range(len(examples)), for_calibration, seed)
+    usable = sorted(set(range(len(examples))) - set(set_aside(job).rows))
+    calibration = sample(usable, for_calibration, seed)
     # Rows that calibration has not seen come first.
-    others = sorted(set(range(len(examples))) - set(calibration))
+    others = sorted(set(usable) - set(calibration))
     random.Random(seed).shuffle(others)
     others += sample(calibration, max(for_tuning - len(others), 0), seed)
     chosen = sorted(others[:for_tuning])

@@ -1,7 +1,6 @@
 """The baseline's fine-tune: a linear probe, then training that held-out rows watch and end."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -12,18 +11,19 @@ import torch
 
 from runner.config import FinetuneConfig
 from runner.data.batching import Batches
-from runner.data.sampling import hold_out, sample_each_label
+from runner.data.sampling import sample_each_label
 from runner.measure.quality import Paired, measure_rows
+from runner.networks.store import count_weights_for_a_token
 from runner.plugins import Example
 from runner.records.result import Metrics
 from runner.training import linear_probe
+from runner.training.held_out import FEWEST_HELD_OUT, held_out_of_fine_tune, stratum
 from runner.training.hooks import Hooks, Step, Training
 from runner.training.linear_probe import USUAL_INVERSE_PENALTY, Head
 
 # BERT-base's rate and the size of its encoder. A smaller encoder takes a higher rate.
 BASE_RATE, BASE_WEIGHTS, HIGHEST_RATE = 4e-5, 85e6, 1e-3
 FROZEN_NORM_SHARE = 0.1  # of that rate, since fixed statistics no longer rescale what drifts
-FEWEST_HELD_OUT, MOST_HELD_OUT = 20, 500
 PROBE_ROWS, PROBE_ROWS_PER_CLASS, MOST_PROBE_ROWS = 2000, 150, 20_000
 FEWEST_STEPS_BETWEEN_CHECKS, LONG_EPOCH_STEPS = 15, 40
 COOLDOWN_SHARE = 1 / 3  # of the whole run, over which the rate falls to zero
@@ -43,8 +43,7 @@ class Check:
 
 
 def automatic_learning_rate(network: torch.nn.Module, *, frozen_batch_norm: bool = False) -> float:
-    tables = (one.weight for one in network.modules() if isinstance(one, torch.nn.Embedding))
-    weights = sum(one.numel() for one in network.parameters()) - sum(map(torch.numel, tables))
+    weights = count_weights_for_a_token(network)
     rate = min(BASE_RATE * math.sqrt(BASE_WEIGHTS / weights), HIGHEST_RATE)
     return rate * FROZEN_NORM_SHARE if frozen_batch_norm else rate
 
@@ -57,20 +56,13 @@ class FineTune(Hooks):
         self._held_out: list[Example] = []
         self._checks: list[Check] = []  # the probe's comes first, if there is a probe
         self._probe: Head | None = None  # fitted to the held-out rows too
+        self.has_seen_held_out = False  # the baseline is that probe
 
     def prepare(self, training: Training) -> None:
-        examples = training.examples
-        fraction = min(self._settings.holdout_fraction, MOST_HELD_OUT / len(examples))
-        if fraction * len(examples) < FEWEST_HELD_OUT:
-            return
-        # By content, so that a repeated row is not on both sides.
-        labels = {str(row.features): _stratum(row) for row in examples}
-        sizes = Counter(labels.values())
-        plentiful = {key: label for key, label in labels.items() if sizes[label] * fraction >= 0.5}
-        chosen = hold_out(plentiful, fraction, training.seed)
-        if len(chosen) >= FEWEST_HELD_OUT:
-            self._held_out = [row for row in examples if str(row.features) in chosen]
-            training.examples = [row for row in examples if str(row.features) not in chosen]
+        examples, fraction = training.examples, self._settings.holdout_fraction
+        chosen = set(held_out_of_fine_tune(examples, fraction, training.seed))
+        self._held_out = [row for place, row in enumerate(examples) if place in chosen]
+        training.examples = [row for place, row in enumerate(examples) if place not in chosen]
 
     def start(self, training: Training) -> None:
         self._training, epoch = training, training.steps_per_epoch
@@ -163,7 +155,7 @@ class FineTune(Hooks):
 
     def _fit_probe(self, training: Training, layer: Any) -> None:
         limit = min(max(PROBE_ROWS, PROBE_ROWS_PER_CLASS * layer.out_features), MOST_PROBE_ROWS)
-        places = sample_each_label(list(map(_stratum, training.examples)), limit, training.seed)
+        places = sample_each_label(list(map(stratum, training.examples)), limit, training.seed)
         rows, held_out = [training.examples[place] for place in places], self._held_out
         if len({str(row.label) for row in rows}) < 2:
             return
@@ -229,11 +221,7 @@ class FineTune(Hooks):
         return self._stops_early and training.freezes_batch_norm and is_no_better
 
     def _return_to(self, probe: Head, training: Training) -> None:
+        self.has_seen_held_out = True
         training.network.load_state_dict(self._load_network().state_dict())
         if layer := linear_probe.find_head(training):
             layer.load_state_dict(probe)
-
-
-def _stratum(row: Example) -> int | None:
-    """Only classes are stratified: scores and sets of labels repeat too seldom."""
-    return row.label if isinstance(row.label, int) else None

@@ -50,6 +50,7 @@ class Training:
     baseline: Source = field(init=False)  # not set during the fine-tune that makes it
     calibration: Callable[[], Sequence[Inputs]] = list  # empty unless one `needs_calibration`
     latencies: Latencies | None = None  # None unless one `needs_latencies`
+    set_aside: frozenset[int] = frozenset()  # the training rows that `examples` leaves out
     takes_steps: bool = True
     has_student: bool = False  # the network is not the baseline's
     checkpoint_folder: Path | None = None
@@ -76,6 +77,10 @@ class Training:
     @property
     def predictor(self) -> Predictor:
         return self.task_model.predictor
+
+    def rows_for(self, model: TaskModel) -> list[Example]:
+        """Returns the training rows that are not set aside, as that model takes them."""
+        return [row for n, row in enumerate(model.train_examples) if n not in self.set_aside]
 
     def inputs(self, rows: Sequence[int]) -> dict[str, torch.Tensor]:
         return self.collate(self.predictor, [self.examples[row] for row in rows])

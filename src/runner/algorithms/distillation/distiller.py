@@ -25,7 +25,7 @@ class Distiller(Hooks):
 
     def prepare(self, training: Training) -> None:
         source, spans = self._source or training.baseline, self._settings.spans_per_row
-        if extra := training.task_model.transfer_examples(spans):
+        if extra := training.task_model.transfer_examples_without(training.set_aside, spans):
             training.examples += extra
             training.reporter.note(
                 f"The teacher labels {len(extra):,} more rows to train on. They are made from "
@@ -34,8 +34,8 @@ class Distiller(Hooks):
         examples = training.examples
         if source.task_model is not training.task_model:
             examples = [
-                *source.task_model.train_examples,
-                *source.task_model.transfer_examples(spans),
+                *training.rows_for(source.task_model),
+                *source.task_model.transfer_examples_without(training.set_aside, spans),
             ]
         self._live = NetworkOutputs(source, examples, training)
         student = Source("", training.task_model, lambda: training.network)

@@ -1,6 +1,6 @@
 """What the tasks share whose rows are a text or a pair of texts."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Collection, Sequence, Set
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -48,8 +48,13 @@ class TextModel(SupervisedModel):
         return super().config_changes() | self.predictor.padding_config()
 
     def transfer_examples(self, per_row: int) -> list[Example]:
-        task = self.task
-        spans = draw_spans(task.train_texts, per_row, task.held_out, task.config.seed)
+        return self.transfer_examples_without((), per_row)
+
+    def transfer_examples_without(self, rows: Collection[int], per_row: int) -> list[Example]:
+        task, left_out = self.task, set(rows)
+        texts = [one for place, one in enumerate(task.train_texts) if place not in left_out]
+        excluded = task.held_out | {identity(task.train_texts[place]) for place in left_out}
+        spans = draw_spans(texts, per_row, excluded, task.config.seed)
         return list(self.predictor.encode([*spans, *task.unlabelled]))
 
     def transfer_digest(self) -> str:

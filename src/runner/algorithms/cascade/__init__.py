@@ -1,0 +1,81 @@
+"""One IR in which a look-up student answers the easy rows, and the compressed model the rest."""
+
+from typing import TYPE_CHECKING, Any
+
+from runner.algorithms.cascade.settings import CascadeSettings, drop_limits
+from runner.algorithms.cascade.wording import FLOAT_ACTIVATIONS, promise
+from runner.config import Config
+from runner.core.errors import UserError
+from runner.lookup.algorithm import LookupAlgorithm
+from runner.plugins import Assembly, Measurement, Task
+from runner.records.facts import CascadeFacts, Facts
+from runner.records.result import Metrics, Result
+
+if TYPE_CHECKING:
+    from runner.measure.parity import Gap
+
+MOST_SET_ASIDE = 0.3  # of the training rows
+# int8 activations and 7-bit weights alone change up to this share of a classifier's answers.
+CHANGED_BY_INT8 = 0.02
+
+
+class Cascade(LookupAlgorithm):
+    Settings = CascadeSettings
+    settings: CascadeSettings
+    claims = ("max_drop",)
+    advice_precedence = 10
+    _facts: CascadeFacts
+
+    def check(self, config: Config) -> None:
+        super().check(config)
+        if config.benchmark.sequence_length:
+            raise UserError(
+                "A cascade's speed depends on what its rows say, so it is timed on real ones. Say "
+                "benchmark.sequence_length=null."
+            )
+
+    def substitutes(self, config: Config, task: Task) -> dict[str, tuple[str, dict[str, Any]]]:
+        """With labels, int8's changed answers gain about as much as they lose, so it stays."""
+        is_tight = min(drop_limits(config, self.settings).values()) <= CHANGED_BY_INT8
+        if task.is_labelled or not (is_tight and self.settings.float_activations):
+            return {}
+        return {"quantization": ("weight_compression", {"mode": "int8_asym"})}
+
+    def rows_to_set_aside(self, count: int) -> int:
+        return min(round(MOST_SET_ASIDE * count), self.settings.threshold_rows)
+
+    def assemble(self, assembly: Assembly) -> list["Gap"]:
+        from runner.algorithms.cascade.building import build
+
+        self._facts, gaps = build(assembly, self.settings)
+        assembly.reporter.facts(Facts(cascade=self._facts))
+        if not self._facts.chosen:
+            assembly.reporter.warn(promise(self._facts)[0], "first_stage_left_out")
+        elif not self._facts.is_promised:
+            assembly.reporter.warn(promise(self._facts)[0], "budget_not_promised")
+        return gaps
+
+    def measure(self, measurement: Measurement) -> Metrics:
+        facts, metrics = self._facts, measurement.metrics
+        if not facts.chosen:
+            return {"early_share": 0.0}
+        if (drop := metrics["quality_drop"]) > facts.budget:
+            measurement.reporter.warn(
+                f"The cascade loses {drop:.4f} on the evaluation rows, and its budget is "
+                f"{facts.budget}. That happens by chance, and where those rows are unlike the "
+                "training rows. Lower algorithm.max_drop, or raise algorithm.confidence.",
+                "tuning_drop_exceeded",
+            )
+        return {"parameters": metrics["parameters"] + facts.parameters}
+
+    def notes(self, result: Result) -> list[str]:
+        facts = result.facts.cascade
+        notes = promise(facts) if facts and facts.chosen and facts.is_promised else []
+        if result.facts.asked_algorithms:
+            notes.append(FLOAT_ACTIVATIONS)
+        return notes
+
+    def advice(self, result: Result, config: Config, budget: float) -> str | None:
+        if not (result.facts.cascade and result.facts.cascade.chosen):
+            return None
+        return f"give the cascade a tighter budget, such as algorithm.max_drop={budget / 2:g}."
