@@ -16,6 +16,7 @@ from workspace import DATA, Figures, Workspace
 from runner import Predictor, Result
 
 LABEL_COLUMNS = {"banking77": "category", "clinc": "intent", "ag-news": "topic"}
+WITH_PEER = ("banking77", "ag-news")
 SINGLE_ROWS, BATCH_SIZE = 400, 32
 ROUNDS = 7
 
@@ -27,13 +28,14 @@ def measure(work: Workspace) -> Figures:
         "int8": work.job("sst2-int8", *job, "algorithm=quantization", UNTIMED),
         "cascade": _cascade(work, "sst2-cascade", *job),
     }
-    for name, column in LABEL_COLUMNS.items():
-        work.peer(f"{name}-peer", "model2vec_classifier.py", MINILM, DATA / name, column)
+    for name in WITH_PEER:
+        data = (DATA / name, LABEL_COLUMNS[name])
+        work.peer(f"{name}-peer", "model2vec_classifier.py", MINILM, *data)
     for name, models in sets.items():
         _add_timings(work, name, models)
     return {
         "sets": sets,
-        "beside_model2vec": {name: _beside_model2vec(work, name) for name in LABEL_COLUMNS},
+        "beside_model2vec": {name: _beside_model2vec(work, name) for name in WITH_PEER},
         "clinc": cascade_checks.on_clinc(work, _rows("clinc", "validation")),
     }
 
@@ -44,14 +46,15 @@ def _jobs(work: Workspace, name: str, column: str) -> dict[str, Figures]:
     int8 = work.job(f"{name}-int8", *encoder, *data, "algorithm=quantization", UNTIMED)
     baseline = ("model=custom", f"model.id={work.folder / f'{name}-int8/baseline'}")
     texts = f"data.path={_without_labels(work, name)}"
-    return {
+    models = {
         "int8": int8,
         "cascade": _cascade(work, f"{name}-cascade", *baseline, *data),
         "unlabelled": _cascade(work, f"{name}-unlabelled", *baseline, texts),
-        "student": work.job(
-            f"{name}-student", *baseline, *data, "algorithm=lookup_student", UNTIMED
-        ),
     }
+    if name in WITH_PEER:
+        alone = ("algorithm=lookup_student", UNTIMED)
+        models["student"] = work.job(f"{name}-student", *baseline, *data, *alone)
+    return models
 
 
 def _cascade(work: Workspace, name: str, *overrides: str) -> Figures:

@@ -13,7 +13,7 @@ FEWEST_ROWS = 20
 
 class LookupSettings(Settings):
     table_width: PositiveInt = 256  # numbers for each token
-    lookup_steps: PositiveInt = 3000  # at most. Few rows take fewer
+    lookup_steps: PositiveInt = 2500  # at most. Few rows take fewer
     teacher_work: NonNegativeFloat = 1  # a factor on the altered rows that the teacher labels
 
 

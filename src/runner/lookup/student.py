@@ -28,7 +28,7 @@ FILE = "student.safetensors"
 # Limits on a teacher's work, in tokens times the weights that each token passes through. For
 # all-MiniLM-L6-v2, 1e13 is a million tokens.
 REAL_WORK, ALTERED_WORK, VECTOR_WORK = 2e13, 1.7e13, 1.2e12
-MOST_ALTERED = 10  # times the tokens of the real rows
+MOST_ALTERED = 7  # times the tokens of the real rows
 MOST_UNSEEN_ENTRIES = 32_000  # for tokens that no training row has
 
 

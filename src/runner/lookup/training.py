@@ -53,7 +53,7 @@ CLOSE = Regime(
 # Where words alone cannot explain the labels, as with sentiment, that would only memorize them.
 LOOSE = Regime(
     epochs=6,
-    most_tokens=4e6,
+    most_tokens=3e6,
     real_share=3 / 32,
     length_power=0,
     dropped_tokens=0.4,
