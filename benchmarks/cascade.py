@@ -17,7 +17,7 @@ from runner import Predictor, Result
 
 LABEL_COLUMNS = {"banking77": "category", "clinc": "intent", "ag-news": "topic"}
 WITH_PEER = ("banking77", "ag-news")
-SINGLE_ROWS, BATCH_SIZE = 400, 32
+SINGLE_ROWS = 400
 ROUNDS = 7
 
 
@@ -83,7 +83,8 @@ def _add_timings(work: Workspace, name: str, models: Mapping[str, Figures]) -> N
     timings = timing.compare(
         {model: work.model(f"{name}-{model}") for model in models},
         rows=timing.real_rows(texts, int8, SINGLE_ROWS),
-        batches=timing.real_rows(texts, int8, len(texts) // BATCH_SIZE, BATCH_SIZE),
+        batches=timing.real_rows(texts, int8, len(texts) // 32, 32),
+        large_batches=timing.real_rows(texts, int8, len(texts) // 256, 256),
     )
     for model, figures in models.items():
         figures |= timings[model]

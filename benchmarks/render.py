@@ -1,4 +1,4 @@
-"""Writes docs/results.md, its picture and the README's table from benchmarks/figures/."""
+"""Writes docs/results.md, its picture and the README's figures from benchmarks/figures/."""
 
 import json
 import re
@@ -11,7 +11,9 @@ from matplotlib.figure import Figure
 
 HERE = Path(__file__).parent
 FIGURES, ROOT = HERE / "figures", HERE.parent
-README_TABLE = re.compile(r"(?s)(?<=<!-- benchmarks/render.py writes this table. -->\n).*?\n(?=\n)")
+# The template of each part of the README, by the word in the comment above that part.
+README_PARTS = {"paragraph": "lead.md.jinja", "table": "headlines.md.jinja"}
+README_PART = re.compile(r"(?s)(<!-- benchmarks/render.py writes this (\w+)\. -->\n).*?\n(?=\n)")
 PLOTTED = {
     "float": "float",
     "peer": "NNCF alone",
@@ -40,11 +42,14 @@ def pages(runs: Mapping[str, Any]) -> dict[Path, str]:
         "machine": _machine,
         "source": _source,
     }
-    table = templates.get_template("headlines.md.jinja").render(runs)
+
+    def part(match: re.Match[str]) -> str:
+        return match[1] + templates.get_template(README_PARTS[match[2]]).render(runs)
+
     readme = (ROOT / "README.md").read_text("utf-8")
     return {
         ROOT / "docs/results.md": templates.get_template("results.md.jinja").render(runs),
-        ROOT / "README.md": README_TABLE.sub(lambda _: table, readme),
+        ROOT / "README.md": README_PART.sub(part, readme),
     }
 
 

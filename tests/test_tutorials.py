@@ -27,7 +27,7 @@ QUICK += ("calibration.samples=16",)
 def classifier(folder, request):
     tiny.save(tiny.classifier(layers=1), folder / "my-classifier")
     tiny.write_csv(folder / "reviews.csv", tiny.reviews(200, seed=1))
-    return ()
+    return ("algorithm.lookup_steps=5",)
 
 
 def embedder(folder, request):

@@ -3,6 +3,7 @@
 import copy
 import random
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import openvino as ov
@@ -12,13 +13,14 @@ import transformers
 from optimum.intel import OVModelForSequenceClassification
 
 from runner import Predictor, UserError
-from runner.algorithms.cascade import building
+from runner.algorithms.cascade import Cascade, building
 from runner.algorithms.distillation.distiller import Distiller
 from runner.core.errors import GateError
+from runner.planning.plan import make_plan, substitute
 from runner.report import pages, summary
 from runner.training import calibration
 
-QUICK = ("algorithm.lookup_steps=150", "algorithm.teacher_work=0.2", "runtime.precision=f32")
+QUICK = ("algorithm.lookup_steps=40", "algorithm.teacher_work=0.2", "runtime.precision=f32")
 KNOWN, UNSEEN = tiny.FILLER[:20], tiny.FILLER[20:]
 
 
@@ -36,6 +38,8 @@ def reviews(count, seed):
 
 
 VALIDATION = reviews(150, seed=2)
+# Every tenth row has words that no training row has.
+VALIDATION[::10] = [(" ".join([*UNSEEN, text]), label) for text, label in VALIDATION[::10]]
 TEXTS = [text for text, _ in VALIDATION]
 
 
@@ -57,8 +61,24 @@ def job(run_job, labelled):
 
 
 @pytest.fixture(scope="module")
-def int8(run_job, labelled):
-    return run_job(*labelled[:3], QUICK[-1], "algorithm=quantization")
+def int8(run_job, labelled, job):
+    """No threshold meets this budget, so the model is the second stage of `job` alone."""
+    return run_job(*labelled, "algorithm=cascade_int8", "gate.max_quality_drop=0", may_fail=True)
+
+
+@pytest.fixture
+def aside(monkeypatch):
+    """Notes the rows that a job sets aside, and spares it the student."""
+    seen = SimpleNamespace()
+
+    def note(self, assembly):
+        seen.are_new_to_the_baseline = assembly.set_aside.are_new_to_the_baseline
+        examples = assembly.task_model.train_examples
+        seen.rows = [examples[place].features for place in assembly.set_aside.rows]
+        return []
+
+    monkeypatch.setattr(Cascade, "assemble", note)
+    return seen
 
 
 def run(folder, texts, side="right"):
@@ -90,7 +110,7 @@ def test_the_saved_cascade_gives_the_jobs_figures_in_optimum_intel(job):
     is_early = run(folder, [TEXTS])["answered_early"]
     assert job.metrics["early_share"] == is_early.mean()
     assert 0.4 < is_early.mean() < 1
-    assert is_early[np.arange(len(TEXTS)) % 3 > 0].mean() > is_early[::3].mean()
+    assert not is_early[::10].any()
 
 
 def test_a_rows_answer_does_not_depend_on_its_batch_or_its_padding(job):
@@ -107,8 +127,7 @@ def test_unfamiliar_and_empty_rows_get_the_second_stages_answer(job, int8):
     texts = [" ".join([*UNSEEN, "good", "great", "superb"]), "été 東京 ωω good great", ""]
     found = run(job.folder / "model", [texts])
     assert not found["answered_early"].any()
-    # That job calibrated on other rows.
-    assert found["logits"] == pytest.approx(run(int8.folder / "model", [texts])["logits"], abs=0.3)
+    assert found["logits"] == pytest.approx(run(int8.folder / "model", [texts])["logits"], abs=0.02)
     familiar = run(job.folder / "model", [[" ".join([*KNOWN[:6], "good", "great", "superb"])]])
     assert familiar["answered_early"].all()
 
@@ -117,6 +136,13 @@ def test_the_operations_inside_the_branches_are_counted(job, int8):
     assert job.metrics["num_fake_quantize"] == int8.metrics["num_fake_quantize"] > 0
     assert job.metrics["num_int8_layers"] == int8.metrics["num_int8_layers"] + 2
     assert job.metrics["parameters"] > int8.metrics["parameters"] + 2_000_000
+
+
+def test_the_tables_stay_int8_in_the_compiled_model(job):
+    model = ov.compile_model(job.folder / "model/openvino_model.xml", "CPU").get_runtime_model()
+    outputs = [port for op in model.get_ops() for port in op.outputs()]
+    tables = [port for port in outputs if port.partial_shape == ov.PartialShape([65_537, 32])]
+    assert {port.element_type.get_type_name() for port in tables} == {"i8"}
 
 
 @pytest.mark.parametrize("branch", ["first", "second"])
@@ -169,28 +195,54 @@ def test_scoring_other_text_shows_the_early_share_fall(job, run_job, tmp_path):
     assert found.result.facts.expected_early_share == pytest.approx(made_with, abs=1e-4)
 
 
-def test_a_budget_that_nothing_meets_leaves_the_first_stage_out(run_job, labelled, job):
-    left = run_job(*labelled, "algorithm=cascade_int8", "gate.max_quality_drop=0", may_fail=True)
-    assert "lookup_student" in left.report.reused
-    assert "first_stage_left_out" in left.result.warning_codes
-    assert left.metrics["early_share"] == 0
-    assert list(run(left.folder / "model", [TEXTS[:2]])) == ["logits"]
+def test_a_budget_that_nothing_meets_leaves_the_first_stage_out(int8):
+    assert "lookup_student" in int8.report.reused
+    assert "first_stage_left_out" in int8.result.warning_codes
+    assert int8.metrics["early_share"] == 0
+    assert list(run(int8.folder / "model", [TEXTS[:2]])) == ["logits"]
 
 
 def test_without_labels_the_budget_limits_the_changed_answers(run_job, job, tmp_path):
     train, validation = ([row[:1] for row in rows] for rows in (reviews(1000, 1), VALIDATION))
     data = tiny.write_splits(tmp_path, train, validation, ["text"])
     source = (f"model.id={job.folder / 'baseline'}", f"data.path={data}")
-    found = run_job(*source, *QUICK, "algorithm=cascade", "algorithm.max_drop=0.03")
+    budget = ("algorithm.max_drop=0.02", "algorithm.confidence=0.8")
+    found = run_job(*source, *QUICK, "algorithm=cascade_int8", *budget)
     facts = found.result.facts.cascade
-    assert (facts.metric, facts.are_new_to_the_baseline) == ("agreement", False)
+    # The baseline's folder says which rows it held out, though the labels are gone.
+    assert (facts.metric, facts.rows, facts.are_new_to_the_baseline) == ("agreement", 300, True)
     assert not facts.points[-1].passes
-    assert found.metrics["early_share"] > 0.5
     assert found.metrics["agreement"] >= 0.96
+    is_early = run(found.folder / "model", [TEXTS])["answered_early"]
+    assert is_early[np.arange(len(TEXTS)) % 3 > 0].mean() > max(is_early[::3].mean(), 0.7)
+    assert found.metrics["num_fake_quantize"] == 0 < found.metrics["num_int8_layers"] - 2
+    assert list(found.result.facts.asked_algorithms) == ["cascade", "quantization"]
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "algorithm.max_drop=0.05",
+        "algorithm.float_activations=false",
+        "algorithm.smooth_quant=false",
+    ],
+)
+def test_full_int8_stays_with_a_loose_budget_or_a_users_own_setting(configure, override):
+    plan = make_plan(configure("algorithm=cascade_int8", override))
+    assert not substitute(plan, SimpleNamespace(is_labelled=False))
+    assert list(plan.algorithms) == ["quantization", "cascade"]
+
+
+def test_other_rows_than_the_baselines_own_are_not_called_new_to_it(run_job, job, tmp_path, aside):
+    data = tiny.write_splits(tmp_path, reviews(1000, 1)[1:], VALIDATION)
+    source = (f"model.id={job.folder / 'baseline'}", f"data.path={data}")
+    run_job(*source, "algorithm=cascade", last_stage="export")
+    assert not aside.are_new_to_the_baseline
+    assert len(aside.rows) == 300
 
 
 def test_a_second_stage_that_trains_never_sees_the_rows_that_choose(
-    run_job, labelled, job, monkeypatch
+    run_job, labelled, job, monkeypatch, aside
 ):
     seen, prepare, choose = [], Distiller.prepare, calibration._examples
 
@@ -202,22 +254,15 @@ def test_a_second_stage_that_trains_never_sees_the_rows_that_choose(
         seen.extend((chosen := choose(*arguments))[0])
         return chosen
 
-    def build_and_tell(assembly, settings, build=building.build):
-        rows = assembly.task_model.train_examples
-        aside.extend(rows[place].features for place in assembly.set_aside.rows)
-        return build(assembly, settings)
-
-    aside = []
     monkeypatch.setattr(Distiller, "prepare", prepare_and_tell)
     monkeypatch.setattr(calibration, "_examples", choose_and_tell)
-    monkeypatch.setattr(building, "build", build_and_tell)
     # The job's own baseline says which rows it held out.
     baseline = (f"model.id={job.folder / 'baseline'}", "train.epochs=1", "algorithm.max_drop=0.1")
     recipe = ("algorithm=[distillation,quantization,cascade]", "algorithm.spans_per_row=1")
-    found = run_job(*labelled, *baseline, *recipe)
-    assert found.result.facts.cascade.are_new_to_the_baseline
-    assert len(aside) == 300 < 1000 < len(seen)
-    assert not [row for row in seen if row.features in aside]
+    run_job(*labelled, *baseline, *recipe, "train.batch_size=256", last_stage="export")
+    assert aside.are_new_to_the_baseline
+    assert len(aside.rows) == 300 < 1000 < len(seen)
+    assert not [row for row in seen if row.features in aside.rows]
 
 
 def test_the_student_alone_learns_and_keeps_the_baselines_scores(run_job, labelled):

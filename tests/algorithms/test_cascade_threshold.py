@@ -36,7 +36,7 @@ def test_the_budget_is_exceeded_no_more_often_than_the_bound_allows(by_labels):
         answers = simulate(2000, seed, by_labels=by_labels)
         chosen = choose(try_thresholds(answers, {ACCURACY: BUDGET}, CONFIDENCE), BUDGET)
         losses.append(true_loss(world, chosen.threshold if chosen else np.inf))
-    assert np.mean(np.greater(losses, BUDGET)) <= 1 - CONFIDENCE
+    assert np.sum(np.greater(losses, BUDGET)) <= round((1 - CONFIDENCE) * trials)
     assert np.median(losses) > BUDGET / 3  # it does spend the budget
 
 
@@ -55,3 +55,23 @@ def test_no_threshold_passes_that_ruins_a_rare_class():
     points = try_thresholds(answers, {ACCURACY: BUDGET}, CONFIDENCE)
     assert points[-1].bound < BUDGET
     assert 0.3 < choose(points, BUDGET).threshold < 0.4
+
+
+def near_miss(lost, first_errors):
+    """The second stage changes `lost` of 500 answers, and the first some of its less sure ones."""
+    labels, rows = np.arange(500) % 2, np.arange(500)
+    first = np.where((rows >= 100) & (rows < 100 + first_errors), 1 - labels, labels)
+    second = np.where(rows < lost, 1 - labels, labels)
+    answers = Answers(first, second, labels, labels, rows / 500)
+    return try_thresholds(answers, {ACCURACY: BUDGET}, CONFIDENCE)
+
+
+def test_after_a_near_miss_the_first_stage_answers_only_what_costs_nothing_more():
+    points = near_miss(lost=3, first_errors=10)
+    chosen = choose(points, BUDGET)
+    assert not points[0].passes
+    assert (chosen.bound, chosen.early_share) == (points[0].bound, pytest.approx(0.78, abs=0.06))
+
+
+def test_a_second_stage_that_is_over_the_budget_gets_no_first_stage():
+    assert choose(near_miss(lost=6, first_errors=0), BUDGET) is None

@@ -18,6 +18,7 @@ SCALING_SHARE, MOST_SCALING_ROWS = 0.05, 500  # set aside, to match the baseline
 class LookupStudent(LookupAlgorithm):
     Settings = LookupSettings
     settings: LookupSettings
+    backends = ("openvino",)
     _parameters = 0
 
     def check(self, config: Config) -> None:

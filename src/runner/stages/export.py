@@ -87,8 +87,10 @@ class Export(Stage):
         later = [*job.plan.post_training, *job.plan.assembling]
         if job.backend.kept_in != TORCH_FOLDER and (job.plan.training or not later):
             _keep(job, network, TORCH_FOLDER)
-            if later:
-                (job.folder / TORCH_FOLDER / NOT_APPLIED_FILE).write_text(json.dumps(later))
+        elif job.backend.kept_in == TORCH_FOLDER:
+            later = list(job.plan.assembling)
+        if later and (job.folder / TORCH_FOLDER).exists():
+            (job.folder / TORCH_FOLDER / NOT_APPLIED_FILE).write_text(json.dumps(later))
 
         return graph.describe(SavedModel(model), SavedModel(baseline)) | {
             "num_binary_masks": count_masks(job.folder / TORCH_FOLDER),

@@ -22,6 +22,7 @@ CHANGED_BY_INT8 = 0.02
 class Cascade(LookupAlgorithm):
     Settings = CascadeSettings
     settings: CascadeSettings
+    backends = ("openvino", "torch")  # another form would hold the second stage alone
     claims = ("max_drop",)
     advice_precedence = 10
     _facts: CascadeFacts

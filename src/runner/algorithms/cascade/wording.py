@@ -30,10 +30,10 @@ def promise(facts: CascadeFacts) -> list[str]:
     source = f"The threshold was chosen on {facts.rows:,} training rows that trained neither stage"
     if facts.are_new_to_the_baseline:
         return [*sentences, f"{source}."]
-    effect = "cautious" if facts.by_labels else "too low, since a model is surer of such rows"
+    effect = "is cautious" if facts.by_labels else "may be too low"
     return [
         *sentences,
-        f"{source} in this job. If the baseline was trained on them before, the bound is {effect}.",
+        f"{source} in this job. If the baseline was trained on them before, the bound {effect}.",
     ]
 
 
