@@ -16,7 +16,8 @@ from runner.plugins import Metric
 from runner.runtime.early_exit import EARLY
 from runner.runtime.openvino import read_ir
 
-SPLITS, BUDGET, CONFIDENCE = 20, 0.01, 0.9
+SPLITS, CONFIDENCE = 20, 0.9
+BUDGETS = (0.005, 0.01)  # with labels, no threshold loses the larger one on all the rows
 
 
 def on_clinc(work: Workspace, rows: pd.DataFrame) -> Figures:
@@ -38,7 +39,8 @@ def on_clinc(work: Workspace, rows: pd.DataFrame) -> Figures:
     expected = np.array([numbers[answer["label"]] for answer in answers["baseline"][: len(texts)]])
     for name, labels in (("cascade", rows["intent"].map(numbers).to_numpy()), ("unlabelled", None)):
         first, second, margins = _both_stages(work.model(f"clinc-{name}"), texts)
-        figures["exceeded"][name] = _times_exceeded(first, second, expected, labels, margins)
+        answers = Answers(first, second, expected, labels, margins)
+        figures["exceeded"][name] = {str(one): _times_exceeded(answers, one) for one in BUDGETS}
     return figures
 
 
@@ -57,21 +59,21 @@ def _both_stages(folder: Path, texts: Sequence[str]) -> tuple[np.ndarray, ...]:
     return first.argmax(1), second.argmax(1), margins
 
 
-def _times_exceeded(
-    first: np.ndarray,
-    second: np.ndarray,
-    baseline: np.ndarray,
-    labels: np.ndarray | None,
-    margins: np.ndarray,
-) -> int:
-    """One half of the rows chooses the threshold, and the other measures the loss."""
-    truth, exceeded = baseline if labels is None else labels, 0
+def _times_exceeded(pool: Answers, budget: float) -> dict[str, int]:
+    """Half of the rows choose the threshold.
+
+    The bound is for the mean loss, for which all the rows stand. The other half alone measures
+    that loss with an error of its own.
+    """
+    truth = pool.baseline if pool.labels is None else pool.labels
+    exceeded = {"all_rows": 0, "other_half": 0}
     for seed in range(SPLITS):
-        half, other = np.array_split(np.random.default_rng(seed).permutation(len(first)), 2)
-        known = None if labels is None else labels[half]
-        answers = Answers(first[half], second[half], baseline[half], known, margins[half])
-        chosen = choose(try_thresholds(answers, {Metric("accuracy"): BUDGET}, CONFIDENCE), BUDGET)
-        found = np.where(margins >= chosen.threshold, first, second) if chosen else second
-        lost = np.sum((baseline == truth)[other]) - np.sum((found == truth)[other])
-        exceeded += int(lost > BUDGET * len(other))
+        half, other = np.array_split(np.random.default_rng(seed).permutation(len(truth)), 2)
+        answers = Answers(*(None if one is None else one[half] for one in vars(pool).values()))
+        chosen = choose(try_thresholds(answers, {Metric("accuracy"): budget}, CONFIDENCE), budget)
+        is_early = pool.margins >= (chosen.threshold if chosen else np.inf)
+        found = np.where(is_early, pool.first, pool.second)
+        lost = (pool.baseline == truth).astype(int) - (found == truth)
+        exceeded["all_rows"] += int(lost.mean() > budget)
+        exceeded["other_half"] += int(lost[other].mean() > budget)
     return exceeded

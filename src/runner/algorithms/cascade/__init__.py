@@ -12,6 +12,8 @@ from runner.records.facts import CascadeFacts, Facts
 from runner.records.result import Metrics, Result
 
 if TYPE_CHECKING:
+    import openvino as ov
+
     from runner.measure.parity import Gap
 
 MOST_SET_ASIDE = 0.3  # of the training rows
@@ -44,6 +46,13 @@ class Cascade(LookupAlgorithm):
 
     def rows_to_set_aside(self, count: int) -> int:
         return min(round(MOST_SET_ASIDE * count), self.settings.threshold_rows)
+
+    def optimize_ir(self, ir: "ov.Model") -> bool:
+        """The second stage gets the rewrites of a pruned classifier, which change no logit."""
+        from runner.pruning.class_token import keep_only_the_class_token
+        from runner.pruning.smoothed_norms import fold_scales_into_norms
+
+        return keep_only_the_class_token(ir) | fold_scales_into_norms(ir)
 
     def assemble(self, assembly: Assembly) -> list["Gap"]:
         from runner.algorithms.cascade.building import build
