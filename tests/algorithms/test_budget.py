@@ -65,6 +65,7 @@ def test_tuning_rows_are_training_rows_that_calibration_has_not_seen(
         model=opened,
         predictor=opened.predictor,
         config=configure("calibration.samples=50"),
+        plan=SimpleNamespace(assembling={}),
         reporter=None,
     )
     algorithms = [Quantization(PostTrainingSettings(max_drop=0.01, tuning_samples=100))]

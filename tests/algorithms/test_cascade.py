@@ -286,9 +286,8 @@ def test_a_student_tells_a_pairs_two_texts_apart(run_job, tmp_path):
 
     # One text is good and one bad, so a single bag of words could not tell the label.
     data = tiny.write_splits(tmp_path, pairs(300, 1), pairs(60, 2), ("text", "text_pair", "label"))
-    found = run_job(
-        f"data.path={data}", "finetune.epochs=2", "algorithm=lookup_student", *QUICK, may_fail=True
-    )
+    student = ("algorithm=lookup_student", "algorithm.lookup_steps=150", *QUICK[1:])
+    found = run_job(f"data.path={data}", "finetune.epochs=2", *student, may_fail=True)
     assert found.metrics["accuracy"] > 0.95
     assert found.metrics["export_max_rel_diff"] < 1e-4
 

@@ -36,7 +36,7 @@ def test_all_three_give_a_smaller_int8_model_that_still_works(compressed):
     files = (compressed.folder / "model").glob("openvino_model.*")
     assert metrics["size_mb"] == sum(file.stat().st_size for file in files) / 1e6
     assert metrics["baseline_size_mb"] > metrics["baseline_parameters"] * 4 / 1e6  # true f32
-    assert metrics["speedup"] == metrics["baseline_latency_ms"] / metrics["latency_ms"]
+    assert metrics["speedup"] == metrics["baseline_latency_mean_ms"] / metrics["latency_mean_ms"]
     assert metrics["num_fake_quantize"] > 0
     for stage in compressed.report.all("stage", "name"):
         assert metrics[f"time/{stage}"] > 0

@@ -139,7 +139,7 @@ def test_a_model_that_loses_too_much_gets_advice_that_can_be_followed(
 
 def test_the_metrics_keep_their_meanings(run_job):
     metrics = run_job("algorithm=none", "benchmark.enabled=true").metrics
-    assert metrics["speedup"] == metrics["baseline_latency_ms"] / metrics["latency_ms"]
+    assert metrics["speedup"] == metrics["baseline_latency_mean_ms"] / metrics["latency_mean_ms"]
     assert metrics["speedup_vs_fastest"] == min(metrics["speedup"], metrics["speedup_vs_f32"])
 
 

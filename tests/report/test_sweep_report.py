@@ -44,7 +44,7 @@ def sweep(tmp_path):
 
 def test_the_front_has_only_what_nothing_beats_and_what_could_ship(sweep):
     fronts = {row.job: row.fronts for row in rows_of(sweep) if row.fronts}
-    both = {"latency_ms", "size_mb"}
+    both = {"latency_mean_ms", "size_mb"}
     assert fronts == {"baseline": both, "0": both, "1": {"size_mb"}}
 
 

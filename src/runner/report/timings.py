@@ -68,9 +68,5 @@ def drift_warning(jobs: Mapping[str, Metrics]) -> str | None:
 
 def timed_again(own: Metrics, mean_ms: float, speedup: float) -> dict[str, float]:
     """Returns a job's entry among a sweep's timings. Its median keeps its ratio to its mean."""
-    own = against_faster_baseline(own)
-    return {
-        MEAN: mean_ms,
-        "latency_ms": mean_ms * own["latency_ms"] / own[MEAN],
-        "speedup": speedup,
-    }
+    ratio = own["latency_ms"] / own[MEAN] if MEAN in own else 1  # a job may have timed nothing
+    return {MEAN: mean_ms, "latency_ms": mean_ms * ratio, "speedup": speedup}
