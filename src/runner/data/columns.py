@@ -33,10 +33,10 @@ def find_column(table: Table, data: DataConfig, setting: str) -> str | None:
     if key not in by_name:
         if (setting, key) == ("label_column", NO_COLUMN):
             return None
-        raise UserError(
-            f"{table.source} has no column {wanted!r} (data.{setting}). "
-            f"{suggest(wanted, table.columns)}"
-        )
+        hint = suggest(wanted, table.columns)
+        if setting == "label_column":
+            hint += f" If the rows have no labels, say data.label_column={NO_COLUMN}."
+        raise UserError(f"{table.source} has no column {wanted!r} (data.{setting}). {hint}")
     return by_name[key]
 
 
