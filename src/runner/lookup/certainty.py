@@ -22,7 +22,7 @@ def matching_scale(logits: np.ndarray, baseline: np.ndarray, *, independent: boo
         return float(scipy.special.softmax(values, 1).max(1).mean())
 
     wanted = mean_score(baseline)
-    found = scipy.optimize.minimize_scalar(
+    fit = scipy.optimize.minimize_scalar(
         lambda scale: abs(mean_score(scale * logits) - wanted), bounds=(LEAST_SCALE, MOST_SCALE)
     )
-    return float(found.x)
+    return float(fit.x)

@@ -50,8 +50,8 @@ def single_token_rows(row: Example, vocabulary: Vocabulary, tokens: Sequence[int
     rows = []
     for token in tokens:
         # Some heads count their separators, so a special token gets the frame's own in its place.
-        own = ids[place] if token in vocabulary.special else token
-        features = frame.features | {IDS: [*ids[:place], own, *ids[place + 1 :]]}
+        text_id = ids[place] if token in vocabulary.special else token
+        features = frame.features | {IDS: [*ids[:place], text_id, *ids[place + 1 :]]}
         rows.append(Example(features, frame.length))
     return rows
 

@@ -93,6 +93,11 @@ def vectors_have_moved(vectors: np.ndarray, baseline: np.ndarray) -> bool:
     return bool(products.sum(1).mean() < LEAST_VECTOR_COSINE)
 
 
+def has_label(predictions: np.ndarray, number: int) -> np.ndarray:
+    """Takes a class for each row, or a flag for each row and label."""
+    return np.asarray(predictions == number if predictions.ndim == 1 else predictions[:, number])
+
+
 def ruined_classes(classes: Mapping[str, ClassCounts]) -> list[str]:
     """Names the classes whose recall or precision has halved by more than chance explains."""
     present = {name: counts for name, counts in classes.items() if counts.baseline_right}

@@ -104,13 +104,13 @@ def _gaps(
     is_early = answered_early(read_ir(assembly.folder), predictor, probes, EXACT)
     if is_early is None:
         raise RunnerError("The saved cascade does not say which rows it answers early.")
-    found = assembly.exact_logits(probes)
+    saved_logits = assembly.exact_logits(probes)
     branches = [
         (is_early, student.network.logits(probes), False),
         (~is_early, late_logits, assembly.rounds_activations),
     ]
     return [
-        Gap.between([expected[rows]], [found[rows]], rounds)
+        Gap.between([expected[rows]], [saved_logits[rows]], rounds)
         for rows, expected, rounds in branches
         if rows.any()
     ]

@@ -87,5 +87,6 @@ def _without_padding(inputs: Mapping[str, ov.Node]) -> dict[str, ov.Node]:
     length = ops.reduce_sum(ops.minimum(used_later, np.int32(1)), FIRST_AXIS, keep_dims=True)
     steps = ops.ceiling(ops.divide(ops.convert(length, ov.Type.f32), np.float32(LENGTH_STEP)))
     rounded = ops.multiply(ops.convert(steps, ov.Type.i32), np.int32(LENGTH_STEP))
-    end, zero, one = ops.maximum(rounded, length), integers(0), integers(1)
-    return {name: ops.slice(value, zero, end, one, one) for name, value in inputs.items()}
+    end = ops.maximum(rounded, length)
+    start, step, axes = integers(0), integers(1), integers(TOKEN_AXIS.item())
+    return {name: ops.slice(value, start, end, step, axes) for name, value in inputs.items()}

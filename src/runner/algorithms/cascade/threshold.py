@@ -6,7 +6,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from runner.measure.damage import ruined_classes
+from runner.measure.damage import has_label, ruined_classes
 from runner.measure.quality import Paired
 from runner.plugins import ClassCounts, Metric
 from runner.records.facts import ThresholdPoint
@@ -36,8 +36,8 @@ def try_thresholds(
     A point's drop and bound are of the first metric, and it passes if every bound is in its limit.
     """
     quantiles = np.quantile(answers.margins, 1 - np.array(PERCENTS) / 100, method="lower")
-    thresholds = sorted({max(float(one), 0) for one in quantiles} | {0}, reverse=True)
-    return [_try(answers, one, limits, confidence) for one in (None, *thresholds)]
+    thresholds = sorted({max(float(margin), 0) for margin in quantiles} | {0}, reverse=True)
+    return [_try(answers, threshold, limits, confidence) for threshold in (None, *thresholds)]
 
 
 def choose(points: Sequence[ThresholdPoint], budget: float) -> ThresholdPoint | None:
@@ -71,14 +71,14 @@ def _try(
     answers: Answers, threshold: float | None, limits: Mapping[Metric, float], confidence: float
 ) -> ThresholdPoint:
     is_early = answers.margins >= (np.inf if threshold is None else threshold)
-    found = answers.second.copy()
-    found[is_early] = answers.first[is_early]
+    cascade = answers.second.copy()
+    cascade[is_early] = answers.first[is_early]
     labels = answers.baseline if answers.labels is None else answers.labels
-    pairs = [Paired(metric, found, answers.baseline, labels) for metric in limits]
+    pairs = [Paired(metric, cascade, answers.baseline, labels) for metric in limits]
     # An interval at this level leaves 1 - confidence above its upper end.
     bounds = [paired.interval(2 * confidence - 1)[1] for paired in pairs]
     is_within = all(bound <= limit for bound, limit in zip(bounds, limits.values(), strict=True))
-    ruins_a_class = _ruins_a_class(found, answers.baseline, labels)
+    ruins_a_class = _ruins_a_class(cascade, answers.baseline, labels)
     return ThresholdPoint(
         threshold=threshold,
         early_share=float(is_early.mean()),
@@ -89,12 +89,10 @@ def _try(
     )
 
 
-def _ruins_a_class(found: np.ndarray, baseline: np.ndarray, labels: np.ndarray) -> bool:
+def _ruins_a_class(cascade: np.ndarray, baseline: np.ndarray, labels: np.ndarray) -> bool:
     classes = np.unique(labels) if labels.ndim == 1 else range(labels.shape[1])
     counts = {}
     for number in classes:
-        flags = [
-            one == number if one.ndim == 1 else one[:, number] for one in (found, baseline, labels)
-        ]
+        flags = [has_label(array, number) for array in (cascade, baseline, labels)]
         counts[str(number)] = ClassCounts.of(*flags)
     return bool(ruined_classes(counts))

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from runner.measure.damage import has_label
 from runner.measure.quality import Paired
 from runner.plugins import ClassCounts, Comparison, Metric, Scores
 from runner.records.result import Metrics
@@ -52,7 +53,7 @@ class LabelComparison(RowComparison):
         true = found.baseline if found.labels is None else found.labels
         counts = {}
         for number, name in enumerate(self.task.labels):
-            flags = [_has_label(array, number) for array in (found.model, found.baseline, true)]
+            flags = [has_label(array, number) for array in (found.model, found.baseline, true)]
             counts[name] = ClassCounts.of(*flags)
         return counts
 
@@ -79,8 +80,3 @@ class ClassComparison(LabelComparison):
 
     def thresholded_scores(self) -> Scores:
         return Scores.of_softmax(by_class(self.logits), by_class(self.baseline_logits))
-
-
-def _has_label(predictions: np.ndarray, number: int) -> np.ndarray:
-    """Takes a class for each row, or a flag for each row and label."""
-    return np.asarray(predictions == number if predictions.ndim == 1 else predictions[:, number])
