@@ -16,6 +16,7 @@ from runner import Predictor, UserError
 from runner.algorithms.cascade import Cascade, building
 from runner.algorithms.distillation.distiller import Distiller
 from runner.core.errors import GateError
+from runner.data.batching import Batches
 from runner.planning.plan import make_plan, substitute
 from runner.report import pages, summary
 from runner.training import calibration
@@ -121,6 +122,17 @@ def test_a_rows_answer_does_not_depend_on_its_batch_or_its_padding(job):
     on_the_left, early = run(folder, [TEXTS], "left"), alone["answered_early"]
     assert (on_the_left["answered_early"] == early).all()
     assert on_the_left["logits"][early] == pytest.approx(alone["logits"][early], abs=1e-4)
+
+
+def test_the_predictors_large_batches_give_each_rows_own_answer(job):
+    predictor = Predictor.load(job.folder / "model")
+    texts = TEXTS * 3
+    batches = Batches(predictor, predictor.encode([(text,) for text in texts]), 16)
+    assert max(len(batch["input_ids"]) for batch in batches) > 16
+    alone = [predictor.predict([text])[0]["score"] for text in TEXTS] * 3
+    assert [answer["score"] for answer in predictor.predict(texts)] == pytest.approx(
+        alone, abs=0.01
+    )
 
 
 def test_unfamiliar_and_empty_rows_get_the_second_stages_answer(job, int8):

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -23,7 +24,7 @@ T = TypeVar("T")
 BATCHES_IN_A_POOL = 50
 PADDING_LOGIT = -1e4
 MAX_WORKERS = 8
-ITEMS_BETWEEN_RELEASES = 8
+ITEMS_BETWEEN_RELEASES, SECONDS_BETWEEN_RELEASES = 8, 0.25  # both must have passed
 
 
 class Stream(Sequence[Any]):
@@ -34,45 +35,63 @@ class Stream(Sequence[Any]):
         make: Callable[[Any], Any],
         items: Sequence[Any],
         progress: tuple[Reporter, str] | None = None,
+        *,
+        in_threads: bool = True,
     ) -> None:
         self._make, self._items, self._progress = make, items, progress
+        self._in_threads = in_threads
 
     def then(self, change: Callable[[Any], Any]) -> "Stream":
-        return Stream(lambda item: change(self._make(item)), self._items, self._progress)
+        def make(item: Any) -> Any:
+            return change(self._make(item))
+
+        return Stream(make, self._items, self._progress, in_threads=self._in_threads)
 
     def tracked(self, reporter: Reporter, label: str) -> "Stream":
         """Returns the same stream, with a progress bar for each pass."""
-        return Stream(self._make, self._items, (reporter, label))
+        return Stream(self._make, self._items, (reporter, label), in_threads=self._in_threads)
 
     def __len__(self) -> int:
         return len(self._items)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return Stream(self._make, self._items[index], self._progress)
+            return Stream(
+                self._make, self._items[index], self._progress, in_threads=self._in_threads
+            )
         return self._make(self._items[index])
 
     def __iter__(self) -> Iterator[Any]:
+        is_threaded = self._in_threads and len(self._items) > 1
+        results = self._ahead() if is_threaded else map(self._make, _releasing_memory(self._items))
         if self._progress is None:
-            return self._ahead()
+            return results
         reporter, label = self._progress
         steps = reporter.track(label, self._items)
-        return (result for _, result in zip(steps, self._ahead(), strict=True))
+        return (result for _, result in zip(steps, results, strict=True))
 
     def _ahead(self) -> Iterator[Any]:
         # Threads will do: decoders, torch and the runtimes all release the GIL.
         workers = min(devices.usable_cores(), MAX_WORKERS)
         with ThreadPoolExecutor(workers) as pool:
             pending: deque[Future[Any]] = deque()
-            for number, item in enumerate(self._items, 1):
-                # Small long-lived arrays fragment the heap, so return freed memory now and then.
-                if number % ITEMS_BETWEEN_RELEASES == 0:
-                    release_freed_memory()
+            for item in _releasing_memory(self._items):
                 pending.append(pool.submit(self._make, item))
                 if len(pending) > workers:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
+
+
+def _releasing_memory(items: Iterable[T]) -> Iterator[T]:
+    """Small long-lived arrays fragment the heap, so freed memory is returned now and then."""
+    released = time.monotonic()
+    for number, item in enumerate(items, 1):
+        is_due = time.monotonic() - released > SECONDS_BETWEEN_RELEASES
+        if is_due and number % ITEMS_BETWEEN_RELEASES == 0:
+            release_freed_memory()
+            released = time.monotonic()
+        yield item
 
 
 class Batches(Stream):
@@ -84,10 +103,14 @@ class Batches(Stream):
         self._predictor, self._examples = predictor, examples
         lengths = [example.length for example in examples]
         by_length = sorted(range(len(lengths)), key=lengths.__getitem__)
-        groups = (list(rows) for _, rows in itertools.groupby(by_length, lengths.__getitem__))
-        self._rows = [batch for group in groups for batch in chunks(group, batch_size)]
+        self._rows: list[list[int]] = []
+        for length, rows in itertools.groupby(by_length, lengths.__getitem__):
+            size = max(batch_size, predictor.least_batch_tokens // max(length, 1))
+            self._rows += chunks(list(rows), size)
         super().__init__(
-            lambda rows: predictor.collate([examples[row] for row in rows]), self._rows
+            lambda rows: predictor.collate([examples[row] for row in rows]),
+            self._rows,
+            in_threads=predictor.length_unit != "tokens",  # padding lists would hold the GIL
         )
 
     def by_row(self) -> "Batches":

@@ -64,6 +64,8 @@ class PredictionWriter:
         self._predictor = predictor_for(
             saved, options, config.model.task, trust_remote_code=config.model.trust_remote_code
         )
+        if config.data.eval_batch_size == "auto":
+            self._predictor.suit_batches_to(saved)
         self._graphs: list[StreamingRuntime] = []
         self._engine = self._predictor.open(saved, config.runtime, self._open_graph)
         self._rows_done = self._chunk_end = self._total = 0

@@ -9,6 +9,7 @@ from openvino import opset13 as ops
 from runner.lookup.network import TINY, to_int8
 from runner.lookup.rows import IDS
 from runner.lookup.student import Student
+from runner.runtime.early_exit import LOOKS_ROWS_UP
 
 MASK = "attention_mask"
 FIRST_AXIS, TOKEN_AXIS, LAST_AXIS = np.int32(0), np.int32(1), np.int32(-1)
@@ -28,6 +29,7 @@ def as_model(outputs: Mapping[str, ov.Output], inputs: Mapping[str, ov.Node]) ->
     model = ov.Model([ops.result(value) for value in outputs.values()], list(inputs.values()))
     for port, name in zip(model.outputs, outputs, strict=True):
         port.get_tensor().set_names({name})
+    model.set_rt_info("true", LOOKS_ROWS_UP)
     return model
 
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 Answer = dict[str, Any]
 OpenGraph = Callable[["ov.Model", RuntimeConfig], Engine]
+LOOK_UP_BATCH_TOKENS = 4096
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,7 @@ class Predictor(ABC):
     timed_batch_size: ClassVar[int] = 1  # what benchmark.batch_size=auto means
     throughput_batch_size: ClassVar[int] = 32  # the same, for `throughput`
     rows_at_once: ClassVar[int] = 256  # that `answer` gets, and may sort into batches
+    least_batch_tokens = 0  # a batch of short rows grows until it holds this many
 
     def __init__(self, checkpoint: Checkpoint, options: PredictorOptions) -> None:
         """Loads the preprocessor. It loads no weights."""
@@ -121,8 +123,21 @@ class Predictor(ABC):
             chat_template=stored.get("similarity.chat_template", PredictorOptions.chat_template),
         )
         predictor = predictor_for(saved, options, task, trust_remote_code=trust_remote_code)
+        predictor.suit_batches_to(saved)
         predictor._engine = predictor.open(saved, settings)
         return predictor
+
+    def suit_batches_to(self, saved: SavedModel) -> None:
+        """A model that looks most rows up pays for each call, and hardly for each row."""
+        from runner.runtime.early_exit import LOOKS_ROWS_UP
+
+        is_text_encoder = self.length_unit == "tokens" and not self.generates
+        if (
+            is_text_encoder
+            and MAIN_GRAPH in saved.graphs
+            and saved.read().has_rt_info(LOOKS_ROWS_UP)
+        ):
+            self.least_batch_tokens = LOOK_UP_BATCH_TOKENS
 
     def predict(self, rows: Iterable[Any]) -> list[Answer]:
         """Returns a dict for each row, with the keys that `runner.predict` writes as columns.
