@@ -20,6 +20,7 @@ from runner.stages.benchmark import spread_by_length
 ROUNDS, SECONDS_A_ROUND = 7, 3
 REFERENCE = "int8"  # the model that the others are compared with
 DEFAULTS = RuntimeConfig(precision="auto", threads=None)
+SILENT = Reporter(lambda event: None)
 Workload = Callable[[Predictor], list[Inputs]]
 
 
@@ -48,9 +49,9 @@ def compare(folders: Mapping[str, Path], **workloads: Workload) -> dict[str, Fig
     figures: dict[str, Figures] = {name: {} for name in folders}
     for title, workload in workloads.items():
         batches = {name: workload(predictor) for name, predictor in predictors.items()}
-        rounds = []
+        rounds, all_batches = [], range(len(batches[REFERENCE]))
         for _ in range(ROUNDS):
-            timed = timings_ms(engines, batches, SECONDS_A_ROUND, Reporter(lambda event: None))
+            timed = timings_ms(engines, batches, SECONDS_A_ROUND, SILENT, places=all_batches)
             rounds.append({name: mean_of_medians(passes) for name, passes in timed.items()})
         for name in folders:
             # Each round has its own ratio, so that the machine's drift cancels.

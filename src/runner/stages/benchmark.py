@@ -15,7 +15,7 @@ from runner.data.batching import chunks
 from runner.job import Job
 from runner.measure.engines import early_rows, exact_settings, open_baseline, open_model
 from runner.measure.footprint import footprint
-from runner.measure.latency import mean_of_medians, save_batches, timings_ms
+from runner.measure.latency import affordable_places, mean_of_medians, save_batches, timings_ms
 from runner.measure.static_timing import time_static_shapes
 from runner.plugins import Engine, Example, Inputs, Stage, TaskModel
 from runner.quantization.cpu_timing import time_for_this_cpu
@@ -114,20 +114,21 @@ class Benchmark(Stage):
     def time(self, job: Job, runtimes: Mapping[str, Any]) -> tuple[dict[str, float], Metrics]:
         """Returns each runtime's mean latency, and further metrics of `baseline` and `model`."""
         batches = for_each_runtime(job, runtimes, partial(self.batches, job))
-        timed = timings_ms(runtimes, batches, job.config.benchmark.seconds, job.reporter)
+        seconds, is_early = job.config.benchmark.seconds, self._branch_of_each_call(job)
+        places = affordable_places(runtimes, batches, seconds, job.reporter, is_early)
+        timed = timings_ms(runtimes, batches, seconds, job.reporter, 1, places)
         medians = {name: float(np.median(own)) for name, own in timed.items() if name != "f32"}
-        metrics = twins("latency_ms", medians) | slow_calls(timed) | self._by_branch(job, timed)
+        metrics = twins("latency_ms", medians) | slow_calls(timed)
+        if is_early and job.metrics.get("early_share"):
+            metrics |= _by_branch(timed["model"], np.array(is_early)[places])
         return {name: mean_of_medians(own) for name, own in timed.items()}, metrics
 
-    def _by_branch(self, job: Job, timed: Mapping[str, Any]) -> Metrics:
-        """Returns a cascade's mean times for the rows that it answers early, and for the others."""
+    def _branch_of_each_call(self, job: Job) -> list[bool] | None:
+        """Returns whether a cascade answers each timed row early, if it is timed on single rows."""
         is_by_row = job.timed_batch_size == 1 and not job.config.benchmark.sequence_length
-        if self._is_early is None or not (is_by_row and job.metrics.get("early_share")):
-            return {}
-        is_early = self._is_early[self.rows(job, job.baseline.timed_examples())]
-        times = np.median(timed["model"], 0)
-        branches = {"early_latency_ms": times[is_early], "late_latency_ms": times[~is_early]}
-        return {name: float(own.mean()) for name, own in branches.items() if len(own)}
+        if self._is_early is None or not is_by_row:
+            return None
+        return list(self._is_early[self.rows(job, job.baseline.timed_examples())])
 
     def throughputs(self, job: Job, runtimes: Mapping[str, Any]) -> dict[str, float]:
         """Returns each runtime's rows a second, on real rows in batches of like length."""
@@ -197,6 +198,13 @@ def twins(metric: str, by_runtime: Mapping[str, float]) -> Metrics:
 
 def slow_calls(timings: Mapping[str, Any]) -> Metrics:
     return twins("latency_p95_ms", {n: float(np.percentile(t, 95)) for n, t in timings.items()})
+
+
+def _by_branch(passes: Sequence[Sequence[float]], is_early: np.ndarray) -> Metrics:
+    """Returns a cascade's mean times for the rows that it answers early, and for the others."""
+    times = np.median(passes, 0)
+    branches = {"early_latency_ms": times[is_early], "late_latency_ms": times[~is_early]}
+    return {name: float(own.mean()) for name, own in branches.items() if len(own)}
 
 
 def _timing_key(job: Job) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from runner.core.events import Reporter
 from runner.core.memory import release_mapped_weights
-from runner.measure.latency import repeat_for
+from runner.measure.latency import limit_seconds, repeat_for
 from runner.plugins import Decoder, Inputs
 from runner.runtime.predictor import Predictor
 from runner.tasks.text_generation.decoding import generate, greedy
@@ -47,7 +47,8 @@ def median_speeds(
         release_mapped_weights()
         durations(decoder)
     release_mapped_weights()
-    passes = repeat_for(one_pass, seconds, MIN_PASSES, reporter)
+    end = time.perf_counter() + limit_seconds(seconds)
+    passes = repeat_for(one_pass, seconds, MIN_PASSES, reporter, end)
     return {
         name: Speed(
             statistics.median(float(turn[name][0]) for turn in passes),
