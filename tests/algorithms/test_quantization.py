@@ -49,6 +49,17 @@ def test_every_layer_has_int8_weights(plain):
     assert op_types(plain)["Convolution"] == 0
 
 
+def test_a_large_vocabulary_gets_four_bits_unless_the_user_asks_for_eight(run_job, tmp_path):
+    multilingual = tiny.save(tiny.classifier(layers=1, vocab_size=100_000), tmp_path)
+    small, large = (
+        run_job(f"model.id={multilingual}", f"algorithm.embedding_bits={bits}", may_fail=True)
+        for bits in ("auto", 8)
+    )
+    assert (small.metrics["num_int4_layers"], large.metrics["num_int4_layers"]) == (1, 0)
+    assert small.metrics["size_mb"] < 0.65 * large.metrics["size_mb"]
+    assert any("embedding_bits=8" in text for text in small.report.all("note", "text"))
+
+
 def test_the_overflow_fix_keeps_weights_to_seven_bits(plain, run_job):
     assert largest_int8(plain) <= 64
     assert largest_int8(run_job(*PLAIN, "algorithm.overflow_fix=false", last_stage="export")) >= 127

@@ -17,6 +17,11 @@ from runner.records.result import Metrics, Result
 from runner.scopes import Operation
 
 OverflowFix = bool | Literal["first_layer"]
+LARGE_VOCABULARY = 100_000  # tokens, as multilingual models have
+FOUR_BIT_TABLE = (
+    "The vocabulary is large, so its table of tokens gets 4 bits. To keep 8, say "
+    "algorithm.embedding_bits=8."
+)
 
 
 class PostTrainingSettings(QuantizationSettings):
@@ -24,7 +29,7 @@ class PostTrainingSettings(QuantizationSettings):
     batchnorm_samples: NonNegativeInt = 0  # rows on which batch norm adapts to the quantizers
     max_drop: Fraction | None = None  # layers return to float until the tuning rows lose no more
     tuning_samples: PositiveInt = 300
-    embedding_bits: Literal[8, 4] = 8  # of a text model's table of tokens
+    embedding_bits: Literal["auto", 8, 4] = "auto"  # of a text model's table of tokens
 
 
 class Quantization(Int8Algorithm):
@@ -51,9 +56,11 @@ class Quantization(Int8Algorithm):
         switches = asdict(settings.switches()) | {"overflow_fix": overflow_fix}
         compression.reporter.facts(Facts.model_validate(switches))
         ignored = scopes.under(settings.float_scopes(), compression.operations())
-        if settings.embedding_bits == 4 and (table := token_table(compression, ignored)):
+        if self._wants_four_bits(compression) and (table := token_table(compression, ignored)):
             # First, so that the ranges are calibrated on what the rounded table gives.
             model, ignored = to_four_bits(model, compression, table), [*ignored, table]
+            if settings.embedding_bits == "auto":
+                compression.reporter.note(FOUR_BIT_TABLE)
         if settings.max_drop is None:
             return self._quantize(model, compression, ignored, overflow_fix)
         from runner.algorithms.quantization.budget import within_budget
@@ -96,6 +103,15 @@ class Quantization(Int8Algorithm):
             f"try algorithm=quantization_within_gate gate.max_quality_drop={budget:g}, which "
             "leaves the most sensitive layers in float."
         )
+
+    def _wants_four_bits(self, compression: Compression) -> bool:
+        if self.settings.embedding_bits != "auto":
+            return self.settings.embedding_bits == 4
+        # With max_drop, a table in 4 bits could not return to float as the other layers do.
+        if compression.backend != "openvino" or self.settings.max_drop is not None:
+            return False
+        tokens: int = compression.task_model.checkpoint.config.get("vocab_size", 0)
+        return tokens >= LARGE_VOCABULARY
 
     def _overflow_fix(self, compression: Compression) -> OverflowFix:
         from runner.algorithms.quantization.overflow import only_the_first_layer_is_at_risk
