@@ -12,13 +12,16 @@ import tiny
 import transformers
 from optimum.intel import OVModelForSequenceClassification
 
-from runner import Predictor, UserError
+from runner import Predictor, Result, UserError
 from runner.algorithms.cascade import Cascade, building
 from runner.algorithms.distillation.distiller import Distiller
 from runner.core.errors import GateError
 from runner.data.batching import Batches
 from runner.planning.plan import make_plan, substitute
+from runner.records.sweep import Sweep
 from runner.report import pages, summary
+from runner.stages import benchmark
+from runner.sweep import finals
 from runner.training import calibration
 
 QUICK = ("algorithm.lookup_steps=40", "algorithm.teacher_work=0.2", "runtime.precision=f32")
@@ -328,3 +331,29 @@ def test_a_job_that_cannot_work_is_refused(run_job, overrides, message):
 def test_the_short_key_for_the_budget_is_the_cascades(configure):
     chosen = configure("algorithm=cascade_int8", "algorithm.max_drop=0.02").algorithm
     assert (chosen["cascade"]["max_drop"], chosen["quantization"]["max_drop"]) == (0.02, None)
+
+
+def test_a_searchs_finals_time_a_cascade_on_its_true_share_of_early_rows(
+    job, int8, configure, tiny_overrides, labelled, monkeypatch, tmp_path
+):
+    config = configure(*tiny_overrides, "algorithm=cascade_int8", *labelled)
+    for name, own, recipe in (("0", int8, "none"), ("1", job, "cascade_int8")):
+        folder = shutil.copytree(own.folder, tmp_path / name)
+        (folder / "config.yaml").write_text(config.model_dump_json())
+        overrides = [f"algorithm={recipe}"]
+        Result(
+            status="finished", overrides=overrides, metrics=job.metrics | own.metrics, folder=folder
+        ).save()
+    shares = []
+
+    def timings_ms(runtimes, batches, *_):
+        shares.append(
+            np.mean([runtimes["1"].outputs(one)["answered_early"] for one in batches["1"]])
+        )
+        return {name: [[1.0 if name == "1" else 3.0]] for name in runtimes}
+
+    monkeypatch.setattr(benchmark, "timings_ms", timings_ms)
+    finals.choose_winner(sweep := Sweep(jobs=["0", "1"], folder=tmp_path))
+    assert shares == [pytest.approx(job.metrics["early_share"], abs=1 / 256)]
+    assert sweep.winner == "1"
+    assert "the others are no faster" in " ".join(sweep.verdict)

@@ -1,6 +1,9 @@
 import json
+import os
 import shlex
 import shutil
+import signal
+import time
 
 import pytest
 import tiny
@@ -117,6 +120,31 @@ def test_the_recipes_suit_the_model(configure, family_job, lm_job):
     assert recipes(*lm_job("llama"))[1] == ["gate.min_similarity=0.85"]
 
 
+def test_a_classifier_with_thousands_of_rows_gets_a_cascade(configure, tiny_overrides, tmp_path):
+    def has_cascade(*overrides):
+        return "cascade_int8" in search.recipes_for(configure(*tiny_overrides, *overrides))[0]
+
+    tiny.write_csv(tiny.write_splits(tmp_path) / "train.csv", tiny.reviews(3000, seed=1))
+    many = f"data.path={tmp_path}"
+    assert has_cascade(many)
+    assert not has_cascade()
+    for obstacle in ("search.objective=size", "benchmark.sequence_length=16", "backend=onnx"):
+        assert not has_cascade(many, obstacle)
+
+
+@pytest.mark.parametrize(
+    ("status", "speedup", "is_tried"),
+    [("finished", 9, False), ("finished", 7, True), ("gate_failed", 9, True)],
+)
+def test_pruning_is_skipped_once_a_cascade_is_beyond_its_reach(tmp_path, status, speedup, is_tried):
+    jobs = (("quantization", "finished", 2), ("cascade_int8", status, speedup))
+    done = [
+        Result(status=own, overrides=[f"algorithm={name}"], metrics={"speedup": x}, folder=tmp_path)
+        for name, own, x in jobs
+    ]
+    assert (search.reason_to_skip(["algorithm=student_int8"], done, 99) is None) == is_tried
+
+
 @pytest.fixture(scope="module")
 def finalists(run_job, configure, tiny_overrides, tmp_path_factory):
     """Job 0 is the baseline, 1 a ruined model and 2 a sound one. Each has passed the gate."""
@@ -221,6 +249,21 @@ def test_a_search_with_no_time_left_delivers_the_baseline(launch, configure, tmp
     plan = make_plan(configure(*command))
     assert (plan.algorithms, plan.config.search.enabled) == ({}, False)
     assert plan.config.gate.max_quality_drop == 0.01
+
+
+@pytest.mark.slow
+def test_ctrl_c_delivers_the_best_model_so_far(launch, tmp_path):
+    process = launch("experiment=fastest", "search.objective=size", "gate.max_quality_drop=0.1")
+    while not any(tmp_path.glob("outputs/sweeps/*/3/job.log")):
+        assert process.poll() is None, process.stdout.read()
+        time.sleep(0.02)
+    os.killpg(process.pid, signal.SIGINT)
+    printed = process.communicate(timeout=900)[0]
+    (file,) = tmp_path.glob("outputs/sweeps/*/sweep.json")
+    sweep = json.loads(file.read_text())
+    assert (process.returncode, sweep["status"], sweep["winner"]) == (130, "interrupted", "1")
+    assert f"Winner:  {file.parent / '1/model'}" in printed
+    assert "The same command resumes it" in printed
 
 
 def test_a_search_is_not_run_as_one_job():

@@ -39,13 +39,13 @@ class Benchmark(Stage):
     times_single_calls = True  # so a sweep can time its models again on the same batches
     throughput_unit = "rows/s"  # of `throughputs`
     opens_models_sparingly = False  # they are so large that a needless second copy may not fit
-    _is_early: np.ndarray | None = None  # for each row, if either model is a cascade
+    is_early: np.ndarray | None = None  # for each row, if a model that is timed is a cascade
 
     def run(self, job: Job, output: Path) -> Metrics:
         if self.times_single_calls and (is_early := early_rows(job)) is not None:
-            self._is_early = is_early
+            self.is_early = is_early
         elif job.config.evaluation.reference and self.times_single_calls:
-            self._is_early = early_rows(job, of_baseline=True)
+            self.is_early = early_rows(job, of_baseline=True)
         metrics = self._compare(job)
         _check_prediction(job, metrics)
         if job.config.benchmark.serving and job.config.runtime.engine == "openvino":
@@ -126,9 +126,9 @@ class Benchmark(Stage):
     def _branch_of_each_call(self, job: Job) -> list[bool] | None:
         """Returns whether a cascade answers each timed row early, if it is timed on single rows."""
         is_by_row = job.timed_batch_size == 1 and not job.config.benchmark.sequence_length
-        if self._is_early is None or not is_by_row:
+        if self.is_early is None or not is_by_row:
             return None
-        return list(self._is_early[self.rows(job, job.baseline.timed_examples())])
+        return list(self.is_early[self.rows(job, job.baseline.timed_examples())])
 
     def throughputs(self, job: Job, runtimes: Mapping[str, Any]) -> dict[str, float]:
         """Returns each runtime's rows a second, on real rows in batches of like length."""
@@ -143,8 +143,8 @@ class Benchmark(Stage):
             usual = size * statistics.fmean(example.length for example in examples)
             count = min(max(round(THROUGHPUT_TOKENS / usual), FEWEST_BATCHES), MOST_BATCHES)
         rows, repeats = chunks(spread_by_length(examples, count, size), size), BATCHES_OF_ONE_SHAPE
-        if self._is_early is not None:
-            chosen = spread_by_branch(examples, self._is_early, CASCADE_BATCHES * size)
+        if self.is_early is not None:
+            chosen = spread_by_branch(examples, self.is_early, CASCADE_BATCHES * size)
             # The rows that go on differ from batch to batch, so no shape comes twice in a row.
             rows, repeats = chunks(sorted(chosen, key=lambda row: examples[row].length), size), 1
 
@@ -176,8 +176,8 @@ class Benchmark(Stage):
         size, vary = job.timed_batch_size, len({example.length for example in examples}) > 1
         batches = max(REAL_ROWS // size if vary else FIXED_LENGTH_BATCHES, 4)
         rows = spread_by_length(examples, batches * size)
-        if self._is_early is not None:
-            rows = spread_by_branch(examples, self._is_early, max(CASCADE_ROWS // size, 4) * size)
+        if self.is_early is not None:
+            rows = spread_by_branch(examples, self.is_early, max(CASCADE_ROWS // size, 4) * size)
         random.Random(job.config.seed).shuffle(rows)
         return rows
 

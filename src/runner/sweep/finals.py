@@ -3,9 +3,10 @@
 import math
 import platform
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
+import numpy as np
 import yaml
 
 from runner.cache import Cache
@@ -27,7 +28,9 @@ from runner.report.figures import (
 from runner.report.rows import can_ship
 from runner.report.summary import origin_notes
 from runner.report.timings import timed_again
+from runner.runtime.early_exit import answered_early
 from runner.runtime.saved_model import SavedModel
+from runner.stages.benchmark import Benchmark
 from runner.sweep.quiet_job import open_quietly
 from runner.sweep.search import BASELINE, recipe_of
 from runner.tasks.opening import open_baseline
@@ -60,8 +63,10 @@ def choose_winner(sweep: Sweep, *, times_here: bool = True) -> None:
     engines = _open_engines(job, finalists, base)
     hosts = {result.facts.host or platform.node() for result in finalists.values()}
     times_here = times_here and hosts == {platform.node()}
-    if times_here:
-        latency, notes = _time_together(job, engines, base)
+    benchmark = job.stage("benchmark") if times_here else None
+    if benchmark:
+        benchmark.is_early = _early_rows(job, finalists.values())
+        latency, notes = _time_together(job, benchmark, engines, base)
     else:
         latency, notes = _jobs_own_latencies(finalists, base), []
     sweep.finals = {
@@ -69,7 +74,7 @@ def choose_winner(sweep: Sweep, *, times_here: bool = True) -> None:
         for name, ms in latency.items()
     }
 
-    costs, lines = _final_costs(job, engines if times_here else None, finalists, latency)
+    costs, lines = _final_costs(job, benchmark, engines, finalists, latency)
     winner, better = (
         min(costs, key=costs.__getitem__),
         "smaller" if objective == "size" else "faster",
@@ -109,11 +114,20 @@ def choose_winner(sweep: Sweep, *, times_here: bool = True) -> None:
     ]
 
 
+def _early_rows(job: Job, finalists: Iterable[Result]) -> np.ndarray | None:
+    """Says which rows a cascade answers early, so that it is timed on its true share of them."""
+    for result in finalists:
+        if result.metrics.get("early_share"):
+            model, rows = SavedModel(result.model_folder).read(), job.baseline.eval_examples
+            return answered_early(model, job.predictor, rows, job.config.runtime)
+    return None
+
+
 def _time_together(
-    job: Job, engines: Mapping[str, Engine], base: str
+    job: Job, benchmark: Benchmark, engines: Mapping[str, Engine], base: str
 ) -> tuple[dict[str, float], list[str]]:
     """Returns each finalist's latency, and a note if the baseline's is that in f32."""
-    latency, _ = job.stage("benchmark").time(job, engines)
+    latency, _ = benchmark.time(job, engines)
     in_f32 = latency.pop(EXACT_BASELINE, math.inf)
     notes = [IN_F32] if in_f32 < latency[base] else []
     latency[base] = min(latency[base], in_f32)
@@ -163,7 +177,8 @@ def _cost(objective: str, result: Result) -> float:
 
 def _final_costs(
     job: Job,
-    engines: Mapping[str, Engine] | None,
+    benchmark: Benchmark | None,
+    engines: Mapping[str, Engine],
     finalists: Mapping[str, Result],
     latency: dict[str, float],
 ) -> tuple[dict[str, float], list[str]]:
@@ -171,15 +186,15 @@ def _final_costs(
     objective = job.config.search.objective
     if objective == "size":
         costs = figures = {name: result.metrics["size_mb"] for name, result in finalists.items()}
-    elif objective == "throughput" and engines is None:
+    elif objective != "throughput":
+        return latency, []
+    elif benchmark is None:
         costs = {name: _cost(objective, result) for name, result in finalists.items()}
         return costs | {next(iter(finalists)): 1}, ["The search went by each job's own throughput."]
-    elif objective == "throughput":
-        figures, base = job.stage("benchmark").throughputs(job, engines), next(iter(finalists))
+    else:
+        figures, base = benchmark.throughputs(job, engines), next(iter(finalists))
         figures[base] = max(figures[base], figures.pop(EXACT_BASELINE, 0))
         costs = {name: 1 / rate for name, rate in figures.items()}
-    else:
-        return latency, []
     unit = "MB" if objective == "size" else job.stage("benchmark").throughput_unit
     listed = (
         f"{recipe_of(finalists[n].overrides)} {one:,.1f} {unit}" for n, one in figures.items()
@@ -255,6 +270,11 @@ def _drops(metrics: Metrics, limits: Mapping[str, float]) -> str:
 
 
 def _doubts(metrics: Metrics, limits: Mapping[str, float]) -> Iterator[str]:
+    if share := metrics.get("early_share"):
+        yield (
+            f"Its speed is a mean. Its first stage answers {share:.0%} of the rows, and the others "
+            "are no faster than without it."
+        )
     if "similarity" in metrics:
         yield (
             f"Its similarity is {metrics['similarity']:.3f}, on only "

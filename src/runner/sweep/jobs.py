@@ -69,7 +69,9 @@ def run_sweep_job(sweep: Sweep, number: int, request: Request) -> Result:
     if sweep.deadline is not None:
         ended = (one.folder for one in jobs_in(sweep.folder) if (one.folder / RESULT_FILE).exists())
         others = list(map(Result.load, ended))
-        skip = search.reason_to_skip(overrides, others, sweep.deadline - time.time())
+        seconds_left = sweep.deadline - time.time()
+        if not (skip := search.reason_to_skip(overrides, others, seconds_left)):
+            print(f"  The search has {max(seconds_left, 0) / 60:.0f} min left.", flush=True)
     deadline = None if search.recipe_of(overrides) == search.BASELINE else sweep.deadline
     result = supervise(request, InSweep(sweep, job, deadline, skip))
     if result.status in SCORED:

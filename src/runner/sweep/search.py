@@ -1,7 +1,7 @@
 """The recipes that experiment=fastest tries, cheap ones first, and when one is not worth a job."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import yaml
@@ -13,10 +13,14 @@ from runner.planning.support import takes
 from runner.plugins import Checkpoint, Task, registry
 from runner.records.result import CONFIG_FILE, Result
 from runner.records.sweep import MORE_TIME
+from runner.report.rows import can_ship
 
 BASELINE, PLAIN_INT8 = "none", "quantization"
 STUDENT, IMAGE_STUDENT = "student_int8", "image_student_int8"
+CASCADE = "cascade_int8"
 WORTHWHILE_INT8_SPEEDUP = 1.15
+FEWEST_CASCADE_ROWS = 2000  # with fewer, too few are set aside to promise any threshold
+PRUNINGS_REACH = 4  # times plain int8's speed. No pruning recipe aims higher
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,7 @@ WEIGHT_RECIPES = (
 )
 # A task lists these in its `recipes.search`, in the order in which to try them, or its own.
 TASK_RECIPES = (
+    Recipe(CASCADE),
     Recipe("int4_distilled", if_missed=("int4_awq",)),
     Recipe("refit_mild_int8", if_passed="quantization", if_missed=("refit_int8",), prunes=True),
     Recipe("distil_1_5x_int8", if_missed=("distil_2x_int8",), prunes=True),
@@ -66,7 +71,8 @@ TASK_RECIPES = (
 )
 RECIPES = {
     recipe.algorithm: recipe
-    for recipe in PLAIN_RECIPES + MERGING_RECIPES + PRUNING_RECIPES + WEIGHT_RECIPES + TASK_RECIPES
+    for recipes in (PLAIN_RECIPES, MERGING_RECIPES, PRUNING_RECIPES, WEIGHT_RECIPES, TASK_RECIPES)
+    for recipe in recipes
 }
 
 
@@ -80,9 +86,13 @@ def recipes_for(config: Config, *, is_timed_here: bool = True) -> tuple[list[str
     name = config.model.task or recognising_tasks(checkpoint)[0]
     task: Task | type[Task] = registry.load("task", name)
     takes_int8 = takes(registry.load("algorithm", PLAIN_INT8), name)
-    if task.recipes.search and takes_int8:
+    cascades = []
+    if takes_int8 and (task.recipes.search or _may_cascade(config, name)):
         # Its data decides whether it is the task, and what its gate is.
-        task = open_quietly(config, config.output_dir).task
+        job = open_quietly(config, config.output_dir)
+        task, rows = job.task, len(job.baseline.train_examples)
+        if _may_cascade(config, job.task_name) and rows >= FEWEST_CASCADE_ROWS:
+            cascades = [CASCADE]
     limits = [] if gate.drop_limits or gate.floors else task.scoring.default_gate.split()
     if config.benchmark.batch_size == "auto":  # pruning aims at the batches that are timed
         predictor = task.predictor_class
@@ -92,17 +102,26 @@ def recipes_for(config: Config, *, is_timed_here: bool = True) -> tuple[list[str
     if not takes_int8:
         own = list(task.recipes.search) if config.backend.name == "openvino" else []
         return _names(WEIGHT_RECIPES) + own, limits
-    faster = _faster_recipes(config, task, checkpoint)
+    faster = cascades + _faster_recipes(config, task, checkpoint)
     may_lack_vnni = not is_timed_here or hardware.cpu_is_x86_without_vnni()
     if may_lack_vnni and config.search.objective != "size":
         faster = [twin for one in faster for twin in (_in_float(one), one) if twin]
     return _names(PLAIN_RECIPES) + faster, limits
 
 
+def _may_cascade(config: Config, task: str) -> bool:
+    """A cascade is larger than plain int8, and can be timed only on real rows."""
+    cascade = registry.load("algorithm", "cascade")
+    is_supported = takes(cascade, task) and config.backend.name in cascade.backends
+    is_for_real_rows = config.search.objective != "size" and not config.benchmark.sequence_length
+    return is_supported and is_for_real_rows
+
+
 def _faster_recipes(config: Config, task: Task | type[Task], checkpoint: Checkpoint) -> list[str]:
     names = list(task.recipes.search) or _names(PRUNING_RECIPES)
     merging = registry.load("algorithm", "token_merging")
-    can_merge = checkpoint.family_name in (merging.model_types or ())
+    is_for_images = task.predictor_class.length_unit is None  # a text task names its own recipes
+    can_merge = is_for_images and checkpoint.family_name in (merging.model_types or ())
     if (
         can_merge
         and config.backend.name in (merging.backends or ())
@@ -164,6 +183,8 @@ def reason_to_skip(
     for better in _better_than(recipe):
         if better in by_recipe and by_recipe[better].status == "finished":
             return f"Not needed, since {better} passed the gate."
+    if recipe.prunes and (gain := _cascades_gain(by_recipe)) >= PRUNINGS_REACH:
+        return f"Not needed, since the cascade is {gain:.0f} times as fast as plain int8."
     trainings = [
         one.metrics.get("time/train", 0) - one.metrics.get("time/teacher", 0) for one in others
     ]
@@ -176,6 +197,14 @@ def _better_than(recipe: Recipe) -> Iterator[str]:
     for name in recipe.if_missed:
         yield name
         yield from _better_than(_recipe(name))
+
+
+def _cascades_gain(by_recipe: Mapping[str | None, Result]) -> float:
+    """Returns the speed of a cascade that passed the gate over plain int8's, or else 0."""
+    plain, cascade = by_recipe.get(PLAIN_INT8), by_recipe.get(CASCADE)
+    if not (plain and cascade and "speedup" in plain.metrics and can_ship(cascade)):
+        return 0
+    return cascade.metrics.get("speedup", 0) / plain.metrics["speedup"]
 
 
 def _int8_pays(plain: Result | None) -> bool:

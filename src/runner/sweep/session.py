@@ -62,6 +62,13 @@ class Session:
         settings = multirun.settings(without="algorithm" if search.enabled else None)
         sweep.mlflow_run_id = start_parent(self.store, sweep, settings)
         sweep.save()
+        if search.enabled:
+            print(
+                f"The search has {search.minutes:g} minutes for these recipes, and skips those "
+                f"that earlier results make pointless: {', '.join(algorithms)}. Ctrl-C ends it "
+                "with the best model so far.",
+                flush=True,
+            )
         multirun.steer(sweep.folder, multirun.overrides + gate, algorithms)
         self._submitit_folder = multirun.submitit_folder
         if self._submitit_folder:
@@ -89,6 +96,10 @@ class Session:
         sweep.save()
         if self.is_search and not interrupted and results:
             self._hold_finals()
+        elif self.is_search and any(result.status == "finished" for result in results):
+            print("\nThe search is stopped. Press Ctrl-C again to end it with no winner.")
+            with suppress(KeyboardInterrupt):
+                self._hold_finals()
         elif not interrupted and self._stays_on_this_host:
             time_together(sweep)
         statuses = {result.status for result in results}
