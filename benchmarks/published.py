@@ -1,6 +1,7 @@
 """Each published benchmark: its jobs, its peer, and what is timed."""
 
 import csv
+import itertools
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -63,6 +64,26 @@ def embedder(work: Workspace) -> Figures:
     documents = timing.real_rows(_cranfield("corpus"), work.model("int8"), 3, batch_size=32)
     queries = timing.real_rows(_cranfield("queries"), work.model("int8"), 32)
     return _with_timings(work, models, documents=documents, queries=queries)
+
+
+def merged_text(work: Workspace) -> Figures:
+    data, documents = f"data.path={DATA / 'cranfield'}", _cranfield("corpus")
+    pairs = list(zip(itertools.cycle(_cranfield("queries")), documents))
+    figures = {}
+    for name, model, recipe, rows in (
+        ("embedder", "model=minilm", "merge_distil_3x_int8", documents),
+        ("reranker", "model=reranker", "merge_distil_2x_int8", pairs),
+    ):
+        recipes = {"int8": "quantization", "merged": "merge_int8", "distilled": recipe}
+        models = {
+            kind: work.job(f"{name}-{kind}", model, data, f"algorithm={algorithm}", UNTIMED)
+            for kind, algorithm in recipes.items()
+        }
+        batches = timing.real_rows(rows, work.model(f"{name}-int8"), 3, batch_size=32)
+        folders = {kind: work.model(f"{name}-{kind}") for kind in models}
+        timings = timing.compare(folders, documents=batches)
+        figures[name] = {kind: scores | timings[kind] for kind, scores in models.items()}
+    return figures
 
 
 def language_model(work: Workspace) -> Figures:

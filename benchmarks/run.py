@@ -18,6 +18,7 @@ BENCHMARKS = {
     "classifier": published.classifier,
     "tagger": published.tagger,
     "embedder": published.embedder,
+    "merged_text": published.merged_text,
     "language_model": published.language_model,
     "serving": published.serving,
     "demo": published.demo,

@@ -14,7 +14,7 @@ WORDS = [*tiny.GOOD, *tiny.BAD, *tiny.FILLER]
 EXACT = {"ov_config": {"INFERENCE_PRECISION_HINT": "f32"}}
 
 
-def save_embedder(folder, family="bert", after=None, pooling=None, layers=1, **settings):
+def save_embedder(folder, family="bert", after=None, pooling=None, layers=1, length=24, **settings):
     torch.manual_seed(0)
     pad = {"pad_token_id": 0} if family != "mpnet" else {}
     encoder = transformers.AutoModel.from_config(
@@ -22,7 +22,7 @@ def save_embedder(folder, family="bert", after=None, pooling=None, layers=1, **s
     )
     tiny.save(encoder, folder / "encoder")
     parts = [
-        modules.Transformer(str(folder / "encoder"), max_seq_length=24),
+        modules.Transformer(str(folder / "encoder"), max_seq_length=length),
         modules.Pooling(tiny.WIDTH, **pooling or {}),
         *([modules.Normalize()] if after is None else after),
     ]

@@ -1,5 +1,5 @@
 # @package _global_
-# Merges a vision transformer's tokens, with no training.
+# Merges tokens, with no training.
 defaults:
   - /algorithm/token_merging@algorithm
   - _self_

@@ -20,13 +20,14 @@ from runner.core.errors import UserError
 from runner.networks import fixed_hooks, quantizers
 from runner.networks.calling import is_from_transformers, is_plain
 from runner.networks.masks import masks_of
+from runner.networks.merged_text import TextMerging, describe_text_merging, merge_text_tokens
 from runner.networks.merged_tokens import merge_tokens, merged_percents
 from runner.networks.surgery import find_units, fix_norm, fixed_norms, kept_units
 from runner.plugins import registry
 
 # A network gets the lowest format that holds it, so an earlier release refuses only what it would
 # load wrongly.
-FORMAT, FORMAT_WITH_MERGING, FORMAT_WITH_PLUGINS = 1, 2, 3
+FORMAT, FORMAT_WITH_MERGING, LATEST_FORMAT = 1, 2, 3  # the last has plugins or merged text
 STRUCTURE_FILE = "structure.json"
 WEIGHTS_FILE = "network.safetensors"
 MASKS_FILE = "masks.safetensors"
@@ -42,12 +43,13 @@ def save_network(network: Any, folder: Path) -> None:
     save_tensors(state, folder / WEIGHTS_FILE)
     if masks := masks_of(network):
         save_tensors(masks, folder / MASKS_FILE)
-    plugins = _described_by_plugins(network)
+    plugins, merged_text = _described_by_plugins(network), describe_text_merging(network)
     usual_format = FORMAT_WITH_MERGING if merged_percents(network) else FORMAT
     structure = {
-        "format": FORMAT_WITH_PLUGINS if plugins else usual_format,
+        "format": LATEST_FORMAT if plugins or merged_text else usual_format,
         "plugins": plugins,
         "merged_tokens": merged_percents(network),
+        "merged_text": merged_text,
         "kept_units": kept_units(network),
         "fixed_norms": fixed_norms(network),
         "masks": len(masks),
@@ -103,10 +105,10 @@ def load_network(folder: Path, *, trust_remote_code: bool = False, mapped: bool 
 
 def _read_structure(folder: Path) -> dict[str, Any]:
     structure: dict[str, Any] = json.loads((folder / STRUCTURE_FILE).read_text())
-    if structure["format"] not in (FORMAT, FORMAT_WITH_MERGING, FORMAT_WITH_PLUGINS):
+    if structure["format"] not in (FORMAT, FORMAT_WITH_MERGING, LATEST_FORMAT):
         raise UserError(
             f"{folder} has format {structure['format']}, and this release reads up to "
-            f"{FORMAT_WITH_PLUGINS}. Upgrade compression-runner."
+            f"{LATEST_FORMAT}. Upgrade compression-runner."
         )
     return structure
 
@@ -144,6 +146,8 @@ def restore_network(network: Any, folder: Path, *, mapped: bool = False) -> None
     for path in structure.get("fixed_norms", ()):
         fix_norm(network, path)
     merge_tokens(network, structure.get("merged_tokens", {}))
+    if merged_text := structure.get("merged_text"):
+        merge_text_tokens(network, TextMerging(**merged_text))
     if structure.get("quantizers"):
         quantizers.attach(network, structure["quantizers"])
     state = load_file(folder / WEIGHTS_FILE)

@@ -95,6 +95,8 @@ def _obstacle(
     for name, algorithm in algorithms.items():
         if not _allows(algorithm.backends, backend):
             return f"{name} does not work with the {backend} backend."
+        if not _allows(algorithm.backends_by_task.get(task), backend):
+            return f"{name} does not take {task} on the {backend} backend."
     plugin = registry.load("backend", backend)
     if task and not takes(plugin, task):
         return f"The {backend} backend does not take {task}."

@@ -121,6 +121,7 @@ class Algorithm:
     tasks: ClassVar[tuple[str, ...] | None] = None  # None: any
     takes_generative: ClassVar[bool] = True  # one that trains never does
     backends: ClassVar[tuple[str, ...] | None] = None
+    backends_by_task: ClassVar[Mapping[str, tuple[str, ...]]] = {}  # where a task has fewer
     model_types: ClassVar[tuple[str, ...] | None] = None
     needs_family: ClassVar[bool] = False  # it takes only model types that a `Family` describes
     paths: ClassVar[tuple[str, ...]] = ()  # the settings that may name a local file or folder

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from runner.networks.calling import forward
+from runner.networks.merged_text import text_merger
 from runner.networks.surgery import Units, fix_norm, fixed_norms
 from runner.training.hooks import Training
 
@@ -19,6 +20,8 @@ def fix_idle_norms(training: Training, sublayers: Sequence[Units]) -> None:
     """Replaces each such norm with a scale and a shift per feature, fitted by least squares."""
     network = training.network
     idle = {units.norm_path for units in sublayers if units.norm_path and not units.kept}
+    if merger := text_merger(network):
+        idle.discard(merger.norm_path)  # it carries the hook that merges
     norms = {network.get_submodule(path): path for path in sorted(idle - set(fixed_norms(network)))}
     if not norms:
         return

@@ -25,7 +25,9 @@ def simplify_mask(model: ov.Model) -> bool:
         for op in model.get_ops()
         if op.get_type_name() == "ScaledDotProductAttention" and op.get_input_size() > MASK_PORT
     ]
-    if not (given and attentions):
+    # Merged tokens have a mask of their own, with the logarithm of each one's size.
+    merges_tokens = any(op.get_type_name() == "Log" for op in model.get_ops())
+    if merges_tokens or not (given and attentions):
         return False
     is_padding = ops.subtract(np.float32(1), ops.convert(given[0], ov.Type.f32))
     mask = ops.unsqueeze(ops.multiply(is_padding, np.float32(-MASKED)), np.array([1, 2]))

@@ -1,4 +1,4 @@
-"""Merges a vision transformer's similar tokens, so that its later blocks have fewer to compute."""
+"""Merges a transformer's similar tokens, so that its later blocks have fewer to compute."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,6 +13,10 @@ from runner.records.result import Result
 if TYPE_CHECKING:
     from runner.training.hooks import Hooks
 
+TEXT_TASKS = ("reranking", "text_embedding")
+# Their positions are added to the embeddings, so attention does not depend on the tokens' order.
+TEXT_TYPES = ("bert", "distilbert", "electra", "roberta", "xlm-roberta")
+
 
 class TokenMergingSettings(Settings):
     token_reduction: Annotated[float, Field(gt=0, lt=1)] = 0.5  # on average over the blocks
@@ -26,9 +30,11 @@ class TokenMerging(Algorithm):
     # Two runtimes may merge different tokens where two pairs are about equally similar.
     rounds_activations = True
     needs_family = True
-    tasks = ("image_classification",)
+    tasks = ("image_classification", *TEXT_TASKS)
     backends = ("onnx", "openvino", "torch")  # on fx, NNCF would quantize the merged states
-    model_types = ("dinov2", "timm_vit", "vit")
+    # A text's merged length depends on its tokens, which the other backends' exporters refuse.
+    backends_by_task = dict.fromkeys(TEXT_TASKS, ("openvino",))
+    model_types = ("dinov2", "timm_vit", "vit", *TEXT_TYPES)
     advice_precedence = 3
 
     def check(self, config: Config) -> None:
@@ -44,10 +50,13 @@ class TokenMerging(Algorithm):
         from runner.networks.surgery import find_units
 
         find_units(preview.network())  # refuses attention that depends on the tokens' positions
-        schedule(self.settings.token_reduction, preview.network())
+        if preview.task_model.predictor.length_unit != "tokens":
+            schedule(self.settings.token_reduction, preview.network())
 
     def notes(self, result: Result) -> list[str]:
         reduction = result.metrics["token_reduction"]
+        if result.facts.task in TEXT_TASKS:
+            return [f"Merging leaves a long text {reduction:.0%} fewer tokens."]
         return [f"Merging leaves the average block {reduction:.0%} fewer tokens."]
 
     def advice(self, result: Result, config: Config, budget: float) -> str | None:

@@ -1,14 +1,16 @@
 """Which blocks merge tokens, and how many."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from runner.core.errors import UserError
 from runner.networks.calling import find_blocks
+from runner.networks.merged_text import TextMerging, merge_text_tokens, text_merger
 from runner.networks.merged_tokens import MOST_PERCENT, merge_tokens, merged_percents
 from runner.records.result import Metrics
+from runner.runtime.text_predictor import TextPredictor
 from runner.training.hooks import Hooks, Training
 
 # Shares of the depth. Earlier merges lose more, and so do later ones, which leave too few tokens.
@@ -22,11 +24,24 @@ class Merger(Hooks):
     def prepare(self, training: Training) -> None:
         """Runs before any `start`, so that pruning and distillation see the merged tokens."""
         network = training.network
-        merge_tokens(network, schedule(self._reduction, network))
+        if training.predictor.length_unit == "tokens":
+            merge_text_tokens(network, _for_text(self._reduction, training))
+        else:
+            merge_tokens(network, schedule(self._reduction, network))
 
     def finish(self, training: Training) -> Metrics:
+        if merger := text_merger(training.network):
+            return {"token_reduction": merger.settings.percent / 100}
         blocks, percents = find_blocks(training.network), merged_percents(training.network)
         return {"token_reduction": _reduction([percents.get(path, 0) for path in blocks])}
+
+
+def _for_text(reduction: float, training: Training) -> TextMerging:
+    """Text merges once: two smaller merges lost as much for the same arithmetic."""
+    percent = min(max(round(100 * reduction), 1), 99)
+    has_head = training.network.base_model is not training.network  # so each row is a pair
+    tokenizer = cast(TextPredictor, training.predictor).tokenizer
+    return TextMerging(percent, tokenizer.sep_token_id if has_head else None)
 
 
 def schedule(reduction: float, network: Any) -> dict[str, int]:
