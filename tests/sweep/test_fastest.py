@@ -254,15 +254,16 @@ def test_a_search_with_no_time_left_delivers_the_baseline(launch, configure, tmp
 @pytest.mark.slow
 def test_ctrl_c_delivers_the_best_model_so_far(launch, tmp_path):
     process = launch("experiment=fastest", "search.objective=size", "gate.max_quality_drop=0.1")
-    while not any(tmp_path.glob("outputs/sweeps/*/3/job.log")):
+    # Job 3 prunes. Plain int8 of so tiny a model is not 5% smaller, so it could not win.
+    while not any(tmp_path.glob("outputs/sweeps/*/4/job.log")):
         assert process.poll() is None, process.stdout.read()
         time.sleep(0.02)
     os.killpg(process.pid, signal.SIGINT)
     printed = process.communicate(timeout=900)[0]
     (file,) = tmp_path.glob("outputs/sweeps/*/sweep.json")
     sweep = json.loads(file.read_text())
-    assert (process.returncode, sweep["status"], sweep["winner"]) == (130, "interrupted", "1")
-    assert f"Winner:  {file.parent / '1/model'}" in printed
+    assert (process.returncode, sweep["status"], sweep["winner"]) == (130, "interrupted", "3")
+    assert f"Winner:  {file.parent / '3/model'}" in printed
     assert "The same command resumes it" in printed
 
 
