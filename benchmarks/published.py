@@ -71,8 +71,8 @@ def merged_text(work: Workspace) -> Figures:
     pairs = list(zip(itertools.cycle(_cranfield("queries")), documents))
     figures = {}
     for name, model, recipe, rows in (
-        ("embedder", "model=minilm", "merge_distil_3x_int8", documents),
-        ("reranker", "model=reranker", "merge_distil_2x_int8", pairs),
+        ("embedder", "model=minilm", "merge_distil_int8", documents),
+        ("reranker", "model=reranker", "merge_distil_mild_int8", pairs),
     ):
         recipes = {"int8": "quantization", "merged": "merge_int8", "distilled": recipe}
         models = {

@@ -1,5 +1,5 @@
 # @package _global_
-# Merges a text's tokens and prunes, with distillation, for about 3 times plain int8's speed.
+# Merges 45% of a text's tokens and prunes 55% of the weights, with distillation.
 defaults:
   - /algorithm/token_merging@algorithm
   - /algorithm/refit_pruning@algorithm
