@@ -112,7 +112,7 @@ def recipes_for(config: Config, *, is_timed_here: bool = True) -> tuple[list[str
 def _may_cascade(config: Config, task: str) -> bool:
     """A cascade is larger than plain int8, and can be timed only on real rows."""
     cascade = registry.load("algorithm", "cascade")
-    is_supported = takes(cascade, task) and config.backend.name in cascade.backends
+    is_supported = takes(cascade, task) and config.backend.name in (cascade.backends or ())
     is_for_real_rows = config.search.objective != "size" and not config.benchmark.sequence_length
     return is_supported and is_for_real_rows
 
