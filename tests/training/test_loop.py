@@ -104,7 +104,11 @@ def test_batches_hold_rows_of_like_length():
 
 def test_unpadded_batches_give_their_outputs_in_the_rows_order():
     examples = [Example(row, length) for row, length in enumerate([5, 3, 5, 5])]
-    task = SimpleNamespace(collate=lambda rows: np.array([[r.features] * r.length for r in rows]))
+    task = SimpleNamespace(
+        collate=lambda rows: np.array([[r.features] * r.length for r in rows]),
+        least_batch_tokens=0,
+        length_unit="tokens",
+    )
     batches = Batches(task, examples, 2)
     assert [batch[:, 0].tolist() for batch in batches] == [[1], [0, 2], [3]]
     assert batches.in_order(batches)[:, -1].tolist() == [0, PADDING_LOGIT, 2, 3]
