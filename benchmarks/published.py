@@ -86,10 +86,35 @@ def merged_text(work: Workspace) -> Figures:
     return figures
 
 
+def reader(work: Workspace) -> Figures:
+    job = ("model=reader", f"data.path={DATA / 'squad'}", "data.max_eval=1500")
+    models = {
+        "int8": work.job("int8", *job, "algorithm=quantization", UNTIMED),
+        "refit": work.job("refit", *job, "algorithm=refit_int8", UNTIMED),
+    }
+    return _with_timings(work, models, rows=timing.real_rows(_squad(), work.model("int8"), 32))
+
+
+def images(work: Workspace) -> Figures:
+    folder = DATA / "imagenet-sample"
+    recipes = {"int8": "quantization", "merged": "merge_refit_int8"}
+    models = {
+        name: work.job(name, "model=vit", f"data.path={folder}", f"algorithm={recipe}", UNTIMED)
+        for name, recipe in recipes.items()
+    }
+    files = sorted(folder.glob("validation/*/*"))
+    return _with_timings(work, models, rows=timing.real_rows(files, work.model("int8"), 8))
+
+
+def audio(work: Workspace) -> Figures:
+    data = f"data.path={DATA / 'spoken-digits'}"
+    return work.job("int8", "model=wav2vec2", data, "algorithm=quantization")
+
+
 def language_model(work: Workspace) -> Figures:
     data = (f"data.path={DATA / 'wikitext2'}", "data.max_eval=8", "similarity.enabled=false")
     models = {
-        recipe: work.job(recipe, "model=smollm2", *data, f"algorithm={recipe}", UNTIMED)
+        recipe: work.job(recipe, "model=smollm2", *data, f"algorithm={recipe}")
         for recipe in ("int8_weights", "int4_weights", "int4_awq")
     }
     work.peer("peer", "int4_weights.py", SMOLLM2)
@@ -142,3 +167,9 @@ def _wikineural(split: str) -> list[str]:
 def _cranfield(name: str) -> list[str]:
     rows = map(json.loads, (DATA / f"cranfield/{name}.jsonl").read_text("utf-8").splitlines())
     return [f"{row.get('title', '')} {row['text']}".strip() for row in rows]
+
+
+def _squad() -> list[tuple[str, str]]:
+    articles = json.loads((DATA / "squad/validation.json").read_bytes())["data"]
+    passages = [passage for article in articles for passage in article["paragraphs"]]
+    return [(passage["qas"][0]["question"], passage["context"]) for passage in passages]

@@ -21,7 +21,9 @@ Figures = dict[str, Any]
 # The metrics of a job that are published, where it has them.
 METRICS = ("quality", "baseline_quality", "quality_drop", "quality_drop_low", "quality_drop_high")
 METRICS += ("size_mb", "baseline_size_mb", "sparsity", "ndcg_at_10_old_index", "kl_divergence")
-METRICS += ("agreement", "early_share")
+METRICS += ("agreement", "early_share", "latency_mean_ms", "baseline_latency_mean_ms", "speedup")
+METRICS += ("tokens_per_second", "baseline_tokens_per_second")
+METRICS += ("first_token_ms", "baseline_first_token_ms")
 
 
 class Workspace:
