@@ -85,6 +85,8 @@ train:
   precision: auto
   eval_rows: 1000
   checkpoint_seconds: 300
+  max_steps: null
+  start_from: null
 
 calibration:
   samples: auto
@@ -103,6 +105,12 @@ evaluation:
   tasks: []
   max_task_rows: null
   num_fewshot: null
+
+tuning:
+  enabled: false
+  only: false
+  rows: auto
+  confidence: 0.8
 
 similarity:
   enabled: true

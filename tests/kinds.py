@@ -39,6 +39,7 @@ def job_of(kind, folder, family_job, lm_job):
             tags = dict(enumerate(tiny_tokens.TAGS))
             tiny_tokens.save(transformers.AutoModelForTokenClassification, model, id2label=tags)
             tiny_tokens.write_conll(data / "validation.conll", tiny_tokens.sentences(40, 2))
+            tiny_tokens.write_conll(data / "train.conll", tiny_tokens.sentences(120, 1))
         case "reader":
             tiny_tokens.save(transformers.AutoModelForQuestionAnswering, model)
             tiny_tokens.write_squad(data / "validation.json", tiny_tokens.articles(8, 2))

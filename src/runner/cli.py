@@ -42,6 +42,7 @@ def _run_job(config: DictConfig) -> Any:
     from runner.execution.supervisor import Request, run_alone
     from runner.records.sweep import Sweep
     from runner.sweep.jobs import objective_values, run_sweep_job
+    from runner.sweep.search.run import run_search
 
     settings, values = HydraConfig.get(), plain(config)
     overrides, in_sweep = typed_overrides(settings), settings.mode == RunMode.MULTIRUN
@@ -52,7 +53,10 @@ def _run_job(config: DictConfig) -> Any:
     elif is_dry:
         print(printable(f"\nJob {settings.job.num}: {' '.join(redact(overrides))}"), flush=True)
     if is_recorded := in_sweep and not is_dry:
-        result = run_sweep_job(Sweep.load(Path(settings.sweep.dir)), int(settings.job.num), request)
+        sweep = Sweep.load(Path(settings.sweep.dir))
+        if sweep.search:
+            return run_search(sweep, sweep.search, request)
+        result = run_sweep_job(sweep, int(settings.job.num), request)
     else:
         result = run_alone(request)
     if result.status == "interrupted":

@@ -139,6 +139,13 @@ class TrainConfig(Settings):
         return self.batch_size * self.gradient_accumulation_steps
 
 
+class RecoveryConfig(TrainConfig):
+    """The run in which algorithms train."""
+
+    max_steps: PositiveInt | None = None  # it ends there, even within an epoch
+    start_from: Path | None = None  # the folder of an earlier job, whose network it goes on with
+
+
 class FinetuneConfig(TrainConfig):
     enabled: bool | Literal["auto"]
     learning_rate: PositiveFloat | Literal["auto"]  # type: ignore[assignment]
@@ -212,6 +219,13 @@ class EvaluationConfig(Settings):
         return (self.metric or "").startswith(TASK_PREFIX)
 
 
+class TuningConfig(Settings):
+    enabled: bool = False  # some training rows are set aside, and the model is scored on them
+    only: bool = False  # the evaluation rows are not scored
+    rows: PositiveInt | Literal["auto"] = "auto"  # at most
+    confidence: Annotated[float, Field(gt=0.5, lt=1)] = 0.8  # of the bound on the drop
+
+
 class LimitsConfig(Settings):
     # What a language model's job may use. None: what the machine has.
     memory_gb: PositiveFloat | None = None
@@ -277,10 +291,11 @@ class Config(Settings):
     backend: BackendConfig
     data: DataConfig
     finetune: FinetuneConfig
-    train: TrainConfig
+    train: RecoveryConfig
     calibration: CalibrationConfig
     export: ExportConfig = ExportConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
+    tuning: TuningConfig = TuningConfig()
     similarity: SimilarityConfig
     runtime: RuntimeConfig
     benchmark: BenchmarkConfig

@@ -66,7 +66,7 @@ CHANGES = {
     ),
     **dict.fromkeys(
         [
-            *("train.freeze_embeddings=false", "algorithm.temperature=3"),
+            *("train.freeze_embeddings=false", "algorithm.temperature=3", "train.max_steps=3"),
             "data.unlabelled={unlabelled}",
             *("algorithm.scoring=signed", "+model.sparsity=0.3"),
         ],
@@ -114,6 +114,7 @@ NOT_FOR_THIS_JOB = {
     *("cache.enabled", "cache.dir", "algorithm", "backend.name", "gate.min_top10_overlap"),
     *("evaluation.reference", "evaluation.tasks", "evaluation.max_task_rows"),
     *("evaluation.num_fewshot", "limits.memory_gb", "limits.disk_gb", "evaluation.compared"),
+    *("train.start_from", "tuning.enabled", "tuning.only", "tuning.rows", "tuning.confidence"),
     *("data.sheet", "data.corpus", "data.queries", "data.qrels"),
 }
 

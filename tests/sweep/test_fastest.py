@@ -5,124 +5,36 @@ import shutil
 import signal
 import time
 
+import mlflow
 import pytest
 import tiny
 from processes import results
 
 import runner
 from runner import Result
-from runner.core import hardware
 from runner.planning.plan import make_plan
 from runner.records.sweep import Sweep
 from runner.stages.benchmark import Benchmark
-from runner.sweep import finals, search
+from runner.sweep.search import descent, finals
+from runner.sweep.search.plan import plan_search
 
 
-def searched(recipes, passes, folder):
-    """Plays a search in which `passes` decides each gate. Returns the recipes that it ran."""
-    done = []
-    for recipe in recipes:
-        overrides = [f"algorithm={recipe}"]
-        status = "finished" if recipe == "none" or passes(recipe) else "gate_failed"
-        if search.reason_to_skip(overrides, done, seconds_left=99):
-            status = "skipped"
-        done.append(Result(status=status, overrides=overrides, folder=folder))
-    return [name for name, result in zip(recipes, done, strict=True) if result.status != "skipped"]
+def test_the_levers_suit_the_model(configure, family_job, lm_job):
+    def levers(*overrides):
+        plan, _ = plan_search(configure("model=custom", *overrides))
+        return [(route.student, route.prunes, route.merges) for route in plan.routes]
 
-
-@pytest.mark.parametrize("tolerated", [0.3, 0.5, 0.65, 0.78, 0.9])
-def test_a_search_runs_the_deepest_cut_that_the_model_bears_and_not_all_of_them(
-    configure, family_job, monkeypatch, tmp_path, tolerated
-):
-    """Here a model passes the gate for as long as it is pruned no further than `tolerated`."""
-    monkeypatch.setattr(hardware, "cpu_is_x86_without_vnni", lambda: False)
-    recipes = search.recipes_for(configure("model=custom", *family_job("bert")))[0]
-
-    def sparsity(recipe):
-        chosen = configure(f"algorithm={recipe}").algorithm
-        own = chosen.get("movement_sparsity") or chosen.get("refit_pruning") or {}
-        return own.get("min_sparsity") or own.get("max_sparsity") or own.get("target_sparsity", 0)
-
-    ran = searched(recipes, lambda recipe: sparsity(recipe) <= tolerated, tmp_path)
-    within_reach = [one for one in map(sparsity, recipes) if one <= tolerated]
-    assert max(one for one in map(sparsity, ran) if one <= tolerated) == max(within_reach)
-    assert len(ran) <= len(recipes) - 2
-
-
-def test_a_language_model_gets_a_slower_recipe_only_if_the_quicker_ones_miss(
-    configure, lm_job, tmp_path
-):
-    recipes = search.recipes_for(configure("model=custom", *lm_job("llama")))[0]
-    assert searched(recipes, lambda recipe: True, tmp_path) == [
-        "none",
-        "int8_weights",
-        "int4_weights",
-    ]
-    assert searched(recipes, lambda recipe: recipe != "int4_weights", tmp_path)[-1] == "int4_awq"
-    assert searched(recipes, lambda recipe: False, tmp_path) == recipes
-
-
-def test_nothing_follows_a_failed_baseline_or_starts_without_the_time_to_end(tmp_path):
-    def job(recipe, status):
-        overrides, metrics = [f"algorithm={recipe}"], {"time/train": 50}
-        return Result(status=status, overrides=overrides, metrics=metrics, folder=tmp_path)
-
-    deeper, earlier = ["algorithm=prune75_int8"], [job("prune60_int8", "finished")]
-    assert search.reason_to_skip(deeper, earlier, seconds_left=60) is None
-    assert "too little time" in search.reason_to_skip(deeper, earlier, seconds_left=40)
-    assert "baseline failed" in search.reason_to_skip(deeper, [job("none", "failed")], 60)
-    assert search.reason_to_skip(["algorithm=none"], [], seconds_left=-1) is None
-
-
-@pytest.mark.parametrize(
-    ("drop", "highest", "is_tried"),
-    [(0.002, 0.009, True), (0.002, 0.011, False), (0.006, 0.007, False)],
-)
-def test_a_faster_recipe_follows_only_a_sure_pass(configure, tmp_path, drop, highest, is_tried):
-    (tmp_path / "config.yaml").write_text(configure("gate.max_quality_drop=0.01").model_dump_json())
-    metrics = {"quality_drop": drop, "quality_drop_high": highest}
-    milder = Result(
-        status="finished", overrides=["algorithm=distil_2x_int8"], metrics=metrics, folder=tmp_path
-    )
-    assert (search.reason_to_skip(["algorithm=distil_3x_int8"], [milder], 99) is None) == is_tried
-
-
-@pytest.mark.parametrize(("speedup", "tried"), [(1.05, "refit_float"), (1.6, "refit_int8")])
-def test_without_vnni_plain_int8s_speed_decides_between_float_and_int8(
-    configure, family_job, monkeypatch, tmp_path, speedup, tried
-):
-    monkeypatch.setattr(hardware, "cpu_is_x86_without_vnni", lambda: True)
-    recipes = search.recipes_for(configure(*family_job("bert")))[0]
-    done, statuses = [], {}
-    for recipe in recipes:
-        configured = configure(f"algorithm={recipe}").algorithm
-        assert ("quantization" in configured) == recipe.startswith("quant") + recipe.endswith("8")
-        skip = search.reason_to_skip(overrides := [f"algorithm={recipe}"], done, 99)
-        statuses[recipe] = status = "skipped" if skip else "finished"
-        metrics = {"speedup_vs_fastest": speedup}
-        done.append(Result(status=status, overrides=overrides, metrics=metrics, folder=tmp_path))
-    assert [one for one in ("refit_float", "refit_int8") if statuses[one] == "finished"] == [tried]
-    by_size = search.recipes_for(configure(*family_job("bert"), "search.objective=size"))[0]
-    assert "refit_float" not in by_size
-
-
-def test_the_recipes_suit_the_model(configure, family_job, lm_job):
-    def recipes(*overrides):
-        return search.recipes_for(configure("model=custom", *overrides))
-
-    assert "prune60_int8" in recipes(*family_job("bert"))[0]
-    assert "merge_int8" in recipes(*family_job("vit"))[0]
-    assert "merge_int8" not in recipes(*family_job("swin"))[0]
-    assert recipes(*family_job("resnet"), "gate.max_accuracy_drop=0") == (
-        ["none", "quantization", "quantization_within_gate"],
-        [],
-    )
-    assert recipes(*lm_job("llama"))[1] == ["gate.min_similarity=0.85"]
+    assert levers(*family_job("bert")) == levers(*family_job("swin")) == [(False, True, False)]
+    assert levers(*family_job("vit")) == [(False, True, True)]
+    assert levers(*family_job("vit"), "search.objective=size") == [(False, True, False)]
+    assert levers(*family_job("resnet")) == []
+    plan, gate = plan_search(configure("model=custom", *lm_job("llama")))
+    assert (plan.presets[0], gate) == ("int8_weights", ["gate.min_similarity=0.85"])
 
 
 def test_a_classifier_with_thousands_of_rows_gets_a_cascade(configure, tiny_overrides, tmp_path):
     def has_cascade(*overrides):
-        return "cascade_int8" in search.recipes_for(configure(*tiny_overrides, *overrides))[0]
+        return plan_search(configure(*tiny_overrides, *overrides))[0].cascades
 
     tiny.write_csv(tiny.write_splits(tmp_path) / "train.csv", tiny.reviews(3000, seed=1))
     many = f"data.path={tmp_path}"
@@ -130,19 +42,6 @@ def test_a_classifier_with_thousands_of_rows_gets_a_cascade(configure, tiny_over
     assert not has_cascade()
     for obstacle in ("search.objective=size", "benchmark.sequence_length=16", "backend=onnx"):
         assert not has_cascade(many, obstacle)
-
-
-@pytest.mark.parametrize(
-    ("status", "speedup", "is_tried"),
-    [("finished", 9, False), ("finished", 7, True), ("gate_failed", 9, True)],
-)
-def test_pruning_is_skipped_once_a_cascade_is_beyond_its_reach(tmp_path, status, speedup, is_tried):
-    jobs = (("quantization", "finished", 2), ("cascade_int8", status, speedup))
-    done = [
-        Result(status=own, overrides=[f"algorithm={name}"], metrics={"speedup": x}, folder=tmp_path)
-        for name, own, x in jobs
-    ]
-    assert (search.reason_to_skip(["algorithm=student_int8"], done, 99) is None) == is_tried
 
 
 @pytest.fixture(scope="module")
@@ -219,17 +118,9 @@ def test_finalists_from_other_hosts_keep_their_own_timings(hold_finals, tmp_path
     assert "ran on other hosts" in verdict
 
 
-def test_a_search_that_ran_out_of_time_says_so(hold_finals, tmp_path):
-    assert "out of time" not in hold_finals({"0": 10, "1": 5, "2": 2})[1]
-    late = ["algorithm=prune60_int8"]
-    reason = search.reason_to_skip(late, [], seconds_left=-1)
-    Result(status="skipped", error=reason, overrides=late, folder=tmp_path / "1").save()
-    assert "ran out of time for prune60_int8" in hold_finals({"0": 10, "2": 2})[1]
-
-
 def test_a_search_for_throughput_prunes_for_batches(configure, family_job):
     config = configure("model=custom", *family_job("bert"), "search.objective=throughput")
-    assert "benchmark.batch_size=32" in search.recipes_for(config)[1]
+    assert "benchmark.batch_size=32" in plan_search(config)[1]
 
 
 @pytest.mark.slow
@@ -237,8 +128,8 @@ def test_a_search_with_no_time_left_delivers_the_baseline(launch, configure, tmp
     process = launch("experiment=fastest", "search.minutes=0.001")
     printed = process.communicate(timeout=900)[0]
     assert process.returncode == 0, printed
-    first, *others = (job["status"] for job in results(tmp_path))
-    assert (first, set(others)) == ("finished", {"skipped"})
+    assert [job["status"] for job in results(tmp_path)] == ["finished"]
+    assert "ran out of time" in printed
     (file,) = tmp_path.glob("outputs/sweeps/*/sweep.json")
     assert json.loads(file.read_text())["winner"] == "0"
     assert "The baseline wins" in printed
@@ -254,16 +145,16 @@ def test_a_search_with_no_time_left_delivers_the_baseline(launch, configure, tmp
 @pytest.mark.slow
 def test_ctrl_c_delivers_the_best_model_so_far(launch, tmp_path):
     process = launch("experiment=fastest", "search.objective=size", "gate.max_quality_drop=0.1")
-    # Job 3 prunes. Plain int8 of so tiny a model is not 5% smaller, so it could not win.
-    while not any(tmp_path.glob("outputs/sweeps/*/4/job.log")):
+    # Plain int8 of so tiny a model is not 5% smaller, so it could not win.
+    while not any(tmp_path.glob("outputs/sweeps/*/points/3/job.log")):
         assert process.poll() is None, process.stdout.read()
         time.sleep(0.02)
     os.killpg(process.pid, signal.SIGINT)
     printed = process.communicate(timeout=900)[0]
     (file,) = tmp_path.glob("outputs/sweeps/*/sweep.json")
     sweep = json.loads(file.read_text())
-    assert (process.returncode, sweep["status"], sweep["winner"]) == (130, "interrupted", "3")
-    assert f"Winner:  {file.parent / '3/model'}" in printed
+    assert (process.returncode, sweep["status"], sweep["winner"]) == (130, "interrupted", "2")
+    assert f"Winner:  {file.parent / '2/model'}" in printed
     assert "The same command resumes it" in printed
 
 
@@ -273,7 +164,7 @@ def test_a_search_is_not_run_as_one_job():
 
 
 @pytest.mark.usefixtures("outside_plugin")
-def test_a_search_runs_its_recipes_and_confirms_a_compressed_winner(
+def test_a_search_runs_its_tasks_presets_and_confirms_a_compressed_winner(
     command, shallow_encoder, tmp_path
 ):
     """The task is the multi-label one, but int8 always counts as three times as fast."""
@@ -285,16 +176,48 @@ def test_a_search_runs_its_recipes_and_confirms_a_compressed_winner(
     )
     assert code == 0, printed
     (file,) = tmp_path.glob("outputs/sweeps/*/sweep.json")
-    sweep, jobs = json.loads(file.read_text()), results(tmp_path)
+    sweep = json.loads(file.read_text())
+    jobs = [json.loads((file.parent / job / "result.json").read_text()) for job in sweep["jobs"]]
     winner = jobs[int(sweep["winner"])]
     assert winner["metrics"]["num_int8"] > 0
     assert winner["metrics"]["quality_drop"] <= 0.1
     assert winner["quality_metric"] == {"name": "macro_f1", "greater_is_better": True}
-    assert [job["status"] for job in jobs[:3]] == ["finished", "finished", "skipped"]
-    pruned = next(job for job in jobs if "algorithm=prune60_int8" in job["overrides"])
-    assert pruned["metrics"]["sparsity"] == pytest.approx(0.6, abs=0.01)
+    assert [job["status"] for job in jobs] == ["finished", "finished"]
+    (point,) = Sweep.load(file.parent).point_results()  # no faster, so it is not delivered
+    assert point.metrics["sparsity"] == pytest.approx(0.6, abs=0.01)
     assert "3.00x as fast as the baseline" in printed
     assert "It is confirmed by a drop of" in printed
     assert sweep["finals"][sweep["winner"]]["test_eval_samples"] == 80
     page = file.with_name("report.html").read_text()
     assert page.count("Macro F1") == 3  # the table's column, and the axes of both plots
+
+
+def test_a_descent_delivers_one_point_and_records_them_all(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(descent, "STRIDE", 6)
+    monkeypatch.setattr(descent, "LONG_STRIDE", 6)
+    monkeypatch.setattr(descent, "MOST_SPARSITY", 0.8)
+    search = ("experiment=fastest", "search.objective=size", "gate.max_quality_drop=0.3")
+    code, printed = command(*search, "cache.enabled=false", "finetune.epochs=4")
+    assert code == 0, printed
+    (file,) = tmp_path.glob("outputs/sweeps/*/sweep.json")
+    sweep = Sweep.load(file.parent)
+    first, second = points = sweep.point_results()
+    assert not any("quality" in point.metrics for point in points)
+    assert f"train.start_from='{first.folder}'" in second.overrides
+    assert (sweep.jobs, sweep.winner) == (["0", "1", "2"], "2")
+    winner = sweep.results()[2]
+    assert "train" in winner.reused
+    assert winner.files["model/openvino_model.bin"] == second.files["model/openvino_model.bin"]
+    assert winner.metrics["quality_drop"] <= 0.3
+    assert "a descent that prunes and distils" in printed
+    assert not (sweep.folder / ".search-cache").exists()
+    page = file.with_name("report.html").read_text()
+    assert page.count(">p2<") == 3  # in the table, and in both plots
+    client = mlflow.MlflowClient(f"sqlite:///{tmp_path / 'outputs/mlflow.db'}")
+    run = client.get_run(second.mlflow_run_id)
+    assert run.data.tags["mlflow.parentRunId"] == sweep.mlflow_run_id
+    assert run.data.metrics["tuning_quality_drop"] == second.metrics["tuning_quality_drop"]
+
+    again = shlex.split(sweep.verdict[-1].partition("python -m runner")[2])
+    assert command(*again, "hydra.run.dir=again")[0] == 0
+    assert Result.load(tmp_path / "again").metrics["quality"] == winner.metrics["quality"]

@@ -19,7 +19,7 @@ from runner import UserError
 from runner.checkpoints.finding import find_checkpoint
 from runner.core.errors import GateError
 from runner.networks.calling import forward, logits_of
-from runner.sweep.search import recipes_for
+from runner.sweep.search.plan import plan_search
 
 CORPUS, ASKED, JUDGED = tiny_search.collection()
 PROMPTS = {"query": "good great ", "document": "bad "}
@@ -239,8 +239,8 @@ def test_plain_texts_are_judged_by_the_baseline(run_job, job, embedder, tmp_path
     assert metrics["quality"] == pytest.approx(np.multiply(*vectors).sum(1).mean(), abs=1e-4)
     assert metrics["quality_drop"] == pytest.approx(1 - metrics["quality"], abs=1e-6)
     assert 0.5 < metrics["top10_overlap"] < 1
-    recipes, gate = recipes_for(configure("model=custom", *job, f"data.path={data}"))
-    assert "distil_2x_int8" in recipes
+    plan, gate = plan_search(configure("model=custom", *job, f"data.path={data}"))
+    assert [route.starts_untrained for route in plan.routes] == [False]
     assert "gate.min_top10_overlap=0.7" in gate
 
 
@@ -261,8 +261,8 @@ def test_an_embedder_with_classes_is_still_made_a_classifier(
     outcome = run_job(model, "dry_run=true")
     assert outcome.result.facts.task == "text_classification"
     assert "unless model.task names another" in "".join(outcome.report.all("note", "text"))
-    recipes, _ = recipes_for(configure("model=custom", model, f"data.path={reviews_folder}"))
-    assert "prune60_int8" in recipes
+    plan, _ = plan_search(configure("model=custom", model, f"data.path={reviews_folder}"))
+    assert [route.starts_untrained for route in plan.routes] == [True]
 
 
 def test_a_student_of_another_width_is_refused(run_job, job, tmp_path):

@@ -15,6 +15,7 @@ from runner.core.events import Event, Reporter
 from runner.core.files import scratch_folder
 from runner.core.locks import TimingLock
 from runner.core.memory import peak_memory
+from runner.execution.duration import Duration
 from runner.job import Job
 from runner.planning.plan import make_plan
 from runner.plugins import Stage
@@ -54,6 +55,7 @@ def run(config: Config, folder: Path, reporter: Reporter, sweep: Path | None = N
 def _describe_the_rest(job: Job) -> None:
     algorithms = ", ".join(job.plan.algorithms) or "none"
     lines = [f"Plan: {job.checkpoint.name} with {algorithms}, on {job.config.backend.name}."]
+    duration, minutes = Duration(job), {}
     for name in job.plan.stages[1:]:
         stage = job.stage(name)
         try:
@@ -62,8 +64,15 @@ def _describe_the_rest(job: Job) -> None:
             settings = None
         key = job.keys[name] = job.key_for(name, stage, settings)
         lines.append(f"  {name}: {'cached' if job.cache.has(key) else 'will run'}")
+        minutes[name] = 0 if job.cache.has(key) else duration.of_stage(name) / 60
+    total, longest = sum(minutes.values()), max(minutes, key=minutes.__getitem__)
+    job.reporter.metrics({"estimated_minutes": total})
+    lines.append(
+        f"The job should take about {total:.1f} minutes on this machine, of which {longest} takes "
+        f"{minutes[longest]:.1f}. That can be off by a factor of two."
+    )
     if job.fine_tunes:
-        lines.append("The baseline stage fine-tunes the model, which may take most of the time.")
+        lines.append("The baseline stage fine-tunes the model.")
     for line in [*lines, "This was a dry run, so nothing was trained, measured or recorded."]:
         job.reporter.note(line)
 

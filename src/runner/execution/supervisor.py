@@ -53,7 +53,6 @@ class InSweep:
     sweep: Sweep
     job: SweepJob
     deadline: float | None = None  # by time.time()
-    skip: str | None = None  # why the job is not worth running
 
 
 def run_alone(request: Request) -> Result:
@@ -113,8 +112,6 @@ def supervise(request: Request, place: InSweep | None = None) -> Result:
         config = resolve(values, request.overrides, cwd)
         values = config.model_dump(mode="json")
         plan = make_plan(config)
-        if place and place.skip:
-            raise UnsupportedError(place.skip)
         _save_config(values, folder)
         order = {"config": values, "folder": str(folder), "sweep": sweep and str(sweep)}
         forked = request.is_one_of_many and can_fork(config.device)
@@ -156,7 +153,7 @@ def supervise(request: Request, place: InSweep | None = None) -> Result:
         result.keep_own_figures()
     if not is_dry:
         has_model = result.status in SCORED and "size_mb" in result.metrics
-        if config and has_model:
+        if config and has_model and not config.tuning.only:
             _describe(result, config)
         _record(result, names_written_by(plan, names_before))
         if request.destination and has_model and result.status in SCORED:

@@ -6,7 +6,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 
 from runner.config import Config, Settings
 from runner.core.errors import UnsupportedError, UserError
-from runner.plugins import Algorithm, Preview
+from runner.plugins import Algorithm, Pace, Preview
 
 FEWEST_ROWS = 20
 
@@ -26,6 +26,10 @@ class LookupAlgorithm(Algorithm):
             raise UnsupportedError(
                 "A look-up student exists only as OpenVINO IR. Leave runtime.engine unset."
             )
+
+    def seconds(self, pace: Pace) -> float:
+        """The teacher's work on altered rows has a limit."""
+        return 40 + min(8 * pace.training_rows * pace.row_seconds, 60)
 
     def inspect(self, preview: Preview) -> None:
         if (count := len(preview.task_model.train_examples)) < FEWEST_ROWS:

@@ -20,7 +20,12 @@ from runner.core.errors import UserError
 from runner.networks import fixed_hooks, quantizers
 from runner.networks.calling import is_from_transformers, is_plain
 from runner.networks.masks import masks_of
-from runner.networks.merged_text import TextMerging, describe_text_merging, merge_text_tokens
+from runner.networks.merged_text import (
+    TextMerging,
+    describe_text_merging,
+    merge_text_tokens,
+    text_merger,
+)
 from runner.networks.merged_tokens import merge_tokens, merged_percents
 from runner.networks.surgery import find_units, fix_norm, fixed_norms, kept_units
 from runner.plugins import registry
@@ -134,17 +139,20 @@ def _build_transformer(config: Any, *, trust_remote_code: bool) -> Any:
 
 
 def restore_network(network: Any, folder: Path, *, mapped: bool = False) -> None:
-    """Makes a dense network of the same architecture into the saved one, in place."""
+    """Makes a network of the same architecture, dense or cut less, into the saved one, in place."""
     structure = _read_structure(folder)
     for name, description in structure.get("plugins", {}).items():
         if _described_by_plugins(network).get(name) != description:  # it changed during training
             registry.load("structure", name)().rebuild(description, lambda: network)
     if kept := structure["kept_units"]:
         for units in find_units(network):
-            if units.name in kept:
-                units.keep(kept[units.name], optimizer=None)
+            if units.name in kept and units.kept:
+                positions = {unit: position for position, unit in enumerate(units.kept)}
+                units.keep([positions[unit] for unit in kept[units.name]], optimizer=None)
+    merger = text_merger(network)
     for path in structure.get("fixed_norms", ()):
-        fix_norm(network, path)
+        if not (merger and path == merger.norm_path):  # that norm carries the hook that merges
+            fix_norm(network, path)
     merge_tokens(network, structure.get("merged_tokens", {}))
     if merged_text := structure.get("merged_text"):
         merge_text_tokens(network, TextMerging(**merged_text))

@@ -14,6 +14,7 @@ from runner.plugins import Sublayer, registry
 
 # On a sublayer's block: the original indices of the units that are left, by the body's path.
 KEPT_UNITS = "_runner_kept_units"
+REMEMBERED_UNITS = "_runner_units"  # on a network
 KEPT_HEADS = "_runner_kept_heads"  # the same on a body that has a `head_argument`
 
 
@@ -54,7 +55,7 @@ class Units:
     """The heads or the neurons of one sublayer."""
 
     def __init__(self, block_path: str, block: nn.Module, layout: Sublayer) -> None:
-        self.name = f"{block_path}.{layout.body}"
+        self.block_path, self.name = block_path, f"{block_path}.{layout.body}"
         modules = dict(block.named_modules())
         _require_layout(self.name, modules, layout)
         inputs = [*layout.inputs, *(path for path in layout.optional_inputs if path in modules)]
@@ -151,12 +152,19 @@ def _require_layout(name: str, modules: Mapping[str, nn.Module], layout: Sublaye
 
 
 def find_units(network: Any) -> list[Units]:
-    """Returns each sublayer of a network that has not been cut yet."""
+    """Returns each sublayer of a network that has not been cut yet, or that remembers them."""
+    if REMEMBERED_UNITS in vars(network):
+        return list(vars(network)[REMEMBERED_UNITS])
     family = registry.load("family", family_name_of(network))
     if not (blocks := find_blocks(network)):
         name = encoder_prefix(network) + family.blocks
         raise UserError(f"The model has no module named {name}. Correct its family's `blocks`.")
     return [Units(path, one, layout) for path, one in blocks.items() for layout in family.sublayers]
+
+
+def remember_units(network: Any) -> None:
+    """Lets `find_units` work after cuts too. A dropped sublayer no longer shows its layout."""
+    vars(network)[REMEMBERED_UNITS] = find_units(network)
 
 
 def kept_units(network: nn.Module) -> dict[str, list[int]]:

@@ -27,6 +27,7 @@ STAGE_ORDER = (
     "convert",
     "compress",
     "export",
+    "tune",
     "evaluate",
     "benchmark",
     "gate",
@@ -41,6 +42,7 @@ PATHS = (
         "evaluation.reference",
         "gate.reference",
         "model.weights",
+        "train.start_from",
     ),
     *("similarity.prompts", "similarity.baseline_answers"),
 )
@@ -120,6 +122,8 @@ def _is_a_path(task: str, cwd: Path) -> bool:
 def make_plan(config: Config) -> Plan:
     _check_sources(config)
     _check_tasks(config)
+    if config.tuning.only and not config.tuning.enabled:
+        raise UserError("tuning.only=true would score no rows. Say tuning.enabled=true too.")
     reference.check(config.gate)
     registry.load("backend", config.backend.name)
     training: dict[str, Algorithm] = {}
@@ -155,9 +159,17 @@ def make_plan(config: Config) -> Plan:
         # Untrained, the openvino backend's form is the baseline's IR, which exists already.
         "convert": training or config.backend.name != "openvino",
         "compress": post_training,
+        "tune": config.tuning.enabled,
+        "evaluate": not config.tuning.only,
         "benchmark": config.benchmark.enabled,
     }
     order: Sequence[str] = _with_extra_stages(config.stages)
+    if config.tuning.only:  # a later stage of a plugin may read the scores
+        wanted |= {
+            name: False for name in order[order.index("evaluate") :] if name in config.stages
+        }
+    if config.train.start_from and not training:
+        raise UserError("train.start_from needs an algorithm that trains. List one, or unset it.")
     if config.evaluation.reference:
         if training or post_training or assembling or config.stages or config.tracking.log_model:
             raise UserError(

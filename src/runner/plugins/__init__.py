@@ -8,12 +8,14 @@ from runner.plugins.checkpoint import Checkpoint
 from runner.plugins.comparison import Comparison
 from runner.plugins.example import UNLABELLED, Example
 from runner.plugins.family import Family, Sublayer
+from runner.plugins.pace import Pace
 from runner.plugins.quality import ClassCounts, Metric, Predictions, Scores
 from runner.plugins.stage import Stage
 from runner.plugins.structure import Structure
 from runner.plugins.task import Recipes, Scoring, Task
 from runner.plugins.task_model import TaskModel
 from runner.plugins.wording import Wording
+from runner.records.search import Route
 
 __all__ = [
     "UNLABELLED",
@@ -33,9 +35,11 @@ __all__ = [
     "Measurement",
     "Metric",
     "Outputs",
+    "Pace",
     "Predictions",
     "Preview",
     "Recipes",
+    "Route",
     "Scores",
     "Scoring",
     "SetAside",

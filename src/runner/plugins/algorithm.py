@@ -10,6 +10,8 @@ from runner.core.events import Reporter
 from runner.plugins.assembly import Assembly
 from runner.plugins.backend import Array, Inputs
 from runner.plugins.checkpoint import Checkpoint
+from runner.plugins.example import Example
+from runner.plugins.pace import Pace
 from runner.plugins.task import Task
 from runner.plugins.task_model import TaskModel
 from runner.records.result import Metrics, Result
@@ -111,6 +113,7 @@ class Algorithm:
     trains: ClassVar[bool] = False
     assembles: ClassVar[bool] = False  # it works on the exported IR, after all the others
     takes_steps: ClassVar[bool] = True  # False: its hooks run, but need no step of training
+    can_continue: ClassVar[bool] = False  # its hooks take a network that an earlier job has cut
     needs_calibration: bool = False  # `configure_for_task` may change it
     uses_device: bool = False  # `apply` computes on `Compression.device`, whatever the backend
     calibrates_by_row: ClassVar[bool] = False  # its batches have one row, whatever is set
@@ -170,6 +173,14 @@ class Algorithm:
         """Returns its peak memory on a language model, as a multiple of the model's f32 size."""
         return 0
 
+    def seconds(self, pace: Pace) -> float:
+        """Estimates its own work for a dry run, without the steps of training."""
+        return 0
+
+    def further_rows(self, task_model: TaskModel) -> list[Example]:
+        """Returns the rows that its hooks add to the training rows, for the same estimate."""
+        return []
+
     def needs_latencies(self) -> bool:
         """Whether its hooks want `Training.latencies`."""
         return False
@@ -227,4 +238,4 @@ class Algorithm:
 
 def search_advice(budget: float) -> str:
     """Returns the advice that suits any algorithm."""
-    return f"let -m experiment=fastest gate.max_quality_drop={budget:g} choose a recipe."
+    return f"let -m experiment=fastest gate.max_quality_drop={budget:g} search for you."

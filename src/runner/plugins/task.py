@@ -15,6 +15,7 @@ from runner.plugins.example import UNLABELLED, Example
 from runner.plugins.quality import Metric
 from runner.plugins.task_model import TaskModel
 from runner.plugins.wording import Wording
+from runner.records.search import Route
 
 if TYPE_CHECKING:
     from runner.runtime.predictor import Predictor
@@ -41,12 +42,21 @@ REFUSALS = {
 }
 
 
+STUDENT_ROUTE = Route(
+    student=True,
+    first_speedup=2,
+    starts_untrained=False,
+    settings=("train.learning_rate=3e-4",),
+)
+
+
 @dataclass(frozen=True)
 class Recipes:
     """The ways to compress that suit a task, and how they are tuned for it."""
 
-    search: tuple[str, ...] = ()  # to search in place of the usual pruning recipes
-    student: str = "student_int8"  # to search if the task has a `default_student`
+    # A search takes the first of these that suits the model and keeps the budget.
+    routes: tuple[Route, ...] = (STUDENT_ROUTE, Route())
+    search: tuple[str, ...] = ()  # options of `algorithm` that a search tries in their place
     needs_teacher: bool = False  # the task has no loss, so any training is distillation
     label_weight: float = 1  # multiplies the labels' share of distillation's loss
     usual_length: int | None = None  # epochs=auto takes fewer steps on longer rows
@@ -60,6 +70,8 @@ class Scoring:
     default_gate: str = "gate.max_quality_drop=0.01"  # the overrides for a search that has none
     fewest_gate_rows: int = 20
     further_drops: tuple[str, ...] = ()  # the metrics that gate.max_quality_drop limits too
+    tuning_rows: int = 2000  # what tuning.rows=auto means
+    tunes_on_training_rows: bool = True  # False: its models have `tuning_examples` of their own
     has_exact_baseline: bool = False  # the baseline is scored in f32 on any CPU
 
 

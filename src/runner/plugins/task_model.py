@@ -1,9 +1,10 @@
 """The interface of one checkpoint in a job."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from runner.plugins.backend import Array
 from runner.plugins.checkpoint import Checkpoint
 from runner.plugins.example import Example
 
@@ -58,6 +59,17 @@ class TaskModel(ABC):
     def transfer_digest(self) -> str:
         """Covers whatever `transfer_examples` depends on besides `train_examples` and the seed."""
         return ""
+
+    def tuning_examples(self, set_aside: Sequence[int]) -> Sequence[Example]:
+        """Returns the rows on which a search compares models, given the places that it reserved."""
+        return [self.train_examples[row] for row in set_aside]
+
+    def tuning_losses(self, logits: Array, baseline_logits: Array) -> Mapping[str, Array]:
+        """Returns each tuning unit's loss, by the name of the drop that is their mean.
+
+        If it returns none, each of `tuning_examples` is scored alone by the task's metrics.
+        """
+        return {}
 
     def timed_examples(self) -> Sequence[Example]:
         """Returns the rows that the model is timed on."""

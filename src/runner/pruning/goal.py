@@ -1,7 +1,7 @@
 """What a cut aims at: a share of the weights, or a latency."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -24,7 +24,7 @@ def count_step(neurons: int) -> int:
     return min(KERNEL_WIDTH, 2 ** max(neurons.bit_length() - 6, 0))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Goal:
     sublayers: Sequence[Units]
     costs: list[np.ndarray]  # of each sublayer, by the number of units that it keeps
@@ -32,6 +32,16 @@ class Goal:
     latencies: Latencies | None
     min_sparsity: float = 0
     max_sparsity: float | None = None
+    start: float = field(init=False)  # the cost before this job's first cut
+
+    def __post_init__(self) -> None:
+        self.start = self.cost
+
+    @property
+    def cost(self) -> float:
+        """Of the sublayers as they are."""
+        pairs = zip(self.sublayers, self.costs, strict=True)
+        return float(sum(cost[len(units.kept)] for units, cost in pairs))
 
     @classmethod
     def of(
@@ -60,16 +70,23 @@ class Goal:
             sublayers, costs, budget, latencies, settings.min_sparsity, settings.max_sparsity
         )
 
-    def counts(self, losses: Sequence[np.ndarray], progress: float) -> list[int]:
+    def counts(
+        self, losses: Sequence[np.ndarray], progress: float, dropped: Collection[Units] = ()
+    ) -> list[int]:
         """Returns how many units each sublayer keeps at this `progress`, given its losses."""
         options = []
         for units, cost, loss in zip(self.sublayers, self.costs, losses, strict=True):
             step = 1 if units.is_attention else count_step(units.count)
             counts = np.array([*range(0, len(units.kept), step), len(units.kept)])
+            if units in dropped:
+                counts = counts[:1]
             options.append(Options(counts, loss[counts], cost[counts], units.is_attention))
         whole = sum(cost[-1] for cost in self.costs)
-        budget, least = whole - progress * (whole - self.budget), progress * self.min_sparsity
-        most = 1 if self.max_sparsity is None else progress * self.max_sparsity
+        budget = self.start - progress * (self.start - self.budget)
+        least = progress * self.min_sparsity
+        most = 1.0
+        if self.max_sparsity is not None:
+            most = max(progress * self.max_sparsity, cut_share(self.sublayers))
         # The time allowed is changed, so that a bounded cut is chosen for its latency too.
         sparsity = self._sparsity(chosen := allocate(options, budget))
         if sparsity < least:
@@ -104,8 +121,7 @@ class Goal:
         return {"predicted_speedup": self.latencies.baseline_ms / left_ms}
 
     def warn_if_bounded(self, reporter: Reporter) -> None:
-        pairs = zip(self.sublayers, self.costs, strict=True)
-        if self.max_sparsity and sum(cost[len(units.kept)] for units, cost in pairs) > self.budget:
+        if self.max_sparsity and self.cost > self.budget:
             reporter.warn(
                 f"The cut stopped at algorithm.max_sparsity={self.max_sparsity}, which protects "
                 "the quality. On this CPU, the model therefore falls short of the recipe's "

@@ -27,6 +27,7 @@ class SourceFacts(BaseModel):
     hub_id: str | None = None
     licence: dict[str, Any] = {}  # as the Hub's header has it
     student: str | None = None  # the checkpoint that was trained in the baseline's place
+    student_digest: str | None = None
     texts_per_row: int | None = None
     usual_role: str | None = None
     # The two folders that runner.evaluate compared.
@@ -62,6 +63,7 @@ class CascadeFacts(BaseModel):
     confidence: float
     rows: int
     are_new_to_the_baseline: bool
+    is_paired: bool = True  # False: the drop is from the baseline's quality on the evaluation rows
     points: list[ThresholdPoint]
     chosen: ThresholdPoint | None = None  # None: the first stage was left out
     is_promised: bool = True  # False: the second stage alone is not surely within the budget
@@ -100,7 +102,18 @@ class LmEvalTask(BaseModel):
     rows: int
 
 
+class TuningFacts(BaseModel):
+    """How the drop on the tuning rows was estimated."""
+
+    rows: int
+    confidence: float
+    # unpaired: against the baseline's quality on other rows. expected: without judgements.
+    method: Literal["paired", "unpaired", "expected"]
+    is_promised: bool = True  # False: the rows are too few for any bound to be within the gate
+
+
 class ScoringFacts(BaseModel):
+    tuning: TuningFacts | None = None
     engine: str | None = None
     runtime_device: str | None = None
     precision: str | None = None

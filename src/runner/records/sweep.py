@@ -1,16 +1,19 @@
 """`sweep.json`, which lists a sweep's jobs and its winner, and each job's `job.json`."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from runner.core.errors import UserError
 from runner.records.result import PAGE_FILE, Record, Result
+from runner.records.search import SearchPlan
 
 SWEEP_FILE, JOB_FILE = "sweep.json", "job.json"
 CSV_FILE = "report.csv"
 REPORT_FILES = PAGE_FILE, CSV_FILE
 EARLIER_FOLDER = "earlier"  # holds results that no longer belong to the sweep
+POINTS_FOLDER = "points"  # holds the jobs of a search that only its tuning rows score
 TO_MAKE_AGAIN = "To make it again: python -m runner "  # begins a verdict's last sentence
 MORE_TIME = "Raise search.minutes."  # ends the error of a job for which a search had no time
 
@@ -22,6 +25,9 @@ class Sweep(Record):
     format: Literal[1] = 1
     status: Literal["running", "finished", "failed", "interrupted"] = "running"
     jobs: list[str] = []  # folders, relative to the sweep's
+    points: list[str] = []  # likewise
+    search: SearchPlan | None = None
+    ran_out_of_time: bool = False  # the search did
     winner: str | None = None
     verdict: list[str] = []  # what the search found, in sentences
     finals: dict[str, dict[str, float]] = {}  # latency and test scores
@@ -36,6 +42,17 @@ class Sweep(Record):
 
     def results(self) -> list[Result]:
         return [self._result(self.folder / job) for job in self.jobs]
+
+    def point_results(self) -> list[Result]:
+        return [self._result(self.folder / point) for point in self.points]
+
+    def list_jobs(self, jobs: Iterable["SweepJob"]) -> None:
+        folders = [job.folder.relative_to(self.folder) for job in jobs]
+        is_search = self.search is not None
+        self.points = [
+            f.as_posix() for f in folders if is_search and f.parts[:1] == (POINTS_FOLDER,)
+        ]
+        self.jobs = [f.as_posix() for f in folders if f.as_posix() not in self.points]
 
     def _result(self, folder: Path) -> Result:
         try:
@@ -57,6 +74,8 @@ class SweepJob(Record):
 
     def name_in(self, sweep: Sweep) -> str:
         """Returns the overrides that set this job apart from the sweep's others."""
+        if sweep.search:  # the others are many, and follow from the algorithms
+            return next((one for one in self.overrides if _key(one) == "algorithm"), "")
         # Compared by key, since Hydra respells values.
         fixed = set(map(_key, sweep.overrides)) - set(map(_key, sweep.swept))
         return " ".join(one for one in self.overrides if _key(one) not in fixed)

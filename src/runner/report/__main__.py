@@ -19,8 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         sweep = Sweep.load(folder)
         if sweep.status == "running":  # or it was killed, and never listed its jobs
-            ended = (job.folder for job in jobs_in(folder) if (job.folder / RESULT_FILE).exists())
-            sweep.jobs = [job.relative_to(folder).as_posix() for job in ended]
+            sweep.list_jobs(job for job in jobs_in(folder) if (job.folder / RESULT_FILE).exists())
         if not sweep.jobs:
             raise UserError(f"No job of the sweep in {folder} has ended yet.")
         write_report(sweep)

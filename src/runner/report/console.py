@@ -17,6 +17,7 @@ from runner.config import Config
 from runner.core.events import Event
 from runner.core.terminal import PlainConsole, printable
 from runner.records.result import LOG_FILE, Result
+from runner.report.points import tuning_note
 from runner.report.summary import print_summary
 
 PLAIN_LINE_SECONDS = 60
@@ -80,7 +81,10 @@ class JobConsole:
 
     def conclude(self, result: Result, config: Config | None, ui_command: str | None) -> None:
         if config and result.status in ("finished", "gate_failed") and "size_mb" in result.metrics:
-            print_summary(self._out, result, config, ui_command)
+            if config.tuning.only:
+                self._out.print(f"  {tuning_note(result)}\n  Model: {result.model_folder}")
+            else:
+                print_summary(self._out, result, config, ui_command)
         if result.status == "finished":
             return
         heading = {"gate_failed": "Gate failed", "skipped": "Skipped"}.get(result.status, "Error")

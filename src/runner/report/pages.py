@@ -15,6 +15,7 @@ from runner.records.result import CHANGES_FILE, CLASSES_FILE, PAGE_FILE, Result
 from runner.records.sweep import TO_MAKE_AGAIN, Sweep
 from runner.report import public, summary
 from runner.report.advice import next_step
+from runner.report.points import HEADINGS, point_cells, points_of
 from runner.report.rows import COSTS, Row, comparable
 from runner.report.table import cells
 from runner.report.timings import drift_warning
@@ -25,8 +26,9 @@ CLASSES_SHOWN, JOBS_WITH_CLASSES = 15, 24
 def write_sweep_page(sweep: Sweep, rows: Sequence[Row]) -> None:
     from runner.report.plots import plot
 
+    points = points_of(sweep)
     groups = [
-        (scored_on, [plot(group, cost, sweep.winner) for cost in COSTS])
+        (scored_on, [plot(group, cost, sweep.winner, points) for cost in COSTS])
         for (_, (scored_on, _)), group in comparable(rows).items()
     ]
     headings, lines = cells(rows, sweep.winner)
@@ -43,6 +45,8 @@ def write_sweep_page(sweep: Sweep, rows: Sequence[Row]) -> None:
         headings=headings,
         table=list(zip(rows, lines, strict=True)),
         links=links,
+        point_headings=HEADINGS,
+        points=point_cells(points),
         groups=groups,
         drift=drift_warning({row.job: row.metrics for row in rows}),
         conditions=_by_value((job, conditions(result)) for job, result in scored.items()),

@@ -4,11 +4,13 @@ import io
 from collections.abc import Sequence
 
 from matplotlib import rc_context
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, PercentFormatter
 
 from runner.records.result import Result
 from runner.report.figures import metric_title, metric_words
+from runner.report.points import PointRow
 from runner.report.rows import Row, pareto_front
 
 TITLES = {"latency_mean_ms": "Mean latency (ms)", "size_mb": "Size (MB)"}
@@ -16,7 +18,9 @@ BLUE, GREY, RED, GOLD = "#1f63b5", "#8a919c", "#c4382d", "#e0a000"
 MAX_LABELLED = 24
 
 
-def plot(rows: Sequence[Row], cost: str, winner: str | None) -> str:
+def plot(
+    rows: Sequence[Row], cost: str, winner: str | None, descent: Sequence[PointRow] = ()
+) -> str:
     if not (rows := [row for row in rows if cost in row.metrics]):
         return ""
     title, is_fraction = metric_title(str(rows[0].quality)), rows[0].greater_is_better
@@ -49,14 +53,31 @@ def plot(rows: Sequence[Row], cost: str, winner: str | None) -> str:
             axes.vlines(place[0], next(ends), next(ends), color=GREY, linewidth=0.7, zorder=0)
         if row.job.isascii() and row.job.isdigit():
             axes.annotate(row.job, place, (7, 5), textcoords="offset points", fontsize=9)
+    widest = max(row.metrics[cost] for row in rows)
+    if descent and (baseline := next((row for row in rows if row.job == "baseline"), None)):
+        widest = max(widest, _plot_descent(axes, baseline, descent, cost))
     axes.set(xlabel=TITLES[cost], ylabel=title + " (lower is better)" * (not is_fraction))
-    axes.set_xlim(0, 1.08 * max(row.metrics[cost] for row in rows))
+    axes.set_xlim(0, 1.08 * widest)
     if is_fraction:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.2)
     figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=9)
     return _as_svg(figure)
+
+
+def _plot_descent(axes: Axes, baseline: Row, descent: Sequence[PointRow], cost: str) -> float:
+    """Returns the highest cost."""
+    start = baseline.metrics["quality"]
+    costs = [baseline.metrics[cost] * point.cost_share(cost) for point in descent]
+    qualities = [
+        start - point.drop if baseline.greater_is_better else start * (1 + point.drop)
+        for point in descent
+    ]
+    axes.scatter(costs, qualities, 28, "none", marker="D", edgecolors=GREY, label="On tuning rows")
+    for point, place in zip(descent, zip(costs, qualities, strict=True), strict=True):
+        axes.annotate(f"p{point.name}", place, (5, -10), textcoords="offset points", fontsize=7)
+    return max(costs)
 
 
 def threshold_plot(result: Result) -> str:

@@ -46,6 +46,8 @@ def rows_of(sweep: Sweep) -> list[Row]:
     settings = [dict(p for one in result.overrides for p in _settings(one)) for result in results]
     keys = dict.fromkeys(key for own in settings for key in own)
     differing = [key for key in keys if len({own.get(key) for own in settings}) > 1]
+    if sweep.search:  # a descent's many settings are in each job's own files
+        differing = ["algorithm"]
     rows = []
     for job, result, own in zip(sweep.jobs, results, settings, strict=True):
         row = Row(job, result.status, {key: own.get(key, "") for key in differing}, {})

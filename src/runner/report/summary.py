@@ -32,6 +32,7 @@ from runner.report.figures import (
     speed_verdict,
 )
 from runner.report.plugins import algorithms_of, wording_of
+from runner.report.points import tuning_note
 
 # Static shapes cost memory and serving code, so only a clear gain is recommended.
 WORTH_STATIC_SHAPES = 1.1
@@ -80,6 +81,7 @@ def notes(result: Result, config: Config) -> list[str]:
     return [
         *origin_notes(result),
         *_quality_notes(result),
+        *filter(None, [tuning_note(result)]),
         *_training_rows_notes(result),
         *result.facts.findings,
         *wording_of(result).notes(result, config),

@@ -10,6 +10,7 @@ from runner.core.terminal import PlainConsole
 from runner.records.result import MODEL_FOLDER
 from runner.records.sweep import REPORT_FILES, Sweep
 from runner.report.figures import TIMING_NOISE, metric_title, metric_value
+from runner.report.points import HEADINGS, point_cells, points_of
 from runner.report.rows import Row, rows_of
 from runner.report.timings import drift_warning
 
@@ -82,18 +83,24 @@ def _figures(
     yield "Pareto", ", ".join(word for cost, word in FRONTS.items() if cost in row.fronts)
 
 
+def _table(headings: Sequence[str], lines: Sequence[Sequence[str]]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for line in lines:
+        table.add_row(*line)
+    return table
+
+
 def print_report(sweep: Sweep) -> None:
     console = PlainConsole()
     if not console.is_terminal:
         console.width = PIPE_WIDTH
     rows = rows_of(sweep)
     headings, lines = cells(rows, sweep.winner)
-    table = Table(box=box.SIMPLE_HEAD)
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
-    for line in lines:
-        table.add_row(*line)
-    console.print(table)
+    if points := points_of(sweep):
+        console.print(_table(HEADINGS, point_cells(points)))
+    console.print(_table(headings, lines))
     for row in rows:
         if row.error:
             console.print(f"Job {row.job} ({row.status}): {row.error}", soft_wrap=True)

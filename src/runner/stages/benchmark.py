@@ -60,7 +60,8 @@ class Benchmark(Stage):
             rows = [examples[row] for row in spread_by_length(examples, REAL_ROWS)]
             random.Random(job.config.seed).shuffle(rows)
             metrics |= time_static_shapes(job, rows)
-        if job.config.runtime.engine == "openvino" and self.times_single_calls:
+        is_reported = not job.config.tuning.only
+        if job.config.runtime.engine == "openvino" and self.times_single_calls and is_reported:
             metrics |= time_for_this_cpu(job, self.batches(job, job.model))
         return metrics
 

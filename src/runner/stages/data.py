@@ -19,6 +19,7 @@ from runner.records.facts import Facts
 from runner.records.result import Metrics
 from runner.tasks.opening import open_baseline, open_task, record_data
 from runner.training.calibration import rows_wanted
+from runner.training.held_out import TUNING_SHARE, most_tuning_rows
 
 
 class Data(Stage):
@@ -44,7 +45,8 @@ class Data(Stage):
             job.reporter.send({"kind": "algorithms", "values": config.algorithm})
             job.reporter.facts(Facts(asked_algorithms=asked))
         if not (job.trains or job.plan.assembling):
-            job.task.expect_training_rows(sum(rows_wanted(job, job.plan.algorithms.values())))
+            wanted = sum(rows_wanted(job, job.plan.algorithms.values()))
+            job.task.expect_training_rows(wanted + round(most_tuning_rows(job) / TUNING_SHARE))
         _check_rows(job)
         record_data(job)
         job.backend = job.open_backend(config.backend.name, job.predictor)
@@ -90,7 +92,7 @@ def _open_student(job: Job) -> None:
     job.checkpoint = _fetch_other(job, "algorithm.student", student, revision)
     check_support(job.plan.algorithms, job.config.backend.name, job.task_name, job.checkpoint)
     job.model = job.task.open_model(job.checkpoint)
-    job.reporter.facts(Facts(student=student))
+    job.reporter.facts(Facts(student=student, student_digest=job.checkpoint.digest))
 
 
 def _fetch(job: Job, model: ModelConfig, setting: str) -> Checkpoint:

@@ -79,12 +79,7 @@ class Evaluate(Stage):
 
     def score(self, job: Job, model: OpenEngine, baseline: OpenEngine) -> Metrics:
         """Each engine is opened only while it is needed."""
-
-        def score_baseline(folder: Path) -> None:
-            logits = self._logits(job, job.baseline, baseline(), "Scoring the baseline")
-            np.save(folder / LOGITS_FILE, logits)
-
-        found = expected = np.load(self.stored_baseline(job, score_baseline) / LOGITS_FILE)
+        found = expected = self.baseline_logits(job, baseline)
         engine = model()
         if not engines.is_the_baseline(job):
             found = self._logits(job, job.model, engine, "Scoring")
@@ -92,6 +87,17 @@ class Evaluate(Stage):
         self._comparison = comparison
         warn_of_defects(job, comparison)
         return compare(comparison, self.choose_quality(job, {})) | comparison.further_metrics()
+
+    def baseline_logits(self, job: Job, baseline: OpenEngine | None = None) -> np.ndarray:
+        """Returns the baseline's logits for the evaluation rows, which are computed once."""
+        settings = engines.baseline_scoring_settings(job)
+        open_engine = baseline or partial(engines.open_baseline, job, settings)
+
+        def score_baseline(folder: Path) -> None:
+            logits = self._logits(job, job.baseline, open_engine(), "Scoring the baseline")
+            np.save(folder / LOGITS_FILE, logits)
+
+        return np.asarray(np.load(self.stored_baseline(job, score_baseline) / LOGITS_FILE))
 
     def stored_baseline(self, job: Job, write: Callable[[Path], None]) -> Path:
         """Returns the cached folder of the baseline's outputs, which `write` fills once."""

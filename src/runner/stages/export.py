@@ -78,7 +78,7 @@ class Export(Stage):
             _describe_origin(job, aside)
             self.add_files(job, aside)
         save_trained_rows(job)
-        if job.fine_tunes:
+        if job.fine_tunes and not job.config.tuning.only:
             _keep_the_baseline(job)
         if job.backend.kept_in:
             _keep(job, source, job.backend.kept_in)

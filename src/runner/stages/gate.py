@@ -62,6 +62,8 @@ class Gate(Stage):
                     f"largest logit, and gate.export_tolerance is {tolerance}. Do not ship this "
                     f"model.{UNSTABLE if gap.crosses_quantizers else ''}"
                 ]
+        if job.config.tuning.only:  # the limits are for the evaluation rows
+            return _verdict(failures)
         reporter = job.reporter
         failures += reporter.reasons_not_to_ship if gate.is_set else reporter.reasons_to_fail
         # The first model of runner.evaluate is what the limits are measured from.
@@ -89,9 +91,13 @@ class Gate(Stage):
             written = own_figures(metrics) if job.is_the_reference else metrics
             reference.write(gate.reference, written, job.task_metrics)
             job.reporter.note(f"Wrote the reference {gate.reference}.")
-        if failures:
-            raise GateError("\n".join(failures))
-        return {}
+        return _verdict(failures)
+
+
+def _verdict(failures: list[str]) -> Metrics:
+    if failures:
+        raise GateError("\n".join(failures))
+    return {}
 
 
 def _doubts(job: Job) -> list[str]:

@@ -12,7 +12,7 @@ from runner.job import Job
 from runner.measure.latency_table import Latencies
 from runner.plugins import Stage
 from runner.records.result import Metrics
-from runner.training import calibration
+from runner.training import calibration, earlier_job
 from runner.training.held_out import set_aside
 from runner.training.hooks import Source
 from runner.training.run import new_training, train_and_save, training_key
@@ -21,8 +21,14 @@ from runner.training.run import new_training, train_and_save, training_key
 class Train(Stage):
     inputs = ("baseline", "profile")
 
+    def preflight(self, job: Job) -> None:
+        if folder := job.config.train.start_from:
+            earlier_job.check(job, folder)
+
     def settings(self, job: Job) -> Mapping[str, Any]:
+        earlier = job.config.train.start_from
         return training_key(job, job.model, job.config.train) | {
+            "start_from": earlier and earlier_job.digest(earlier),
             "checkpoint": [job.checkpoint.digest, job.family_digest()],
             "algorithms": {
                 name: [job.config.algorithm[name], digests.of_code(algorithm), algorithm.digest()]
@@ -46,6 +52,12 @@ class Train(Stage):
         training.set_aside = frozenset(set_aside(job).rows)
         training.examples = training.rows_for(job.model)
         training.has_student = has_student
+        training.max_steps = job.config.train.max_steps
+        if earlier := job.config.train.start_from:
+            is_prunable = any(one.needs_family for one in job.plan.training.values())
+            training.go_on = partial(earlier_job.restore, network, earlier, is_prunable=is_prunable)
+            # The earlier job may have ended within an epoch, so this one draws other rows.
+            training.seed = int(earlier_job.digest(earlier)[:7], 16)
         training.baseline = Source(job.keys["baseline"], job.baseline, load_baseline)
         training.calibration = lambda: calibration.batches(job, job.plan.training.values())
         training.takes_steps = job.plan.takes_steps

@@ -14,6 +14,7 @@ from runner.report.files import foreign_reports
 HYDRA_FILE = "multirun.yaml"  # has the whole command
 STUDY_FILE = "optimization_results.yaml"
 RECORDS = (SWEEP_FILE, HYDRA_FILE, STUDY_FILE)
+OWN_CACHE = ".search-cache"  # of a search that has the cache turned off, while it runs
 SETTING = "hydra.sweep.dir"
 
 

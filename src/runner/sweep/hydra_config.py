@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -95,7 +96,7 @@ class Multirun:
         """Returns the config for the sweep's record. An interpolation stays as it is written."""
         return {key: one for key, one in self._unresolved.items() if key not in ("hydra", without)}
 
-    def steer(self, folder: Path, overrides: list[str], algorithms: list[str]) -> None:
+    def steer(self, folder: Path, overrides: list[str], algorithms: Sequence[str] = ()) -> None:
         hydra, text = self._hydra, str(folder).replace("${", "\\${")
         with ExitStack() as unlocked:
             for node in (self._config, hydra):

@@ -1,6 +1,5 @@
 """Runs one job of a sweep, in whichever process the launcher chose, unless it is done already."""
 
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,9 +14,8 @@ from runner.core.terminal import printable
 from runner.execution.job_folder import RECORDS, earlier_names, foreign_file_error, reserved_names
 from runner.execution.supervisor import InSweep, Request, supervise
 from runner.planning.plan import Plan, make_plan, resolve
-from runner.records.result import CONFIG_FILE, RESULT_FILE, SCORED, Result
+from runner.records.result import CONFIG_FILE, SCORED, Result
 from runner.records.sweep import JOB_FILE, Sweep, SweepJob, jobs_in
-from runner.sweep import search
 from runner.sweep.fingerprint import fingerprint
 from runner.sweep.folder import HYDRA_FILE, set_aside
 
@@ -46,13 +44,20 @@ def _has_its_files(job: SweepJob) -> bool:
     return bool(job.files) and job.files.items() <= stamps(job.folder).items()
 
 
-def run_sweep_job(sweep: Sweep, number: int, request: Request) -> Result:
+def run_sweep_job(
+    sweep: Sweep, number: int, request: Request, deadline: float | None = None
+) -> Result:
     values, overrides, folder = request.values, request.overrides, request.folder
     remember_secrets(values)
     if not number:
         redact_file(sweep.folder / HYDRA_FILE)
     job = SweepJob(number=number, overrides=redact(overrides), fingerprint=None, folder=folder)
-    print(printable(f"\nJob {number}: {job.name_in(sweep) or ' '.join(job.overrides)}"), flush=True)
+    title = (
+        f"Point {folder.name}"
+        if sweep.search and folder.parent != sweep.folder
+        else f"Job {number}"
+    )
+    print(printable(f"\n{title}: {job.name_in(sweep) or ' '.join(job.overrides)}"), flush=True)
     plan = None
     # The job itself reports an error here.
     with suppress(UserError, OSError), TimingLock(sweep.folder).take(alone=False):
@@ -65,15 +70,7 @@ def run_sweep_job(sweep: Sweep, number: int, request: Request) -> Result:
     _make_room(sweep, folder, plan)
     job.save()
 
-    skip = None
-    if sweep.deadline is not None:
-        ended = (one.folder for one in jobs_in(sweep.folder) if (one.folder / RESULT_FILE).exists())
-        others = list(map(Result.load, ended))
-        seconds_left = sweep.deadline - time.time()
-        if not (skip := search.reason_to_skip(overrides, others, seconds_left)):
-            print(f"  The search has {max(seconds_left, 0) / 60:.0f} min left.", flush=True)
-    deadline = None if search.recipe_of(overrides) == search.BASELINE else sweep.deadline
-    result = supervise(request, InSweep(sweep, job, deadline, skip))
+    result = supervise(request, InSweep(sweep, job, deadline))
     if result.status in SCORED:
         with suppress(OSError):  # without the list, the job runs again
             job.files = {name: stamp for name, stamp in stamps(folder).items() if "/" in name}

@@ -16,19 +16,27 @@ from runner.core.redact import redact, redact_file
 from runner.execution.processes import can_fork, start_fork_server
 from runner.planning.plan import resolve
 from runner.records.result import RESULT_FILE, Result
+from runner.records.search import SearchPlan
 from runner.records.sweep import SWEEP_FILE, Sweep, jobs_in
 from runner.report.files import write_report
 from runner.report.table import print_report
 from runner.sweep import submitit_files
-from runner.sweep.folder import HYDRA_FILE, check_sweep_folder, set_the_sweep_aside
+from runner.sweep.folder import HYDRA_FILE, OWN_CACHE, check_sweep_folder, set_the_sweep_aside
 from runner.sweep.hydra_config import Multirun
 from runner.sweep.jobs import jobs_are_current
-from runner.sweep.search import recipes_for
+from runner.sweep.search.plan import describe, plan_search
 from runner.sweep.timing import time_together
 from runner.tracking.store import Store
 from runner.tracking.sweep_run import finish_parent, start_parent
 
 LOCK_FILE = ".sweep.lock"
+CHOSEN_BY_A_SEARCH = (
+    "algorithm=",
+    "algorithm.",
+    "train.start_from=",
+    "tuning.enabled=",
+    "tuning.only=",
+)
 VANISHED = (
     "The job ended without a result: its launcher's process was killed, such as by a time or a "
     "memory limit. The same command runs it again."
@@ -44,7 +52,7 @@ class Session:
         self._held = ExitStack()
         self._stays_on_this_host = multirun.stays_on_this_host
         _check_places(multirun)
-        algorithms, gate = _plan_search(multirun) if search.enabled else ([], [])
+        plan, gate = _plan_search(multirun) if search.enabled else (None, [])
         command = digests.of_values(multirun.overrides, str(cwd))
         inputs = digests.of_values(multirun.digest(), redact(self.store.uri))
         self._is_current = partial(_is_current, inputs if values["cache"]["enabled"] else None)
@@ -58,18 +66,13 @@ class Session:
         sweep.overrides, sweep.swept = redact(multirun.overrides + gate), redact(multirun.swept)
         sweep.status, sweep.winner, sweep.verdict, sweep.finals = "running", None, [], {}
         sweep.deadline = start + 60 * search.minutes if search.enabled else None
-        sweep.timings = {}
+        sweep.timings, sweep.search, sweep.ran_out_of_time = {}, plan, False
         settings = multirun.settings(without="algorithm" if search.enabled else None)
         sweep.mlflow_run_id = start_parent(self.store, sweep, settings)
         sweep.save()
-        if search.enabled:
-            print(
-                f"The search has {search.minutes:g} minutes for these recipes, and skips those "
-                f"that earlier results make pointless: {', '.join(algorithms)}. Ctrl-C ends it "
-                "with the best model so far.",
-                flush=True,
-            )
-        multirun.steer(sweep.folder, multirun.overrides + gate, algorithms)
+        if plan:
+            print(describe(plan), flush=True)
+        multirun.steer(sweep.folder, multirun.overrides + gate)
         self._submitit_folder = multirun.submitit_folder
         if self._submitit_folder:
             submitit_files.make_private(self._submitit_folder)
@@ -82,7 +85,9 @@ class Session:
         if self._submitit_folder:
             submitit_files.remove_secrets(self._submitit_folder, sweep.folder)
         jobs = jobs_in(sweep.folder)
-        sweep.jobs = [job.folder.relative_to(sweep.folder).as_posix() for job in jobs]
+        sweep.list_jobs(jobs)
+        if self.is_search:  # it ran in the launcher's process
+            sweep.ran_out_of_time = Sweep.load(sweep.folder).ran_out_of_time
         for job in jobs:
             if not (job.folder / RESULT_FILE).exists():
                 Result(
@@ -97,11 +102,12 @@ class Session:
         if self.is_search and not interrupted and results:
             self._hold_finals()
         elif self.is_search and any(result.status == "finished" for result in results):
-            print("\nThe search is stopped. Press Ctrl-C again to end it with no winner.")
+            print("\nThe search is stopped. Ctrl-C again ends it with no winner.")
             with suppress(KeyboardInterrupt):
                 self._hold_finals()
         elif not interrupted and self._stays_on_this_host:
             time_together(sweep)
+        shutil.rmtree(sweep.folder / OWN_CACHE, ignore_errors=True)
         statuses = {result.status for result in results}
         is_clean = statuses <= {"finished", "skipped"} and not crashed
         went_well = sweep.winner if self.is_search else is_clean
@@ -123,7 +129,7 @@ class Session:
         raise SystemExit(0)
 
     def _hold_finals(self) -> None:
-        from runner.sweep.finals import choose_winner
+        from runner.sweep.search.finals import choose_winner
 
         print("\nComparing the finalists.", flush=True)
         try:
@@ -178,7 +184,15 @@ def plan_dry_sweep(multirun: Multirun, at_end: ExitStack) -> None:
     """Hydra's own files go to a folder that is removed, since the sweep's may hold real results."""
     _check_places(multirun)
     search = parse(SearchConfig, multirun.values("search")["search"], "search")
-    algorithms, gate = _plan_search(multirun) if search.enabled else ([], [])
+    plan, gate = _plan_search(multirun) if search.enabled else (None, [])
+    algorithms = []
+    if plan:
+        print(describe(plan), flush=True)
+        algorithms = [
+            "none",
+            *([] if not plan.has_tuning_rows else ["quantization"]),
+            *plan.presets,
+        ]
     multirun.folder.parent.mkdir(parents=True, exist_ok=True)
     scratch = tempfile.mkdtemp(prefix=".scratch-", dir=multirun.folder.parent)
     at_end.callback(shutil.rmtree, scratch, ignore_errors=True)
@@ -208,9 +222,9 @@ def _sweeps(folders: list[Path]) -> Iterator[Sweep]:
             yield Sweep.load(folder)
 
 
-def _plan_search(multirun: Multirun) -> tuple[list[str], list[str]]:
-    """Returns the algorithms to try, and the overrides to add."""
-    own = [one for one in multirun.overrides if one.startswith(("algorithm=", "algorithm."))]
+def _plan_search(multirun: Multirun) -> tuple[SearchPlan, list[str]]:
+    """Returns the plan, and the overrides to add."""
+    own = [one for one in multirun.overrides if one.startswith(CHOSEN_BY_A_SEARCH)]
     if clashing := multirun.swept + own:
         raise UserError(
             "experiment=fastest chooses the algorithms, and takes one value for each other "
@@ -222,4 +236,4 @@ def _plan_search(multirun: Multirun) -> tuple[list[str], list[str]]:
             "experiment=fastest times models on OpenVINO. Leave benchmark.enabled and "
             "runtime.engine unset."
         )
-    return recipes_for(config, is_timed_here=multirun.stays_on_this_host)
+    return plan_search(config)

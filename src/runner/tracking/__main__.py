@@ -23,7 +23,7 @@ def send(folder: Path, uri: str | None) -> int:
         raise UserError(
             f"{folder} has no {RESULT_FILE} or {SWEEP_FILE}. Give a job's or a sweep's folder."
         )
-    jobs = [folder / job for job in sweep.jobs] if sweep else [folder]
+    jobs = [folder / job for job in sweep.jobs + sweep.points] if sweep else [folder]
     unsent = [job for job in jobs if (job / UNSENT_FILE).exists()]
     for job in unsent:
         values, child = _values(job, uri), (sweep, SweepJob.load(job)) if sweep else None

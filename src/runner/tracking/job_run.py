@@ -115,6 +115,8 @@ class Tracker:
                 store.client.delete_run(earlier.info.run_id)  # a resumed job is listed once
             tags |= {PARENT_TAG: str(sweep.mlflow_run_id), "job_number": str(job.number)}
             name = job.name_in(sweep) or name
+            if sweep.search and job.folder.parent != sweep.folder:
+                name = f"point {job.folder.name}: {name}"
         run = store.client.create_run(store.experiment_id, tags=tags, run_name=name[:250])
         self._result.mlflow_run_id = run.info.run_id
 

@@ -40,8 +40,9 @@ def finish_parent(
     store: Store, sweep: Sweep, results: Sequence[Result], files: Sequence[Path]
 ) -> None:
     client, parent = store.client, str(sweep.mlflow_run_id)
-    by_run = {result.mlflow_run_id: result for result in results}
-    by_folder = {str(result.folder): result for result in results}
+    children = [*results, *sweep.point_results()]
+    by_run = {result.mlflow_run_id: result for result in children}
+    by_folder = {str(result.folder): result for result in children}
     for child in store.children(parent):
         if child.info.status == "RUNNING":  # its supervisor was killed
             run = child.info.run_id

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from runner.job import Job
 
 FEWEST_HELD_OUT, MOST_HELD_OUT = 20, 1500
+TUNING_SHARE = 0.2  # of the training rows, at most
 HELD_OUT_FILE = "held_out.json"  # beside a fine-tuned baseline's weights
 
 
@@ -55,9 +56,16 @@ def stratum(row: Example) -> int | None:
     return row.label if isinstance(row.label, int) else None
 
 
+def most_tuning_rows(job: "Job") -> int:
+    settings = job.config.tuning
+    if not (settings.enabled and job.task.scoring.tunes_on_training_rows):
+        return 0
+    return job.task.scoring.tuning_rows if settings.rows == "auto" else settings.rows
+
+
 def set_aside(job: "Job") -> SetAside:
     """Returns the rows on which no algorithm of the job may train or calibrate."""
-    if not (job.plan.assembling and "baseline" in job.outputs):
+    if not ((job.plan.assembling or most_tuning_rows(job)) and "baseline" in job.outputs):
         return SetAside([], are_new_to_the_baseline=False)
     examples = job.baseline.train_examples
     unseen = _unseen_by_the_baseline(job)
@@ -67,7 +75,10 @@ def set_aside(job: "Job") -> SetAside:
         candidates = labelled or list(examples)
     # By content, so that a repeated row is not on both sides.
     keys = list(dict.fromkeys(str(row.features) for row in candidates))
-    count = max(one.rows_to_set_aside(len(examples)) for one in job.plan.assembling.values())
+    if most := most_tuning_rows(job):  # the same rows for every job of a search
+        count = min(most, round(TUNING_SHARE * len(examples)))
+    else:
+        count = max(one.rows_to_set_aside(len(examples)) for one in job.plan.assembling.values())
     if not unseen:
         count = min(count, len(keys) // 2)
     chosen = set(sample(keys, max(count, 1), job.config.seed))

@@ -53,6 +53,8 @@ class Training:
     set_aside: frozenset[int] = frozenset()  # the training rows that `examples` leaves out
     takes_steps: bool = True
     has_student: bool = False  # the network is not the baseline's
+    max_steps: int | None = None
+    go_on: Callable[[], None] | None = None  # makes the network an earlier job's, after `prepare`
     checkpoint_folder: Path | None = None
     # Hooks may change these.
     needs_hidden_states: bool = False

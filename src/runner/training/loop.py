@@ -11,11 +11,13 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from runner.config import TrainConfig
 from runner.core.errors import UserError
 from runner.core.memory import release_freed_memory, reuse_freed_memory
 from runner.data.batching import chunks, shuffled_batches
 from runner.networks.batch_norm import batch_norms
 from runner.networks.calling import forward, logits_of
+from runner.plugins import Example, Task
 from runner.records.result import Metrics
 from runner.training.checkpoints import Checkpoints
 from runner.training.hooks import Hooks, Step, Training
@@ -34,6 +36,8 @@ def train(training: Training, hooks: Sequence[Hooks], section: str) -> Metrics:
     reuse_freed_memory()
     for hook in hooks:
         hook.prepare(training)
+    if training.go_on:
+        training.go_on()
     _configure(training)
     monitor = Monitor(training, section)
     checkpoints = Checkpoints(training, hooks, monitor)
@@ -77,17 +81,29 @@ def train(training: Training, hooks: Sequence[Hooks], section: str) -> Metrics:
     return metrics
 
 
+def planned_epochs(
+    settings: TrainConfig,
+    task: Task,
+    examples: Sequence[Example],
+    fewest: int = 1,
+    most: int = Training.max_epochs,
+) -> int:
+    if settings.epochs != "auto":
+        return settings.epochs
+    steps = float(settings.auto_steps)
+    if usual := task.recipes.usual_length:
+        steps *= min(usual / statistics.fmean(row.length for row in examples), 1)
+    epochs = round(steps / math.ceil(len(examples) / settings.rows_per_step))
+    return max(min(epochs, most), FEWEST_AUTO_EPOCHS, fewest)
+
+
 def _configure(training: Training) -> None:
     network, settings = training.network, training.settings
     training.steps_per_epoch = math.ceil(len(training.examples) / settings.rows_per_step)
-    epochs = settings.epochs
-    if epochs == "auto":
-        steps = float(settings.auto_steps)
-        if usual := training.task.recipes.usual_length:
-            steps *= min(usual / statistics.fmean(row.length for row in training.examples), 1)
-        epochs = min(round(steps / training.steps_per_epoch), training.max_epochs)
-        epochs = max(epochs, FEWEST_AUTO_EPOCHS, training.min_epochs)
+    bounds = training.min_epochs, training.max_epochs
+    epochs = planned_epochs(settings, training.task, training.examples, *bounds)
     training.total_steps = epochs * training.steps_per_epoch if training.takes_steps else 0
+    training.total_steps = min(training.total_steps, training.max_steps or training.total_steps)
     training.warmup_steps = int(training.total_steps * settings.warmup_fraction)
     training.decay_step = training.warmup_steps
 
@@ -106,11 +122,10 @@ def _configure(training: Training) -> None:
 def _batches(training: Training) -> list[list[int]]:
     generator = random.Random(training.seed)
     lengths = [example.length for example in training.examples]
-    return [
-        rows
-        for _ in range(training.total_steps // training.steps_per_epoch)
-        for rows in shuffled_batches(lengths, training.settings.rows_per_step, generator)
-    ]
+    batches: list[list[int]] = []
+    while len(batches) < training.total_steps:
+        batches += shuffled_batches(lengths, training.settings.rows_per_step, generator)
+    return batches[: training.total_steps]
 
 
 def _step(

@@ -31,7 +31,7 @@ def uses_bf16(job: "Job", settings: TrainConfig) -> bool:
 
 def training_key(job: "Job", model: TaskModel, settings: TrainConfig) -> dict[str, Any]:
     """Returns all that shapes a training run besides its starting network and its hooks."""
-    steers_nothing = {"enabled", "eval_rows", "checkpoint_seconds"}
+    steers_nothing = {"enabled", "eval_rows", "checkpoint_seconds", "start_from"}
     if settings.epochs != "auto":
         steers_nothing.add("auto_steps")
     return {

@@ -1,11 +1,12 @@
 """Chooses the cascade's threshold by a confidence bound on its loss, after Learn then Test."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 
 import numpy as np
 
+from runner.measure.bounds import Level, estimate
 from runner.measure.damage import has_label, ruined_classes
 from runner.measure.quality import Paired
 from runner.plugins import ClassCounts, Metric
@@ -26,6 +27,12 @@ class Answers:
     baseline: np.ndarray
     labels: np.ndarray | None  # None: a loss is an answer that differs from the baseline's
     margins: np.ndarray  # the first stage's. A row with a negative one always goes on
+    # By metric, the baseline's quality on new rows, if it has memorised these and no stage has.
+    fair_baseline: Mapping[Metric, Level | None] = field(default_factory=dict)
+
+    def paired(self, metric: Metric, predictions: np.ndarray) -> Paired:
+        labels = self.baseline if self.labels is None else self.labels
+        return Paired(metric, predictions, self.baseline, labels)
 
 
 def try_thresholds(
@@ -74,16 +81,18 @@ def _try(
     cascade = answers.second.copy()
     cascade[is_early] = answers.first[is_early]
     labels = answers.baseline if answers.labels is None else answers.labels
-    pairs = [Paired(metric, cascade, answers.baseline, labels) for metric in limits]
-    # An interval at this level leaves 1 - confidence above its upper end.
-    bounds = [paired.interval(2 * confidence - 1)[1] for paired in pairs]
-    is_within = all(bound <= limit for bound, limit in zip(bounds, limits.values(), strict=True))
+    estimates = [
+        estimate(answers.paired(metric, cascade), confidence, answers.fair_baseline.get(metric))
+        for metric in limits
+    ]
+    pairs = zip(estimates, limits.values(), strict=True)
+    is_within = all(found.bound <= limit for found, limit in pairs)
     ruins_a_class = _ruins_a_class(cascade, answers.baseline, labels)
     return ThresholdPoint(
         threshold=threshold,
         early_share=float(is_early.mean()),
-        drop=pairs[0].drop(),
-        bound=bounds[0],
+        drop=estimates[0].drop,
+        bound=estimates[0].bound,
         ruins_a_class=ruins_a_class,
         passes=is_within and not ruins_a_class,
     )

@@ -6,7 +6,7 @@ from runner.algorithms.distillation.settings import DistillationSettings
 from runner.config import Config
 from runner.core import digests
 from runner.core.errors import UserError
-from runner.plugins import Algorithm, Preview
+from runner.plugins import Algorithm, Example, Preview, TaskModel
 from runner.records.result import Result
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ class Distillation(Algorithm):
     Settings = DistillationSettings
     settings: DistillationSettings
     trains = True
+    can_continue = True
     uses_unlabelled_rows = True
     paths = ("teacher", "student")
     advice_precedence = 4
@@ -49,6 +50,9 @@ class Distillation(Algorithm):
             )
         key = digests.of_values(checkpoint.digest, task.labels, digests.of_code(task))
         self._teacher = Source(key, teacher, teacher.load_network)
+
+    def further_rows(self, task_model: TaskModel) -> list[Example]:
+        return task_model.transfer_examples(self.settings.spans_per_row)
 
     def digest(self) -> Any:
         return self._teacher.key if self._teacher else None

@@ -52,7 +52,7 @@ class Distiller(Hooks):
             self._check_teacher(training)
             self._projections = self._fit_projections(training)
             training.extras |= {f"projection.{n}": p for n, p in enumerate(self._projections)}
-        if training.has_student:
+        if training.has_student and not training.go_on:
             training.pruning_from_step = int(STUDENT_HEAD_START * training.total_steps)
             # Ranges calibrated on an untrained student would not fit it for long.
             training.quantizers_from_step = max(

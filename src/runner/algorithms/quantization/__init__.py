@@ -10,7 +10,7 @@ from runner import scopes
 from runner.algorithms.quantization.embeddings import to_four_bits, token_table
 from runner.config import Config, Fraction
 from runner.core.errors import UnsupportedError
-from runner.plugins import Compression, Measurement, Preview
+from runner.plugins import Compression, Measurement, Pace, Preview
 from runner.quantization.algorithm import Int8Algorithm, QuantizationSettings
 from runner.records.facts import Facts
 from runner.records.result import Metrics, Result
@@ -38,6 +38,10 @@ class Quantization(Int8Algorithm):
 
     def tuning_samples(self) -> int:
         return 0 if self.settings.max_drop is None else self.settings.tuning_samples
+
+    def seconds(self, pace: Pace) -> float:
+        once = 5 + 0.15 * pace.million_weights + 3 * pace.calibration_rows * pace.row_seconds
+        return once if self.settings.max_drop is None else 4 * once  # it tries several times
 
     def check(self, config: Config) -> None:
         if self.settings.batchnorm_samples and config.backend.name != "torch":

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from runner.algorithms.refit_pruning.settings import RefitSettings
-from runner.plugins import Preview
+from runner.plugins import Pace, Preview
 from runner.pruning.algorithm import Pruning
 
 if TYPE_CHECKING:
@@ -14,6 +14,7 @@ class RefitPruning(Pruning):
     Settings = RefitSettings
     settings: RefitSettings
     takes_steps = False
+    can_continue = True
     excludes = ("movement_sparsity",)
 
     def inspect(self, preview: Preview) -> None:
@@ -23,6 +24,10 @@ class RefitPruning(Pruning):
         if patterns := self.settings.ignored_scopes:
             preview.check_scopes("algorithm.refit_pruning.ignored_scopes", patterns)
             find_sublayers(preview.network(), patterns, preview.operations)
+
+    def seconds(self, pace: Pace) -> float:
+        rows = min(self.settings.refit_samples, pace.training_rows)
+        return 6 * rows * pace.row_seconds + 0.3 * pace.million_weights
 
     def hooks(self) -> "Hooks":
         from runner.algorithms.refit_pruning.pruner import RefitPruner

@@ -1,5 +1,6 @@
 """When the cuts are made, and what each one does."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from runner.algorithms.refit_pruning.refit import rank_units, refit
 from runner.algorithms.refit_pruning.settings import RefitSettings
 from runner.core.errors import UserError
 from runner.networks.masks import masks_of
+from runner.networks.merged_text import text_merger
+from runner.networks.merged_tokens import merged_percents
 from runner.networks.operations import list_operations
 from runner.networks.surgery import Units, find_units
 from runner.pruning.goal import WHOLE_UNITS, Goal, cut_share, unit_counts, warn_if_missed
@@ -29,6 +32,7 @@ class RefitPruner(Hooks):
             network, settings.ignored_scopes, lambda: list_operations(network, training.predictor)
         )
         self._goal = Goal.of(settings, self._sublayers, training.latencies)
+        self._first_depth = len(_present_blocks(self._sublayers))
         self._progress_at = schedule(settings, training.total_steps, training.pruning_from_step)
         training.quantizers_from_step = max(
             training.quantizers_from_step, max(self._progress_at) + 1
@@ -49,9 +53,15 @@ class RefitPruner(Hooks):
         sparsity = cut_share(self._sublayers)
         self._goal.warn_if_bounded(training.reporter)
         warn_if_missed(self._settings, sparsity, training.reporter, WHOLE_UNITS)
-        return {"sparsity": sparsity} | unit_counts(self._sublayers) | self._goal.prediction()
+        metrics = {"sparsity": sparsity, "num_blocks": len(_present_blocks(self._sublayers))}
+        if not (text_merger(training.network) or merged_percents(training.network)):
+            metrics |= self._goal.prediction()  # the latency table knows nothing of merging
+        return metrics | unit_counts(self._sublayers)
 
     def _cut(self, training: Training, number: int) -> None:
+        progress, goal = self._progress_at[number], self._goal
+        if training.go_on and goal.cost <= goal.budget and not self._surplus_blocks(progress):
+            return  # the earlier job made this cut, and this one only trains on
         present = [units for units in self._sublayers if units.kept]
         batches = training.sampled_batches(self._settings.refit_samples, training.seed + number)
         if not number:
@@ -63,7 +73,10 @@ class RefitPruner(Hooks):
         curvatures = dict(zip(present, measured, strict=True))
         rankings = {units: rank_units(units, curvatures[units]) for units in present}
         losses = [rankings[one].losses if one.kept else np.zeros(1) for one in self._sublayers]
-        counts = self._goal.counts(losses, self._progress_at[number])
+        blocks = _present_blocks(self._sublayers)
+        blocks.sort(key=lambda block: sum(rankings[units].losses[0] for units in block))
+        dropped = [units for block in blocks[: self._surplus_blocks(progress)] for units in block]
+        counts = goal.counts(losses, progress, dropped)
         for units, count in zip(self._sublayers, counts, strict=True):
             if count < len(units.kept):
                 positions = sorted(rankings[units].best_first[:count].tolist())
@@ -71,11 +84,26 @@ class RefitPruner(Hooks):
                 units.keep(positions, training.optimizer)
         fix_idle_norms(training, self._sublayers)
 
+    def _surplus_blocks(self, progress: float) -> int:
+        """Returns how many whole blocks must go by this `progress`."""
+        last_depth = min(self._settings.max_blocks or self._first_depth, self._first_depth)
+        depth = round(self._first_depth - progress * (self._first_depth - last_depth))
+        return max(len(_present_blocks(self._sublayers)) - depth, 0)
+
+
+def _present_blocks(sublayers: Sequence[Units]) -> list[list[Units]]:
+    """Returns the sublayers that have units left, by their block."""
+    blocks = defaultdict(list)
+    for units in sublayers:
+        if units.kept:
+            blocks[units.block_path].append(units)
+    return list(blocks.values())
+
 
 def schedule(settings: RefitSettings, total_steps: int, first: int = 0) -> dict[int, float]:
     """Returns the share of the whole cut that is done, by the step before which it is made."""
-    if not total_steps:
-        return {0: 1.0}
+    if not total_steps or settings.cuts == 1:
+        return {first: 1.0}
     span = int(settings.cutting_share * (total_steps - first))
     times = (cut / (settings.cuts - 1) for cut in range(settings.cuts))
     # The early cuts are the big ones: the network has most to spare then, and steps cost most.

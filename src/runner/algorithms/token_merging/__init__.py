@@ -27,6 +27,7 @@ class TokenMerging(Algorithm):
     settings: TokenMergingSettings
     trains = True
     takes_steps = False
+    can_continue = True
     # Two runtimes may merge different tokens where two pairs are about equally similar.
     rounds_activations = True
     needs_family = True
@@ -39,7 +40,10 @@ class TokenMerging(Algorithm):
 
     def check(self, config: Config) -> None:
         for name, settings in config.algorithm.items():
-            if settings.get("target_speedup"):
+            is_of_pruning_alone = (
+                name == "refit_pruning" and settings["speedup_against"] != "baseline"
+            )
+            if settings.get("target_speedup") and not is_of_pruning_alone:
                 raise UserError(
                     f"The latency table of {name} does not cover token_merging. Set "
                     "algorithm.target_sparsity in place of algorithm.target_speedup."

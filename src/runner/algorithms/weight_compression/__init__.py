@@ -12,7 +12,7 @@ from runner.algorithms.weight_compression.settings import (
 )
 from runner.config import Config
 from runner.core.errors import UnsupportedError, UserError
-from runner.plugins import Algorithm, Compression, Measurement, Preview, Task
+from runner.plugins import Algorithm, Compression, Measurement, Pace, Preview, Task
 from runner.records.facts import Facts
 from runner.records.result import MODEL_FOLDER, Metrics, Result
 
@@ -50,6 +50,11 @@ class WeightCompression(Algorithm):
 
     def memory_factor(self) -> float:
         return DISTILLATION_MEMORY if self.settings.distillation_steps else 0
+
+    def seconds(self, pace: Pace) -> float:
+        per_million = 0.06 + 0.25 * self._recipe.needs_data + 3 * self.settings.gptq
+        tokens = self.settings.distillation_steps * TOKENS_PER_STEP
+        return float(per_million * pace.million_weights + 5 * tokens * pace.token_seconds)
 
     def digest(self) -> Any:
         return asdict(self._recipe)

@@ -6,7 +6,7 @@ from typing import Any
 
 from runner.core.errors import UnsupportedError
 from runner.data.media import Item
-from runner.plugins import Checkpoint, Example, Wording
+from runner.plugins import Checkpoint, Example, Scoring, Wording
 from runner.tasks.audio_classification.predictor import AudioClassifier
 from runner.tasks.audio_classification.reader import CLIPS
 from runner.tasks.supervised.media import MediaModel, MediaTask
@@ -37,6 +37,7 @@ class AudioClassification(MediaTask):
     auto_class = "AutoModelForAudioClassification"
     kind = CLIPS
     decoding_libraries = ("soundfile",)
+    scoring = Scoring(tuning_rows=500)
     wording = Wording(Path(__file__).with_name("snippet.py.jinja"))
 
     @classmethod

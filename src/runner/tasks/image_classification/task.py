@@ -5,10 +5,21 @@ from pathlib import Path
 from runner.checkpoints import students
 from runner.core.errors import UserError
 from runner.data.media import MediaData
-from runner.plugins import Checkpoint, Recipes, Wording
+from runner.plugins import Checkpoint, Recipes, Route, Scoring, Wording
 from runner.tasks.image_classification.predictor import ImageClassifier
 from runner.tasks.image_classification.reader import IMAGES
 from runner.tasks.supervised.media import MediaTask
+
+# An image is so long a row that a search has time to train only a small student on it.
+ROUTES = (
+    Route(merges=True, distils=False),
+    Route(
+        student=True,
+        prunes=False,
+        starts_untrained=False,
+        settings=("train.batch_size=8", "train.learning_rate=3e-5"),
+    ),
+)
 
 
 class ImageClassification(MediaTask):
@@ -16,7 +27,8 @@ class ImageClassification(MediaTask):
     auto_class = "AutoModelForImageClassification"
     kind = IMAGES
     decoding_libraries = ("pillow",)
-    recipes = Recipes(student="image_student_int8")
+    recipes = Recipes(routes=ROUTES)
+    scoring = Scoring(tuning_rows=500)
     wording = Wording(Path(__file__).with_name("snippet.py.jinja"))
 
     @classmethod

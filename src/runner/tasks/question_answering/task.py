@@ -1,7 +1,7 @@
 """Reads questions with their answers, and trains a model to point at an answer's ends."""
 
 import random
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,8 @@ from runner.plugins import (
     Checkpoint,
     Metric,
     Recipes,
+    Route,
+    Scoring,
     Tensor,
     Wording,
 )
@@ -49,7 +51,8 @@ class QuestionAnswering(Windowed):
     unit_name = "questions"
     usual_training_units = ENOUGH_ROWS
     # The distillation that fits in an hour loses more than a refit alone.
-    recipes = Recipes(search=("refit_int8", "refit_mild_int8"), usual_length=54)
+    recipes = Recipes(routes=(Route(distils=False, first_speedup=1.3),), usual_length=54)
+    scoring = Scoring(tuning_rows=800)
     wording = ReaderWording()
 
     def _find_head(self, checkpoint: Checkpoint) -> list[str] | None:
@@ -138,9 +141,9 @@ class QuestionAnswering(Windowed):
     def unit_labels(self) -> list[Any]:
         return [UNLABELLED if one.answers is None else one.answers for one in self.eval_units]
 
-    def transfer_units(self, per_row: int) -> list[Question]:
+    def transfer_units(self, units: Sequence[Question], per_row: int) -> list[Question]:
         """Adds rows only to a small set, since each is as long as a real one."""
-        units, seed = self.train_units, self.config.seed
+        seed = self.config.seed
         count = max(ENOUGH_ROWS - len(units), 0)
         generator = random.Random(f"{seed} transfer")
         made = [

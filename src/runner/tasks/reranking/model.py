@@ -11,7 +11,9 @@ from runner.data.text import Texts
 from runner.data.tokens import TokenizedRows
 from runner.plugins import Example
 from runner.tasks.reranking.predictor import Reranker
+from runner.tasks.retrieval.expected_loss import expected_losses
 from runner.tasks.retrieval.model import TIMED_SAMPLE, RetrievalModel
+from runner.tasks.retrieval.tuning import lost_overlap
 from runner.tasks.source_check import own_logits, rows_to_check, unless_its_library_fails
 
 if TYPE_CHECKING:
@@ -72,6 +74,26 @@ class RerankingModel(RetrievalModel):
             for query, found in zip(queries, matches, strict=True)
             for place in {int(len(found) * generator.random() ** 2) for _ in range(PAIRS_PER_QUERY)}
         ]
+
+    def tuning_examples(self, set_aside: Sequence[int]) -> Sequence[Example]:
+        from runner.tasks.reranking.bm25 import best_matches
+
+        tuning, pairs = self.task.tuning, []
+        texts = [document.text for document in tuning.documents]
+        matches = best_matches(texts, tuning.queries, self.task.config.data.candidates)
+        for query, found in zip(tuning.queries, matches, strict=True):
+            pairs += [(query, texts[number]) for number in found]
+        return self.predictor.encode(pairs)
+
+    def tuning_losses(self, logits: np.ndarray, baseline_logits: np.ndarray) -> dict[str, Any]:
+        queries = len(self.task.tuning.queries)
+        scores, baseline = (one[:, 0].reshape(queries, -1) for one in (logits, baseline_logits))
+        losses = {"top10_overlap_drop": lost_overlap(scores, baseline)}
+        if self.task.is_labelled:
+            return losses | {"quality_drop": expected_losses(scores, baseline)}
+        # Their mean is 1 less the concordance.
+        spread = scores.var() + baseline.var() + (scores.mean() - baseline.mean()) ** 2
+        return losses | {"quality_drop": np.square(scores - baseline).mean(1) / max(spread, 1e-12)}
 
     def timed_queries(self) -> Sequence[Example]:
         return self.eval_examples[:TIMED_SAMPLE]

@@ -13,13 +13,15 @@ from runner.measure.scores import CONCORDANCE
 from runner.plugins import (
     Checkpoint,
     Recipes,
+    Scoring,
     Tensor,
 )
+from runner.plugins.task import STUDENT_ROUTE
 from runner.runtime.predictor import PredictorOptions
 from runner.tasks.reranking.comparison import RerankingComparison
 from runner.tasks.reranking.model import AUTO_CLASS, RerankingModel
 from runner.tasks.reranking.predictor import Reranker
-from runner.tasks.retrieval.task import RetrievalTask, RetrievalWording
+from runner.tasks.retrieval.task import OWN_ROUTE, RetrievalTask, RetrievalWording
 
 LOSS_WEIGHT = 20  # brings the scores' error level with distillation's error in the hidden states
 USUAL_SPREAD = 4  # of a cross-encoder's logits
@@ -34,9 +36,8 @@ class Reranking(RetrievalTask):
     predictor_class = Reranker
     comparison_class = RerankingComparison
     likeness_metric = CONCORDANCE
-    recipes = Recipes(
-        search=("distil_1_5x_int8", "distil_2x_int8"), needs_teacher=True, usual_length=54
-    )
+    recipes = Recipes(routes=(STUDENT_ROUTE, OWN_ROUTE), needs_teacher=True, usual_length=54)
+    scoring = Scoring(tuning_rows=80, tunes_on_training_rows=False)
     wording = RerankerWording()
     most_queries = 500
     made_up_query_count = 100

@@ -13,6 +13,7 @@ from runner.plugins import Metric
 
 DEPTH = 10
 NONE = -1
+OLD_INDEX = "ndcg_at_10_old_index"
 DISCOUNTS = 1 / np.log2(np.arange(DEPTH) + 2)
 SCORES_AT_ONCE = 2**24
 
@@ -33,22 +34,33 @@ def top_ranks(scores: np.ndarray) -> np.ndarray:
     return np.pad(best, (0, DEPTH - len(best)), constant_values=NONE)
 
 
+def _ordering_scores(queries: np.ndarray, documents: np.ndarray, similarity: str) -> np.ndarray:
+    """A query's own norm changes no ranking, so it is left out."""
+    if similarity == "manhattan":
+        return np.asarray(-scipy.spatial.distance.cdist(queries, documents, "cityblock"))
+    norms = np.sqrt(np.einsum("ij,ij->i", documents, documents)).clip(1e-12)
+    scores: np.ndarray = queries @ documents.T
+    scores /= norms if similarity == "cosine" else 1
+    scores -= norms**2 / 2 if similarity == "euclidean" else 0
+    return scores
+
+
+def all_scores(queries: np.ndarray, documents: np.ndarray, similarity: str) -> np.ndarray:
+    """Returns each query's similarity to each document."""
+    if similarity == "dot":
+        return np.asarray(queries @ documents.T)
+    distance = "cityblock" if similarity == "manhattan" else similarity
+    return np.asarray(-scipy.spatial.distance.cdist(queries, documents, distance))
+
+
 def search(
     queries: np.ndarray, documents: np.ndarray, similarity: str, barred: Sequence[int | None] = ()
 ) -> np.ndarray:
     """Returns each query's nearest documents. `barred` has one that the query must not find."""
     step = max(SCORES_AT_ONCE // len(documents), 1)
-    norms = np.sqrt(np.einsum("ij,ij->i", documents, documents)).clip(1e-12)
     ranks: list[np.ndarray] = []
     for start in range(0, len(queries), step):
-        some = queries[start : start + step]
-        if similarity == "manhattan":
-            scores = -scipy.spatial.distance.cdist(some, documents, "cityblock")
-        else:
-            scores = some @ documents.T
-            # A query's own norm changes no ranking.
-            scores /= norms if similarity == "cosine" else 1
-            scores -= norms**2 / 2 if similarity == "euclidean" else 0
+        scores = _ordering_scores(queries[start : start + step], documents, similarity)
         for row, document in zip(scores, barred[start : start + step], strict=False):
             if document is not None:
                 row[document] = -np.inf

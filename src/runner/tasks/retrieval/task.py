@@ -17,9 +17,10 @@ from runner.data.retrieval.read import Reader
 from runner.data.retrieval.rows import Shape
 from runner.data.sampling import sample
 from runner.data.text import identity, row_key
-from runner.plugins import UNLABELLED, Checkpoint, Metric, Task, Wording
+from runner.plugins import UNLABELLED, Checkpoint, Metric, Route, Task, Wording
 from runner.records.facts import Facts
 from runner.tasks.retrieval import metrics as ranking
+from runner.tasks.retrieval.tuning import TuningRows
 from runner.tasks.supervised.task import declared_problem_type
 
 USUAL_TRAINING_DOCUMENTS = 4000  # unless data.max_train says otherwise
@@ -28,6 +29,16 @@ OTHER_TASKS = {
     "regression": "text_regression",
     "multi_label_classification": "multi_label_classification",
 }
+OWN_ROUTE = Route(
+    merges=True,
+    first_speedup=1.8,
+    starts_untrained=False,
+    settings=(
+        "train.learning_rate=8e-4",
+        "train.rate_for_width=384",
+        "algorithm.distillation.spans_per_row=3",
+    ),
+)
 
 
 class RetrievalWording(Wording):
@@ -47,6 +58,7 @@ class RetrievalTask(Task):
     most_queries: ClassVar[int]  # that are scored, unless data.max_eval says otherwise
     made_up_query_count: ClassVar[int]  # that are scored where the data has none
     pairs_are_queries: ClassVar[bool]  # the first text of any pair is a query
+    tuning: TuningRows  # set only if tuning.enabled
 
     @classmethod
     def check_config(cls, config: Config) -> None:
@@ -72,6 +84,8 @@ class RetrievalTask(Task):
         self.searched = found.documents[: found.searched]
         self.queries = self._evaluation_queries()
         self._suit_the_data()
+        if config.tuning.enabled and self.training_documents:
+            self._set_tuning_rows_aside()
         names = [metric.name for metric in self.quality_metrics]
         if found.is_judged and (name := config.evaluation.metric) and name not in names:
             raise UserError(f"This data has no evaluation.metric {name}. {suggest(name, names)}")
@@ -132,6 +146,23 @@ class RetrievalTask(Task):
             return False
         self._suit_the_data()
         return True
+
+    def _set_tuning_rows_aside(self) -> None:
+        """Documents are held out only if the evaluation's are, since a corpus is trained on."""
+        found, asked = self.collection, self.config.tuning.rows
+        self.tuning = TuningRows.draw(
+            self.training_documents,
+            self.training_queries,
+            self.scoring.tuning_rows if asked == "auto" else asked,
+            self.config.seed,
+            holds_documents_out=bool(found.held_out or found.pairs),
+        )
+        self.tuning.queries[:] = self.not_evaluated(self.tuning.queries)
+        self.unseen |= {identity((text,)) for text in self.tuning.texts}
+        documents, queries = self.training_documents, self.training_queries
+        held_out = set(self.tuning.documents[: self.tuning.held_out])
+        self.training_documents = [one for one in documents if one not in held_out]
+        self.training_queries = [one for one in queries if self.may_train_on(one.text)]
 
     def _check_task(self, shape: Shape | None, evidence: str) -> None:
         if self.config.model.task is None and not (shape and self._is_meant(shape)):

@@ -12,12 +12,11 @@ from runner.plugins import Predictions, Scores
 from runner.records.result import Metrics
 from runner.tasks.retrieval import metrics as ranking
 from runner.tasks.retrieval.comparison import RankingComparison
+from runner.tasks.retrieval.metrics import OLD_INDEX
 from runner.tasks.text_embedding.model import EmbeddingModel
 
 if TYPE_CHECKING:
     from runner.tasks.text_embedding.task import TextEmbedding
-
-OLD_INDEX = "ndcg_at_10_old_index"
 
 
 class EmbeddingComparison(RankingComparison):

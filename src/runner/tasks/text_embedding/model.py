@@ -5,11 +5,16 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from runner.data.retrieval.made_up import made_up_passages
 from runner.data.sampling import sample
 from runner.data.tokens import TokenizedRows
 from runner.plugins import Example
+from runner.tasks.retrieval import metrics as ranking
+from runner.tasks.retrieval.expected_loss import expected_losses
 from runner.tasks.retrieval.model import TIMED_SAMPLE, RetrievalModel
+from runner.tasks.retrieval.tuning import lost_overlap
 from runner.tasks.source_check import own_logits, rows_to_check, unless_its_library_fails
 from runner.tasks.text_embedding.predictor import Embedder
 
@@ -65,6 +70,29 @@ class EmbeddingModel(RetrievalModel):
         queries = task.made_up_queries(count(*TRANSFER_QUERIES), "transfer")
         return list(self.predictor.encode(self._with_roles(passages, queries)))
 
+    def tuning_examples(self, set_aside: Sequence[int]) -> Sequence[Example]:
+        tuning = self.task.tuning
+        documents = [document.text for document in tuning.documents]
+        return self.predictor.encode(self._with_roles(documents, tuning.queries))
+
+    def tuning_losses(self, logits: np.ndarray, baseline_logits: np.ndarray) -> dict[str, Any]:
+        task, similarity = self.task, self.predictor.modules.similarity
+        count, held_out = len(task.tuning.documents), task.tuning.held_out
+        baseline = ranking.all_scores(baseline_logits[count:], baseline_logits[:count], similarity)
+        scores = ranking.all_scores(logits[count:], logits[:count], similarity)
+        if task.pairs:
+            return {"quality_drop": _lost_correlation(scores, baseline)}
+        losses = {"top10_overlap_drop": lost_overlap(scores, baseline)}
+        if not task.is_labelled:
+            rows = slice(held_out) if held_out else slice(count, None)
+            cosines = ranking.similarities(logits[rows], baseline_logits[rows])
+            return losses | {"quality_drop": 1 - cosines}
+        on_old_index = ranking.all_scores(logits[count:], baseline_logits[:count], similarity)
+        return losses | {
+            "quality_drop": expected_losses(scores, baseline),
+            f"{ranking.OLD_INDEX}_drop": expected_losses(on_old_index, baseline),
+        }
+
     def timed_examples(self) -> Sequence[Example]:
         if self.task.pairs:
             return self.eval_examples
@@ -102,6 +130,14 @@ class EmbeddingModel(RetrievalModel):
                 self.checkpoint, texts, self.predictor.max_length
             )
             source_library.require_same(ours, theirs, self.checkpoint.name, library)
+
+
+def _lost_correlation(scores: np.ndarray, baseline: np.ndarray) -> np.ndarray:
+    """Pairs each text with its nearest other one. The mean is 1 less the models' correlation."""
+    nearest = np.argsort(-baseline)[:, :2][:, -1:]  # the first is the text that it was made from
+    both = [np.take_along_axis(one, nearest, 1)[:, 0] for one in (scores, baseline)]
+    ours, theirs = ((one - one.mean()) / max(one.std(), 1e-12) for one in both)
+    return np.asarray((ours - theirs) ** 2 / 2)
 
 
 def _first_and_longest(texts: Sequence[str]) -> list[str]:

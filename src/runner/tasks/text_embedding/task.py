@@ -24,8 +24,8 @@ from runner.plugins import (
 from runner.runtime.predictor import PredictorOptions
 from runner.tasks.retrieval import metrics as ranking
 from runner.tasks.retrieval.comparison import FEW_NEIGHBOURS
-from runner.tasks.retrieval.task import RetrievalTask, RetrievalWording, text_key
-from runner.tasks.text_embedding.comparison import OLD_INDEX, EmbeddingComparison
+from runner.tasks.retrieval.task import OWN_ROUTE, RetrievalTask, RetrievalWording, text_key
+from runner.tasks.text_embedding.comparison import EmbeddingComparison
 from runner.tasks.text_embedding.model import EmbeddingModel
 from runner.tasks.text_embedding.predictor import Embedder
 
@@ -49,12 +49,12 @@ class TextEmbedding(RetrievalTask):
     comparison_class = EmbeddingComparison
     quality_metrics: tuple[Metric, ...] = (*ranking.METRICS, SPEARMAN, PEARSON)
     likeness_metric = Metric("cosine_similarity", ranking.similarities)
-    recipes = Recipes(
-        search=("distil_2x_int8", "distil_3x_int8", "distil_1_5x_int8"),
-        needs_teacher=True,
-        usual_length=54,
+    recipes = Recipes(routes=(OWN_ROUTE,), needs_teacher=True, usual_length=54)
+    scoring = Scoring(
+        tuning_rows=500,
+        tunes_on_training_rows=False,
+        has_exact_baseline=True,  # as the index that a user has was made
     )
-    scoring = Scoring(has_exact_baseline=True)  # as the index that a user has was made
     wording = EmbedderWording()
     most_queries = 10_000
     made_up_query_count = 500
@@ -86,7 +86,7 @@ class TextEmbedding(RetrievalTask):
         self.quality_metrics = ranking.METRICS
         self.unit_name = "texts" if collection.held_out else "queries"
         if collection.is_judged:
-            self.scoring = replace(self.scoring, further_drops=(f"{OLD_INDEX}_drop",))
+            self.scoring = replace(self.scoring, further_drops=(f"{ranking.OLD_INDEX}_drop",))
         else:
             self.scoring = replace(self.scoring, default_gate=UNJUDGED_GATE)
 

@@ -41,7 +41,10 @@ class TextGeneration(Task):
     predictor_class = Generator
     quality_metrics = (perplexity.PERPLEXITY,)
     extra_keys = ("gate.min_similarity", "evaluation.tasks")
-    recipes = Recipes(search=("int4_distilled",), calibration_samples=128)
+    recipes = Recipes(
+        search=("int8_weights", "int4_weights", "int4_awq", "int4_mixed", "int4_distilled"),
+        calibration_samples=128,
+    )
     scoring = Scoring(default_gate="gate.min_similarity=0.85", fewest_gate_rows=1)
     wording = GenerationWording()
     stage_overrides: ClassVar = {

@@ -210,10 +210,10 @@ class TokenClassification(Windowed):
     def unit_labels(self) -> list[Any]:
         return [tuple(one.tags) if one.tags else UNLABELLED for one in self.eval_units]
 
-    def transfer_units(self, per_row: int) -> list[Sentence]:
+    def transfer_units(self, units: Sequence[Sentence], per_row: int) -> list[Sentence]:
         generator, spans = random.Random(self.config.seed), []
         seen = self.held_out | {sentence.identity for sentence in self.train_units}
-        for sentence in (one for one in self.train_units for _ in range(per_row)):
+        for sentence in (one for one in units for _ in range(per_row)):
             words = sentence.spans
             length = max(round(len(words) * generator.uniform(*SHARE_OF_ROW)), MIN_WORDS)
             words = words[generator.randint(0, max(len(words) - length, 0)) :][:length]

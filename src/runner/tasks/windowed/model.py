@@ -1,6 +1,6 @@
 """A tagger's or a reader's windows, with their labels."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -54,7 +54,16 @@ class WindowedModel(TaskModel):
         return self.task.load_network(self.checkpoint, changes, self._head_order)
 
     def transfer_examples(self, per_row: int) -> list[Example]:
-        return self._examples(self.task.transfer_units(per_row))
+        return self.transfer_examples_without((), per_row)
+
+    def transfer_examples_without(self, rows: Collection[int], per_row: int) -> list[Example]:
+        units = self.task.train_units
+        if rows:
+            covered = self.predictor.cover(units)
+            owners = [number for number, own in enumerate(covered) for _ in own.windows]
+            left_out = {owners[row] for row in rows}
+            units = [unit for number, unit in enumerate(units) if number not in left_out]
+        return self._examples(self.task.transfer_units(units, per_row))
 
     def transfer_digest(self) -> str:
         task = self.task

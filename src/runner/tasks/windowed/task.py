@@ -66,8 +66,8 @@ class Windowed(Task):
         """Returns the label of each of the unit's windows."""
 
     @abstractmethod
-    def transfer_units(self, per_row: int) -> list[Any]:
-        """Returns more units for a teacher to label."""
+    def transfer_units(self, units: Sequence[Any], per_row: int) -> list[Any]:
+        """Returns more units for a teacher to label, made from these training units."""
 
     @abstractmethod
     def texts_of(self, unit: Any) -> tuple[str, ...]:

@@ -25,14 +25,15 @@ from runner.report.figures import (
     f32_is_faster,
     speed_verdict,
 )
+from runner.report.points import tuning_note, what_it_is
 from runner.report.rows import can_ship
 from runner.report.summary import origin_notes
 from runner.report.timings import timed_again
 from runner.runtime.early_exit import answered_early
 from runner.runtime.saved_model import SavedModel
 from runner.stages.benchmark import Benchmark
-from runner.sweep.quiet_job import open_quietly
-from runner.sweep.search import BASELINE, recipe_of
+from runner.sweep.search.quiet_job import open_quietly
+from runner.sweep.search.run import BASELINE
 from runner.tasks.opening import open_baseline
 
 TEST_SPLIT = "test"
@@ -104,6 +105,7 @@ def choose_winner(sweep: Sweep, *, times_here: bool = True) -> None:
         if winner == base
         else f"The winner is {recipe_of(result.overrides)} (job {winner}): {verdict}.",
         f"Timed again together: {timed}." if times_here else f"{ON_THEIR_HOSTS}: {timed}.",
+        *_how_it_was_chosen(sweep, result),
         *_out_of_time(sweep),
         *lines,
         *([] if winner == base else _doubts(result.metrics, job.drop_limits)),
@@ -142,11 +144,26 @@ def _jobs_own_latencies(finalists: Mapping[str, Result], base: str) -> dict[str,
 
 
 def _out_of_time(sweep: Sweep) -> list[str]:
-    late = [result for result in sweep.results() if (result.error or "").endswith(MORE_TIME)]
-    if not late:
+    if not sweep.ran_out_of_time:
         return []
-    recipes = ", ".join(str(recipe_of(result.overrides)) for result in late)
-    return [f"The search ran out of time for {recipes}, so a better model may exist. {MORE_TIME}"]
+    return [f"The search ran out of time, so a better model may exist. {MORE_TIME}"]
+
+
+def _how_it_was_chosen(sweep: Sweep, winner: Result) -> Iterator[str]:
+    """The first two jobs are the baseline and plain int8. Each later one delivers a point."""
+    delivered = [result for result in sweep.results()[2:] if result.facts.tuning]
+    if winner in delivered:
+        yield f"It is {what_it_is(winner)}. {tuning_note(winner)}"
+    if delivered and not can_ship(delivered[0]):
+        yield (
+            "The fastest point within the budget on the tuning rows missed the gate on the "
+            "evaluation rows. Those rows have thus ruled out a model, which flatters the winner."
+        )
+
+
+def recipe_of(overrides: Iterable[str]) -> str | None:
+    chosen = (one.removeprefix("algorithm=") for one in overrides if one.startswith("algorithm="))
+    return next(chosen, None)
 
 
 def _open_engines(job: Job, finalists: Mapping[str, Result], base: str) -> dict[str, Engine]:

@@ -1,0 +1,29 @@
+"""What a search will try, as `sweep.json` keeps it."""
+
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+
+@dataclass(frozen=True)
+class Route:
+    """Levers that a search pulls together, a little further at each point of its descent."""
+
+    student: bool = False  # it starts from the task's `default_student`, and not from the baseline
+    prunes: bool = True
+    merges: bool = False  # tokens, where the rows are long
+    distils: bool = True
+    first_speedup: float = 1.5  # over its unpruned network
+    starts_untrained: bool = True  # its first point only refits, which is quick
+    settings: tuple[str, ...] = ()  # overrides for its jobs that train. The user's own win
+
+
+class SearchPlan(BaseModel):
+    minutes: float
+    is_for_size: bool = False
+    has_tuning_rows: bool = True  # False: the presets are tried until one passes the gate
+    presets: list[str] = []  # options of `algorithm`
+    routes: list[Route] = []
+    cascades: bool = False
+    can_continue: bool = True  # a job keeps a float network from which the next can go on
+    pads_rows: bool = False  # the rows are short and are timed singly

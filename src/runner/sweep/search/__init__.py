@@ -1,0 +1,1 @@
+"""`experiment=fastest`: a descent on tuning rows, its delivery, and the finals."""

@@ -1,0 +1,244 @@
+"""A search, from the baseline to the delivery of its best point."""
+
+from dataclasses import dataclass, replace
+
+from runner.execution.supervisor import Request
+from runner.plugins import Route
+from runner.records.result import SCORED, Result, needs_a_baseline
+from runner.records.search import SearchPlan
+from runner.records.sweep import Sweep
+from runner.report.figures import TIMING_NOISE
+from runner.report.points import budget_used, gain_of, point_sentence
+from runner.report.rows import can_ship
+from runner.sweep.search.descent import Outcome, next_step
+from runner.sweep.search.jobs import SearchJobs
+from runner.sweep.search.levers import algorithms_of, settings_of
+
+BASELINE = "none"
+WORTHWHILE_GAIN = 1.15
+CLEAR_MISS = 1.5  # times the budget. Within it, plain int8 may only lack the rows to prove itself
+# Shares of the search's time: for one point's training, and for leaving layers in float.
+TRAINING_SHARE, FLOAT_LAYERS_SHARE = 0.1, 0.12
+FEWEST_STEPS = 30
+TRAINING_BATCH_ROWS = 32
+STEP_COST, STUDENT_STEP_COST = 4, 1.5  # of a training step, against the baseline's run on its rows
+USUAL_DESCENT = 3  # times plain int8's speed
+
+
+@dataclass(frozen=True)
+class Point:
+    algorithms: list[str]
+    settings: list[str]
+    result: Result
+    gain: float  # over the baseline, in what the search is for
+
+    @property
+    def overrides(self) -> list[str]:
+        return _overrides(self.algorithms, self.settings)
+
+    @property
+    def keeps_the_budget(self) -> bool:
+        return budget_used(self.result) <= 1
+
+    @property
+    def early_share(self) -> float:
+        cascade = self.result.facts.cascade
+        return cascade.chosen.early_share if cascade and cascade.chosen else 0
+
+
+class Search:
+    def __init__(self, plan: SearchPlan, jobs: SearchJobs) -> None:
+        self._plan, self._jobs = plan, jobs
+        self._points: list[Point] = []
+        self._cascade: Point | None = None  # before the unpruned model
+        self.ran_out_of_time = False
+
+    def run(self) -> None:
+        """Ctrl-C delivers the best point so far, and is then raised again."""
+        self._baseline = self._jobs.job([f"algorithm={BASELINE}"])
+        if self._baseline.status not in SCORED:
+            return
+        if not self._plan.has_tuning_rows:
+            self._try_until_one_passes()
+        elif self._has_time(0):
+            overrides = _overrides(["quantization"], [])
+            result = self._jobs.job(overrides, self._jobs.seconds_left)
+            self._int8 = self._as_point(["quantization"], [], result)
+            try:
+                self._descend()
+            except KeyboardInterrupt:
+                print("\nThe search is stopped. Ctrl-C again ends it without its best point.")
+                self._deliver()
+                raise
+            self._deliver()
+
+    def _try_until_one_passes(self) -> None:
+        """The first preset is the quick and safe answer. The others lose less and less."""
+        for place, preset in enumerate(self._plan.presets):
+            if not self._has_time(0):
+                return
+            result = self._jobs.job([f"algorithm={preset}"], self._jobs.seconds_left)
+            self.ran_out_of_time |= self._jobs.seconds_left <= 0
+            if place and can_ship(result):
+                return
+
+    def _descend(self) -> None:
+        plan, int8 = self._plan, self._int8
+        int8_pays = plan.is_for_size or int8.gain >= WORTHWHILE_GAIN
+        int8_suits = budget_used(int8.result) <= CLEAR_MISS
+        if int8_pays and not int8_suits and int8.result.status in SCORED:
+            self._try(["quantization_within_gate"], [], FLOAT_LAYERS_SHARE * 60 * plan.minutes)
+        if plan.cascades:
+            # Without labels, the cascade keeps only the weights in int8 by itself.
+            is_labelled = not needs_a_baseline((self._baseline.quality_metric or {})["name"])
+            in_int8 = int8_pays and (int8_suits or not is_labelled)
+            self._cascade = self._try([*["quantization"] * in_int8, "cascade"], [])
+        for preset in plan.presets:
+            self._try([preset], [])
+        if not self._cascade_leaves_room():
+            return
+        for route in plan.routes:
+            # What int8 does to the baseline's network says nothing of a student's.
+            if self._walk(route, quantizes=int8_pays and (int8_suits or route.student)):
+                break
+        if best := self._best_under_a_cascade():
+            self._try([*best.algorithms, "cascade"], best.settings)
+
+    def _walk(self, route: Route, *, quantizes: bool) -> bool:
+        """Returns whether some point of the route keeps the budget."""
+        outcomes: list[Outcome] = []
+        points: list[Point] = []
+        while step := next_step(route, outcomes):
+            source = None
+            if step.source is not None and self._plan.can_continue:
+                source = points[step.source].result.folder
+            elif any(replace(step, source=one.step.source) == one.step for one in outcomes):
+                break  # from the start again, it would give the same model
+            settings = settings_of(self._plan, route, step, source)
+            if step.trains:
+                if not (steps := self._affordable_steps(route, points)):
+                    break
+                settings.append(steps)
+            point = self._try(algorithms_of(route, step, quantizes=quantizes), settings)
+            if point is None or point.result.status != "finished":
+                break
+            points.append(point)
+            sparsity = point.result.metrics.get("sparsity", 0)
+            outcomes.append(Outcome(step, budget_used(point.result), sparsity))
+        return any(point.keeps_the_budget for point in points)
+
+    def _affordable_steps(self, route: Route, points: list[Point]) -> str | None:
+        """Returns the override that limits a point's training, or None if there is no time."""
+        key = "train.max_steps"
+        if earlier := self._jobs.earlier_setting(key):
+            return earlier
+        trained = [one.result.metrics for one in points if one.result.metrics.get("train/steps")]
+        if trained:
+            # The teacher runs once for all points.
+            last = trained[-1]
+            step_seconds = (last["time/train"] - last.get("time/teacher", 0)) / last["train/steps"]
+        else:
+            metrics = self._baseline.metrics
+            rate = metrics.get("baseline_throughput") or 1000 / metrics["baseline_latency_mean_ms"]
+            cost = STUDENT_STEP_COST if route.student else STEP_COST
+            step_seconds = cost * TRAINING_BATCH_ROWS / rate
+        left = self._seconds_for_points() - self._overhead(points)
+        seconds = min(TRAINING_SHARE * 60 * self._plan.minutes, left)
+        steps = round(seconds / max(step_seconds, 1e-3))
+        if steps < FEWEST_STEPS:
+            self.ran_out_of_time = True
+            return None
+        return f"{key}={steps}"
+
+    def _overhead(self, points: list[Point]) -> float:
+        """Returns the seconds that a point takes besides its training."""
+        metrics = (points[-1] if points else self._int8).result.metrics
+        stages = ("data", "convert", "compress", "export", "tune", "benchmark")
+        return 1.3 * sum(metrics.get(f"time/{stage}", 0) for stage in stages)
+
+    def _seconds_for_points(self) -> float:
+        """Leaves the time to deliver one, and to put a cascade on it where that would pay."""
+        metrics = self._int8.result.metrics
+        reserve = sum(metrics.get(f"time/{one}", 0) for one in ("data", "evaluate", "benchmark"))
+        if self._cascade and self._best_under_a_cascade():
+            reserve += self._cascade.result.metrics["time/export"]
+        return self._jobs.seconds_left - reserve
+
+    def _has_time(self, seconds: float) -> bool:
+        has_time = self._jobs.seconds_left > seconds
+        self.ran_out_of_time |= not has_time
+        return has_time
+
+    def _try(
+        self, algorithms: list[str], settings: list[str], seconds: float | None = None
+    ) -> Point | None:
+        if not self._has_time(self._overhead(self._points)):
+            return None
+        left = self._jobs.seconds_left
+        result = self._jobs.point(_overrides(algorithms, settings), min(seconds or left, left))
+        self._has_time(0)
+        self._points.append(point := self._as_point(algorithms, settings, result))
+        return point
+
+    def _as_point(self, algorithms: list[str], settings: list[str], result: Result) -> Point:
+        gain = gain_of(result, is_for_size=self._plan.is_for_size)
+        minutes = max(self._jobs.seconds_left, 0) / 60
+        sentences = [point_sentence(result), f"The search has {minutes:.0f} min left."]
+        print("  " + " ".join(filter(None, sentences)), flush=True)
+        return Point(algorithms, settings, result, gain)
+
+    def _gain_under_a_cascade(self, gain: float) -> float:
+        """Estimates it for a second stage with this gain, if as many rows are answered early."""
+        cascade = self._cascade
+        if not (cascade and cascade.early_share and cascade.keeps_the_budget):
+            return 0
+        late_share = 1 - cascade.early_share
+        second_stage = self._int8.gain if "quantization" in cascade.algorithms else 1
+        first_stage = max(1 / cascade.gain - late_share / second_stage, 0)
+        return 1 / max(first_stage + late_share / gain, 1e-9)
+
+    def _cascade_leaves_room(self) -> bool:
+        """A faster second stage gains nothing if the first one answers nearly every row."""
+        gain = USUAL_DESCENT * max(self._int8.gain, 1)
+        if not (self._cascade and (both := self._gain_under_a_cascade(gain))):
+            return True
+        return max(both, gain) >= WORTHWHILE_GAIN * self._cascade.gain
+
+    def _best_under_a_cascade(self) -> Point | None:
+        """Returns the fastest pruned point, if a cascade on it should beat every point so far."""
+        kept = self._fastest_first()
+        best = next((point for point in kept if "cascade" not in point.algorithms), None)
+        if best and self._gain_under_a_cascade(best.gain) >= WORTHWHILE_GAIN * kept[0].gain:
+            return best
+        return None
+
+    def _fastest_first(self) -> list[Point]:
+        kept = [point for point in self._points if point.keeps_the_budget]
+        return sorted(kept, key=lambda point: -point.gain)
+
+    def _deliver(self) -> None:
+        """Scores the fastest point on the evaluation rows. If it misses, a safer one follows."""
+        at_hand = max(self._int8.gain, 1) if can_ship(self._int8.result) else 1
+        better = [one for one in self._fastest_first() if one.gain >= (1 + TIMING_NOISE) * at_hand]
+        if not better:
+            return
+        chosen, *others = better
+        safer = [one for one in others if WORTHWHILE_GAIN * one.gain <= chosen.gain]
+        for point in [chosen, *(safer or others)[:1]]:
+            if can_ship(self._jobs.job(point.overrides)):
+                return
+
+
+def run_search(sweep: Sweep, plan: SearchPlan, request: Request) -> None:
+    """Runs as the one job that Hydra launches, since each point depends on those before it."""
+    jobs = SearchJobs(sweep, request)
+    search = Search(plan, jobs)
+    search.run()
+    jobs.set_stale_jobs_aside()
+    sweep.ran_out_of_time = search.ran_out_of_time
+    sweep.save()
+
+
+def _overrides(algorithms: list[str], settings: list[str]) -> list[str]:
+    listed = algorithms[0] if len(algorithms) == 1 else f"[{','.join(algorithms)}]"
+    return [f"algorithm={listed}", *settings, "tuning.enabled=true"]

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn.metrics import ndcg_score
+
+from runner.measure import bounds
+from runner.measure.quality import Paired
+from runner.plugins import Metric
+from runner.tasks.retrieval import expected_loss
+
+ACCURACY = Metric("accuracy")
+
+
+def answers(accuracy, rows, generator):
+    """Every label is 1."""
+    return (generator.random(rows) < accuracy).astype(int)
+
+
+def test_a_bound_across_two_sets_of_rows_holds_as_often_as_it_says():
+    generator, holds = np.random.default_rng(0), []
+    for _ in range(1000):
+        baseline = bounds.Level.of(ACCURACY, answers(0.9, 400, generator), np.ones(400))
+        paired = Paired(ACCURACY, answers(0.88, 600, generator), np.ones(600), np.ones(600))
+        holds.append(bounds.estimate(paired, 0.8, baseline).bound >= 0.02)
+    assert np.mean(holds) == pytest.approx(0.8, abs=0.04)
+
+
+def test_a_bound_on_a_mean_loss_is_the_normal_one():
+    losses = np.random.default_rng(0).exponential(0.01, 300)
+    expected = stats.norm.interval(0.6, losses.mean(), stats.sem(losses))[1]
+    assert bounds.of_losses(losses, 0.8).bound == pytest.approx(expected)
+
+
+def test_where_less_is_better_the_drop_is_the_relative_rise():
+    error = Metric("mae", lambda found, true: abs(found - true), greater_is_better=False)
+    found = bounds.of_levels(error, bounds.Level(0.55, 0), bounds.Level(0.5, 0), 0.8)
+    assert (found.drop, found.bound) == pytest.approx((0.1, 0.1))
+
+
+@pytest.mark.parametrize(("accuracy", "is_memorised"), [(0.99, True), (0.9, False), (0.8, False)])
+def test_a_baseline_has_memorised_rows_only_if_it_does_clearly_better_there(accuracy, is_memorised):
+    generator = np.random.default_rng(1)
+    elsewhere = bounds.Level.of(ACCURACY, answers(0.9, 800, generator), np.ones(800))
+    here = answers(accuracy, 1000, generator)
+    assert (
+        bounds.is_memorised(Paired(ACCURACY, here, here, np.ones(1000)), elsewhere) == is_memorised
+    )
+
+
+def test_the_expected_loss_is_that_of_ndcg_with_the_baselines_scores_as_gains():
+    generator = np.random.default_rng(0)
+    baseline = -np.sort(-generator.normal(size=(40, 60)))
+    scores = baseline + generator.normal(0, 0.3, baseline.shape)
+    behind = baseline[:, 1:2] - baseline[:, 1:]  # the best document is left out
+    gains = expected_loss.LAST_TO_FIRST ** (behind / np.median(behind[:, 9]))
+    lost = 1 - ndcg_score(gains, scores[:, 1:], k=10)
+    found = expected_loss.expected_losses(scores, baseline)
+    assert found.mean() == pytest.approx(expected_loss.USUAL_NDCG * lost)
+    assert expected_loss.expected_losses(3 * baseline + 1, baseline) == pytest.approx(0)
