@@ -1,12 +1,10 @@
 """Each published benchmark: its jobs, its peer, and what is timed."""
 
-import csv
 import itertools
-import json
 from collections.abc import Mapping
-from pathlib import Path
 
 import memory
+import texts
 import timing
 from workspace import DATA, Figures, Workspace
 
@@ -30,13 +28,19 @@ def classifier(work: Workspace) -> Figures:
         "refit": work.job("refit", *job, "algorithm=refit_int8"),
         "student": work.job("student", "experiment=bert_sst2_fastest", *job),
     }
-    work.peer("peer", "int8.py", "SequenceClassification", DISTILBERT, _lines(work, _sst2("train")))
+    work.peer(
+        "peer",
+        "int8.py",
+        "SequenceClassification",
+        DISTILBERT,
+        texts.as_lines(work.folder, texts.sst2("train")),
+    )
     models["peer"] = work.scored("peer-scores", work.model("float"), work.model("peer"), data)
     for name in ("int8", "this"):
         as_avx2 = {"ONEDNN_MAX_CPU_ISA": "AVX2"}
         scores = work.scored(f"{name}-avx2", work.model(name), data, environment=as_avx2)
         models[name]["quality_with_avx2"] = scores["quality"]
-    rows = timing.real_rows(_sst2("validation"), work.model("int8"), 32)
+    rows = timing.real_rows(texts.sst2("validation"), work.model("int8"), 32)
     return _with_timings(work, models, tokens=timing.fixed_length(128), rows=rows)
 
 
@@ -46,9 +50,15 @@ def tagger(work: Workspace) -> Figures:
         "int8": work.job("int8", "model=ner", data, "algorithm=quantization", UNTIMED),
         "refit": work.job("refit", "model=ner", data, "algorithm=refit_int8"),
     }
-    work.peer("peer", "int8.py", "TokenClassification", NER, _lines(work, _wikineural("train")))
+    work.peer(
+        "peer",
+        "int8.py",
+        "TokenClassification",
+        NER,
+        texts.as_lines(work.folder, texts.wikineural("train")),
+    )
     models["peer"] = work.scored("peer-scores", work.model("peer"), data)
-    rows = timing.real_rows(_wikineural("validation"), work.model("int8"), 32)
+    rows = timing.real_rows(texts.wikineural("validation"), work.model("int8"), 32)
     return _with_timings(work, models, rows=rows)
 
 
@@ -61,14 +71,14 @@ def embedder(work: Workspace) -> Figures:
     }
     work.peer("peer", "sentence_int8.py", MINILM, DATA / "cranfield")
     models["peer"] = work.scored("peer-scores", work.model("peer"), data)
-    documents = timing.real_rows(_cranfield("corpus"), work.model("int8"), 3, batch_size=32)
-    queries = timing.real_rows(_cranfield("queries"), work.model("int8"), 32)
+    documents = timing.real_rows(texts.cranfield("corpus"), work.model("int8"), 3, batch_size=32)
+    queries = timing.real_rows(texts.cranfield("queries"), work.model("int8"), 32)
     return _with_timings(work, models, documents=documents, queries=queries)
 
 
 def merged_text(work: Workspace) -> Figures:
-    data, documents = f"data.path={DATA / 'cranfield'}", _cranfield("corpus")
-    pairs = list(zip(itertools.cycle(_cranfield("queries")), documents))
+    data, documents = f"data.path={DATA / 'cranfield'}", texts.cranfield("corpus")
+    pairs = list(zip(itertools.cycle(texts.cranfield("queries")), documents))
     figures = {}
     for name, model, recipe, rows in (
         ("embedder", "model=minilm", "merge_distil_int8", documents),
@@ -92,7 +102,7 @@ def reader(work: Workspace) -> Figures:
         "int8": work.job("int8", *job, "algorithm=quantization", UNTIMED),
         "refit": work.job("refit", *job, "algorithm=refit_int8", UNTIMED),
     }
-    return _with_timings(work, models, rows=timing.real_rows(_squad(), work.model("int8"), 32))
+    return _with_timings(work, models, rows=timing.real_rows(texts.squad(), work.model("int8"), 32))
 
 
 def images(work: Workspace) -> Figures:
@@ -108,7 +118,14 @@ def images(work: Workspace) -> Figures:
 
 def audio(work: Workspace) -> Figures:
     data = f"data.path={DATA / 'spoken-digits'}"
-    return work.job("int8", "model=wav2vec2", data, "algorithm=quantization")
+    int8 = work.job("int8", "model=wav2vec2", data, "algorithm=quantization")
+    fine_tuned = ("model=custom", f"model.id={work.folder / 'int8/baseline'}")
+    models = {
+        "int8": int8,
+        "float": work.job("float", *fine_tuned, data, "algorithm=none", UNTIMED),
+    }
+    files = sorted((DATA / "spoken-digits").glob("validation/*/*"))
+    return _with_timings(work, models, rows=timing.real_rows(files, work.model("int8"), 16))
 
 
 def language_model(work: Workspace) -> Figures:
@@ -126,7 +143,7 @@ def serving(work: Workspace) -> Figures:
     figures = work.job("int8", *job, "tracking.log_model=true")
     run = Result.load(work.folder / "int8").mlflow_run_id
     store = f"sqlite:///{work.folder / 'outputs/mlflow.db'}"
-    words = " ".join(_sst2("train")).split()
+    words = " ".join(texts.sst2("train")).split()
     peak = memory.of_mlflow_server(store, f"runs:/{run}/model", words)
     return {"size_mb": figures["size_mb"], "commit": figures["commit"], "peak_mb": peak}
 
@@ -144,32 +161,3 @@ def _with_timings(
 ) -> Figures:
     timings = timing.compare({name: work.model(name) for name in models}, **workloads)
     return {name: figures | timings[name] for name, figures in models.items()}
-
-
-def _lines(work: Workspace, texts: list[str]) -> Path:
-    """Writes the texts on which a peer calibrates."""
-    (file := work.folder / "training_texts.txt").write_text("\n".join(texts), "utf-8")
-    return file
-
-
-def _sst2(split: str) -> list[str]:
-    with (DATA / f"sst2/{split}.tsv").open(encoding="utf-8") as file:
-        return [
-            row["sentence"] for row in csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
-        ]
-
-
-def _wikineural(split: str) -> list[str]:
-    sentences = (DATA / f"wikineural/{split}.conll").read_text("utf-8").strip().split("\n\n")
-    return [" ".join(line.split("\t")[0] for line in lines.splitlines()) for lines in sentences]
-
-
-def _cranfield(name: str) -> list[str]:
-    rows = map(json.loads, (DATA / f"cranfield/{name}.jsonl").read_text("utf-8").splitlines())
-    return [f"{row.get('title', '')} {row['text']}".strip() for row in rows]
-
-
-def _squad() -> list[tuple[str, str]]:
-    articles = json.loads((DATA / "squad/validation.json").read_bytes())["data"]
-    passages = [passage for article in articles for passage in article["paragraphs"]]
-    return [(passage["qas"][0]["question"], passage["context"]) for passage in passages]

@@ -11,9 +11,16 @@ from pathlib import Path
 import cascade
 import published
 import render
+import searches
 from workspace import Workspace
 
 BENCHMARKS = {
+    "search_distilbert": searches.distilbert,
+    "search_bert": searches.bert,
+    "search_modernbert": searches.modernbert,
+    "search_tagger": searches.tagger,
+    "search_embedder": searches.embedder,
+    "search_reranker": searches.reranker,
     "cascade": cascade.measure,
     "classifier": published.classifier,
     "tagger": published.tagger,

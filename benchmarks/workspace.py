@@ -13,6 +13,7 @@ from typing import Any
 
 from runner import Result
 from runner.core import hardware
+from runner.records.sweep import Sweep
 
 HERE = Path(__file__).parent
 DATA = Path(os.environ.get("DATA", "data")).resolve()
@@ -39,7 +40,14 @@ class Workspace:
         own = (f"hydra.run.dir={name}", f"cache.dir={name}-cache")
         made = self._once(name, "-m", "runner", *overrides, *own)
         shutil.rmtree(self.folder / f"{name}-cache", ignore_errors=True)
-        return made | _scores(self.folder / name)
+        return made | scores(self.folder / name)
+
+    def search(self, *overrides: str) -> tuple[Figures, Sweep]:
+        """Runs `experiment=fastest` from a cold cache. Returns its minutes and its commit too."""
+        own = ("hydra.sweep.dir=search", "cache.dir=search-cache")
+        made = self._once("search", "-m", "runner", "-m", "experiment=fastest", *overrides, *own)
+        shutil.rmtree(self.folder / "search-cache", ignore_errors=True)
+        return made, Sweep.load(self.folder / "search")
 
     def peer(self, name: str, script: str, *arguments: object) -> None:
         """Has one of the scripts in peers/ write the model `name`."""
@@ -49,7 +57,7 @@ class Workspace:
         """Returns the scores that `runner.evaluate` gives the last of some saved models."""
         own = (f"output_dir={name}", "benchmark.enabled=false")
         self._once(name, "-m", "runner.evaluate", *arguments, *own, environment=environment)
-        return _scores(max((self.folder / name).glob("evaluations/*/*/result.json")).parent)
+        return scores(max((self.folder / name).glob("evaluations/*/*/result.json")).parent)
 
     def _once(self, name: str, *arguments: object, environment: Mapping[str, str] = {}) -> Figures:
         record = self.folder / f"{name}.json"
@@ -76,7 +84,7 @@ class Workspace:
         file.write_text(json.dumps(header | {"figures": figures}, indent=2) + "\n")
 
 
-def _scores(job: Path) -> Figures:
+def scores(job: Path) -> Figures:
     metrics = Result.load(job).metrics
     return {name: round(metrics[name], 5) for name in METRICS if name in metrics}
 
