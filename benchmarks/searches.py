@@ -13,6 +13,7 @@ from runner.records.sweep import Sweep
 from runner.report.points import budget_used, gain_of, what_it_is
 
 BUDGET = "gate.max_quality_drop=0.01"
+MINUTES = 20  # half of the default
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SINGLE_ROWS = 200  # enough for a cascade's slow rows to have their share
 
@@ -31,7 +32,7 @@ def modernbert(work: Workspace) -> Figures:
 
 def tagger(work: Workspace) -> Figures:
     data = f"data.path={DATA / 'wikineural'}"
-    figures, sweep = work.search("model=ner", data, BUDGET)
+    figures, sweep = work.search("model=ner", data, BUDGET, f"search.minutes={MINUTES}")
     lines = texts.as_lines(work.folder, texts.wikineural("train"))
     work.peer("peer", "int8.py", "TokenClassification", "dslim/bert-base-NER", lines)
     return figures | _compare(work, sweep, data, texts.wikineural("validation"), SINGLE_ROWS)
@@ -49,7 +50,7 @@ def reranker(work: Workspace) -> Figures:
 
 def _classifier(work: Workspace, *model: str, checkpoint: str | None = None) -> Figures:
     data = f"data.path={DATA / 'sst2'}"
-    figures, sweep = work.search(*model, data, BUDGET)
+    figures, sweep = work.search(*model, data, BUDGET, f"search.minutes={MINUTES}")
     lines = texts.as_lines(work.folder, texts.sst2("train"))
     source = checkpoint or sweep.folder / "0/baseline"
     work.peer("peer", "int8.py", "SequenceClassification", source, lines)
@@ -58,7 +59,7 @@ def _classifier(work: Workspace, *model: str, checkpoint: str | None = None) -> 
 
 def _for_retrieval(work: Workspace, model: str, name: str, rows: Sequence[Any]) -> Figures:
     data = f"data.path={DATA / 'cranfield'}"
-    figures, sweep = work.search(model, data, BUDGET)
+    figures, sweep = work.search(model, data, BUDGET, f"search.minutes={MINUTES}")
     work.peer("peer", "sentence_int8.py", name, DATA / "cranfield")
     return figures | _compare(work, sweep, data, rows, 3, batch_size=32)
 

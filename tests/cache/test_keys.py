@@ -73,6 +73,7 @@ CHANGES = {
         FROM_TRAIN,
     ),
     "export.cpu=this": FROM_PROFILE,
+    "export.min_length=auto": FROM_PROFILE,
     "backend=torch": {"convert", "compress"},
     **dict.fromkeys(
         ["calibration.samples=11", "calibration.batch_size=2", "algorithm.preset=performance"],
@@ -98,7 +99,6 @@ CHANGES = {
                 "benchmark.serving=true",
                 "search.minutes=1",
                 "search.student=false",
-                "export.min_length=auto",
                 "search.finalists=1",
                 "output_dir={data}",
                 "dry_run=true",

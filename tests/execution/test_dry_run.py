@@ -4,6 +4,8 @@ import pytest
 from processes import results
 
 from runner.cache.misses import what_changed
+from runner.execution import duration
+from runner.plugins import Pace
 
 
 def planned(outcome):
@@ -36,6 +38,7 @@ def test_a_dry_sweep_shows_each_job_and_records_nothing(command, tmp_path):
         ", positive (210 rows, 50%)",
         "of 100 evaluation rows are cut to 8 tokens",
         "train: will run",
+        "minutes on this machine, of which",
         "Skipped: qat does not work with the fx backend",
     ):
         assert line in printed
@@ -79,3 +82,17 @@ def test_labels_are_printed_as_the_data_spells_them(run_job, tmp_path, labels):
     job = run_job(f"data.path={table}", f"model.task={task}", "dry_run=true")
     (note,) = (one for one in job.report.all("note", "text") if one.startswith("Labels: "))
     assert "Late (30 rows" in note and "ON_TIME (30 rows" in note
+
+
+def test_the_estimate_follows_the_work_that_is_left(run_job, monkeypatch):
+    pace = Pace(0.01, 0.15, million_weights=1, training_rows=320, calibration_rows=12)
+    monkeypatch.setattr(duration, "_pace", lambda job, model: pace)
+
+    def minutes(*overrides):
+        return run_job(*overrides, "dry_run=true").metrics["estimated_minutes"]
+
+    run_job("algorithm=none")
+    assert minutes("algorithm=none", "seed=77") > 10 * minutes("algorithm=none")  # a fine-tune
+    one, two, three = (minutes("algorithm=distillation", f"train.epochs={n}") for n in (5, 6, 7))
+    assert three - two == pytest.approx(two - one)
+    assert two > one > minutes("algorithm=distillation", "train.max_steps=1")

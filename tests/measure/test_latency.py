@@ -27,8 +27,9 @@ def clock(monkeypatch):
     return now
 
 
-def test_models_take_turns_on_the_same_batches(recorder):
+def test_models_take_turns_on_the_same_batches(recorder, monkeypatch):
     calls = []
+    monkeypatch.setattr(latency, "LEAD_IN_MS", 0)
 
     class Model:
         def __init__(self, name):
@@ -124,3 +125,21 @@ def test_fewer_batches_keep_a_cascades_share_of_early_rows(recorder, clock):
     models = {"model": taking(1 / 6, clock, [])}
     places = latency.affordable_places(models, {"model": batches(200)}, 2.01, recorder, is_early)
     assert (len(places), sum(is_early[place] for place in places)) == (20, 15)
+
+
+def test_a_small_model_is_timed_as_fast_as_it_runs_alone(recorder, clock):
+    """Here its first ten calls after another model's take three times as long."""
+    callers = []
+
+    def model(seconds, cold_calls):
+        def infer(batch):
+            is_cold = any(caller != seconds for caller in callers[-cold_calls:])
+            clock[0] += seconds * (3 if is_cold else 1)
+            callers.append(seconds)
+
+        return SimpleNamespace(adapt=int, infer=infer)
+
+    models = {"large": model(0.002, 1), "small": model(0.0003, 10)}
+    timed = latency.timings_ms(models, dict.fromkeys(models, batches(32)), 0, recorder)
+    found = {name: latency.mean_of_medians(passes) for name, passes in timed.items()}
+    assert found == pytest.approx({"large": 2, "small": 0.3})

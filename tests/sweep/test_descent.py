@@ -1,6 +1,7 @@
 """The decisions of a search, played against a model whose loss is a formula."""
 
 import math
+from dataclasses import replace
 
 import pytest
 
@@ -10,6 +11,8 @@ from runner.records.facts import CascadeFacts, Facts, ThresholdPoint
 from runner.records.search import SearchPlan
 from runner.sweep.search.descent import FINEST_STRIDE, Outcome, Step, next_step
 from runner.sweep.search.run import Search
+
+STUDENT = Route(student=True, settings=("algorithm.distillation.student=auto",))
 
 
 def walk(route, budget_used):
@@ -150,7 +153,10 @@ def test_the_own_network_stays_float_where_int8_misses_or_gains_nothing(tmp_path
     assert algorithms(missed.points[:2]) == ["quantization_within_gate", "refit_pruning"]
     search(slow := PlayedJobs(tmp_path, int8_gain=1.05))
     assert "quantization" not in "".join(algorithms(slow.points))
-    search(student := PlayedJobs(tmp_path, int8_used=3), routes=[Route(student=True)])
+    search(
+        student := PlayedJobs(tmp_path, int8_used=3),
+        routes=[replace(STUDENT, starts_untrained=False)],
+    )
     assert "quantization" in algorithms(student.scored)[-1]
 
 
@@ -169,7 +175,7 @@ def test_a_cascade_goes_on_top_where_it_pays(tmp_path, early, delivered, descend
 
 
 def test_the_next_route_is_taken_only_if_the_first_keeps_no_budget(tmp_path):
-    routes = [Route(student=True, first_speedup=4, starts_untrained=False), Route()]
+    routes = [replace(STUDENT, first_speedup=4, starts_untrained=False), Route()]
     for tolerated, is_student in ((2, False), (5, True)):
         search(jobs := PlayedJobs(tmp_path, tolerated=tolerated), routes=routes)
         for result in (jobs.points[-1], jobs.scored[-1]):

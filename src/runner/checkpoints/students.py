@@ -9,6 +9,7 @@ ENGLISH = "intfloat/e5-small-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 RERANKERS = {ENGLISH: RERANKER, MULTILINGUAL: "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"}
+SHALLOW = {ENGLISH: "sentence-transformers/all-MiniLM-L6-v2"}  # with the same tokens
 VISION = "facebook/dinov2-small"
 # By the size of the vocabulary that each shares: BERT's uncased one, and XLM-RoBERTa's.
 SAME_TOKENS = {30_522: ENGLISH, 250_002: MULTILINGUAL}

@@ -14,8 +14,10 @@ import numpy as np
 from runner.core.events import Reporter
 from runner.plugins import Engine, Inputs
 
-# A turn of several calls lets a model run with warm caches, as it would when deployed alone.
 CALLS_IN_A_TURN = 8
+# A model that is deployed alone has warm caches. After another model's turn a small one takes a
+# dozen calls to reach that speed, so untimed calls lead into each turn.
+LEAD_IN_MS, MOST_LEAD_IN_CALLS = 15, 16
 MIN_PASSES = 2
 # Longer calls take turns one by one, since a burst of load could cover one model's whole turn.
 LONG_CALL_MS = 50
@@ -55,12 +57,14 @@ def timings_ms(
         ]
         for name, runtime in runtimes.items()
     }
-    calls = dict.fromkeys(runtimes, 1)
+    calls, lead_in = dict.fromkeys(runtimes, 1), dict.fromkeys(runtimes, 0)
 
     def one_pass(turn: int) -> dict[str, list[float]]:
         timings: dict[str, list[float]] = {name: [] for name in runtimes}
         for first in range(0, len(places), turn):
             for name, runtime in runtimes.items():
+                for place in range(first - lead_in[name], first):
+                    runtime.infer(adapted[name][place % len(adapted[name])])
                 for inputs in adapted[name][first : first + turn]:
                     before = time.perf_counter()
                     for _ in range(calls[name]):
@@ -71,6 +75,8 @@ def timings_ms(
     warm_up = one_pass(CALLS_IN_A_TURN)
     short = [name for name, own in warm_up.items() if statistics.median(own) <= LONG_CALL_MS]
     calls |= dict.fromkeys(short, repeats)
+    for name, own in warm_up.items() if len(runtimes) > 1 else ():
+        lead_in[name] = min(int(LEAD_IN_MS / max(min(own), 1e-3)), MOST_LEAD_IN_CALLS)
     turn, fewest = (CALLS_IN_A_TURN, MIN_PASSES) if short else (1, MIN_PASSES + 1)
     passes = repeat_for(partial(one_pass, turn), seconds, fewest, reporter, end)
     return {name: [one[name] for one in passes] for name in runtimes}

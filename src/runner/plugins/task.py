@@ -42,11 +42,14 @@ REFUSALS = {
 }
 
 
-STUDENT_ROUTE = Route(
-    student=True,
-    first_speedup=2,
-    starts_untrained=False,
-    settings=("train.learning_rate=3e-4",),
+STUDENT_SETTINGS = ("train.learning_rate=3e-4",)
+# At one speed, a student that was pretrained with 6 blocks loses less than one cut down from 12.
+USUAL_ROUTES = (
+    Route(
+        student=True, is_shallow=True, blocks=6, starts_untrained=False, settings=STUDENT_SETTINGS
+    ),
+    Route(student=True, starts_untrained=False, settings=STUDENT_SETTINGS),
+    Route(),
 )
 
 
@@ -55,7 +58,7 @@ class Recipes:
     """The ways to compress that suit a task, and how they are tuned for it."""
 
     # A search takes the first of these that suits the model and keeps the budget.
-    routes: tuple[Route, ...] = (STUDENT_ROUTE, Route())
+    routes: tuple[Route, ...] = USUAL_ROUTES
     search: tuple[str, ...] = ()  # options of `algorithm` that a search tries in their place
     needs_teacher: bool = False  # the task has no loss, so any training is distillation
     label_weight: float = 1  # multiplies the labels' share of distillation's loss

@@ -10,6 +10,8 @@ class Route:
     """Levers that a search pulls together, a little further at each point of its descent."""
 
     student: bool = False  # it starts from the task's `default_student`, and not from the baseline
+    is_shallow: bool = False  # that student gives way to a sibling with fewer blocks, if it has one
+    blocks: int | None = None  # of the student, if it is to lose whole ones
     prunes: bool = True
     merges: bool = False  # tokens, where the rows are long
     distils: bool = True
@@ -24,6 +26,7 @@ class SearchPlan(BaseModel):
     has_tuning_rows: bool = True  # False: the presets are tried until one passes the gate
     presets: list[str] = []  # options of `algorithm`
     routes: list[Route] = []
+    training_rows: int = 0
     cascades: bool = False
     can_continue: bool = True  # a job keeps a float network from which the next can go on
     pads_rows: bool = False  # the rows are short and are timed singly

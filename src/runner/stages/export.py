@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from runner.core import hardware
-from runner.core.errors import RunnerError, UserError
+from runner.core.errors import RunnerError
 from runner.core.files import clone_or_copy, filled_aside, scratch_folder
-from runner.data.sampling import sample
 from runner.job import Job
 from runner.measure import graph, parity
+from runner.measure.padded_length import padded_length
 from runner.measure.parity import Gap
 from runner.measure.saturation import avoids_int8_kernels, can_saturate, ideal_runtime
 from runner.measure.trained_rows import fits_to_rows, save_trained_rows
@@ -30,14 +30,12 @@ from runner.records.result import (
     Metrics,
 )
 from runner.runtime.openvino import Runtime, read_ir, save_ir
-from runner.runtime.padding import PADDABLE_TYPES, longest_padding, pad_single_rows
+from runner.runtime.padding import pad_single_rows
 from runner.runtime.padding_mask import masks_only_padding, simplify_mask
 from runner.runtime.saved_model import SavedModel
-from runner.runtime.static_shapes import STEP
 from runner.training.assembly import new_assembly
 from runner.training.held_out import HELD_OUT_FILE, set_aside
 
-PADDED_SHARE, MEASURED_ROWS = 0.9, 2000  # of the training rows, for export.min_length=auto
 # In config.json, these name the function that turns a logit into a score.
 SCORE_KEYS = ("sentence_transformers", "sbert_ce_default_activation_function", "function_to_apply")
 
@@ -57,7 +55,7 @@ class Export(Stage):
     rewrites_tables = True  # so that they stay compressed in memory
 
     def preflight(self, job: Job) -> None:
-        _min_length(job)
+        padded_length(job)
 
     def run(self, job: Job, output: Path) -> Metrics:
         source, baseline = job.outputs[job.latest(*self.inputs)], job.outputs["baseline_export"]
@@ -125,7 +123,7 @@ class Export(Stage):
             Gap.between(parity.load_expected(source), found, crosses_quantizers=changes_kernels)
         ]
         rewriters = [one for one in job.plan.algorithms.values() if one.optimize_ir(ir)]
-        if min_length := _min_length(job):
+        if min_length := padded_length(job):
             if masks_only_padding(job.checkpoint.config):
                 simplify_mask(ir)
             pad_single_rows(ir, min_length)
@@ -154,25 +152,6 @@ class Export(Stage):
                     for file in scratch.iterdir():
                         file.replace(folder / file.name)
         return gaps + self.further_gaps(job, runtime, probes.batches[-1], found[-1])
-
-
-def _min_length(job: Job) -> int | None:
-    """Returns the length to which the IR pads a single row, if it is to pad."""
-    if not (asked := job.config.export.min_length):
-        return None
-    longest = longest_padding(job.checkpoint.config)
-    if asked != "auto":
-        if asked > longest:
-            limit = f"up to {longest} tokens" if longest else f"only in {', '.join(PADDABLE_TYPES)}"
-            raise UserError(
-                f"export.min_length={asked} does not suit this {job.checkpoint.model_type} model: "
-                f"rows are padded {limit}. Say export.min_length=auto."
-            )
-        return asked
-    if not longest or not (rows := sample(job.model.train_examples, MEASURED_ROWS, 0)):
-        return None
-    usual = STEP * max(round(np.quantile([row.length for row in rows], PADDED_SHARE) / STEP), 1)
-    return int(usual) if usual <= longest else None
 
 
 def _save_config(job: Job, network: Path, folder: Path) -> None:

@@ -15,6 +15,7 @@ from runner.job import Job
 from runner.measure.engines import exact_settings
 from runner.measure.latency import CALLS_IN_A_TURN, median_latencies_ms
 from runner.measure.latency_table import Curve, Latencies
+from runner.measure.padded_length import padded_length
 from runner.networks.calling import run_network
 from runner.networks.surgery import Units, find_units, fix_norm
 from runner.plugins import Engine, Inputs, Stage, TaskModel
@@ -56,6 +57,7 @@ class Profile(Stage):
             "checkpoint": [job.checkpoint.digest, job.family_digest()],
             # Not every length, or scoring a few more rows would make the job train again.
             "shapes": [_median_shape(job, model) for model in (job.baseline, job.model)],
+            "padded_length": padded_length(job),
             "runtime": job.config.runtime.model_dump(),
             "seconds": job.config.benchmark.seconds,
             "int8": repr(_switches(job)),
@@ -87,7 +89,11 @@ def _typical(job: Job) -> tuple[list[Inputs], list[Inputs]]:
         chosen = [batches[int(share * len(batches))] for share in shares]
         return chosen[::2] + chosen[1::2]
 
-    return middle_half(job.baseline), middle_half(job.model)
+    typical = middle_half(job.model)
+    if job.timed_batch_size == 1 and (length := padded_length(job)):
+        padded = job.predictor.synthetic_inputs(1, length, padded=False)
+        typical = [padded if _shape(batch)[-1] < length else batch for batch in typical]
+    return middle_half(job.baseline), typical
 
 
 def _timed_batches(job: Job, model: TaskModel) -> list[Inputs]:

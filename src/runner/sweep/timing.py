@@ -28,12 +28,21 @@ def time_together(sweep: Sweep) -> None:
         for job, result in zip(sweep.jobs, sweep.results(), strict=True)
         if result.status in SCORED and (result.folder / TIMED_INPUTS_FILE).exists()
     }
+    if together := latencies_together(results):
+        sweep.timings = _with_speedups(results, together)
+
+
+def latencies_together(results: Mapping[str, Result]) -> dict[str, float]:
+    """Returns each job's mean latency, or none if they cannot all be timed here."""
+    if not all((one.folder / TIMED_INPUTS_FILE).exists() for one in results.values()):
+        return {}
     is_here = all(one.facts.host == platform.node() for one in results.values())
     megabytes = sum(result.metrics["size_mb"] for result in results.values())
     if is_here and 1 < len(results) <= MOST_MODELS and megabytes <= MOST_MEGABYTES:
         print("\nTiming the models against each other.", flush=True)
         with suppress(OSError, RuntimeError, UserError):  # such as a model that was deleted
-            sweep.timings = _with_speedups(results, _time(results))
+            return _time(results)
+    return {}
 
 
 def _time(results: Mapping[str, Result]) -> dict[str, float]:

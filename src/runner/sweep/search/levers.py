@@ -1,6 +1,5 @@
 """Turns a step of a descent into a job's algorithms and overrides."""
 
-import math
 from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -11,7 +10,7 @@ from runner.sweep.search.descent import Step
 
 MOST_MERGED = 0.5  # of the tokens
 DEEPEST_CUT = 0.97  # of the weights. With a bound, a speed-up that is out of reach is no error
-STUDENT_BLOCKS, FEWEST_BLOCKS = 12, 3
+DEPTH_EXPONENT, FEWEST_BLOCKS = 0.6, 3  # twice the speed keeps 4 blocks of 6
 PRUNING = "algorithm.refit_pruning"
 
 
@@ -36,10 +35,8 @@ def settings_of(plan: SearchPlan, route: Route, step: Step, source: Path | None)
     if route.prunes:
         settings += _pruning(plan, by_pruning)
         settings.append(f"{PRUNING}.cuts={1 if source else 3}")
-    if route.student:
-        settings.append("algorithm.distillation.student=auto")
-    if route.student and route.prunes and not plan.is_for_size:
-        blocks = max(math.ceil(STUDENT_BLOCKS / step.speedup), FEWEST_BLOCKS)
+    if route.blocks and not plan.is_for_size:
+        blocks = max(round(route.blocks / step.speedup**DEPTH_EXPONENT), FEWEST_BLOCKS)
         settings.append(f"{PRUNING}.max_blocks={blocks}")
     if step.trains:
         settings += ["algorithm.distillation.hidden_layers=2", "train.eval_rows=0", *route.settings]

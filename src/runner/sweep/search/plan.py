@@ -4,6 +4,7 @@ import statistics
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from runner.checkpoints import students
 from runner.config import Config
 from runner.core.errors import UnsupportedError
 from runner.planning.support import check_support, recognising_tasks
@@ -40,8 +41,10 @@ def plan_search(config: Config) -> tuple[SearchPlan, list[str]]:
         )
     # A cascade is larger than plain int8, and can be timed only on real rows.
     is_for_real_rows = not (plan.is_for_size or config.benchmark.sequence_length)
+    if job.predictor.length_unit == "tokens":  # to count images would mean reading them all
+        plan.training_rows = len(job.baseline.train_examples)
     if is_for_real_rows and _allows(job, "cascade"):
-        plan.cascades = len(job.baseline.train_examples) >= FEWEST_CASCADE_ROWS
+        plan.cascades = plan.training_rows >= FEWEST_CASCADE_ROWS
     plan.can_continue = registry.load("backend", config.backend.name).kept_in != TORCH_FOLDER
     is_timed_singly = job.timed_batch_size == 1 and config.search.objective != "throughput"
     plan.pads_rows = is_for_real_rows and is_timed_singly and config.backend.name == "openvino"
@@ -62,8 +65,12 @@ def _further_overrides(config: Config, task: Task | type[Task]) -> list[str]:
 def _as_possible(job: "Job", route: Route) -> Route | None:
     """Returns the route without the levers that this job lacks, or None if none is left."""
     if route.student:
-        has_student = job.config.search.student and job.task.default_student(job.checkpoint)
-        return route if has_student and _allows(job, "distillation") else None
+        name = job.task.default_student(job.checkpoint) if job.config.search.student else None
+        if name and route.is_shallow:
+            name = students.SHALLOW.get(name)
+        if not (name and _allows(job, "distillation")):
+            return None
+        return replace(route, settings=(f"algorithm.distillation.student={name}", *route.settings))
     prunes = route.prunes and _allows(job, "refit_pruning")
     merges = route.merges and _allows(job, "token_merging") and _gains_from_merging(job)
     return replace(route, prunes=prunes, merges=merges) if prunes or merges else None
@@ -105,7 +112,7 @@ def describe(plan: SearchPlan) -> str:
 
 def _in_words(route: Route) -> str:
     levers = {
-        "starts from a small pretrained student": route.student,
+        f"starts from a {'shallow' if route.is_shallow else 'narrow'} student": route.student,
         "merges tokens": route.merges,
         "prunes": route.prunes,
         "distils": route.distils,

@@ -13,15 +13,17 @@ from runner.report.rows import can_ship
 from runner.sweep.search.descent import Outcome, next_step
 from runner.sweep.search.jobs import SearchJobs
 from runner.sweep.search.levers import algorithms_of, settings_of
+from runner.sweep.timing import latencies_together
 
 BASELINE = "none"
 WORTHWHILE_GAIN = 1.15
 CLEAR_MISS = 1.5  # times the budget. Within it, plain int8 may only lack the rows to prove itself
-# Shares of the search's time: for one point's training, and for leaving layers in float.
-TRAINING_SHARE, FLOAT_LAYERS_SHARE = 0.1, 0.12
+# Shares of the search's time: for one point's training, the teacher, and leaving layers in float.
+TRAINING_SHARE, TEACHER_SHARE, FLOAT_LAYERS_SHARE = 0.1, 0.08, 0.12
+SPAN_COST, MOST_SPANS = 0.6, 10  # a span's cost is a share of its whole row's
 FEWEST_STEPS = 30
 TRAINING_BATCH_ROWS = 32
-STEP_COST, STUDENT_STEP_COST = 4, 1.5  # of a training step, against the baseline's run on its rows
+STEP_COST, STUDENT_STEP_COST = 3, 1  # of a training step, against the baseline's run on its rows
 USUAL_DESCENT = 3  # times plain int8's speed
 
 
@@ -118,7 +120,7 @@ class Search:
             if step.trains:
                 if not (steps := self._affordable_steps(route, points)):
                     break
-                settings.append(steps)
+                settings = [self._affordable_spans(), *settings, steps]
             point = self._try(algorithms_of(route, step, quantizes=quantizes), settings)
             if point is None or point.result.status != "finished":
                 break
@@ -138,17 +140,31 @@ class Search:
             last = trained[-1]
             step_seconds = (last["time/train"] - last.get("time/teacher", 0)) / last["train/steps"]
         else:
-            metrics = self._baseline.metrics
-            rate = metrics.get("baseline_throughput") or 1000 / metrics["baseline_latency_mean_ms"]
             cost = STUDENT_STEP_COST if route.student else STEP_COST
-            step_seconds = cost * TRAINING_BATCH_ROWS / rate
+            step_seconds = cost * TRAINING_BATCH_ROWS * self._row_seconds
         left = self._seconds_for_points() - self._overhead(points)
+        if not trained:
+            left -= TEACHER_SHARE * 60 * self._plan.minutes
         seconds = min(TRAINING_SHARE * 60 * self._plan.minutes, left)
         steps = round(seconds / max(step_seconds, 1e-3))
         if steps < FEWEST_STEPS:
             self.ran_out_of_time = True
             return None
         return f"{key}={steps}"
+
+    def _affordable_spans(self) -> str:
+        """Returns the override for as many parts of each row as the teacher has time to label."""
+        whole_rows = max(self._plan.training_rows * self._row_seconds, 1e-3)
+        spans = (TEACHER_SHARE * 60 * self._plan.minutes / whole_rows - 1) / SPAN_COST
+        return f"algorithm.distillation.spans_per_row={min(max(round(spans), 2), MOST_SPANS)}"
+
+    @property
+    def _row_seconds(self) -> float:
+        """Of the baseline, in a batch."""
+        metrics = self._baseline.metrics
+        if throughput := metrics.get("baseline_throughput"):
+            return 1 / throughput
+        return metrics["baseline_latency_mean_ms"] / 1000
 
     def _overhead(self, points: list[Point]) -> float:
         """Returns the seconds that a point takes besides its training."""
@@ -216,10 +232,23 @@ class Search:
         kept = [point for point in self._points if point.keeps_the_budget]
         return sorted(kept, key=lambda point: -point.gain)
 
+    def _timed_together(self, points: list[Point]) -> list[Point]:
+        """Points were timed minutes apart, and a small model's time moves with a machine's load."""
+        results = {str(place): one.result for place, one in enumerate([*points, self._int8])}
+        if not (times := latencies_together(results)):
+            return points
+        *own, int8 = times.values()
+        scale = self._int8.gain * int8
+        again = [replace(one, gain=scale / ms) for one, ms in zip(points, own, strict=True)]
+        return sorted(again, key=lambda point: -point.gain)
+
     def _deliver(self) -> None:
         """Scores the fastest point on the evaluation rows. If it misses, a safer one follows."""
         at_hand = max(self._int8.gain, 1) if can_ship(self._int8.result) else 1
-        better = [one for one in self._fastest_first() if one.gain >= (1 + TIMING_NOISE) * at_hand]
+        kept = self._fastest_first()
+        if kept[1:] and not self._plan.is_for_size:
+            kept = self._timed_together(kept)
+        better = [one for one in kept if one.gain >= (1 + TIMING_NOISE) * at_hand]
         if not better:
             return
         chosen, *others = better

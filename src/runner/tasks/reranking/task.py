@@ -13,10 +13,10 @@ from runner.measure.scores import CONCORDANCE
 from runner.plugins import (
     Checkpoint,
     Recipes,
+    Route,
     Scoring,
     Tensor,
 )
-from runner.plugins.task import STUDENT_ROUTE
 from runner.runtime.predictor import PredictorOptions
 from runner.tasks.reranking.comparison import RerankingComparison
 from runner.tasks.reranking.model import AUTO_CLASS, RerankingModel
@@ -25,6 +25,12 @@ from runner.tasks.retrieval.task import OWN_ROUTE, RetrievalTask, RetrievalWordi
 
 LOSS_WEIGHT = 20  # brings the scores' error level with distillation's error in the hidden states
 USUAL_SPREAD = 4  # of a cross-encoder's logits
+
+STUDENT_ROUTE = Route(
+    student=True,
+    starts_untrained=False,
+    settings=("train.learning_rate=3e-4", "algorithm.distillation.spans_per_row=2"),
+)
 
 
 class RerankerWording(RetrievalWording):
