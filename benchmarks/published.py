@@ -1,7 +1,8 @@
 """Each published benchmark: its jobs, its peer, and what is timed."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import memory
 import texts
@@ -106,14 +107,44 @@ def reader(work: Workspace) -> Figures:
 
 
 def images(work: Workspace) -> Figures:
-    folder = DATA / "imagenet-sample"
     recipes = {"int8": "quantization", "merged": "merge_refit_int8"}
+    return _for_images(work, "model=vit", recipes)
+
+
+def convolutions(work: Workspace) -> Figures:
+    return _for_images(work, "model=resnet18", {"int8": "quantization"})
+
+
+def _for_images(work: Workspace, model: str, recipes: Mapping[str, str]) -> Figures:
+    folder = DATA / "imagenet-sample"
     models = {
-        name: work.job(name, "model=vit", f"data.path={folder}", f"algorithm={recipe}", UNTIMED)
-        for name, recipe in recipes.items()
+        name: work.job(name, model, f"data.path={folder}", f"algorithm={recipe}", UNTIMED)
+        for name, recipe in {**recipes, "float": "none"}.items()
     }
     files = sorted(folder.glob("validation/*/*"))
     return _with_timings(work, models, rows=timing.real_rows(files, work.model("int8"), 8))
+
+
+def multi_label(work: Workspace) -> Figures:
+    return _fine_tuned(
+        work, f"model.id={MINILM}", "goemotions", texts.columns("goemotions", "text")
+    )
+
+
+def regression(work: Workspace) -> Figures:
+    pairs = texts.columns("stsb", "sentence1", "sentence2")
+    return _fine_tuned(work, f"model.id={MINILM}", "stsb", pairs, "model.task=text_regression")
+
+
+def _fine_tuned(work: Workspace, model: str, name: str, rows: Sequence[Any], *more: str) -> Figures:
+    """Plain int8 of a model that its job fine-tunes, and that model in float."""
+    job = ("model=custom", f"data.path={DATA / name}", *more, UNTIMED)
+    baseline = f"model.id={work.folder / 'int8/baseline'}"
+    models = {
+        "int8": work.job("int8", *job, model, "algorithm=quantization"),
+        "float": work.job("float", *job, baseline, "algorithm=none"),
+    }
+    return _with_timings(work, models, rows=timing.real_rows(rows, work.model("int8"), 32))
 
 
 def audio(work: Workspace) -> Figures:

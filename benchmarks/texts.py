@@ -34,3 +34,9 @@ def squad() -> list[tuple[str, str]]:
     articles = json.loads((DATA / "squad/validation.json").read_bytes())["data"]
     passages = [passage for article in articles for passage in article["paragraphs"]]
     return [(passage["qas"][0]["question"], passage["context"]) for passage in passages]
+
+
+def columns(name: str, *names: str) -> list[tuple[str, ...]]:
+    """Returns these columns of a set's validation rows."""
+    with (DATA / name / "validation.csv").open(encoding="utf-8", newline="") as file:
+        return [tuple(row[column] for column in names) for row in csv.DictReader(file)]

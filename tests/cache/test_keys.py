@@ -14,6 +14,7 @@ from runner.job import Job
 from runner.networks import families
 from runner.planning.plan import make_plan
 from runner.plugins import registry
+from runner.sweep.search.jobs import OF_A_POINT
 
 JOB = (
     "algorithm=[movement_sparsity,distillation,quantization]",
@@ -24,6 +25,7 @@ JOB = (
 ALL = {"baseline", "baseline_export", "profile", "train", "convert", "compress"}
 FROM_PROFILE, FROM_TRAIN = ALL - {"baseline", "baseline_export"}, {"train", "convert", "compress"}
 NONE = set()
+REPORTED = ("benchmark.serving=true", "tracking.log_model=true")
 TRAINING = {
     "epochs": 4,
     "auto_steps": 30,
@@ -156,6 +158,10 @@ def test_a_setting_reruns_the_stages_that_it_shapes(keys, change):
     before, after = keys(), keys(change)
     assert set(before) == set(after) == ALL
     assert {stage for stage in ALL if before[stage] != after[stage]} == CHANGES[change]
+
+
+def test_the_job_that_delivers_a_point_reuses_all_of_its_stages(keys):
+    assert keys("tuning.enabled=true", *OF_A_POINT) == keys("tuning.enabled=true", *REPORTED)
 
 
 def test_every_setting_is_in_that_table():

@@ -129,7 +129,8 @@ def test_one_safer_point_follows_a_miss_of_the_gate(tmp_path, gate, statuses):
     search(jobs := PlayedJobs(tmp_path, gate=gate))
     first, second = jobs.scored[2:]
     assert (first.status, second.status) == ("gate_failed", statuses)
-    assert 1.15 * second.metrics["speedup"] <= first.metrics["speedup"]
+    roomy = [one.metrics for one in jobs.points if one.metrics["tuning_budget_used"] <= 0.5]
+    assert second.metrics["speedup"] == max(one["speedup"] for one in roomy)
 
 
 def test_ctrl_c_delivers_the_best_point_so_far(tmp_path):

@@ -19,7 +19,8 @@ from runner.sweep.folder import OWN_CACHE, set_aside
 from runner.sweep.jobs import run_sweep_job
 
 FIRST_POINT_NUMBER = 1001  # among the sweep's runs in MLflow, after every job
-POINT_TIMING_SECONDS = 4
+# None of these may shape a cached stage, or the delivered model would not be the point's.
+OF_A_POINT = ("tuning.only=true", "tracking.log_model=false", "benchmark.serving=false")
 
 
 class SearchJobs:
@@ -40,16 +41,9 @@ class SearchJobs:
 
     def point(self, settings: Sequence[str], seconds: float) -> Result:
         """Runs a job that is scored on the tuning rows alone."""
-        timing = min(self._request.values["benchmark"]["seconds"], POINT_TIMING_SECONDS)
-        quick = [
-            "tuning.only=true",
-            "tracking.log_model=false",
-            "benchmark.serving=false",
-            f"benchmark.seconds={timing}",
-        ]
         number = FIRST_POINT_NUMBER + len(self._points)
         self._points.append(self._next_point)
-        return self._run(number, self._points[-1], self._overrides(settings, quick), seconds)
+        return self._run(number, self._points[-1], self._overrides(settings, OF_A_POINT), seconds)
 
     def earlier_setting(self, key: str) -> str | None:
         """Returns the override that the next point had for this key, in a search that resumes."""

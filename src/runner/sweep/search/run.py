@@ -21,6 +21,7 @@ CLEAR_MISS = 1.5  # times the budget. Within it, plain int8 may only lack the ro
 # Shares of the search's time: for one point's training, the teacher, and leaving layers in float.
 TRAINING_SHARE, TEACHER_SHARE, FLOAT_LAYERS_SHARE = 0.1, 0.08, 0.12
 SPAN_COST, MOST_SPANS = 0.6, 10  # a span's cost is a share of its whole row's
+ROOMY_RETREAT = 0.5  # of the budget
 FEWEST_STEPS = 30
 TRAINING_BATCH_ROWS = 32
 STEP_COST, STUDENT_STEP_COST = 3, 1  # of a training step, against the baseline's run on its rows
@@ -252,8 +253,10 @@ class Search:
         if not better:
             return
         chosen, *others = better
-        safer = [one for one in others if WORTHWHILE_GAIN * one.gain <= chosen.gain]
-        for point in [chosen, *(safer or others)[:1]]:
+        # A miss suggests that the tuning rows flatter every point, so the next must have room.
+        roomy = [one for one in others if budget_used(one.result) <= ROOMY_RETREAT]
+        safer = roomy or sorted(others, key=lambda point: budget_used(point.result))
+        for point in [chosen, *safer[:1]]:
             if can_ship(self._jobs.job(point.overrides)):
                 return
 
