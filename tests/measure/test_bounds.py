@@ -6,7 +6,8 @@ from sklearn.metrics import ndcg_score
 from runner.measure import bounds
 from runner.measure.quality import Paired
 from runner.plugins import Metric
-from runner.tasks.retrieval import expected_loss
+from runner.tasks.retrieval.metrics import NDCG
+from runner.tasks.retrieval.tuning import lost_quality
 
 ACCURACY = Metric("accuracy")
 
@@ -47,13 +48,11 @@ def test_a_baseline_has_memorised_rows_only_if_it_does_clearly_better_there(accu
     )
 
 
-def test_the_expected_loss_is_that_of_ndcg_with_the_baselines_scores_as_gains():
+def test_the_loss_on_tuning_queries_is_scikit_learns():
     generator = np.random.default_rng(0)
-    baseline = -np.sort(-generator.normal(size=(40, 60)))
-    scores = baseline + generator.normal(0, 0.3, baseline.shape)
-    behind = baseline[:, 1:2] - baseline[:, 1:]  # the best document is left out
-    gains = expected_loss.LAST_TO_FIRST ** (behind / np.median(behind[:, 9]))
-    lost = 1 - ndcg_score(gains, scores[:, 1:], k=10)
-    found = expected_loss.expected_losses(scores, baseline)
-    assert found.mean() == pytest.approx(expected_loss.USUAL_NDCG * lost)
-    assert expected_loss.expected_losses(3 * baseline + 1, baseline) == pytest.approx(0)
+    relevant = np.eye(40, 60)
+    baseline = generator.normal(size=relevant.shape) + 2 * relevant
+    scores = baseline + generator.normal(size=relevant.shape)
+    lost = ndcg_score(relevant, baseline, k=10) - ndcg_score(relevant, scores, k=10)
+    found = lost_quality(NDCG, scores, baseline, [{query: 1} for query in range(40)])
+    assert found.mean() == pytest.approx(lost)

@@ -107,8 +107,8 @@ class TuningFacts(BaseModel):
 
     rows: int
     confidence: float
-    # unpaired: against the baseline's quality on other rows. expected: without judgements.
-    method: Literal["paired", "unpaired", "expected"]
+    # unpaired: against the baseline's quality on other rows. made_up: on made-up queries.
+    method: Literal["paired", "unpaired", "made_up"]
     is_promised: bool = True  # False: the rows are too few for any bound to be within the gate
 
 

@@ -17,6 +17,7 @@ class Route:
     distils: bool = True
     first_speedup: float = 1.5  # over its unpruned network
     starts_untrained: bool = True  # its first point only refits, which is quick
+    training_share: float = 0.1  # of the search's time, for one point
     settings: tuple[str, ...] = ()  # overrides for its jobs that train. The user's own win
 
 

@@ -15,7 +15,7 @@ METHODS = {
         " The baseline has memorised those rows, so a student's drop is measured from the "
         "baseline's quality on the evaluation rows."
     ),
-    "expected": " They have no judgements, so the drop is estimated from the baseline's scores.",
+    "made_up": " They are made from the corpus, so real queries may lose more.",
 }
 
 

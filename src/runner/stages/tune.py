@@ -73,7 +73,7 @@ def _of_losses(
     estimates = {name: bounds.of_losses(own, confidence) for name, own in losses.items()}
     facts = TuningFacts(rows=len(losses[QUALITY_DROP]), confidence=confidence, method="paired")
     if job.task.is_labelled:
-        facts.method = "expected"
+        facts.method = "made_up"
     return estimates, facts
 
 

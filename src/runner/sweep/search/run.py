@@ -18,13 +18,13 @@ from runner.sweep.timing import latencies_together
 BASELINE = "none"
 WORTHWHILE_GAIN = 1.15
 CLEAR_MISS = 1.5  # times the budget. Within it, plain int8 may only lack the rows to prove itself
-# Shares of the search's time: for one point's training, the teacher, and leaving layers in float.
-TRAINING_SHARE, TEACHER_SHARE, FLOAT_LAYERS_SHARE = 0.1, 0.08, 0.12
+# Shares of the search's time: for the teacher, and for leaving layers in float.
+TEACHER_SHARE, FLOAT_LAYERS_SHARE = 0.08, 0.12
 SPAN_COST, MOST_SPANS = 0.6, 10  # a span's cost is a share of its whole row's
 ROOMY_RETREAT = 0.5  # of the budget
 FEWEST_STEPS = 30
 TRAINING_BATCH_ROWS = 32
-STEP_COST, STUDENT_STEP_COST = 3, 1  # of a training step, against the baseline's run on its rows
+STEP_COST, STUDENT_STEP_COST = 3.5, 1  # of a training step, against the baseline's run on its rows
 USUAL_DESCENT = 3  # times plain int8's speed
 
 
@@ -141,12 +141,12 @@ class Search:
             last = trained[-1]
             step_seconds = (last["time/train"] - last.get("time/teacher", 0)) / last["train/steps"]
         else:
-            cost = STUDENT_STEP_COST if route.student else STEP_COST
+            cost = STUDENT_STEP_COST if route.student else STEP_COST / route.first_speedup
             step_seconds = cost * TRAINING_BATCH_ROWS * self._row_seconds
         left = self._seconds_for_points() - self._overhead(points)
         if not trained:
             left -= TEACHER_SHARE * 60 * self._plan.minutes
-        seconds = min(TRAINING_SHARE * 60 * self._plan.minutes, left)
+        seconds = min(route.training_share * 60 * self._plan.minutes, left)
         steps = round(seconds / max(step_seconds, 1e-3))
         if steps < FEWEST_STEPS:
             self.ran_out_of_time = True
@@ -193,7 +193,7 @@ class Search:
             return None
         left = self._jobs.seconds_left
         result = self._jobs.point(_overrides(algorithms, settings), min(seconds or left, left))
-        self._has_time(0)
+        self.ran_out_of_time |= result.status not in SCORED and self._jobs.seconds_left <= 0
         self._points.append(point := self._as_point(algorithms, settings, result))
         return point
 

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,11 +10,11 @@ import numpy as np
 from runner.data.retrieval.made_up import shortened
 from runner.data.text import Texts
 from runner.data.tokens import TokenizedRows
+from runner.measure.quality import chosen_metric
 from runner.plugins import Example
 from runner.tasks.reranking.predictor import Reranker
-from runner.tasks.retrieval.expected_loss import expected_losses
 from runner.tasks.retrieval.model import TIMED_SAMPLE, RetrievalModel
-from runner.tasks.retrieval.tuning import lost_overlap
+from runner.tasks.retrieval.tuning import lost_overlap, lost_quality
 from runner.tasks.source_check import own_logits, rows_to_check, unless_its_library_fails
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ TRAINING_PAIRS = 1500
 TRANSFER_PAIRS = (4, 4000)  # for each of algorithm.spans_per_row: for each document, and in all
 PAIRS_PER_QUERY = 2
 GIVEN_PAIRS_PER_QUERY = 4  # of the candidates that the data lists
+TUNING_CANDIDATES = 5  # many queries with few candidates measure a loss best for their cost
 SHORTENED_SHARE = 0.7  # of the made-up pairs' passages, since short pairs are quick to learn from
 
 
@@ -75,22 +77,39 @@ class RerankingModel(RetrievalModel):
             for place in {int(len(found) * generator.random() ** 2) for _ in range(PAIRS_PER_QUERY)}
         ]
 
-    def tuning_examples(self, set_aside: Sequence[int]) -> Sequence[Example]:
+    @cached_property
+    def _tuning_candidates(self) -> list[list[int]]:
+        """Returns those of the first tuning queries. Any relevant document comes last."""
         from runner.tasks.reranking.bm25 import best_matches
 
+        task, count = self.task, TUNING_CANDIDATES
+        if task.config.gate.min_top10_overlap is not None:
+            count = max(task.config.data.candidates, count)
+        texts = [document.text for document in task.tuning.documents]
+        queries = task.tuning.queries[
+            : max(len(task.tuning.queries) * TUNING_CANDIDATES // count, 1)
+        ]
+        matches = best_matches(texts, [query.text for query in queries], count)
+        candidates = []
+        for query, best in zip(queries, matches, strict=True):
+            others = [number for number in best if number not in query.gains]
+            candidates.append([*others[: len(best) - len(query.gains)], *query.gains])
+        return candidates
+
+    def tuning_examples(self, set_aside: Sequence[int]) -> Sequence[Example]:
         tuning, pairs = self.task.tuning, []
-        texts = [document.text for document in tuning.documents]
-        matches = best_matches(texts, tuning.queries, self.task.config.data.candidates)
-        for query, found in zip(tuning.queries, matches, strict=True):
-            pairs += [(query, texts[number]) for number in found]
+        for query, candidates in zip(tuning.queries, self._tuning_candidates, strict=False):
+            pairs += [(query.text, tuning.documents[number].text) for number in candidates]
         return self.predictor.encode(pairs)
 
     def tuning_losses(self, logits: np.ndarray, baseline_logits: np.ndarray) -> dict[str, Any]:
-        queries = len(self.task.tuning.queries)
+        task, queries = self.task, len(self._tuning_candidates)
         scores, baseline = (one[:, 0].reshape(queries, -1) for one in (logits, baseline_logits))
         losses = {"top10_overlap_drop": lost_overlap(scores, baseline)}
-        if self.task.is_labelled:
-            return losses | {"quality_drop": expected_losses(scores, baseline)}
+        if task.is_labelled:
+            metric = chosen_metric(task, task.config.evaluation.metric, by_labels=True)
+            gains = [{scores.shape[1] - 1: 1.0}] * queries
+            return losses | {"quality_drop": lost_quality(metric, scores, baseline, gains)}
         # Their mean is 1 less the concordance.
         spread = scores.var() + baseline.var() + (scores.mean() - baseline.mean()) ** 2
         return losses | {"quality_drop": np.square(scores - baseline).mean(1) / max(spread, 1e-12)}

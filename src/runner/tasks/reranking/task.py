@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -42,8 +43,12 @@ class Reranking(RetrievalTask):
     predictor_class = Reranker
     comparison_class = RerankingComparison
     likeness_metric = CONCORDANCE
-    recipes = Recipes(routes=(STUDENT_ROUTE, OWN_ROUTE), needs_teacher=True, usual_length=54)
-    scoring = Scoring(tuning_rows=80, tunes_on_training_rows=False)
+    recipes = Recipes(
+        routes=(STUDENT_ROUTE, replace(OWN_ROUTE, first_speedup=2.5)),
+        needs_teacher=True,
+        usual_length=54,
+    )
+    scoring = Scoring(tuning_rows=600, tunes_on_training_rows=False)
     wording = RerankerWording()
     most_queries = 500
     made_up_query_count = 100

@@ -31,10 +31,12 @@ OTHER_TASKS = {
 }
 OWN_ROUTE = Route(
     merges=True,
-    first_speedup=1.8,
+    first_speedup=3,
     starts_untrained=False,
+    training_share=0.2,  # at this learning rate, a few hundred steps do more harm than good
     settings=(
         "train.learning_rate=8e-4",
+        "train.warmup_fraction=0.08",
         "train.rate_for_width=384",
         "algorithm.distillation.spans_per_row=3",
     ),
@@ -152,12 +154,12 @@ class RetrievalTask(Task):
         found, asked = self.collection, self.config.tuning.rows
         self.tuning = TuningRows.draw(
             self.training_documents,
-            self.training_queries,
+            [] if found.is_judged else self.training_queries,
             self.scoring.tuning_rows if asked == "auto" else asked,
             self.config.seed,
             holds_documents_out=bool(found.held_out or found.pairs),
+            is_allowed=self.may_train_on,
         )
-        self.tuning.queries[:] = self.not_evaluated(self.tuning.queries)
         self.unseen |= {identity((text,)) for text in self.tuning.texts}
         documents, queries = self.training_documents, self.training_queries
         held_out = set(self.tuning.documents[: self.tuning.held_out])

@@ -10,11 +10,11 @@ import numpy as np
 from runner.data.retrieval.made_up import made_up_passages
 from runner.data.sampling import sample
 from runner.data.tokens import TokenizedRows
+from runner.measure.quality import chosen_metric
 from runner.plugins import Example
 from runner.tasks.retrieval import metrics as ranking
-from runner.tasks.retrieval.expected_loss import expected_losses
 from runner.tasks.retrieval.model import TIMED_SAMPLE, RetrievalModel
-from runner.tasks.retrieval.tuning import lost_overlap
+from runner.tasks.retrieval.tuning import lost_overlap, lost_quality
 from runner.tasks.source_check import own_logits, rows_to_check, unless_its_library_fails
 from runner.tasks.text_embedding.predictor import Embedder
 
@@ -73,7 +73,8 @@ class EmbeddingModel(RetrievalModel):
     def tuning_examples(self, set_aside: Sequence[int]) -> Sequence[Example]:
         tuning = self.task.tuning
         documents = [document.text for document in tuning.documents]
-        return self.predictor.encode(self._with_roles(documents, tuning.queries))
+        queries = [query.text for query in tuning.queries]
+        return self.predictor.encode(self._with_roles(documents, queries))
 
     def tuning_losses(self, logits: np.ndarray, baseline_logits: np.ndarray) -> dict[str, Any]:
         task, similarity = self.task, self.predictor.modules.similarity
@@ -88,9 +89,11 @@ class EmbeddingModel(RetrievalModel):
             cosines = ranking.similarities(logits[rows], baseline_logits[rows])
             return losses | {"quality_drop": 1 - cosines}
         on_old_index = ranking.all_scores(logits[count:], baseline_logits[:count], similarity)
+        gains = [query.gains for query in task.tuning.queries]
+        metric = chosen_metric(task, task.config.evaluation.metric, by_labels=True)
         return losses | {
-            "quality_drop": expected_losses(scores, baseline),
-            f"{ranking.OLD_INDEX}_drop": expected_losses(on_old_index, baseline),
+            "quality_drop": lost_quality(metric, scores, baseline, gains),
+            f"{ranking.OLD_INDEX}_drop": lost_quality(ranking.NDCG, on_old_index, baseline, gains),
         }
 
     def timed_examples(self) -> Sequence[Example]:

@@ -51,7 +51,7 @@ class TextEmbedding(RetrievalTask):
     likeness_metric = Metric("cosine_similarity", ranking.similarities)
     recipes = Recipes(routes=(OWN_ROUTE,), needs_teacher=True, usual_length=54)
     scoring = Scoring(
-        tuning_rows=500,
+        tuning_rows=3000,
         tunes_on_training_rows=False,
         has_exact_baseline=True,  # as the index that a user has was made
     )
