@@ -98,3 +98,13 @@ def test_tuning_is_refused_where_it_cannot_work(run_job, lm_job):
         run_job("tuning.only=true")
     with pytest.raises(runner.UserError, match="no tuning rows"):
         run_job(*lm_job("llama"), "algorithm=none", "tuning.enabled=true")
+
+
+def test_a_cascade_goes_on_a_pruned_model_that_pads_without_training_again(run_job):
+    point = (*TUNED, "export.min_length=auto", "train.max_steps=3", "gate.max_quality_drop=0.5")
+    algorithms = "refit_pruning,distillation,quantization"
+    run_job(*point, f"algorithm=[{algorithms}]")
+    job = run_job(*point, f"algorithm=[{algorithms},cascade]", "algorithm.lookup_steps=60")
+    assert {"train", "compress"} <= set(job.report.reused)
+    assert job.metrics["early_share"] > 0.15
+    assert job.metrics["tuning_quality_drop"] == pytest.approx(job.result.facts.cascade.chosen.drop)

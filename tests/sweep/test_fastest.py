@@ -157,6 +157,24 @@ def test_ctrl_c_delivers_the_best_model_so_far(launch, tmp_path):
     assert f"Winner:  {file.parent / '2/model'}" in printed
     assert "The same command resumes it" in printed
 
+    process = launch("experiment=fastest", "search.objective=size", "gate.max_quality_drop=0.1")
+    printed = process.communicate(timeout=900)[0]
+    assert process.returncode == 0, printed
+    assert printed.count("Done already") >= 4  # two jobs and two points
+    assert json.loads(file.read_text())["points"][:3] == ["points/1", "points/2", "points/3"]
+
+
+@pytest.mark.slow
+def test_a_search_takes_another_launcher_and_the_users_own_files(launch, tmp_path):
+    (tmp_path / "mine/data").mkdir(parents=True)
+    (tmp_path / "mine/data/short.yaml").write_text("max_length: 19\n")
+    own = (f"--config-dir={tmp_path / 'mine'}", "data=short", "hydra/launcher=parallel")
+    process = launch("experiment=fastest", "gate.max_quality_drop=0.1", "search.minutes=0.6", *own)
+    printed = process.communicate(timeout=900)[0]
+    assert process.returncode == 0, printed
+    (config,) = tmp_path.glob("outputs/sweeps/*/points/1/config.yaml")
+    assert "max_length: 19" in config.read_text()
+
 
 def test_a_search_is_not_run_as_one_job():
     with pytest.raises(runner.UserError, match="This is a sweep"):

@@ -299,9 +299,11 @@ def _doubts(metrics: Metrics, limits: Mapping[str, float]) -> Iterator[str]:
         )
     if limits:
         yield f"It passed the gate with {_drops(metrics, limits)}."
-    for name, limit in limits.items():
-        if metrics.get(f"{name}_high", math.inf) > limit:
-            yield f"That is too wide to be sure that it is within {limit}. Score more rows."
+    doubted = {
+        limit for name, limit in limits.items() if metrics.get(f"{name}_high", math.inf) > limit
+    }
+    for limit in sorted(doubted):
+        yield f"That is too wide to be sure that it is within {limit}. Score more rows."
 
 
 def _student(job: Job, result: Result) -> Checkpoint | None:

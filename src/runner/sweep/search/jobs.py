@@ -52,10 +52,13 @@ class SearchJobs:
             return next((one for one in overrides if key_of(one) == key), None)
         return None
 
-    def set_stale_jobs_aside(self) -> None:
-        """An earlier run of this search may have gone another way."""
+    def set_stale_jobs_aside(self, *, keeps_points: bool) -> None:
+        """An earlier run of this search may have gone another way, or had other data."""
         folder, current = self._sweep.folder, {*self._jobs, *self._points}
-        if stale := [job.folder for job in jobs_in(folder) if job.folder not in current]:
+        stale = [job.folder for job in jobs_in(folder) if job.folder not in current]
+        if keeps_points:
+            stale = [one for one in stale if one.parent == folder]
+        if stale:
             set_aside(folder, folder, stale, "search")
 
     @property

@@ -265,8 +265,12 @@ def run_search(sweep: Sweep, plan: SearchPlan, request: Request) -> None:
     """Runs as the one job that Hydra launches, since each point depends on those before it."""
     jobs = SearchJobs(sweep, request)
     search = Search(plan, jobs)
-    search.run()
-    jobs.set_stale_jobs_aside()
+    try:
+        search.run()
+    except KeyboardInterrupt:
+        jobs.set_stale_jobs_aside(keeps_points=True)  # for the next run to go on from
+        raise
+    jobs.set_stale_jobs_aside(keeps_points=False)
     sweep.ran_out_of_time = search.ran_out_of_time
     sweep.save()
 
