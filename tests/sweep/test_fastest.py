@@ -12,6 +12,7 @@ from processes import results
 
 import runner
 from runner import Result
+from runner.execution import supervisor
 from runner.planning.plan import make_plan
 from runner.records.sweep import Sweep
 from runner.stages.benchmark import Benchmark
@@ -215,6 +216,14 @@ def test_a_descent_delivers_one_point_and_records_them_all(command, tmp_path, mo
     monkeypatch.setattr(descent, "LONG_STRIDE", 6)
     monkeypatch.setattr(descent, "MOST_SPARSITY", 0.8)
     search = ("experiment=fastest", "search.objective=size", "gate.max_quality_drop=0.3")
+    follow, killed = supervisor._follow, []
+
+    def kill_plain_int8_once(worker, events, result, *others):
+        if "algorithm=quantization" in result.overrides and not killed:
+            killed.append(worker.kill())
+        return follow(worker, events, result, *others)
+
+    monkeypatch.setattr(supervisor, "_follow", kill_plain_int8_once)
     code, printed = command(*search, "cache.enabled=false", "finetune.epochs=4")
     assert code == 0, printed
     (file,) = tmp_path.glob("outputs/sweeps/*/sweep.json")
@@ -223,7 +232,8 @@ def test_a_descent_delivers_one_point_and_records_them_all(command, tmp_path, mo
     assert not any("quality" in point.metrics for point in points)
     assert f"train.start_from='{first.folder}'" in second.overrides
     assert (sweep.jobs, sweep.winner) == (["0", "1", "2"], "2")
-    winner = sweep.results()[2]
+    _, int8, winner = sweep.results()
+    assert ("tries it once more" in printed, int8.status) == (True, "finished")
     assert "train" in winner.reused
     assert winner.files["model/openvino_model.bin"] == second.files["model/openvino_model.bin"]
     assert winner.metrics["quality_drop"] <= 0.3

@@ -86,6 +86,9 @@ class SearchJobs:
         request = replace(self._request, values=values, overrides=overrides, folder=folder)
         deadline = None if seconds is None else time.time() + seconds
         result = run_sweep_job(self._sweep, number, request, deadline)
+        if result.status == "killed":  # all that follows depends on it, and a crash seldom repeats
+            print("  The search tries it once more.", flush=True)
+            result = run_sweep_job(self._sweep, number, request, deadline)
         if result.status == "interrupted":
             raise KeyboardInterrupt
         return result

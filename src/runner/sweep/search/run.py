@@ -245,7 +245,8 @@ class Search:
 
     def _deliver(self) -> None:
         """Scores the fastest point on the evaluation rows. If it misses, a safer one follows."""
-        at_hand = max(self._int8.gain, 1) if can_ship(self._int8.result) else 1
+        int8_could_win = can_ship(self._int8.result) and self._int8.gain >= 1 + TIMING_NOISE
+        at_hand = self._int8.gain if int8_could_win else 1
         kept = self._fastest_first()
         if kept[1:] and not self._plan.is_for_size:
             kept = self._timed_together(kept)
