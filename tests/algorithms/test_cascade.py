@@ -21,7 +21,7 @@ from runner.planning.plan import make_plan, substitute
 from runner.records.sweep import Sweep
 from runner.report import pages, summary
 from runner.stages import benchmark
-from runner.sweep import finals
+from runner.sweep.search import finals
 from runner.training import calibration
 
 QUICK = ("algorithm.lookup_steps=40", "algorithm.teacher_work=0.2", "runtime.precision=f32")

@@ -14,8 +14,9 @@ from runner.core.errors import UserError
 from runner.plugins import Checkpoint, registry
 from runner.records.sweep import Sweep
 from runner.report import summary
-from runner.sweep import finals, search
-from runner.sweep.quiet_job import open_quietly
+from runner.sweep.search import finals
+from runner.sweep.search.plan import plan_search
+from runner.sweep.search.quiet_job import open_quietly
 
 UNCASED = {"hidden_size": 768, "vocab_size": 30_522}
 CASED = {"dim": 768, "vocab_size": 28_996}
@@ -108,13 +109,16 @@ def test_an_embedders_student_keeps_the_baselines_similarity(run_job, teach, tmp
     assert ours == pytest.approx(theirs, rel=1e-2)
 
 
+def searched_students(config):
+    routes = plan_search(config)[0].routes
+    return [route.settings[0].partition("student=")[2] for route in routes if route.student]
+
+
 def test_a_baseline_that_is_small_already_gets_no_student(run_job, configure, family_job):
     with pytest.raises(UserError, match="No built-in student is much smaller than"):
         run_job("algorithm=student_int8")
     for family in ("bert", "vit"):
-        assert "student" not in str(
-            search.recipes_for(configure("model=custom", *family_job(family)))[0]
-        )
+        assert searched_students(configure("model=custom", *family_job(family))) == []
 
 
 @pytest.fixture
@@ -130,10 +134,14 @@ def small_student(tmp_path, monkeypatch):
     return folder
 
 
-def test_the_search_tries_a_student_unless_told_not_to(configure, family_job, small_student):
-    job = family_job("bert")
-    assert search.STUDENT in search.recipes_for(configure(*job))[0]
-    assert search.STUDENT not in search.recipes_for(configure(*job, "search.student=false"))[0]
+def test_the_search_tries_a_student_unless_told_not_to(
+    configure, family_job, small_student, monkeypatch
+):
+    job, built_in = family_job("bert"), str(small_student)
+    assert searched_students(configure(*job)) == [built_in]
+    monkeypatch.setitem(students.SHALLOW, built_in, "shallow")
+    assert searched_students(configure(*job)) == ["shallow", built_in]
+    assert searched_students(configure(*job, "search.student=false")) == []
 
 
 def test_a_student_learns_before_it_is_cut_and_wins_with_its_own_tokens(
@@ -190,8 +198,7 @@ def test_an_image_classifier_gets_a_student_of_another_family(
 ):
     student = tiny.save(transformers.Dinov2Model(tiny.config("dinov2")), tmp_path)
     monkeypatch.setattr(students, "for_images", lambda baseline: str(student))
-    recipes = search.recipes_for(configure("model=custom", *family_job("resnet")))[0]
-    assert [one for one in recipes if "student_int8" in one] == ["image_student_int8"]
+    assert searched_students(configure("model=custom", *family_job("resnet"))) == [str(student)]
     job = run_job(*family_job("vit"), "algorithm=image_student_float", "benchmark.enabled=false")
     assert json.loads((job.folder / "model/config.json").read_bytes())["model_type"] == "dinov2"
     assert job.report.curve("distillation_loss")
