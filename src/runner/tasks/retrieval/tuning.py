@@ -55,7 +55,8 @@ class TuningRows:
     @property
     def texts(self) -> list[str]:
         """Those that nothing may train on."""
-        return [one.text for one in (*self.documents[: self.held_out], *self.queries)]
+        held_out = [document.text for document in self.documents[: self.held_out]]
+        return held_out + [query.text for query in self.queries]
 
 
 def lost_quality(
