@@ -1,6 +1,6 @@
 """Estimates how long each stage of a job will take, from one timed batch of each network.
 
-The factors are rough, and mostly come from the jobs in `benchmarks/`. A plugin's stage counts as instant.
+Most factors come from the jobs in `benchmarks/`. A plugin's stage counts as instant.
 """
 
 import math
