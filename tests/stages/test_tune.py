@@ -8,7 +8,7 @@ from transformers import AutoTokenizer
 
 import runner
 from runner.algorithms.distillation.distiller import Distiller
-from runner.stages import tune
+from runner.stages.evaluate import Evaluate
 
 TUNED = ("tuning.enabled=true", "gate.max_quality_drop=0.1", "runtime.precision=f32")
 
@@ -16,18 +16,19 @@ TUNED = ("tuning.enabled=true", "gate.max_quality_drop=0.1", "runtime.precision=
 @pytest.fixture
 def seen(monkeypatch):
     """The features of the rows that a job trained on, and of those that it tuned on."""
-    rows, start, logits = {}, Distiller.start, tune._baseline_logits
+    rows, start, logits = {}, Distiller.start, Evaluate.baseline_logits
 
     def keep_trained(self, training):
         rows["trained"] = [row.features for row in training.examples]
         start(self, training)
 
-    def keep_tuned(job, examples):
-        rows["tuned"] = list(examples)
-        return logits(job, examples)
+    def keep_tuned(self, job, examples, *engine):
+        if examples is not job.baseline.eval_examples:
+            rows["tuned"] = list(examples)
+        return logits(self, job, examples, *engine)
 
     monkeypatch.setattr(Distiller, "start", keep_trained)
-    monkeypatch.setattr(tune, "_baseline_logits", keep_tuned)
+    monkeypatch.setattr(Evaluate, "baseline_logits", keep_tuned)
     return rows
 
 

@@ -6,7 +6,7 @@ Most factors come from the jobs in `benchmarks/`. A plugin's stage counts as ins
 import math
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import torch
@@ -16,7 +16,7 @@ from runner.data.sampling import sample
 from runner.job import Job
 from runner.networks.calling import forward, to_device
 from runner.networks.store import count_parameters, count_weights_for_a_token
-from runner.plugins import Example, Pace, TaskModel
+from runner.plugins import Algorithm, Example, Pace, TaskModel
 from runner.training.calibration import rows_wanted
 from runner.training.held_out import most_tuning_rows
 from runner.training.loop import planned_epochs
@@ -51,9 +51,9 @@ class Duration:
             case "train":
                 return self._train()
             case "compress":
-                return sum(one.seconds(self._model) for one in job.plan.post_training.values())
+                return _own_work(job.plan.post_training, self._model)
             case "export":
-                return 2 + sum(one.seconds(self._baseline) for one in job.plan.assembling.values())
+                return 2 + _own_work(job.plan.assembling, self._baseline)
             case "tune":
                 rows = min(most_tuning_rows(job), self._model.training_rows)
                 return SCORING_PASSES * rows * self._baseline.row_seconds
@@ -85,7 +85,7 @@ class Duration:
     def _train(self) -> float:
         job, pace, settings = self._job, self._model, self._job.config.train
         algorithms = job.plan.training.values()
-        seconds = sum(algorithm.seconds(pace) for algorithm in algorithms)
+        seconds = _own_work(job.plan.training, pace)
         if not job.plan.takes_steps:
             return seconds
         rows = list(job.model.train_examples)
@@ -107,6 +107,10 @@ class Duration:
         if job.predictor.generates and job.config.similarity.enabled:
             seconds += ANSWERS * pace.million_weights
         return seconds
+
+
+def _own_work(algorithms: Mapping[str, Algorithm], pace: Pace) -> float:
+    return sum(algorithm.seconds(pace) for algorithm in algorithms.values())
 
 
 def _step_seconds(pace: Pace, settings: TrainConfig, rows: Sequence[Example]) -> float:

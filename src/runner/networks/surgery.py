@@ -162,7 +162,7 @@ def find_units(network: Any) -> list[Units]:
     return [Units(path, one, layout) for path, one in blocks.items() for layout in family.sublayers]
 
 
-def remember_units(network: Any) -> None:
+def remember_units(network: nn.Module) -> None:
     """Lets `find_units` work after cuts too. A dropped sublayer no longer shows its layout."""
     vars(network)[REMEMBERED_UNITS] = find_units(network)
 

@@ -75,7 +75,7 @@ class SweepJob(Record):
     def name_in(self, sweep: Sweep) -> str:
         """Returns the overrides that set this job apart from the sweep's others."""
         if sweep.search:  # the others are many, and follow from the algorithms
-            return next((one for one in self.overrides if _key(one) == "algorithm"), "")
+            return " ".join(text for text in self.overrides if _key(text) == "algorithm")
         # Compared by key, since Hydra respells values.
         fixed = set(map(_key, sweep.overrides)) - set(map(_key, sweep.swept))
         return " ".join(one for one in self.overrides if _key(one) not in fixed)

@@ -1,7 +1,7 @@
 """Scores the saved model and the baseline, loaded from disk, on the same rows."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from runner.measure import engines
 from runner.measure.changes import record_changes
 from runner.measure.defects import warn_of_defects
 from runner.measure.quality import chosen_metric, compare
-from runner.plugins import Comparison, Engine, Measurement, Metric, Stage, TaskModel
+from runner.plugins import Comparison, Engine, Example, Measurement, Metric, Stage, TaskModel
 from runner.records.facts import Facts
 from runner.records.result import Metrics
 
@@ -79,32 +79,39 @@ class Evaluate(Stage):
 
     def score(self, job: Job, model: OpenEngine, baseline: OpenEngine) -> Metrics:
         """Each engine is opened only while it is needed."""
-        found = expected = self.baseline_logits(job, baseline)
+        logits = baseline_logits = self.baseline_logits(job, job.baseline.eval_examples, baseline)
         engine = model()
         if not engines.is_the_baseline(job):
-            found = self._logits(job, job.model, engine, "Scoring")
-        comparison = job.task.comparison_class(job.model, job.baseline, found, expected)
+            logits = self._logits(job, job.model, engine, "Scoring")
+        comparison = job.task.comparison_class(job.model, job.baseline, logits, baseline_logits)
         self._comparison = comparison
         warn_of_defects(job, comparison)
         return compare(comparison, self.choose_quality(job, {})) | comparison.further_metrics()
 
-    def baseline_logits(self, job: Job, baseline: OpenEngine | None = None) -> np.ndarray:
-        """Returns the baseline's logits for the evaluation rows, which are computed once."""
+    def baseline_logits(
+        self, job: Job, examples: Sequence[Example], baseline: OpenEngine | None = None
+    ) -> np.ndarray:
+        """Returns the baseline's logits for these rows, which are computed once."""
         settings = engines.baseline_scoring_settings(job)
         open_engine = baseline or partial(engines.open_baseline, job, settings)
 
         def score_baseline(folder: Path) -> None:
-            logits = self._logits(job, job.baseline, open_engine(), "Scoring the baseline")
+            size, progress = self.batch_size(job), (job.reporter, "Scoring the baseline")
+            logits = job.baseline.predictor.logits(open_engine(), examples, size, progress)
             np.save(folder / LOGITS_FILE, logits)
 
-        return np.asarray(np.load(self.stored_baseline(job, score_baseline) / LOGITS_FILE))
+        folder = self.stored_baseline(job, score_baseline, examples)
+        return np.asarray(np.load(folder / LOGITS_FILE))
 
-    def stored_baseline(self, job: Job, write: Callable[[Path], None]) -> Path:
-        """Returns the cached folder of the baseline's outputs, which `write` fills once."""
+    def stored_baseline(
+        self, job: Job, write: Callable[[Path], None], examples: Sequence[Example] | None = None
+    ) -> Path:
+        """Returns the cached folder of the baseline's outputs, by default for evaluation."""
+        rows = job.baseline.eval_examples if examples is None else examples
         shaped_by = {
             "model": job.keys["baseline_export"],
             "predictor": digests.of_code(job.baseline.predictor),
-            "examples": digests.of_examples(job.baseline.eval_examples),
+            "examples": digests.of_examples(rows),
             "batch_size": job.config.data.eval_batch_size,
             "runtime": engines.baseline_scoring_settings(job).model_dump(),
             "cpu": hardware.cpu_identity(),

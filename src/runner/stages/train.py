@@ -54,7 +54,7 @@ class Train(Stage):
         training.has_student = has_student
         training.max_steps = job.config.train.max_steps
         if earlier := job.config.train.start_from:
-            is_prunable = any(one.needs_family for one in job.plan.training.values())
+            is_prunable = any(algorithm.needs_family for algorithm in job.plan.training.values())
             training.go_on = partial(earlier_job.restore, network, earlier, is_prunable=is_prunable)
             # The earlier job may have ended within an epoch, so this one draws other rows.
             training.seed = int(earlier_job.digest(earlier)[:7], 16)

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from runner.core import digests, hardware
 from runner.core.errors import UnsupportedError
 from runner.job import Job
 from runner.measure import bounds, engines
@@ -17,7 +16,6 @@ from runner.records.result import Metrics
 from runner.training.fair_baseline import fair_baseline
 from runner.training.held_out import set_aside
 
-LOGITS_FILE = "logits.npy"
 QUALITY_DROP = "quality_drop"
 # If a limit is worth fewer rows than this, even an unchanged model's bound takes half of it.
 FEWEST_ROWS_IN_A_LIMIT = 2
@@ -36,9 +34,10 @@ class Tune(Stage):
     def run(self, job: Job, output: Path) -> Metrics:
         rows, settings = set_aside(job).rows, engines.model_scoring_settings(job)
         examples = job.model.tuning_examples(rows)
-        size, progress = job.stage("evaluate").batch_size(job), (job.reporter, "Tuning")
+        evaluate = job.stage("evaluate")
+        size, progress = evaluate.batch_size(job), (job.reporter, "Tuning")
         logits = job.predictor.logits(engines.open_model(job, settings), examples, size, progress)
-        baseline_logits = _baseline_logits(job, job.baseline.tuning_examples(rows))
+        baseline_logits = evaluate.baseline_logits(job, job.baseline.tuning_examples(rows))
         if losses := job.model.tuning_losses(logits, baseline_logits):
             estimates, facts = _of_losses(job, losses)
         else:
@@ -94,22 +93,3 @@ def _by_row(
             facts.method = "unpaired"
         estimates[drop] = bounds.estimate(paired, confidence, level)
     return estimates, facts
-
-
-def _baseline_logits(job: Job, examples: Sequence[Example]) -> np.ndarray:
-    settings, predictor = engines.baseline_scoring_settings(job), job.baseline.predictor
-    size = job.stage("evaluate").batch_size(job)
-
-    def write(folder: Path) -> None:
-        engine, progress = engines.open_baseline(job, settings), (job.reporter, "Tuning")
-        np.save(folder / LOGITS_FILE, predictor.logits(engine, examples, size, progress))
-
-    shaped_by = {
-        "model": job.keys["baseline_export"],
-        "predictor": digests.of_code(predictor),
-        "examples": digests.of_examples(examples),
-        "batch_size": size,
-        "runtime": settings.model_dump(),
-        "cpu": hardware.cpu_identity(),
-    }
-    return np.asarray(np.load(job.stored("baseline_tuning", shaped_by, write) / LOGITS_FILE))

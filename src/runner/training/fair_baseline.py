@@ -23,8 +23,9 @@ def fair_baseline(job: "Job", paired: Paired) -> bounds.Level | None:
     has_labels = paired.labels is not paired.baseline
     if job.model is job.baseline or not has_labels or set_aside(job).are_new_to_the_baseline:
         return None
-    logits = job.stage("evaluate").baseline_logits(job)
-    found = Predictions.by_row(job.task, logits, logits, job.baseline.eval_examples, by_labels=True)
+    examples = job.baseline.eval_examples
+    logits = job.stage("evaluate").baseline_logits(job, examples)
+    found = Predictions.by_row(job.task, logits, logits, examples, by_labels=True)
     assert found.labels is not None
     level = bounds.Level.of(paired.metric, found.baseline, found.labels)
     return level if bounds.is_memorised(paired, level) else None

@@ -41,7 +41,9 @@ def build(assembly: Assembly, settings: CascadeSettings) -> tuple[CascadeFacts, 
         margins,
     )
     limits = _limits(assembly, settings, by_labels=by_labels)
-    levels = {one: assembly.fair_baseline(answers.paired(one, answers.second)) for one in limits}
+    levels = {
+        metric: assembly.fair_baseline(answers.paired(metric, answers.second)) for metric in limits
+    }
     answers = replace(answers, fair_baseline=levels)
     points = try_thresholds(answers, limits, settings.confidence)
     metric, budget = next(iter(limits.items()))
