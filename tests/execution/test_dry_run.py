@@ -15,7 +15,7 @@ def planned(outcome):
 
 def test_the_plan_says_what_a_run_then_reuses(run_job):
     run_job("algorithm=none")
-    job = ("algorithm=quantization", "calibration.samples=11")
+    job = ("algorithm=quantization", "calibration.samples=23")  # no other test caches this
     dry = run_job(*job, "dry_run=true")
     assert list(dry.folder.iterdir()) == []
     assert (planned(dry)["baseline"], planned(dry)["compress"]) == ("cached", "will run")
