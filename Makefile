@@ -18,8 +18,8 @@ test-slow: $(INSTALLED)
 	$(BIN)/python -m pytest -m slow tests/test_real_models.py
 
 lint: $(INSTALLED)
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
+	$(BIN)/ruff check --no-cache .
+	$(BIN)/ruff format --no-cache --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 

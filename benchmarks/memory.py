@@ -84,7 +84,7 @@ def of_reading(folder: Path, count: int) -> int:
 def _read(file: str) -> None:
     from runner.planning.compose import compose_values
     from runner.planning.plan import resolve
-    from runner.sweep.quiet_job import open_quietly
+    from runner.sweep.search.quiet_job import open_quietly
 
     config = resolve(compose_values(["model=distilbert", f"data.path={file}"]), [], Path.cwd())
     print(len(open_quietly(config, Path(file).parent).model.train_examples))
