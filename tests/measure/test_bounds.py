@@ -17,12 +17,11 @@ def answers(accuracy, rows, generator):
     return (generator.random(rows) < accuracy).astype(int)
 
 
-def test_a_bound_across_two_sets_of_rows_holds_as_often_as_it_says():
+def test_a_bound_holds_as_often_as_it_says():
     generator, holds = np.random.default_rng(0), []
     for _ in range(1000):
-        baseline = bounds.Level.of(ACCURACY, answers(0.9, 400, generator), np.ones(400))
-        paired = Paired(ACCURACY, answers(0.88, 600, generator), np.ones(600), np.ones(600))
-        holds.append(bounds.estimate(paired, 0.8, baseline).bound >= 0.02)
+        both = (answers(accuracy, 600, generator) for accuracy in (0.88, 0.9))
+        holds.append(bounds.of_pair(Paired(ACCURACY, *both, np.ones(600)), 0.8).bound >= 0.02)
     assert np.mean(holds) == pytest.approx(0.8, abs=0.04)
 
 
@@ -32,10 +31,11 @@ def test_a_bound_on_a_mean_loss_is_the_normal_one():
     assert bounds.of_losses(losses, 0.8).bound == pytest.approx(expected)
 
 
-def test_where_less_is_better_the_drop_is_the_relative_rise():
+def test_where_less_is_better_a_lower_error_shows_memorised_rows():
     error = Metric("mae", lambda found, true: abs(found - true), greater_is_better=False)
-    found = bounds.of_levels(error, bounds.Level(0.55, 0), bounds.Level(0.5, 0), 0.8)
-    assert (found.drop, found.bound) == pytest.approx((0.1, 0.1))
+    paired = Paired(error, np.full(9, 0.3), np.full(9, 0.3), np.zeros(9))
+    assert bounds.is_memorised(paired, bounds.Level(0.5, 0.01))
+    assert not bounds.is_memorised(paired, bounds.Level(0.1, 0.01))
 
 
 @pytest.mark.parametrize(("accuracy", "is_memorised"), [(0.99, True), (0.9, False), (0.8, False)])

@@ -62,8 +62,8 @@ def test_rows_too_few_for_any_bound_promise_nothing(run_job):
     assert "too few to promise" in (job.folder / "model/README.md").read_text()
 
 
-def test_a_student_is_not_charged_for_what_the_baseline_memorised(
-    run_job, reviews_folder, encoder_folder, tmp_path
+def test_a_job_notices_that_the_baseline_memorised_the_tuning_rows(
+    run_job, reviews_folder, tmp_path
 ):
     """A third of the evaluation labels are wrong, so the baseline does better on its own rows."""
     rows = tiny.reviews(150, seed=2)
@@ -72,13 +72,9 @@ def test_a_student_is_not_charged_for_what_the_baseline_memorised(
         data = tiny.write_splits(tmp_path / "data", list(csv.reader(file))[1:], noisy)
     own = run_job("algorithm=none").folder / "baseline"
     (own / "held_out.json").unlink()
-    job = (*TUNED, f"model.id={own}", f"data.path={data}", "algorithm=distillation")
-    student = run_job(*job, f"algorithm.student={encoder_folder}", "train.epochs=1", may_fail=True)
-    assert student.result.facts.tuning.method == "unpaired"
-    drop, baseline = student.metrics["tuning_quality_drop"], student.metrics["baseline_quality"]
-    right = (baseline - drop) * student.metrics["tuning_samples"]
-    assert right == pytest.approx(round(right))  # the student's own count on the tuning rows
-    assert run_job(*job, "train.max_steps=1").result.facts.tuning.method == "paired"
+    job = (*TUNED, f"model.id={own}", "algorithm=none")
+    assert run_job(*job, f"data.path={data}").result.facts.tuning.are_memorised
+    assert not run_job(*job).result.facts.tuning.are_memorised
 
 
 @pytest.mark.parametrize("kind", ["tagger", "embedder", "reranker"])

@@ -7,7 +7,7 @@ import pytest
 
 from runner import Result
 from runner.plugins import Route
-from runner.records.facts import CascadeFacts, Facts, ThresholdPoint
+from runner.records.facts import CascadeFacts, Facts, ThresholdPoint, TuningFacts
 from runner.records.search import SearchPlan
 from runner.sweep.search.descent import FINEST_STRIDE, Outcome, Step, next_step
 from runner.sweep.search.run import Search
@@ -62,6 +62,7 @@ class PlayedJobs:
 
     def __init__(self, folder, *, tolerated=3, int8_used=0.2, int8_gain=2, early=0.5, gate=99):
         vars(self).update(locals())
+        self.tuning = TuningFacts(rows=2000, confidence=0.8, method="paired")
         self.seconds_left, self.scored, self.points, self.interrupt_at = 2400, [], [], None
 
     def earlier_setting(self, key):
@@ -86,7 +87,7 @@ class PlayedJobs:
         is_int8 = "quantization" in values["algorithm"]
         used = (cut / self.tolerated) ** 2 * (cut > 1)
         used = max(used, self.int8_used * (is_int8 and "student" not in values))
-        speedup, facts = cut * (self.int8_gain if is_int8 else 1), Facts()
+        speedup, facts = cut * (self.int8_gain if is_int8 else 1), Facts(tuning=self.tuning)
         if "cascade" in values["algorithm"]:
             speedup = 1 / (0.02 + (1 - self.early) / speedup)
             chosen = ThresholdPoint.model_construct(early_share=self.early)
@@ -181,6 +182,13 @@ def test_the_next_route_is_taken_only_if_the_first_keeps_no_budget(tmp_path):
         search(jobs := PlayedJobs(tmp_path, tolerated=tolerated), routes=routes)
         for result in (jobs.points[-1], jobs.scored[-1]):
             assert ("algorithm.distillation.student=auto" in result.overrides) == is_student
+
+
+def test_a_baseline_that_memorised_the_rows_has_its_own_network_cut_first(tmp_path):
+    (jobs := PlayedJobs(tmp_path, tolerated=5)).tuning.are_memorised = True
+    search(jobs, routes=[replace(STUDENT, starts_untrained=False), Route()])
+    assert len(jobs.scored) == 3
+    assert not any("student=auto" in " ".join(point.overrides) for point in jobs.points)
 
 
 def test_a_language_model_gets_a_slower_preset_only_if_the_quicker_ones_miss(tmp_path):

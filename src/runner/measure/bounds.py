@@ -44,27 +44,12 @@ def of_losses(losses: np.ndarray, confidence: float) -> Estimate:
     return _with_margin(float(losses.mean()), error, confidence)
 
 
-def of_levels(metric: Metric, model: Level, baseline: Level, confidence: float) -> Estimate:
-    """Compares two models that were scored on different rows."""
-    error = math.hypot(model.error, baseline.error)
-    if metric.greater_is_better:
-        return _with_margin(baseline.value - model.value, error, confidence)
-    scale = max(baseline.value, 1e-12)
-    return _with_margin((model.value - baseline.value) / scale, error / scale, confidence)
-
-
 def is_memorised(paired: Paired, elsewhere: Level) -> bool:
     """Whether the baseline does clearly better on these rows than it does on new ones."""
     here = Level.of(paired.metric, paired.baseline, paired.labels)
-    return of_levels(paired.metric, here, elsewhere, 1 - MEMORY_SIGNIFICANCE).bound < 0
-
-
-def estimate(paired: Paired, confidence: float, baseline: Level | None = None) -> Estimate:
-    """With `baseline`, that level takes the place of the baseline's on the pair's own rows."""
-    if baseline is None:
-        return of_pair(paired, confidence)
-    model = Level.of(paired.metric, paired.predictions, paired.labels)
-    return of_levels(paired.metric, model, baseline, confidence)
+    lead = (here.value - elsewhere.value) * (1 if paired.metric.greater_is_better else -1)
+    error = math.hypot(here.error, elsewhere.error)
+    return bool(lead > scipy.stats.norm.ppf(1 - MEMORY_SIGNIFICANCE) * error)
 
 
 def _with_margin(drop: float, error: float, confidence: float) -> Estimate:

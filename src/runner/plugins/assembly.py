@@ -3,17 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from runner.config import Config
 from runner.core.events import Reporter
 from runner.plugins.backend import Array
 from runner.plugins.example import Example
 from runner.plugins.task_model import TaskModel
-
-if TYPE_CHECKING:
-    from runner.measure.bounds import Level
-    from runner.measure.quality import Paired
 
 
 @dataclass(frozen=True)
@@ -41,5 +37,3 @@ class Assembly:
     # stored(name, settings, write): a cached folder that `write` fills once for these settings,
     # the baseline and the IR that is now in `folder`.
     stored: Callable[[str, Mapping[str, Any], Callable[[Path], None]], Path]
-    # The baseline's quality on new rows, where a comparison on the rows set aside would be unfair.
-    fair_baseline: Callable[["Paired"], "Level | None"]

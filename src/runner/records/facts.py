@@ -63,7 +63,6 @@ class CascadeFacts(BaseModel):
     confidence: float
     rows: int
     are_new_to_the_baseline: bool
-    is_paired: bool = True  # False: the drop is from the baseline's quality on the evaluation rows
     points: list[ThresholdPoint]
     chosen: ThresholdPoint | None = None  # None: the first stage was left out
     is_promised: bool = True  # False: the second stage alone is not surely within the budget
@@ -107,8 +106,8 @@ class TuningFacts(BaseModel):
 
     rows: int
     confidence: float
-    # unpaired: against the baseline's quality on other rows. made_up: on made-up queries.
-    method: Literal["paired", "unpaired", "made_up"]
+    method: Literal["paired", "made_up"]  # made_up: on queries that are made from the corpus
+    are_memorised: bool = False  # the baseline does clearly better on them than on new rows
     is_promised: bool = True  # False: the rows are too few for any bound to be within the gate
 
 

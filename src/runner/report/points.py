@@ -11,10 +11,6 @@ from runner.report.figures import against_faster_baseline, speed_verdict
 HEADINGS = ("Point", "Model", "Tuning drop", "Its bound", "In the budget", "MB", "Speed-up")
 METHODS = {
     "paired": "",
-    "unpaired": (
-        " The baseline has memorised those rows, so a student's drop is measured from the "
-        "baseline's quality on the evaluation rows."
-    ),
     "made_up": " They are made from the corpus, so real queries may lose more.",
 }
 
@@ -72,6 +68,8 @@ def tuning_note(result: Result) -> str:
         f"{result.metrics['tuning_quality_drop']:.4f}, and at most "
         f"{result.metrics['tuning_quality_drop_bound']:.4f} with {facts.confidence:.0%} confidence."
     )
+    if facts.are_memorised:
+        note += " The baseline has memorised those rows, so that is cautious."
     few = " They are too few to promise the budget. Give more training rows."
     return note + METHODS[facts.method] + ("" if facts.is_promised else few)
 

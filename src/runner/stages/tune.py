@@ -13,8 +13,8 @@ from runner.plugins import Example, Predictions, Stage
 from runner.plugins.example import has_labels
 from runner.records.facts import Facts, TuningFacts
 from runner.records.result import Metrics
-from runner.training.fair_baseline import fair_baseline
 from runner.training.held_out import set_aside
+from runner.training.memorised import baseline_has_memorised
 
 QUALITY_DROP = "quality_drop"
 # If a limit is worth fewer rows than this, even an unchanged model's bound takes half of it.
@@ -89,7 +89,6 @@ def _by_row(
     estimates = {}
     for drop, name in names.items():
         paired = Paired.of(chosen_metric(task, name, by_labels=by_labels), found)
-        if level := fair_baseline(job, paired):
-            facts.method = "unpaired"
-        estimates[drop] = bounds.estimate(paired, confidence, level)
+        facts.are_memorised |= baseline_has_memorised(job, paired)
+        estimates[drop] = bounds.of_pair(paired, confidence)
     return estimates, facts

@@ -1,7 +1,6 @@
 """Gives the algorithms that work on the exported model its rows, its outputs and the baseline's."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,6 @@ from runner.measure import engines
 from runner.plugins import Assembly, Example, SetAside
 from runner.runtime.openvino import EXACT
 from runner.runtime.saved_model import SavedModel
-from runner.training.fair_baseline import fair_baseline
 
 if TYPE_CHECKING:
     from runner.job import Job
@@ -74,5 +72,4 @@ def new_assembly(job: "Job", folder: Path, aside: SetAside) -> Assembly:
         exact_logits=exact_logits,
         probe_rows=probe_rows,
         stored=stored,
-        fair_baseline=partial(fair_baseline, job),
     )

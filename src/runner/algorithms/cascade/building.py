@@ -1,7 +1,6 @@
 """Fits the first stage, chooses its threshold, and writes the cascade if it gains anything."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import compress
 
 import numpy as np
@@ -41,10 +40,6 @@ def build(assembly: Assembly, settings: CascadeSettings) -> tuple[CascadeFacts, 
         margins,
     )
     limits = _limits(assembly, settings, by_labels=by_labels)
-    levels = {
-        metric: assembly.fair_baseline(answers.paired(metric, answers.second)) for metric in limits
-    }
-    answers = replace(answers, fair_baseline=levels)
     points = try_thresholds(answers, limits, settings.confidence)
     metric, budget = next(iter(limits.items()))
     chosen = choose(points, budget)
@@ -55,7 +50,6 @@ def build(assembly: Assembly, settings: CascadeSettings) -> tuple[CascadeFacts, 
         confidence=settings.confidence,
         rows=len(rows),
         are_new_to_the_baseline=assembly.set_aside.are_new_to_the_baseline,
-        is_paired=not any(levels.values()),
         points=points,
         is_promised=points[0].passes or points[1].passes,
     )

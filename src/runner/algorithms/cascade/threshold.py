@@ -1,12 +1,12 @@
 """Chooses the cascade's threshold by a confidence bound on its loss, after Learn then Test."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import takewhile
 
 import numpy as np
 
-from runner.measure.bounds import Level, estimate
+from runner.measure.bounds import of_pair
 from runner.measure.damage import has_label, ruined_classes
 from runner.measure.quality import Paired
 from runner.plugins import ClassCounts, Metric
@@ -27,8 +27,6 @@ class Answers:
     baseline: np.ndarray
     labels: np.ndarray | None  # None: a loss is an answer that differs from the baseline's
     margins: np.ndarray  # the first stage's. A row with a negative one always goes on
-    # By metric, the baseline's quality on new rows, if it has memorised these and no stage has.
-    fair_baseline: Mapping[Metric, Level | None] = field(default_factory=dict)
 
     def paired(self, metric: Metric, predictions: np.ndarray) -> Paired:
         labels = self.baseline if self.labels is None else self.labels
@@ -81,10 +79,7 @@ def _try(
     cascade = answers.second.copy()
     cascade[is_early] = answers.first[is_early]
     labels = answers.baseline if answers.labels is None else answers.labels
-    estimates = [
-        estimate(answers.paired(metric, cascade), confidence, answers.fair_baseline.get(metric))
-        for metric in limits
-    ]
+    estimates = [of_pair(answers.paired(metric, cascade), confidence) for metric in limits]
     pairs = zip(estimates, limits.values(), strict=True)
     is_within = all(found.bound <= limit for found, limit in pairs)
     ruins_a_class = _ruins_a_class(cascade, answers.baseline, labels)

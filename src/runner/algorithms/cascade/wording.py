@@ -30,12 +30,6 @@ def promise(facts: CascadeFacts) -> list[str]:
     source = f"The threshold was chosen on {facts.rows:,} training rows that trained neither stage"
     if facts.are_new_to_the_baseline:
         return [*sentences, f"{source}."]
-    if not facts.is_paired:
-        return [
-            *sentences,
-            f"{source}. The baseline has memorised them, so the loss is measured from its quality "
-            "on the evaluation rows.",
-        ]
     effect = "is cautious" if facts.by_labels else "may be too low"
     return [
         *sentences,

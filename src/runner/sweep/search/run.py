@@ -100,12 +100,20 @@ class Search:
             self._try([preset], [])
         if not self._cascade_leaves_room():
             return
-        for route in plan.routes:
+        for route in self._routes():
             # What int8 does to the baseline's network says nothing of a student's.
             if self._walk(route, quantizes=int8_pays and (int8_suits or route.student)):
                 break
         if best := self._best_under_a_cascade():
             self._try([*best.algorithms, "cascade"], best.settings)
+
+    def _routes(self) -> list[Route]:
+        """A student would be charged for what the baseline memorised, so it then comes last."""
+        tuning = self._int8.result.facts.tuning
+        if not (tuning and tuning.are_memorised and self._plan.routes[1:]):
+            return self._plan.routes
+        print("The baseline has memorised the training rows, so its own network is cut first.")
+        return sorted(self._plan.routes, key=lambda route: route.student)
 
     def _walk(self, route: Route, *, quantizes: bool) -> bool:
         """Returns whether some point of the route keeps the budget."""
