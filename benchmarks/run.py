@@ -12,6 +12,7 @@ import cascade
 import published
 import render
 import searches
+import server
 from workspace import Workspace
 
 BENCHMARKS = {
@@ -33,6 +34,7 @@ BENCHMARKS = {
     "regression": published.regression,
     "audio": published.audio,
     "language_model": published.language_model,
+    "server": server.measure,
     "serving": published.serving,
     "demo": published.demo,
     "rows": published.rows,

@@ -16,8 +16,10 @@ import tiny_tokens
 import transformers
 from optimum.intel import OVModelForCausalLM
 from seqeval.metrics.sequence_labeling import get_entities
+from servers import on_a_thread, open_served
 
 from runner import Predictor, predict
+from runner.serve import command as serve
 
 TUTORIALS = Path(__file__).parents[1] / "docs/tutorials"
 QUICK = ("train.epochs=1", "benchmark.seconds=0", "benchmark.serving=false")
@@ -92,6 +94,12 @@ def check_language_model(variables, printed):
     assert printed.startswith(tokenizer.decode(tokens).strip())
 
 
+def ask_the_server(text, model):
+    route, body = re.search(r"curl 127\.0\.0\.1:8000(\S+) .* -d '(.*)'", text).groups()
+    with on_a_thread(open_served(Path(model))) as client:
+        assert re.search("score|embedding|prediction", client.post(route, content=body).text)
+
+
 CHECKS = {
     classifier: check_classifier,
     embedder: check_embedder,
@@ -110,8 +118,12 @@ def test_a_tutorial_runs(write_files, in_a_shell, run_job, request, tmp_path, mo
     assert len(commands) >= 2
     for module, *arguments in commands:
         arguments += quick if module == "runner" else ()
-        if in_a_shell:
+        if module == "runner.serve" and "--port" in arguments:
+            ask_the_server(text, arguments[0])
+        elif in_a_shell:
             subprocess.run([sys.executable, "-m", module, *arguments], check=True)
+        elif module == "runner.serve":
+            serve.main(arguments)
         elif module == "runner.predict":
             predict.main(arguments)
         else:

@@ -4,11 +4,11 @@ import json
 import pkgutil
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import openvino as ov
 from mlflow.exceptions import MlflowException
 
 from runner.config import RuntimeConfig
@@ -19,7 +19,7 @@ from runner.records.result import SERVING_FILE, SERVING_FORMAT
 from runner.runtime.predictor import Answer, Predictor, PredictorOptions
 from runner.runtime.rows import decode_file
 from runner.runtime.saved_model import SavedModel
-from runner.runtime.static_shapes import StaticRuntime, static_lengths
+from runner.runtime.static_shapes import open_for_serving
 
 
 class ServedModel:
@@ -39,17 +39,11 @@ class ServedModel:
         )
         self._predictor: Predictor = predictor_class(checkpoint, options)
         runtime = RuntimeConfig(precision=settings["precision"], threads=None)
-        self._engine = self._predictor.open(saved, runtime, self._open_graph)
+        open_graph = partial(open_for_serving, checkpoint.config)
+        self._engine = self._predictor.open(saved, runtime, open_graph)
         release_freed_memory()
         self._weights = MappedWeights()
         self._lock = threading.Lock()  # the server has several threads, and the engine one request
-
-    def _open_graph(self, graph: ov.Model, settings: RuntimeConfig) -> StaticRuntime:
-        config = self._predictor.checkpoint.config
-        engine = StaticRuntime(graph, settings)
-        engine.compile_for(static_lengths(graph, config, settings))
-        engine.keep_to_few_lengths(config)
-        return engine
 
     def predict(self, model_input: Any, params: Any = None) -> list[Answer]:
         try:

@@ -95,18 +95,17 @@ def _releasing_memory(items: Iterable[T]) -> Iterator[T]:
 
 
 class Batches(Stream):
-    """Rows in batches of one length each, so that a row gives what it would alone."""
+    """Rows in batches. Unless a server groups them, each has one length, and no row is padded."""
 
     def __init__(
         self, predictor: "Predictor", examples: Sequence[Example], batch_size: int
     ) -> None:
         self._predictor, self._examples = predictor, examples
         lengths = [example.length for example in examples]
-        by_length = sorted(range(len(lengths)), key=lengths.__getitem__)
-        self._rows: list[list[int]] = []
-        for length, rows in itertools.groupby(by_length, lengths.__getitem__):
-            size = max(batch_size, predictor.least_batch_tokens // max(length, 1))
-            self._rows += chunks(list(rows), size)
+        if predictor.group_rows:
+            self._rows = predictor.group_rows(lengths)
+        else:
+            self._rows = _of_one_length(lengths, batch_size, predictor.least_batch_tokens)
         super().__init__(
             lambda rows: predictor.collate([examples[row] for row in rows]),
             self._rows,
@@ -125,6 +124,14 @@ class Batches(Stream):
         """Returns the logits of all the rows, from a function that gives one batch's outputs."""
         stream = self.tracked(*progress) if progress else self
         return self.in_order(self._predictor.read_outputs(model(batch), batch) for batch in stream)
+
+
+def _of_one_length(lengths: Sequence[int], batch_size: int, least_tokens: int) -> list[list[int]]:
+    by_length = sorted(range(len(lengths)), key=lengths.__getitem__)
+    batches = []
+    for length, rows in itertools.groupby(by_length, lengths.__getitem__):
+        batches += chunks(list(rows), max(batch_size, least_tokens // max(length, 1)))
+    return batches
 
 
 def join_batches(rows: Sequence[Sequence[int]], outputs: Iterable[np.ndarray]) -> np.ndarray:

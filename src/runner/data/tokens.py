@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ class TokenizedRows(Sequence[Example]):
     ) -> None:
         self._labels = [UNLABELLED] * len(rows) if labels is None else labels
         self.extras: dict[str, Sequence[int]] = {}  # more features, each with a number for each row
-        self.cut = 0  # `cut` rows were longer than the tokenizer allows
+        self.cut_rows: list[int] = []  # those that were longer than the tokenizer allows
         limit, lengths = tokenizer.model_max_length, list[int]()
         parts = defaultdict[str, list[np.ndarray]](list)
         for chunk in _chunks(rows):
@@ -26,12 +26,18 @@ class TokenizedRows(Sequence[Example]):
             for name, values in encoded.items():
                 flat = np.fromiter(chain.from_iterable(values), np.int32)
                 parts[name].append(flat.astype(np.min_scalar_type(flat.max(initial=0))))
-            lengths += (sizes := list(map(len, encoded["input_ids"])))
-            if full := [row for row, size in zip(chunk, sizes, strict=True) if size == limit]:
-                whole = tokenizer(*map(list, zip(*full, strict=True)), verbose=False)
-                self.cut += sum(len(ids) > limit for ids in whole["input_ids"])
+            sizes = list(map(len, encoded["input_ids"]))
+            if full := [row for row, size in enumerate(sizes, len(lengths)) if size == limit]:
+                texts = zip(*(rows[row] for row in full), strict=True)
+                whole = tokenizer(*map(list, texts), verbose=False)["input_ids"]
+                self.cut_rows += compress(full, (len(ids) > limit for ids in whole))
+            lengths += sizes
         self._arrays = {name: np.concatenate(arrays) for name, arrays in parts.items()}
         self._starts = np.cumsum([0, *lengths])
+
+    @property
+    def cut(self) -> int:
+        return len(self.cut_rows)
 
     def __len__(self) -> int:
         return len(self._labels)

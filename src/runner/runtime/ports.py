@@ -82,3 +82,11 @@ def output_name(names: Iterable[str]) -> str:
         return not name.startswith((PRESENT, POOLED)), not name[:1].isalpha(), name
 
     return min(names, key=rank, default="")
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    return np.asarray(np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)))
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return np.asarray(np.exp(-np.logaddexp(0, -logits)))

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -54,19 +54,27 @@ class PredictorOptions:
 
 @dataclass(frozen=True)
 class Serving:
-    """What a logged MLflow model takes, gives and imports."""
+    """What a served model takes, gives and imports."""
 
     cell_type: Literal["string", "binary"]  # of a request's cells
-    example_answer: Answer
+    example_answer: Answer  # of MLflow's server
     requirements: tuple[str, ...] = ()
     # The predictor's key for each key of the example that it names otherwise.
     renamed: Mapping[str, str] = field(default_factory=dict)
+    # Chooses the routes of `runner.serve`. For `other`, /predict gives what `answer` does.
+    kind: Literal["embedding", "reranker", "classifier", "other"] = "other"
+
+
+class LabelLogits(NamedTuple):
+    labels: Sequence[str]
+    logits: np.ndarray  # [row, label]
+    function: Literal["softmax", "sigmoid", "none"]  # that turns them into scores
 
 
 class Predictor(ABC):
     """Says how rows become a model's inputs, which graphs run, and what their outputs mean.
 
-    Scoring, timing, `runner.predict` and a logged MLflow model all go through it.
+    Scoring, timing, `runner.predict` and both servers all go through it.
 
     Example:
         predictor = runner.Predictor.load("JOB_FOLDER/model")
@@ -76,7 +84,7 @@ class Predictor(ABC):
     export_task: ClassVar[str]  # the task's name on the Hugging Face hub
     output_names: ClassVar[tuple[str, ...]] = ("logits",)
     columns: ClassVar[tuple[str, ...]] = ("prediction",)  # the keys that `predict` returns
-    serving: ClassVar[Serving | None] = None  # None: `tracking.log_model` is refused
+    serving: ClassVar[Serving | None] = None  # None: neither server takes it
     generates: ClassVar[bool] = False  # the model has a KV cache
     length_unit: ClassVar[str | None] = "tokens"  # None: rows have no length
     probe_lengths: ClassVar[tuple[int, ...]] = (7, 16, 89, 128)  # at which exports are checked
@@ -85,6 +93,8 @@ class Predictor(ABC):
     throughput_batch_size: ClassVar[int] = 32  # the same, for `throughput`
     rows_at_once: ClassVar[int] = 256  # that `answer` gets, and may sort into batches
     least_batch_tokens = 0  # a batch of short rows grows until it holds this many
+    # Gives the rows of each padded batch from their lengths. None: a batch has one length.
+    group_rows: Callable[[Sequence[int]], list[list[int]]] | None = None
 
     def __init__(self, checkpoint: Checkpoint, options: PredictorOptions) -> None:
         """Loads the preprocessor. It loads no weights."""
@@ -112,15 +122,8 @@ class Predictor(ABC):
         embedder's prompt. Raises UserError if the folder holds no such model.
         """
         saved = SavedModel.find(Path(folder))
-        stored = saved.origin.settings if saved.origin else {}
-        precision = precision or stored.get("runtime.precision", "auto")
-        runtime = {"device": device, "precision": precision, "threads": threads}
-        settings = parse(RuntimeConfig, runtime, "runtime")
-        check_runtime_device(settings.device)
-        options = PredictorOptions(
-            role=role,
-            new_tokens=stored.get("similarity.new_tokens", PredictorOptions.new_tokens),
-            chat_template=stored.get("similarity.chat_template", PredictorOptions.chat_template),
+        options, settings = stored_settings(
+            saved, role=role, device=device, precision=precision, threads=threads
         )
         predictor = predictor_for(saved, options, task, trust_remote_code=trust_remote_code)
         predictor.suit_batches_to(saved)
@@ -236,15 +239,61 @@ class Predictor(ABC):
         """Returns each row's answer, where the logits alone give it."""
         raise NotImplementedError(f"{type(self).__name__} must define decode() or answer()")
 
+    def label_logits(self, logits: np.ndarray) -> LabelLogits:
+        """Gives the server every label's score, if `serving.kind` is `classifier` or `reranker`."""
+        raise NotImplementedError(f"{type(self).__name__} must define label_logits()")
+
+    @property
+    def takes_pairs(self) -> bool:
+        """Whether two texts are one row."""
+        return False
+
+    def serving_details(self) -> dict[str, Any]:
+        """Returns what the server's /info says under `model_type`."""
+        return {}
+
+    def serving_notes(self) -> list[str]:
+        """Returns what the server prints when it starts."""
+        return []
+
     @abstractmethod
     def save(self, folder: Path) -> None:
         """Writes the preprocessor, so that this class can be made again from the folder."""
+
+
+def stored_settings(
+    saved: SavedModel,
+    *,
+    role: str | None = None,
+    device: str = "CPU",
+    precision: str | None = None,
+    threads: int | None = None,
+) -> tuple[PredictorOptions, RuntimeConfig]:
+    """Returns the settings that a saved model's job scored it with, except for those given."""
+    stored = saved.origin.settings if saved.origin else {}
+    precision = precision or stored.get("runtime.precision", "auto")
+    runtime = {"device": device, "precision": precision, "threads": threads}
+    settings = parse(RuntimeConfig, runtime, "runtime")
+    check_runtime_device(settings.device)
+    options = PredictorOptions(
+        role=role,
+        new_tokens=stored.get("similarity.new_tokens", PredictorOptions.new_tokens),
+        chat_template=stored.get("similarity.chat_template", PredictorOptions.chat_template),
+    )
+    return options, settings
+
+
+def predictor_class_for(
+    saved: SavedModel, task: str | None, *, trust_remote_code: bool
+) -> type[Predictor]:
+    checkpoint = saved.as_checkpoint(trust_remote_code, with_digest=False)
+    name = task.replace("-", "_") if task else task_without_data(saved, checkpoint)
+    return registry.load("task", name).predictor_class
 
 
 def predictor_for(
     saved: SavedModel, options: PredictorOptions, task: str | None, *, trust_remote_code: bool
 ) -> Predictor:
     """Returns a saved model's predictor, with no graph open yet."""
-    checkpoint = saved.as_checkpoint(trust_remote_code, with_digest=False)
-    name = task.replace("-", "_") if task else task_without_data(saved, checkpoint)
-    return registry.load("task", name).predictor_class(checkpoint, options)
+    predictor_class = predictor_class_for(saved, task, trust_remote_code=trust_remote_code)
+    return predictor_class(saved.as_checkpoint(trust_remote_code, with_digest=False), options)

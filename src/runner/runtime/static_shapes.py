@@ -11,6 +11,7 @@ from runner.config import RuntimeConfig
 from runner.core.memory import release_freed_memory
 from runner.plugins import Inputs, Outputs
 from runner.runtime.early_exit import is_cascade
+from runner.runtime.few_shapes import padded_length
 from runner.runtime.openvino import Runtime
 from runner.runtime.padding import for_one_row, longest_padding, longest_row, outputs_by_token
 
@@ -18,7 +19,6 @@ STEP = 8  # tokens between two compiled lengths, if memory allows
 STEPS = (STEP, 2 * STEP, 4 * STEP)
 MOST_BYTES = 512e6  # of a served model, with its tokenizer and its copies
 TOKENIZER_BYTES = 1200  # for each token of the vocabulary, as XLM-RoBERTa's takes
-DYNAMIC_STEP = 16  # the dynamic model keeps several megabytes of kernels for each length
 
 
 def static_lengths(model: ov.Model, config: Mapping[str, Any], settings: RuntimeConfig) -> range:
@@ -84,29 +84,39 @@ class StaticRuntime(Runtime):
             self._by_token = all(outputs_by_token(self._model))
 
     def keep_to_few_lengths(self, config: Mapping[str, Any]) -> None:
-        """Also pads the single rows that run on the dynamic model, so its memory levels off."""
+        """Also pads what runs on the dynamic model, so that its memory levels off."""
         if takes_padding(self._model, config):
             self._dynamic_limit = longest_row(config)
             self._by_token = all(outputs_by_token(self._model))
 
+    @property
+    def pads_rows(self) -> bool:
+        """Whether `keep_to_few_lengths` found that padding changes no row's outputs."""
+        return bool(self._dynamic_limit)
+
     def infer(self, adapted: Inputs) -> Outputs:
-        if not (self._copies or self._dynamic_limit) or len(adapted["attention_mask"]) > 1:
+        if not (self._copies or self._dynamic_limit):
             return super().infer(adapted)
-        length = adapted["attention_mask"].size
-        padded_length = self._padded_length(length)
-        padded = {name: _padded(row, padded_length - length) for name, row in adapted.items()}
-        copy = self._copies.get(padded_length)
-        outputs = copy.infer(padded) if copy else super().infer(padded)
+        rows, length = adapted["attention_mask"].shape
+        fitting = [compiled for compiled in self._copies if compiled >= length and rows == 1]
+        dynamic_length = max(min(padded_length(length), self._dynamic_limit), length)
+        whole = min(fitting, default=dynamic_length)
+        padded = {name: _padded(values, whole - length) for name, values in adapted.items()}
+        outputs = self._copies[whole].infer(padded) if fitting else super().infer(padded)
         if not self._by_token:
             return outputs
         return {name: output[:, :length] for name, output in outputs.items()}
 
-    def _padded_length(self, length: int) -> int:
-        if fitting := [compiled for compiled in self._copies if compiled >= length]:
-            return min(fitting)
-        step = max(DYNAMIC_STEP, 2 ** (length.bit_length() - 3))  # four lengths for each doubling
-        return max(min(length + -length % step, self._dynamic_limit), length)
+
+def open_for_serving(
+    config: Mapping[str, Any], model: ov.Model, settings: RuntimeConfig
+) -> StaticRuntime:
+    """`config` is the model's config.json."""
+    engine = StaticRuntime(model, settings)
+    engine.compile_for(static_lengths(model, config, settings))
+    engine.keep_to_few_lengths(config)
+    return engine
 
 
-def _padded(row: np.ndarray, missing: int) -> np.ndarray:
-    return np.concatenate([row, np.zeros((1, missing), row.dtype)], 1)
+def _padded(values: np.ndarray, missing: int) -> np.ndarray:
+    return np.concatenate([values, np.zeros((len(values), missing), values.dtype)], 1)

@@ -15,7 +15,8 @@ from runner.runtime.file_tokenizer import FileTokenizer
 from runner.runtime.predictor import Predictor, PredictorOptions
 from runner.runtime.rows import TEXT_COLUMNS, texts_of
 
-REQUIREMENTS = ("jinja2", "protobuf", "sacremoses", "sentencepiece", "tokenizers")  # for serving
+FOR_TRANSFORMERS = ("jinja2", "protobuf", "sacremoses", "sentencepiece")  # to load a tokenizer
+REQUIREMENTS = (*FOR_TRANSFORMERS, "tokenizers")  # for serving
 SHORTEST_SYNTHETIC_ROW = 4
 
 
@@ -74,10 +75,17 @@ class TextPredictor(Predictor):
         """The number of tokens to which a row is truncated."""
         return int(self.tokenizer.model_max_length)
 
+    @property
+    def takes_pairs(self) -> bool:
+        return 2 in self._own_text_counts
+
+    @property
+    def _own_text_counts(self) -> tuple[int, ...]:
+        in_its_job = self.origin.texts_per_row if self.origin else None
+        return (in_its_job,) if in_its_job and in_its_job in self.text_counts else self.text_counts
+
     def read_row(self, row: Any) -> Any:
-        counts, columns = self.text_counts, self.text_columns
-        if self.origin and self.origin.texts_per_row in counts:
-            counts = (self.origin.texts_per_row,)
+        counts, columns = self._own_text_counts, self.text_columns
         if self.origin:
             own = map(self.origin.settings.get, ("data.text_column", "data.text_pair_column"))
             pairs = zip(own, columns, strict=False)

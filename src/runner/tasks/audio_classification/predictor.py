@@ -26,7 +26,7 @@ class AudioClassifier(ClassPredictor):
     probe_lengths = (4000, 12345, 16000)
     length_unit = "samples"
     throughput_batch_size = 8
-    serving = Serving("binary", SERVED_CLASS, ("soundfile",), SERVED_NAMES)
+    serving = Serving("binary", SERVED_CLASS, ("soundfile",), SERVED_NAMES, "classifier")
 
     def __init__(self, checkpoint: Checkpoint, options: PredictorOptions) -> None:
         super().__init__(checkpoint, options)

@@ -29,7 +29,7 @@ class ImageClassifier(ClassPredictor):
     probe_lengths = (1, 2, 3)  # an image has no length, so these only vary the probes
     length_unit = None
     throughput_batch_size = 8
-    serving = Serving("binary", SERVED_CLASS, ("pillow",), SERVED_NAMES)
+    serving = Serving("binary", SERVED_CLASS, ("pillow",), SERVED_NAMES, "classifier")
 
     def __init__(self, checkpoint: Checkpoint, options: PredictorOptions) -> None:
         super().__init__(checkpoint, options)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from runner.runtime.predictor import Answer, Serving
+from runner.runtime.predictor import Answer, LabelLogits, Serving
 from runner.runtime.text_predictor import REQUIREMENTS, TextPredictor
 from runner.tasks.supervised.predictor import NamedOutputs
 
@@ -17,7 +17,11 @@ class MultiLabelClassifier(TextPredictor, NamedOutputs):
         {"labels": ["name"], "scores": [0.5]},
         REQUIREMENTS,
         renamed={"labels": "prediction", "scores": "score"},
+        kind="classifier",
     )
+
+    def label_logits(self, logits: np.ndarray) -> LabelLogits:
+        return LabelLogits(self.labels, logits, "sigmoid")
 
     def decode(self, logits: np.ndarray) -> Iterator[Answer]:
         for row in logits:

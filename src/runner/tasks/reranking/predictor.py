@@ -13,21 +13,22 @@ from runner.data.retrieval import columns
 from runner.data.text import Texts
 from runner.data.tokens import TokenizedRows
 from runner.plugins import Checkpoint
-from runner.runtime.predictor import Answer, PredictorOptions, Serving
+from runner.runtime.predictor import Answer, LabelLogits, PredictorOptions, Serving
 from runner.runtime.text_predictor import REQUIREMENTS
 from runner.tasks.retrieval.chat_input import without_messages
 from runner.tasks.retrieval.predictor import RetrievalPredictor
+from runner.tasks.supervised.predictor import NamedOutputs
 
 ACTIVATION = "activation_fn"  # in sentence-transformers' settings
 ONLY_FOR_TORCH = "keep_in_fp32_modules"  # with this setting, CrossEncoder refuses OpenVINO
 QUERY_TOKENS = 64  # for which a passage leaves room, or a third of a short row
 
 
-class Reranker(RetrievalPredictor):
+class Reranker(RetrievalPredictor, NamedOutputs):
     export_task = "text-classification"
     text_columns = (columns.QUERY, columns.PASSAGE)
     text_counts = (2,)
-    serving = Serving("string", {"score": 0.5}, REQUIREMENTS, renamed={"score": "prediction"})
+    serving = Serving("string", {"score": 0.5}, REQUIREMENTS, {"score": "prediction"}, "reranker")
 
     def __init__(self, checkpoint: Checkpoint, options: PredictorOptions) -> None:
         super().__init__(checkpoint, options)
@@ -66,6 +67,9 @@ class Reranker(RetrievalPredictor):
     def reserved_tokens(self) -> int:
         query = min(QUERY_TOKENS, self.max_length // 3)
         return int(self.encode([("a", "a")])[0].length + query)
+
+    def label_logits(self, logits: np.ndarray) -> LabelLogits:
+        return LabelLogits(self.labels, logits[:, :1], "sigmoid")
 
     def decode(self, logits: np.ndarray) -> list[Answer]:
         return [{"prediction": logit} for logit in logits[:, 0].tolist()]

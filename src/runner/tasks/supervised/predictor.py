@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from runner.checkpoints.vision.description import numbered_labels
-from runner.runtime.predictor import Answer, Predictor
+from runner.runtime.predictor import Answer, LabelLogits, Predictor
 
 SERVED_CLASS = {"label": "name", "score": 0.5}
 SERVED_NAMES = {"label": "prediction"}
@@ -27,16 +27,26 @@ class NamedOutputs(Predictor):
         spellings = self.origin.label_spellings if self.origin else {}
         return [spellings.get(label, label) for label in labels]
 
+    def serving_details(self) -> dict[str, Any]:
+        return {
+            "id2label": {str(index): label for index, label in enumerate(self.labels)},
+            "label2id": {label: index for index, label in enumerate(self.labels)},
+        }
+
 
 class ClassPredictor(NamedOutputs):
     """One class for each row, from a logit for each class, or from one logit for two classes."""
 
     columns = ("prediction", "score")
 
-    def decode(self, logits: np.ndarray) -> Iterator[Answer]:
+    def label_logits(self, logits: np.ndarray) -> LabelLogits:
         logits, names = by_class(logits), self.labels
         if len(names) < logits.shape[1]:
             names = [f"not {names[0]}", *names]
+        return LabelLogits(names, logits, "softmax")
+
+    def decode(self, logits: np.ndarray) -> Iterator[Answer]:
+        names, logits, _ = self.label_logits(logits)
         chances = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
         for best, chance in zip(logits.argmax(1), chances.tolist(), strict=True):
             yield {"prediction": names[best], "score": chance}

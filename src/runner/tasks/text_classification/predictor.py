@@ -7,4 +7,4 @@ from runner.tasks.supervised.predictor import SERVED_CLASS, SERVED_NAMES, ClassP
 
 class TextClassifier(TextPredictor, ClassPredictor):
     export_task = "text-classification"
-    serving = Serving("string", SERVED_CLASS, REQUIREMENTS, SERVED_NAMES)
+    serving = Serving("string", SERVED_CLASS, REQUIREMENTS, SERVED_NAMES, "classifier")

@@ -53,7 +53,7 @@ class SentenceModules:
             "word_embedding_dimension": hidden_size,
             "pooling_mode_mean_tokens": True,
         }
-        self._modes, self._layers = ["mean"], list[pooling.Layer]()
+        self.modes, self._layers = ["mean"], list[pooling.Layer]()
         self._load_modules(hidden_size)
         self.similarity = self._settings.get("similarity_fn_name") or "cosine"
         self._check_settings()
@@ -68,7 +68,7 @@ class SentenceModules:
         counted = mask
         if prompt_lengths is not None:
             counted = mask * (mask.cumsum(1) > prompt_lengths[:, None])
-        pooled = [pooling.pool(mode, states, mask, counted) for mode in self._modes]
+        pooled = [pooling.pool(mode, states, mask, counted) for mode in self.modes]
         vectors = library_of(states).concatenate(pooled, 1)
         for layer in self._layers:
             vectors = layer(vectors)
@@ -126,7 +126,7 @@ class SentenceModules:
                 if (number, module.kind) == (1, "Pooling"):
                     if not config:
                         raise ValueError("its config.json is missing")
-                    self._pooling, self._modes = config, pooling.pooling_modes(config)
+                    self._pooling, self.modes = config, pooling.pooling_modes(config)
                 elif number > 1 and (layer := pooling.load_layer(module.kind, folder, config)):
                     self._layers.append(layer)
                     self._width(hidden_size)  # finds weights that are absent or of another size

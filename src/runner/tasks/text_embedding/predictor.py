@@ -33,7 +33,9 @@ class Embedder(RetrievalPredictor):
     export_task = "feature-extraction"
     output_names = ("last_hidden_state",)
     text_columns = (("text", "query", "document", "sentence"), ("role",))
-    serving = Serving("string", {"embedding": [0.5]}, REQUIREMENTS, {"embedding": "prediction"})
+    serving = Serving(
+        "string", {"embedding": [0.5]}, REQUIREMENTS, {"embedding": "prediction"}, "embedding"
+    )
 
     def __init__(self, checkpoint: Checkpoint, options: PredictorOptions) -> None:
         config = checkpoint.config
@@ -106,6 +108,17 @@ class Embedder(RetrievalPredictor):
     def decode(self, logits: np.ndarray) -> Iterator[Answer]:
         for vector in logits:
             yield {"prediction": vector.astype(np.float64).round(DECIMALS).tolist()}
+
+    def serving_details(self) -> dict[str, Any]:
+        return {"pooling": "+".join(self.modules.modes)}
+
+    def serving_notes(self) -> list[str]:
+        if not self.has_two_prompts:
+            return []
+        return [
+            f"This embedder has two prompts, and a text gets the {self._role} prompt (--role). "
+            'A request can choose: "prompt_name": "query".'
+        ]
 
     def save(self, folder: Path) -> None:
         super().save(folder)

@@ -1,0 +1,1 @@
+"""An HTTP server for a saved model. It imports no torch."""

@@ -1,0 +1,3 @@
+from runner.serve.command import main
+
+main()
