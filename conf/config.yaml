@@ -100,6 +100,7 @@ export:
 
 evaluation:
   metric: null
+  threshold: null
   reference: null
   compared: []
   tasks: []

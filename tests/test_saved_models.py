@@ -461,3 +461,32 @@ def test_a_long_input_needs_few_batch_sizes_and_gets_the_same_answers(
     found = column(ask(model, table, "data.eval_batch_size=12"), "prediction")
     assert found == pytest.approx(expected, abs=1e-4)
     assert {8, 12} <= sizes <= {1, 2, 4, 8, 12}
+
+
+def test_evaluate_takes_the_original_checkpoint_as_the_baseline(
+    delivered, command, encoder_folder, tmp_path
+):
+    model, job, data = delivered("classifier")
+    settings = (data[0], "benchmark.enabled=false", "evaluation.threshold=0.9")
+    settings += ("gate.max_quality_drop=0.05",)
+    code, printed = command(job.folder / "baseline", model, *settings, main=evaluate.main)
+    assert code == 0, printed
+    (folder,) = tmp_path.glob("outputs/evaluations/*")
+    metrics = Result.load(folder / "1").metrics
+    for name in ("accuracy", "baseline_accuracy", "baseline_size_mb", "eval_samples"):
+        assert metrics[name] == pytest.approx(job.metrics[name], rel=1e-3), name
+    assert metrics["baseline_coverage"] == Result.load(folder / "0").metrics["coverage"]
+
+    _, printed = command(encoder_folder, model, *settings, main=evaluate.main)
+    assert "name JOB_FOLDER/baseline" in printed
+    assert "does not exist" in command("outputs/modle", model, *settings, main=evaluate.main)[1]
+    assert list(tmp_path.glob("outputs/evaluations/*")) == [folder]
+
+
+def test_a_notebook_shows_a_results_table_with_its_text_as_text(delivered):
+    result = delivered("classifier")[1].result.model_copy(deep=True)
+    result.warn("A class is named <b>.", "class_lost")
+    page = result._repr_html_()
+    assert f"<td>{result.metrics['accuracy']:.2%}</td>" in page
+    assert "named &lt;b&gt;." in page
+    assert "No disk" in Result(status="failed", error="No disk", folder=".")._repr_html_()

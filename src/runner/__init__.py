@@ -3,9 +3,10 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-from runner.api import load, run
+from runner.api import load, run, search
 from runner.core.errors import JobError, RunnerError, UserError
 from runner.records.result import Result
+from runner.records.sweep import Sweep
 
 if TYPE_CHECKING:
     from runner.runtime.predictor import Predictor
@@ -18,7 +19,17 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 # oneDNN compiles a bf16 kernel for each shape, and a pruned model's layers all differ in shape.
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16384")
 
-__all__ = ["JobError", "Predictor", "Result", "RunnerError", "UserError", "load", "run"]
+__all__ = [
+    "JobError",
+    "Predictor",
+    "Result",
+    "RunnerError",
+    "Sweep",
+    "UserError",
+    "load",
+    "run",
+    "search",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""`runner.run` and `runner.load`."""
+"""`runner.run`, `runner.search` and `runner.load`."""
 
 import json
 import os
@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from runner.core.errors import JobError, UserError
+from runner.core.errors import JobError, RunnerError, UserError
 from runner.core.locks import posix_locks
 from runner.records.result import MODEL_FOLDER, NOT_APPLIED_FILE, RESULT_FILE, TORCH_FOLDER, Result
+from runner.records.sweep import Sweep
 
 
 def run(overrides: Sequence[str] = ()) -> Result:
@@ -38,6 +39,29 @@ def run(overrides: Sequence[str] = ()) -> Result:
     if result.status != "finished":
         raise JobError(result)
     return result
+
+
+def search(overrides: Sequence[str] = ()) -> Sweep:
+    """Runs `python -m runner -m experiment=fastest` with these overrides, and returns sweep.json.
+
+    Raises UserError if the config is refused, and RunnerError if the search has no winner.
+
+    Example:
+        found = runner.search(["model=distilbert", "data.path=reviews.csv"])
+        print(found.winning_result.model_folder)
+    """
+    from runner.sweep.from_python import run_sweep
+
+    if isinstance(overrides, str):
+        raise UserError(f"Give the overrides as a list: runner.search({overrides.split()!r}).")
+    keys = {override.partition("=")[0].lstrip("+") for override in overrides}
+    if "dry_run" in keys:
+        raise UserError("runner.search has no dry run. Give dry_run=true to runner.run.")
+    sweep = run_sweep([*([] if "experiment" in keys else ["experiment=fastest"]), *overrides])
+    if sweep.winner is None:
+        reasons = sweep.verdict or [result.error for result in sweep.results() if result.error]
+        raise RunnerError(f"The search in {sweep.folder} has no winner. {' '.join(reasons)}")
+    return sweep
 
 
 def load(folder: str | os.PathLike[str], *, trust_remote_code: bool = False) -> Any:

@@ -202,6 +202,8 @@ class BenchmarkConfig(Settings):
 
 class EvaluationConfig(Settings):
     metric: str | None = None  # None: the task's first metric is its quality
+    # The score from which a classifier's answer is accepted.
+    threshold: float | None = Field(default=None, gt=0, le=1)
     # A saved model to compare with. model.id is then a saved model too, and is only measured.
     reference: Path | None = None
     compared: list[Path] = []  # all the saved models of this evaluation

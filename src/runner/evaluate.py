@@ -1,6 +1,7 @@
-"""Scores and times saved models side by side. The first is the baseline for the others.
+"""Scores and times saved models side by side. The first is the baseline for the others,
+and may be your original checkpoint's folder or hub id.
 
-python -m runner.evaluate theirs/ JOB_FOLDER/model data.path=new.csv gate.max_quality_drop=0.01
+python -m runner.evaluate my/checkpoint JOB_FOLDER/model data.path=new.csv
 """
 
 import argparse
@@ -12,17 +13,18 @@ from typing import Any
 
 from runner.core.command import as_a_command
 from runner.core.errors import UserError
-from runner.core.files import scratch_folder
+from runner.core.files import remove, scratch_folder
 from runner.core.locks import posix_locks
 from runner.core.redact import redact, remember_secrets
 from runner.core.terminal import printable
+from runner.execution.checkpoint_export import export_checkpoint, is_a_checkpoint
 from runner.execution.processes import stop_fork_server
 from runner.execution.supervisor import InSweep, Request, supervise
 from runner.planning.compose import compose_values
 from runner.planning.plan import make_plan, resolve
 from runner.planning.saved_config import compose_for_saved, key_of, split_arguments, with_settings
 from runner.records.origin import READING_KEYS, SPLITTING_KEYS, Origin, data_digest
-from runner.records.result import SCORED
+from runner.records.result import BASELINE_FOLDER, SCORED
 from runner.records.sweep import Sweep, SweepJob
 from runner.runtime.saved_model import SavedModel
 from runner.sweep.session import report_sweep
@@ -32,6 +34,7 @@ from runner.tracking.sweep_run import start_parent
 
 KEYS = (
     *("data", "data.", "runtime.", "benchmark.", "gate.", "similarity.", "evaluation.metric"),
+    "evaluation.threshold",
     *("evaluation.tasks", "evaluation.max_task_rows", "evaluation.num_fewshot"),
     *("model.task", "model.trust_remote_code", "tracking.uri", "tracking.experiment"),
     *("cache.", "output_dir", "seed"),
@@ -55,27 +58,27 @@ def main(arguments: Sequence[str] | None = None) -> None:
         posix_locks()
         if not given:
             raise UserError("Name at least one model's folder, such as JOB_FOLDER/model.")
-        if not _evaluate([SavedModel.find(path).folder for path in given], overrides):
+        checkpoint = str(given.pop(0)) if given[1:] and is_a_checkpoint(given[0]) else None
+        if not _evaluate([SavedModel.find(path).folder for path in given], overrides, checkpoint):
             sys.exit(1)
 
 
-def _evaluate(models: Sequence[Path], overrides: list[str]) -> bool:
-    """Returns whether every model was scored and passed the gate."""
+def _evaluate(models: Sequence[Path], overrides: list[str], checkpoint: str | None) -> bool:
+    """Returns whether every model was scored and passed the gate. `checkpoint` goes first."""
     for model in models:
         if models.count(model) > 1:
             raise UserError(
                 f"{model} is named twice, and a model is not compared with itself. Name it once "
                 "to score it, or name its baseline's folder first."
             )
-    cwd, first = Path.cwd(), str(models[0])
+    cwd = Path.cwd()
     values = compose_for_saved(overrides, KEYS)
     remember_secrets(values)
-    values = with_settings(values, {"model.id": first, "evaluation.reference": first})
-    values = with_settings(values, {"evaluation.compared": list(map(str, models))})
+    values = _comparing(values, models)
     data = resolve(values, overrides, cwd).data.model_dump(mode="json")
     values = with_settings(values, _inherited_settings(models, data, overrides))
     config = make_plan(resolve(values, overrides, cwd)).config
-    if len(models) == 1 and (config.gate.drop_limits or config.gate.floors):
+    if not (checkpoint or models[1:]) and (config.gate.drop_limits or config.gate.floors):
         raise UserError(
             "This gate limits a change from the first model, and no second one is given. Name the "
             "baseline's folder first, or check one model's figures with gate.reference."
@@ -83,7 +86,11 @@ def _evaluate(models: Sequence[Path], overrides: list[str]) -> bool:
 
     folder = config.output_dir / "evaluations" / f"{datetime.now():%Y-%m-%d_%H-%M-%S_%f}"
     folder.mkdir(parents=True)
-    command, store = redact([*map(str, models), *overrides]), Store.named_by(values, cwd)
+    named = [*filter(None, [checkpoint]), *map(str, models)]
+    command, store = redact([*named, *overrides]), Store.named_by(values, cwd)
+    if checkpoint:
+        models = [_exported(checkpoint, models, values, overrides, folder), *models]
+        values = _comparing(values, models)
     sweep = Sweep(overrides=command, is_evaluation=True, folder=folder)
     sweep.mlflow_run_id = start_parent(store, sweep, values)
     try:
@@ -105,6 +112,31 @@ def _evaluate(models: Sequence[Path], overrides: list[str]) -> bool:
     if sweep.status == "interrupted":
         raise KeyboardInterrupt
     return sweep.status == "finished"
+
+
+def _comparing(values: Mapping[str, Any], models: Sequence[Path]) -> dict[str, Any]:
+    names = list(map(str, models))
+    first = {"model.id": names[0], "evaluation.reference": names[0]}
+    return with_settings(values, first | {"evaluation.compared": names})
+
+
+def _exported(
+    checkpoint: str,
+    models: Sequence[Path],
+    values: Mapping[str, Any],
+    overrides: list[str],
+    folder: Path,
+) -> Path:
+    """Exports the checkpoint for the other models' task. If that fails, `folder` is removed."""
+    tasks = (origin.task for origin in map(Origin.find, models) if origin)
+    task = values["model"]["task"] or next(tasks, None)
+    print(printable(f"\nExporting the baseline, {checkpoint}."), flush=True)
+    try:
+        values = with_settings(values, {"model.id": checkpoint, "model.task": task})
+        return export_checkpoint(values, overrides, folder / BASELINE_FOLDER)
+    except BaseException:
+        remove(folder)
+        raise
 
 
 def _run_job(sweep: Sweep, number: int, values: Mapping[str, Any], is_alone: bool) -> bool:

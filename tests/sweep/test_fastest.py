@@ -177,6 +177,22 @@ def test_a_search_takes_another_launcher_and_the_users_own_files(launch, tmp_pat
     assert "max_length: 19" in config.read_text()
 
 
+@pytest.mark.slow
+def test_a_search_runs_from_python(tiny_overrides, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    overrides = [*tiny_overrides, "search.minutes=0.001"]
+    found = runner.search(overrides)
+    assert f"Winner:  {found.winning_result.model_folder}" in capsys.readouterr().out
+    assert "<td>winner</td>" in found._repr_html_()
+    assert runner.search(overrides).folder == found.folder
+
+
+def test_a_search_from_python_raises_the_commands_refusal(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(runner.UserError, match=r"^experiment=fastest chooses the algorithms"):
+        runner.search(["model=bert", "algorithm=quantization"])
+
+
 def test_a_search_is_not_run_as_one_job():
     with pytest.raises(runner.UserError, match="This is a sweep"):
         runner.run(["experiment=fastest"])
@@ -239,6 +255,8 @@ def test_a_descent_delivers_one_point_and_records_them_all(command, tmp_path, mo
     assert winner.metrics["quality_drop"] <= 0.3
     assert "a descent that prunes and distils" in printed
     assert not (sweep.folder / ".search-cache").exists()
+    assert sweep.winning_result == winner
+    assert "<td>winner</td>" in sweep._repr_html_()
     page = file.with_name("report.html").read_text()
     assert page.count(">p2<") == 3  # in the table, and in both plots
     client = mlflow.MlflowClient(f"sqlite:///{tmp_path / 'outputs/mlflow.db'}")

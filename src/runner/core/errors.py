@@ -25,6 +25,10 @@ class MissingSplitError(UserError):
     """The data has no split of the name that `data.eval_split` gives."""
 
 
+class MissingHeadError(UserError):
+    """The model needs a new head for the data's labels, and the job may not train one."""
+
+
 class OtherTaskError(UnsupportedError):
     """The data or the head is for another task, which a job takes if `model.task` is unset."""
 

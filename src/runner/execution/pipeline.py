@@ -26,7 +26,14 @@ from runner.records.result import Metrics
 REPLAYED_EVENTS = ("step", "warning", "facts")
 
 
-def run(config: Config, folder: Path, reporter: Reporter, sweep: Path | None = None) -> Metrics:
+def run(
+    config: Config,
+    folder: Path,
+    reporter: Reporter,
+    sweep: Path | None = None,
+    *,
+    last_stage: str | None = None,
+) -> Metrics:
     """Runs the stages that the plan lists, in order, and leaves the model in `folder`."""
     plan, timing_lock = make_plan(config), TimingLock(sweep)
     with timing_lock.take(alone=False):
@@ -47,6 +54,8 @@ def run(config: Config, folder: Path, reporter: Reporter, sweep: Path | None = N
             metrics[f"peak_rss_mb/{name}"] = peak()
             job.metrics |= metrics
             reporter.metrics(metrics)
+            if name == last_stage:
+                break
         if config.dry_run:
             _describe_the_rest(job)
     return job.metrics

@@ -25,7 +25,8 @@ def record_changes(job: "Job", comparison: Comparison) -> None:
         write_csv(job.folder / CLASSES_FILE, chain([[*header, "f1_drop"]], lines))
         _warn_of_lost_classes(job, classes)
     if (changed := comparison.changed_rows()) is not None:
-        job.reporter.facts(Facts(changed_rows=len(changed)))
+        count = comparison.changed_answers()
+        job.reporter.facts(Facts(changed_rows=len(changed) if count is None else count))
         if changed:
             rows = (row.values() for row in changed)
             write_csv(job.folder / CHANGES_FILE, chain([changed[0].keys()], rows))

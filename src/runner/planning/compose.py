@@ -32,7 +32,10 @@ def run_folder(overrides: Sequence[str]) -> Path:
         settings = _compose(overrides, with_hydra=True).hydra
         refuse_shadowed_files(settings)
         if settings.mode == RunMode.MULTIRUN:
-            raise UserError("This is a sweep, and runner.run runs one job. Use python -m runner.")
+            raise UserError(
+                "This is a sweep, and runner.run runs one job. Use runner.search for "
+                "experiment=fastest, and python -m runner for any other."
+            )
         return Path(settings.run.dir).resolve()
 
 

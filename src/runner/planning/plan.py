@@ -33,6 +33,7 @@ STAGE_ORDER = (
     "gate",
 )
 STAGES_FOR_SAVED_MODELS = ("saved_models", "evaluate", "benchmark", "gate")
+CHECKPOINT_FILES = ("config.json", "adapter_config.json", "modules.json")  # its folder has one
 
 PATHS = (
     *(
@@ -255,7 +256,7 @@ def _check_sources(config: Config) -> None:
         )
     if config.model.weights and not config.model.weights.is_file():
         raise UserError(f"model.weights {config.model.weights} is not a file. Give a state dict.")
-    configs = (model / name for name in ("config.json", "adapter_config.json", "modules.json"))
+    configs = (model / name for name in CHECKPOINT_FILES)
     if model.is_absolute() and not any(map(Path.is_file, configs)):
         raise UserError(
             f"model.id {model} is not a folder with a config.json. Give the folder that "

@@ -1,7 +1,7 @@
 """The interface by which a task compares a model with its baseline."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from runner.plugins.backend import Array
 from runner.plugins.quality import ClassCounts, Predictions, Scores
@@ -11,6 +11,8 @@ from runner.records.result import Metrics
 
 class Comparison:
     """Two models' logits on their task's evaluation rows. By default each row is scored alone."""
+
+    takes_threshold: ClassVar[bool] = False  # it reports on `evaluation.threshold`
 
     def __init__(
         self, model: TaskModel, baseline: TaskModel, logits: Array, baseline_logits: Array
@@ -46,4 +48,8 @@ class Comparison:
 
     def changed_rows(self) -> Sequence[Mapping[str, Any]] | None:
         """Returns the cells of each row whose answer changed, or None if the task cannot tell."""
+        return None
+
+    def changed_answers(self) -> int | None:
+        """Returns how many answers changed, if `changed_rows` lists other rows too."""
         return None

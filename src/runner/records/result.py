@@ -37,6 +37,7 @@ SERVING_FILE, SERVING_FORMAT = "serving.json", 1  # in a logged MLflow model
 COMPARISON = re.compile(
     r"(baseline|f32)_.*|.*_drop(_low|_high)?|.*_old_index|speedup.*|score_(shift|rmse)|agreement"
     r"|concordance|cosine_similarity|similarity|kl_divergence|top10_overlap|compression_ratio"
+    r"|crossed_rows|equivalent_threshold"
 )
 
 
@@ -150,6 +151,11 @@ class Result(Record):
     def model_folder(self) -> Path:
         """The job's own `model/`, or the saved model that `runner.evaluate` measured."""
         return Path(self.facts.saved_model or self.folder / MODEL_FOLDER)
+
+    def _repr_html_(self) -> str:
+        from runner.report.notebook import job_html
+
+        return job_html(self)
 
 
 def needs_a_baseline(metric: str) -> bool:

@@ -43,6 +43,18 @@ class Sweep(Record):
     def results(self) -> list[Result]:
         return [self._result(self.folder / job) for job in self.jobs]
 
+    @property
+    def winning_result(self) -> Result:
+        """Raises UserError if this is no search, or it has no winner."""
+        if self.winner is None:
+            raise UserError(f"The sweep in {self.folder} has no winner.")
+        return Result.load(self.folder / self.winner)
+
+    def _repr_html_(self) -> str:
+        from runner.report.notebook import sweep_html
+
+        return sweep_html(self)
+
     def point_results(self) -> list[Result]:
         return [self._result(self.folder / point) for point in self.points]
 

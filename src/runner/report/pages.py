@@ -41,7 +41,7 @@ def write_sweep_page(sweep: Sweep, rows: Sequence[Row]) -> None:
         "sweep.html.jinja",
         sweep=sweep,
         command=f"{command} {public.command(sweep.overrides)}",
-        verdict=list(map(_public_verdict, sweep.verdict)),
+        verdict=list(map(public_verdict, sweep.verdict)),
         headings=headings,
         table=list(zip(rows, lines, strict=True)),
         links=links,
@@ -55,7 +55,7 @@ def write_sweep_page(sweep: Sweep, rows: Sequence[Row]) -> None:
     )
 
 
-def _public_verdict(sentence: str) -> str:
+def public_verdict(sentence: str) -> str:
     if not sentence.startswith(TO_MAKE_AGAIN):
         return public.text(sentence)
     return TO_MAKE_AGAIN + public.command(shlex.split(sentence.removeprefix(TO_MAKE_AGAIN)))

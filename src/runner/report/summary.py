@@ -36,6 +36,7 @@ from runner.report.points import tuning_note
 
 # Static shapes cost memory and serving code, so only a clear gain is recommended.
 WORTH_STATIC_SHAPES = 1.1
+THRESHOLD_TITLES = {"coverage": "Rows accepted", "accepted_error": "Errors among them"}
 
 
 def print_summary(console: Console, result: Result, config: Config, ui_command: str | None) -> None:
@@ -152,6 +153,11 @@ def comparison(result: Result) -> list[list[str]]:
             if higher and max(before, after) > 1:  # no fraction, such as lm-eval's BLEU
                 cells = [f"{before:.2f}", f"{after:.2f}", _change(drop, f"{abs(drop):.2f}", higher)]
             table.append([metric_title(name), *cells])
+    for name, title in THRESHOLD_TITLES.items():
+        if {name, f"baseline_{name}"} <= metrics.keys():
+            before, after = metrics[f"baseline_{name}"], metrics[name]
+            change = f"{100 * (after - before):+.2f} points" if after != before else "the same"
+            table.append([title, f"{before:.2%}", f"{after:.2%}", change])
     add("Size (MB)", "size_mb", ".1f", "{:.0%} of the bytes".format)
     add("Parameters", "parameters", ",", "{:.0%} kept".format)
     if "tokens_per_second" in metrics:

@@ -7,7 +7,7 @@ from runner.checkpoints.finding import find_checkpoint
 from runner.checkpoints.source_card import licence_of
 from runner.config import ModelConfig
 from runner.core import hardware
-from runner.core.errors import UserError
+from runner.core.errors import MissingHeadError, UserError
 from runner.job import Job
 from runner.networks.operations import list_operations
 from runner.planning.plan import add_distillation, substitute
@@ -117,7 +117,7 @@ def _fetch_other(job: Job, setting: str, model_id: str, revision: str | None) ->
 def _check_rows(job: Job) -> None:
     baseline, config, algorithms = job.baseline, job.config, job.plan.algorithms
     if baseline.needs_new_head and config.finetune.enabled is False:
-        raise UserError(
+        raise MissingHeadError(
             "The model has no head for the data's labels, and finetune.enabled=false forbids "
             "training one. Say finetune.enabled=auto, or map the labels with data.label_map."
         )

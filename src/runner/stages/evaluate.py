@@ -32,6 +32,11 @@ class Evaluate(Stage):
     def preflight(self, job: Job) -> None:
         if (name := job.config.evaluation.metric) and not job.task.is_labelled:
             raise UserError(f"evaluation.metric={name} needs labelled evaluation rows. Add labels.")
+        if job.config.evaluation.threshold and not job.task.comparison_class.takes_threshold:
+            raise UserError(
+                "evaluation.threshold is for classifiers that give a row one class, and this "
+                f"job's task is {job.task_name}. Unset it."
+            )
 
     def run(self, job: Job, output: Path) -> Metrics:
         task, config = job.task, job.config

@@ -22,6 +22,7 @@ from runner.report.files import write_report
 from runner.report.table import print_report
 from runner.sweep import submitit_files
 from runner.sweep.folder import HYDRA_FILE, OWN_CACHE, check_sweep_folder, set_the_sweep_aside
+from runner.sweep.from_python import tell_the_caller
 from runner.sweep.hydra_config import Multirun
 from runner.sweep.jobs import jobs_are_current
 from runner.sweep.search.plan import describe, plan_search
@@ -57,6 +58,7 @@ class Session:
         inputs = digests.of_values(multirun.digest(), redact(self.store.uri))
         self._is_current = partial(_is_current, inputs if values["cache"]["enabled"] else None)
         self.sweep = sweep = self._claim(multirun.folder, command, multirun.names_its_folder)
+        tell_the_caller(sweep.folder)
         statuses = {sweep.status, *(result.status for result in sweep.results())}
         if statuses == {"finished"} and self._is_current(sweep):
             self._show_again()

@@ -1,5 +1,6 @@
 """Compares two models row by row, and class by class."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,6 +9,8 @@ from runner.measure.damage import has_label
 from runner.measure.quality import Paired
 from runner.plugins import ClassCounts, Comparison, Metric, Scores
 from runner.records.result import Metrics
+from runner.tasks.supervised import acceptance
+from runner.tasks.supervised.acceptance import ScoredAnswers
 from runner.tasks.supervised.predictor import by_class
 
 if TYPE_CHECKING:
@@ -15,6 +18,7 @@ if TYPE_CHECKING:
 
 ACCURACY = Metric("accuracy")
 TOP = 5
+CROSSINGS = {(False, True): "now accepted", (True, False): "no longer accepted"}
 
 
 class RowComparison(Comparison):
@@ -26,7 +30,10 @@ class RowComparison(Comparison):
         return np.asarray((found.model != found.baseline).reshape(len(self.logits), -1).any(1))
 
     def changed_rows(self) -> list[dict[str, Any]]:
-        rows, decode = np.flatnonzero(self.differs()).tolist(), self.model.predictor.decode
+        return self._described(np.flatnonzero(self.differs()).tolist())
+
+    def _described(self, rows: list[int]) -> list[dict[str, Any]]:
+        decode = self.model.predictor.decode
         answers = zip(
             rows, decode(self.baseline_logits[rows]), decode(self.logits[rows]), strict=True
         )
@@ -38,6 +45,8 @@ class RowComparison(Comparison):
                 "baseline_prediction": before["prediction"],
                 "prediction": after["prediction"],
             }
+            if "score" in after:
+                cells |= {"baseline_score": before["score"], "score": after["score"]}
             changed.append(self.task.describe_row(row) | cells)
         return changed
 
@@ -59,7 +68,55 @@ class LabelComparison(RowComparison):
 
 
 class ClassComparison(LabelComparison):
+    takes_threshold = True
+
+    @property
+    def _threshold(self) -> float | None:
+        return self.task.config.evaluation.threshold
+
+    @cached_property
+    def _answers(self) -> tuple[ScoredAnswers, ScoredAnswers]:
+        """The model's and the baseline's, with the scores that a deployment gets."""
+        found, labelled = self.predictions(by_labels=self.task.is_labelled), self.labelled_rows()
+
+        def answers(logits: np.ndarray, predictions: np.ndarray) -> ScoredAnswers:
+            scores = np.array([answer["score"] for answer in self.model.predictor.decode(logits)])
+            is_wrong = np.zeros(len(scores), bool)
+            if labelled:
+                is_wrong[labelled] = predictions != found.labels
+            return ScoredAnswers(scores, is_wrong)
+
+        return answers(self.logits, found.model), answers(self.baseline_logits, found.baseline)
+
     def further_metrics(self) -> Metrics:
+        metrics = self._accuracies() | acceptance.score_metrics(*self._answers)
+        if self._threshold:
+            is_labelled = np.isin(np.arange(len(self.logits)), self.labelled_rows())
+            metrics |= acceptance.threshold_metrics(*self._answers, is_labelled, self._threshold)
+        return metrics
+
+    def findings(self, metrics: Metrics) -> list[str]:
+        moved = acceptance.score_finding(metrics)
+        if self._threshold:
+            return [moved, *acceptance.threshold_findings(metrics, self._threshold)]
+        if not metrics["score_rmse"]:
+            return []
+        return [f"{moved} If you act on that score, set evaluation.threshold."]
+
+    def changed_rows(self) -> list[dict[str, Any]]:
+        if not self._threshold:
+            return super().changed_rows()
+        accepted, was_accepted = (answers.scores >= self._threshold for answers in self._answers)
+        rows = np.flatnonzero(self.differs() | (accepted != was_accepted)).tolist()
+        described = self._described(rows)
+        for row, cells in zip(rows, described, strict=True):
+            cells["crossed"] = CROSSINGS.get((was_accepted[row], accepted[row]), "")
+        return described
+
+    def changed_answers(self) -> int:
+        return int(self.differs().sum())
+
+    def _accuracies(self) -> Metrics:
         if not self.task.is_labelled:
             return {}
         paired = Paired.of(ACCURACY, self.predictions(by_labels=True))
