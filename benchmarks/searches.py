@@ -13,7 +13,7 @@ from runner.records.sweep import Sweep
 from runner.report.points import budget_used, gain_of, what_it_is
 
 BUDGET = "gate.max_quality_drop=0.01"
-MINUTES = 20  # half of the default
+MINUTES, WITH_A_FINE_TUNE = 20, 40  # the second is the default
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SINGLE_ROWS = 200  # enough for a cascade's slow rows to have their share
 
@@ -50,7 +50,8 @@ def reranker(work: Workspace) -> Figures:
 
 def _classifier(work: Workspace, *model: str, checkpoint: str | None = None) -> Figures:
     data = f"data.path={DATA / 'sst2'}"
-    figures, sweep = work.search(*model, data, BUDGET, f"search.minutes={MINUTES}")
+    minutes = MINUTES if checkpoint else WITH_A_FINE_TUNE
+    figures, sweep = work.search(*model, data, BUDGET, f"search.minutes={minutes}")
     lines = texts.as_lines(work.folder, texts.sst2("train"))
     source = checkpoint or sweep.folder / "0/baseline"
     work.peer("peer", "int8.py", "SequenceClassification", source, lines)

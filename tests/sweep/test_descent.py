@@ -52,6 +52,12 @@ def test_a_near_miss_trains_on_while_that_helps():
     assert len(walk(route, lambda speedup, rounds: 9)) == 1
 
 
+def test_a_miss_that_is_mostly_the_rows_own_error_does_not_train_on():
+    trained = Step(1.5, trains=True)
+    assert next_step(Route(), [Outcome(trained, 1.5, margin=0.3)]) == replace(trained, source=0)
+    assert next_step(Route(), [Outcome(trained, 1.5, margin=0.9)]).speedup < 1.5
+
+
 def test_a_descent_ends_when_nothing_is_left_to_cut():
     assert walk(Route(), lambda *_: 0)[-1].sparsity >= 0.95
     assert len(walk(Route(student=True, prunes=False), lambda *_: 0)) == 1

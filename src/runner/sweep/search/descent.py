@@ -10,6 +10,7 @@ STRIDE, LONG_STRIDE = 1.3, 1.5  # by which a cut multiplies the speed-up
 ROOMY = 0.3  # after a point that used less of the budget, the stride is long
 FINEST_STRIDE = 1.1  # two timings of one model can differ by nearly as much
 NEAR_MISS = 3  # times the budget. More training will not mend a wider miss
+WIDE_MARGIN = 0.75  # of the budget. A point with a wider one passes mostly by luck
 MOST_RECOVERIES = 3
 USEFUL_RECOVERY = 1 / 3  # of the excess over the budget
 MOST_SPARSITY = 0.95
@@ -27,6 +28,7 @@ class Outcome:
     step: Step
     budget_used: float  # by the bound on the tuning rows
     sparsity: float = 0
+    margin: float = 0  # the part of `budget_used` by which the bound is above the drop
 
     @property
     def keeps_the_budget(self) -> bool:
@@ -62,7 +64,7 @@ def _may_recover(outcomes: Sequence[Outcome]) -> bool:
     if not last.step.trains:
         return True
     trained = [one for one in outcomes if one.step.speedup == last.step.speedup and one.step.trains]
-    if last.budget_used > NEAR_MISS or len(trained) > MOST_RECOVERIES:
+    if last.budget_used > NEAR_MISS or last.margin > WIDE_MARGIN or len(trained) > MOST_RECOVERIES:
         return False
     if len(trained) == 1:
         return True

@@ -10,7 +10,7 @@ from runner.records.sweep import Sweep
 from runner.report.figures import TIMING_NOISE
 from runner.report.points import budget_used, gain_of, point_sentence
 from runner.report.rows import can_ship
-from runner.sweep.search.descent import Outcome, next_step
+from runner.sweep.search.descent import Outcome, Step, next_step
 from runner.sweep.search.jobs import SearchJobs
 from runner.sweep.search.levers import algorithms_of, settings_of
 from runner.sweep.timing import latencies_together
@@ -134,8 +134,7 @@ class Search:
             if point is None or point.result.status != "finished":
                 break
             points.append(point)
-            sparsity = point.result.metrics.get("sparsity", 0)
-            outcomes.append(Outcome(step, budget_used(point.result), sparsity))
+            outcomes.append(_outcome(step, point.result))
         return any(point.keeps_the_budget for point in points)
 
     def _affordable_steps(self, route: Route, points: list[Point]) -> str | None:
@@ -282,6 +281,13 @@ def run_search(sweep: Sweep, plan: SearchPlan, request: Request) -> None:
     jobs.set_stale_jobs_aside(keeps_points=False)
     sweep.ran_out_of_time = search.ran_out_of_time
     sweep.save()
+
+
+def _outcome(step: Step, result: Result) -> Outcome:
+    metrics, used = result.metrics, budget_used(result)
+    drop, bound = metrics["tuning_quality_drop"], metrics["tuning_quality_drop_bound"]
+    margin = used * (1 - drop / bound) if bound > 0 else 0
+    return Outcome(step, used, metrics.get("sparsity", 0), margin)
 
 
 def _overrides(algorithms: list[str], settings: list[str]) -> list[str]:
