@@ -190,11 +190,11 @@ def test_the_next_route_is_taken_only_if_the_first_keeps_no_budget(tmp_path):
             assert ("algorithm.distillation.student=auto" in result.overrides) == is_student
 
 
-def test_a_baseline_that_memorised_the_rows_has_its_own_network_cut_first(tmp_path):
+def test_a_baseline_that_memorised_the_rows_is_only_pruned(tmp_path):
     (jobs := PlayedJobs(tmp_path, tolerated=5)).tuning.are_memorised = True
     search(jobs, routes=[replace(STUDENT, starts_untrained=False), Route()])
     assert len(jobs.scored) == 3
-    assert not any("student=auto" in " ".join(point.overrides) for point in jobs.points)
+    assert set(algorithms(jobs.points)) == {"[refit_pruning,quantization]"}
 
 
 def test_a_language_model_gets_a_slower_preset_only_if_the_quicker_ones_miss(tmp_path):

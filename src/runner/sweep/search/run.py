@@ -26,6 +26,10 @@ FEWEST_STEPS = 30
 TRAINING_BATCH_ROWS = 32
 STEP_COST, STUDENT_STEP_COST = 3.5, 1  # of a training step, against the baseline's run on its rows
 USUAL_DESCENT = 3  # times plain int8's speed
+MEMORISED = (
+    "The baseline has memorised the training rows, so they cannot judge a model that is trained, "
+    "and the search only prunes. For a faster model, give training rows that it has not seen."
+)
 
 
 @dataclass(frozen=True)
@@ -108,12 +112,16 @@ class Search:
             self._try([*best.algorithms, "cascade"], best.settings)
 
     def _routes(self) -> list[Route]:
-        """A student would be charged for what the baseline memorised, so it then comes last."""
+        """On rows that the baseline memorised, a student's drop is mostly what it never saw.
+
+        Training on the other rows makes the baseline's own network forget them too.
+        """
         tuning = self._int8.result.facts.tuning
-        if not (tuning and tuning.are_memorised and self._plan.routes[1:]):
+        own = [route for route in self._plan.routes if not route.student]
+        if not (tuning and tuning.are_memorised and own):
             return self._plan.routes
-        print("The baseline has memorised the training rows, so its own network is cut first.")
-        return sorted(self._plan.routes, key=lambda route: route.student)
+        print(MEMORISED, flush=True)
+        return [replace(route, distils=False) for route in own]
 
     def _walk(self, route: Route, *, quantizes: bool) -> bool:
         """Returns whether some point of the route keeps the budget."""
