@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import texts
 from http_load import Server, request, seconds_for, started
+from numpy.linalg import norm
 from published import MULTILINGUAL, UNTIMED
 from soak import Soak
 from workspace import DATA, Figures, Workspace
@@ -27,22 +28,29 @@ SINGLE_ROWS, SOAK_TEXTS, LONG_TEXTS, LONGEST_TEXT = 300, 300, 30, 150
 
 def measure(work: Workspace) -> Figures:
     lines = texts.as_lines(work.folder, texts.sst2("train")[:1500])
-    embedder = ("model=custom", f"model.id={MULTILINGUAL}", "model.task=text_embedding")
-    job = work.job("embedder", *embedder, f"data.path={lines}", "algorithm=quantization", UNTIMED)
+    int8 = ("model.task=text_embedding", f"data.path={lines}", "algorithm=quantization", UNTIMED)
+    job = work.job("embedder", "model=custom", f"model.id={MULTILINGUAL}", *int8)
+    work.job("english", "model=minilm", *int8)
     classifier = ("model=minilm", "model.task=text_classification")
     data = (f"data.path={DATA / 'banking77'}", "data.label_column=category")
     logged = ("algorithm=cascade_int8", "tracking.log_model=true", UNTIMED)
     work.job("cascade", *classifier, *data, *logged)
 
     environment = work.folder / "environment"
-    commands = {name: _bundle(work, name, environment) for name in ("embedder", "cascade")}
+    commands = {
+        name: _bundle(work, name, environment) for name in ("embedder", "english", "cascade")
+    }
     files = (file for file in environment.rglob("*") if not file.is_symlink())
     figures = {
         "environment_mb": round(sum(file.stat().st_size for file in files) / 1e6),
         "size_mb": job["size_mb"],
     }
     with started(commands["embedder"], env=_clean_variables()) as server:
-        figures["embedder"] = _embedder(work, server)
+        figures["embedder"] = _embedder(work, "embedder", server)
+        figures["embedder"]["soak"] = _soak(server, Predictor.load(work.model("embedder")))
+        figures["embedder"]["peak_mb"] = _peak_mb(server)
+    with started(commands["english"], env=_clean_variables()) as server:
+        figures["english"] = _embedder(work, "english", server) | {"peak_mb": _peak_mb(server)}
     with started(commands["cascade"], env=_clean_variables()) as server:
         figures["cascade"] = _cascade(work, server)
     return figures
@@ -65,21 +73,20 @@ def _bundle(work: Workspace, name: str, environment: Path) -> list[Path]:
     return [python, folder / "serve.py"]
 
 
-def _embedder(work: Workspace, server: Server) -> Figures:
+def _embedder(work: Workspace, name: str, server: Server) -> Figures:
     from huggingface_hub import InferenceClient
     from openai import OpenAI
 
-    rows, predictor = texts.sst2("validation"), Predictor.load(work.model("embedder"))
-    expected = np.array([row["prediction"] for row in _written(work, "embedder", rows)])
+    rows, predictor = texts.sst2("validation"), Predictor.load(work.model(name))
+    expected = np.array([row["prediction"] for row in _written(work, name, rows)])
     answer = OpenAI(base_url=f"{server.address}/v1", api_key="-").embeddings.create(
         input=rows, model="embedder"
     )
     client = InferenceClient(server.address, token="-")
-    by_client = {
-        "openai": np.array([row.embedding for row in answer.data]),
-        "hugging_face": np.concatenate([client.feature_extraction(row) for row in rows]),
-    }
-    differences = {name: float(abs(found - expected).max()) for name, found in by_client.items()}
+    singly = np.concatenate([client.feature_extraction(row) for row in rows])
+    found = np.stack([[row.embedding for row in answer.data], singly])
+    cosines = (found * expected).sum(-1) / norm(found, axis=-1) / norm(expected, axis=-1)
+    is_equal = np.isclose(found, expected, rtol=0, atol=1e-5).all(-1)
 
     sent = [request("/v1/embeddings", {"input": row, "encoding_format": "base64"}) for row in rows]
     rates = _in_turns(
@@ -90,11 +97,10 @@ def _embedder(work: Workspace, server: Server) -> Figures:
     )
     return {
         "ready_seconds": round(server.ready_seconds, 1),
-        "largest_difference": differences,
+        "equal_share": round(float(is_equal.mean()), 3),
+        "least_cosine": round(float(cosines.min()), 5),
         "one_client_ms": _one_client(server, predictor, rows, sent),
-        "rows_a_second": {name: round(len(rows) / seconds) for name, seconds in rates.items()},
-        "soak": _soak(server, predictor, rows),
-        "peak_mb": _peak_mb(server),
+        "rows_a_second": {who: round(len(rows) / seconds) for who, seconds in rates.items()},
     }
 
 
@@ -108,7 +114,7 @@ def _cascade(work: Workspace, server: Server) -> Figures:
     compared = [(client.text_classification(row)[0], written) for row, written in pairs]
     sent = [request("/", {"inputs": row, "parameters": {"top_k": 1}}) for row in rows]
     to_mlflow = [request("/invocations", {"inputs": [row]}) for row in rows]
-    (logged,) = (file.parent for file in (work.folder / "outputs").rglob("MLmodel"))
+    logged = next((work.folder / "outputs").rglob("MLmodel")).parent
     programs = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     command = ["mlflow", "models", "serve", "-m", logged, "--env-manager", "local"]
     options = {"env": os.environ | {"PATH": programs}, "stderr": subprocess.DEVNULL}
@@ -149,7 +155,8 @@ def _one_client(
     return {name: round(1000 * seconds / SINGLE_ROWS, 2) for name, seconds in times.items()}
 
 
-def _soak(server: Server, predictor: Predictor, sentences: Sequence[str]) -> Figures:
+def _soak(server: Server, predictor: Predictor) -> Figures:
+    sentences = texts.sst2("validation")
     generator, words = random.Random(0), " ".join(sentences).split()
     lengths = range(LONGEST_TEXT, 0, -LONGEST_TEXT // LONG_TEXTS)
     long_texts = [" ".join(generator.choices(words, k=length)) for length in lengths]

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from servers import on_a_thread, open_served
 
-from runner.runtime import few_shapes
+from runner.runtime.few_shapes import COARSE, FINE
 from runner.serve.batcher import Batcher
 
 JSON = st.recursive(
@@ -145,15 +145,16 @@ def test_waiting_requests_run_together_and_a_bad_one_fails_alone():
     assert (first, second, type(failed), last) == ([1], [0.5, 0.25], ZeroDivisionError, [0.2])
 
 
-@given(st.lists(st.integers(1, 600), min_size=1, max_size=80))
-def test_each_row_is_in_one_batch_of_a_usual_shape(lengths):
-    batches = few_shapes.group_rows(lengths)
+@given(st.lists(st.integers(1, 600), min_size=1, max_size=80), st.sampled_from([COARSE, FINE]))
+def test_each_row_is_in_one_batch_of_a_usual_shape(lengths, shapes):
+    batches = shapes.group_rows(lengths)
     assert sorted(row for batch in batches for row in batch) == list(range(len(lengths)))
     for batch in batches:
-        tokens = len(batch) * few_shapes.padded_length(max(lengths[row] for row in batch))
-        assert len(batch) in few_shapes.BATCH_SIZES
-        assert len(batch) == 1 or tokens <= few_shapes.MOST_BATCH_TOKENS
+        longest = max(lengths[row] for row in batch)
+        length = shapes.padded_length(len(batch), longest)
+        assert length >= longest
+        assert len(batch) == 1 or len(batch) * length in shapes.call_tokens
 
 
 def test_rows_of_like_length_share_a_batch():
-    assert sorted(map(sorted, few_shapes.group_rows([9, 200, 12, 10, 11]))) == [[0, 2, 3, 4], [1]]
+    assert sorted(map(sorted, FINE.group_rows([9, 200, 12, 10, 11]))) == [[0, 2, 3, 4], [1]]

@@ -11,13 +11,14 @@ from runner.config import RuntimeConfig
 from runner.core.memory import release_freed_memory
 from runner.plugins import Inputs, Outputs
 from runner.runtime.early_exit import is_cascade
-from runner.runtime.few_shapes import padded_length
+from runner.runtime.few_shapes import COARSE, FINE
 from runner.runtime.openvino import Runtime
 from runner.runtime.padding import for_one_row, longest_padding, longest_row, outputs_by_token
 
 STEP = 8  # tokens between two compiled lengths, if memory allows
 STEPS = (STEP, 2 * STEP, 4 * STEP)
 MOST_BYTES = 512e6  # of a served model, with its tokenizer and its copies
+KERNEL_BYTES = 110e6  # that the dynamic model gathers for its shapes
 TOKENIZER_BYTES = 1200  # for each token of the vocabulary, as XLM-RoBERTa's takes
 
 
@@ -29,7 +30,7 @@ def static_lengths(model: ov.Model, config: Mapping[str, Any], settings: Runtime
     longest = longest_padding(config)
     sizes = [op.get_byte_size() for op in model.get_ops() if op.get_type_name() == "Constant"]
     # The dynamic model and its copies share the table of tokens.
-    room = MOST_BYTES - max(sizes) - TOKENIZER_BYTES * config.get("vocab_size", 0)
+    room = MOST_BYTES - KERNEL_BYTES - max(sizes) - _tokenizer_bytes(config)
     weights = sum(sizes) - max(sizes)
     if (1 + longest // STEPS[-1]) * weights > room:  # which spares a large model the trial
         return range(0)
@@ -39,6 +40,10 @@ def static_lengths(model: ov.Model, config: Mapping[str, Any], settings: Runtime
         if (1 + len(lengths)) * copy_bytes <= room:
             return lengths
     return range(0)
+
+
+def _tokenizer_bytes(config: Mapping[str, Any]) -> int:
+    return TOKENIZER_BYTES * int(config.get("vocab_size", 0))
 
 
 def takes_padding(model: ov.Model, config: Mapping[str, Any]) -> bool:
@@ -73,6 +78,7 @@ class StaticRuntime(Runtime):
         super().__init__(model, settings)
         self._model, self._settings = model, settings
         self._copies: dict[int, Runtime] = {}
+        self.shapes = FINE
         self._dynamic_limit = 0
         self._by_token = False
 
@@ -87,6 +93,7 @@ class StaticRuntime(Runtime):
         """Also pads what runs on the dynamic model, so that its memory levels off."""
         if takes_padding(self._model, config):
             self._dynamic_limit = longest_row(config)
+            self.shapes = COARSE if _tokenizer_bytes(config) > MOST_BYTES / 2 else FINE
             self._by_token = all(outputs_by_token(self._model))
 
     @property
@@ -99,7 +106,8 @@ class StaticRuntime(Runtime):
             return super().infer(adapted)
         rows, length = adapted["attention_mask"].shape
         fitting = [compiled for compiled in self._copies if compiled >= length and rows == 1]
-        dynamic_length = max(min(padded_length(length), self._dynamic_limit), length)
+        usual_length = self.shapes.padded_length(rows, length) or length
+        dynamic_length = max(min(usual_length, self._dynamic_limit), length)
         whole = min(fitting, default=dynamic_length)
         padded = {name: _padded(values, whole - length) for name, values in adapted.items()}
         outputs = self._copies[whole].infer(padded) if fitting else super().infer(padded)

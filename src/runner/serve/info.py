@@ -4,7 +4,6 @@ from typing import Any
 
 import openvino as ov
 
-from runner.runtime.few_shapes import MOST_BATCH_TOKENS
 from runner.serve.model import ServedModel
 from runner.serve.settings import Limits
 
@@ -21,7 +20,7 @@ def info_of(model: ServedModel, limits: Limits) -> dict[str, Any]:
         "model_type": {model.kind: model.predictor.serving_details()},
         "max_concurrent_requests": limits.requests,
         "max_input_length": length,
-        "max_batch_tokens": max(MOST_BATCH_TOKENS, length),
+        "max_batch_tokens": max(model.batch_tokens, length),
         "max_batch_requests": None,
         "max_client_batch_size": limits.rows,
         "max_request_bytes": limits.bytes,

@@ -12,7 +12,6 @@ import numpy as np
 from runner.core.errors import UserError
 from runner.core.memory import MappedWeights, release_freed_memory
 from runner.data.tokens import TokenizedRows
-from runner.runtime.few_shapes import group_rows
 from runner.runtime.predictor import Answer, Predictor, Serving, stored_settings
 from runner.runtime.saved_model import SavedModel
 from runner.runtime.static_shapes import StaticRuntime, open_for_serving
@@ -70,8 +69,10 @@ class ServedModel:
         self.predictor = predictor = settings.predictor_class(checkpoint, options)
         predictor.suit_batches_to(saved)
         self._engine = predictor.open(saved, runtime, partial(open_for_serving, checkpoint.config))
+        self.batch_tokens = 0  # the most in a padded batch
         if isinstance(self._engine, StaticRuntime) and self._engine.pads_rows:
-            predictor.group_rows = group_rows
+            predictor.group_rows = self._engine.shapes.group_rows
+            self.batch_tokens = self._engine.shapes.call_tokens[-1]
         self.precision = self._engine.precision
         self.notes = predictor.serving_notes()
         self._weights, self._released = MappedWeights(), time.monotonic()
