@@ -112,6 +112,7 @@ def _cascade(work: Workspace, server: Server) -> Figures:
     client = InferenceClient(server.address, token="-")
     pairs = zip(rows, _written(work, "cascade", rows), strict=True)
     compared = [(client.text_classification(row)[0], written) for row, written in pairs]
+    differences = [abs(best.score - row["score"]) for best, row in compared]
     sent = [request("/", {"inputs": row, "parameters": {"top_k": 1}}) for row in rows]
     to_mlflow = [request("/invocations", {"inputs": [row]}) for row in rows]
     logged = next((work.folder / "outputs").rglob("MLmodel")).parent
@@ -128,7 +129,8 @@ def _cascade(work: Workspace, server: Server) -> Figures:
     return {
         "rows": len(rows),
         "other_labels": sum(best.label != row["prediction"] for best, row in compared),
-        "largest_difference": max(abs(best.score - row["score"]) for best, row in compared),
+        "largest_difference": round(max(differences), 4),
+        "equal_share": round(statistics.fmean(gap < 1e-5 for gap in differences), 3),
         "one_client_ms": _one_client(server, Predictor.load(work.model("cascade")), rows, sent),
         "requests_a_second": {name: round(len(rows) / seconds) for name, seconds in rates.items()},
     }

@@ -28,7 +28,7 @@ class Soak:
         self._generator = random.Random(0)
         self._statuses = Counter[str]()
         self._memory: list[int] = []
-        self._wrong_rows = 0
+        self._failures = self._wrong_rows = 0
 
     def run(self, count: int) -> Figures:
         async def all_clients() -> None:
@@ -39,6 +39,7 @@ class Soak:
         return {
             "requests": count,
             "statuses": dict(sorted(self._statuses.items())),
+            "failures": self._failures,
             "wrong_rows": self._wrong_rows,
             "resident_mb": self._memory,
         }
@@ -63,6 +64,7 @@ class Soak:
                 continue
             status, body = await read_answer(reader)
             self._statuses[f"{kind}: {status}"] += 1
+            self._failures += status >= 500
             if status == 200:
                 self._check(rows, json.loads(body))
         writer.close()

@@ -18,6 +18,7 @@ from servers import on_a_thread, open_served
 from transformers import AutoTokenizer
 
 from runner import Predictor, UserError
+from runner.runtime import static_shapes
 
 TEXTS = [text for text, _ in tiny.reviews(20, seed=5)] + ["Good, GREAT é " * 90, ""]
 
@@ -195,6 +196,14 @@ def test_concurrent_clients_each_get_their_own_answer(opened):
         answers = list(pool.map(lambda rows: client.post("/embed", json={"inputs": rows}), asked))
     for rows, answer in zip(asked, answers, strict=True):
         np.testing.assert_allclose(answer.json(), column(predictor.predict(rows)), atol=1e-5)
+
+
+def test_static_shapes_are_used_only_where_they_give_the_dynamic_outputs(
+    opened, delivered, monkeypatch
+):
+    assert opened("embedder")[0]._engine._copies
+    monkeypatch.setattr(static_shapes, "ROUNDING", -1)
+    assert not open_served(delivered("embedder")[0])._engine._copies
 
 
 def test_info_describes_the_model_and_the_limits(opened):

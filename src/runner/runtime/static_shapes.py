@@ -18,6 +18,7 @@ from runner.runtime.padding import for_one_row, longest_padding, longest_row, ou
 STEP = 8  # tokens between two compiled lengths, if memory allows
 STEPS = (STEP, 2 * STEP, 4 * STEP)
 MOST_BYTES = 512e6  # of a served model, with its tokenizer and its copies
+PROBES, ROUNDING = 8, 1e-4  # rows, and the share of the largest output by which f32 may differ
 KERNEL_BYTES = 110e6  # that the dynamic model gathers for its shapes
 TOKENIZER_BYTES = 1200  # for each token of the vocabulary, as XLM-RoBERTa's takes
 
@@ -89,6 +90,17 @@ class StaticRuntime(Runtime):
         if lengths:
             self._by_token = all(outputs_by_token(self._model))
 
+    def equals_its_copy(self, length: int, vocabulary: int) -> bool:
+        """For a static shape OpenVINO fuses other operations, and int8 or bf16 magnify that."""
+        copy = Runtime(for_one_row(self._model, length), self._settings)
+        for ids in np.random.default_rng(0).integers(vocabulary, size=(PROBES, 1, length)):
+            inputs = self.adapt({"input_ids": ids, "attention_mask": np.ones_like(ids)})
+            pairs = zip(super().infer(inputs).values(), copy.infer(inputs).values(), strict=True)
+            for dynamic, static in pairs:
+                if np.abs(dynamic - static).max() > ROUNDING * np.abs(dynamic).max():
+                    return False
+        return True
+
     def keep_to_few_lengths(self, config: Mapping[str, Any]) -> None:
         """Also pads what runs on the dynamic model, so that its memory levels off."""
         if takes_padding(self._model, config):
@@ -117,11 +129,16 @@ class StaticRuntime(Runtime):
 
 
 def open_for_serving(
-    config: Mapping[str, Any], model: ov.Model, settings: RuntimeConfig
+    config: Mapping[str, Any],
+    model: ov.Model,
+    settings: RuntimeConfig,
+    *,
+    only_if_equal: bool = False,
 ) -> StaticRuntime:
-    """`config` is the model's config.json."""
-    engine = StaticRuntime(model, settings)
-    engine.compile_for(static_lengths(model, config, settings))
+    """`config` is the model's config.json. `only_if_equal` forgoes copies that round otherwise."""
+    engine, lengths = StaticRuntime(model, settings), static_lengths(model, config, settings)
+    if lengths and (not only_if_equal or engine.equals_its_copy(lengths[-1], config["vocab_size"])):
+        engine.compile_for(lengths)
     engine.keep_to_few_lengths(config)
     return engine
 

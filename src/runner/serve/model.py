@@ -68,7 +68,8 @@ class ServedModel:
         checkpoint = saved.as_checkpoint(settings.trust_remote_code, with_digest=False)
         self.predictor = predictor = settings.predictor_class(checkpoint, options)
         predictor.suit_batches_to(saved)
-        self._engine = predictor.open(saved, runtime, partial(open_for_serving, checkpoint.config))
+        open_graph = partial(open_for_serving, checkpoint.config, only_if_equal=True)
+        self._engine = predictor.open(saved, runtime, open_graph)
         self.batch_tokens = 0  # the most in a padded batch
         if isinstance(self._engine, StaticRuntime) and self._engine.pads_rows:
             predictor.group_rows = self._engine.shapes.group_rows
