@@ -94,7 +94,7 @@ CHANGES = {
             *("gate.max_accuracy_drop=0.1", "gate.export_tolerance=0.1", "objective=accuracy"),
             *("data.max_corpus=9", "data.candidates=9", "model.query_prompt=a"),
             "model.document_prompt=a",
-            *("gate.max_quality_drop=0.1", "evaluation.metric=macro_f1"),
+            *("gate.max_quality_drop=0.1", "evaluation.metric=macro_f1", "evaluation.threshold=1"),
             *("tracking.experiment=a", "tracking.uri=sqlite:///a.db", "tracking.log_model=true"),
             *(
                 "search.objective=size",

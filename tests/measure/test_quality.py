@@ -7,6 +7,7 @@ import running
 from scipy import stats
 from sklearn import metrics as reference
 
+from runner.config import EvaluationConfig
 from runner.core.events import Reporter
 from runner.measure.quality import Paired, agresti_min_interval, defect
 from runner.plugins import Example, Metric
@@ -23,12 +24,15 @@ def scores(kind, labels, logits, baseline, metric=0):
         def __init__(self):
             self.labels = [""] * logits.shape[1]
             self.reporter = Reporter(lambda event: None)
+            self.config = SimpleNamespace(evaluation=EvaluationConfig())
 
         def unit_labels(self):
             return labels
 
     examples = [Example(0, 1, label) for label in labels]
-    opened = SimpleNamespace(task=OfLabels(), eval_examples=examples)
+    task, predictor = OfLabels(), object.__new__(kind.predictor_class)  # which only decodes
+    predictor.labels = task.labels
+    opened = SimpleNamespace(task=task, predictor=predictor, eval_examples=examples)
     both = [one.astype(np.float32) for one in (logits, baseline)]
     return running.scores(opened, *both, kind.quality_metrics[metric].name)
 

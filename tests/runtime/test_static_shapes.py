@@ -95,7 +95,7 @@ def test_a_job_pads_only_short_single_rows_and_its_card_shows_static_shapes(
     assert list(static_lengths(ir, config, EXACT)) == [8, 16, 24, 32]
     assert not static_lengths(ir, config | {"model_type": "convbert"}, EXACT)
     # The copies are bounded by the memory that one takes, which the file does not tell.
-    for megabytes, lengths in ((150, [16, 32]), (200, [32]), (300, [])):
+    for megabytes, lengths in ((120, [16, 32]), (150, [32]), (300, [])):
         monkeypatch.setattr(static_shapes, "_memory_of_a_copy", lambda *_, m=megabytes: m * 1e6)
         assert list(static_lengths(ir, config, EXACT)) == lengths
 

@@ -107,6 +107,7 @@ def test_unpadded_batches_give_their_outputs_in_the_rows_order():
     task = SimpleNamespace(
         collate=lambda rows: np.array([[r.features] * r.length for r in rows]),
         least_batch_tokens=0,
+        group_rows=None,
         length_unit="tokens",
     )
     batches = Batches(task, examples, 2)

@@ -1,6 +1,7 @@
 """`result.json`, which says how a job ended and what it measured, and the names of its files."""
 
 import json
+import pkgutil
 import re
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -153,9 +154,8 @@ class Result(Record):
         return Path(self.facts.saved_model or self.folder / MODEL_FOLDER)
 
     def _repr_html_(self) -> str:
-        from runner.report.notebook import job_html
-
-        return job_html(self)
+        # Found by name, since every stage's cache key covers the code that this module imports.
+        return str(pkgutil.resolve_name("runner.report.notebook:job_html")(self))
 
 
 def needs_a_baseline(metric: str) -> bool:

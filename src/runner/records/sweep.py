@@ -1,5 +1,6 @@
 """`sweep.json`, which lists a sweep's jobs and its winner, and each job's `job.json`."""
 
+import pkgutil
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -51,9 +52,7 @@ class Sweep(Record):
         return Result.load(self.folder / self.winner)
 
     def _repr_html_(self) -> str:
-        from runner.report.notebook import sweep_html
-
-        return sweep_html(self)
+        return str(pkgutil.resolve_name("runner.report.notebook:sweep_html")(self))
 
     def point_results(self) -> list[Result]:
         return [self._result(self.folder / point) for point in self.points]
