@@ -2,12 +2,15 @@
 
 import asyncio
 import json
+import os
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import httpx
@@ -48,6 +51,13 @@ def started(command: Sequence[object], **options: Any) -> Iterator[Server]:
             for member in [*process.children(recursive=True), process]:
                 member.terminate()
         process.wait()
+
+
+def mlflow_server(model: object, **variables: str) -> AbstractContextManager[Server]:
+    programs = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    command = ["mlflow", "models", "serve", "-m", model, "--env-manager", "local"]
+    environment = os.environ | {"PATH": programs} | variables
+    return started(command, env=environment, stderr=subprocess.DEVNULL)
 
 
 def _wait_for(port: int, process: psutil.Popen) -> None:

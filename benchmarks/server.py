@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import texts
-from http_load import Server, request, seconds_for, started
+from http_load import Server, mlflow_server, request, seconds_for, started
 from numpy.linalg import norm
 from published import MULTILINGUAL, UNTIMED
 from soak import Soak
@@ -116,10 +116,8 @@ def _cascade(work: Workspace, server: Server) -> Figures:
     sent = [request("/", {"inputs": row, "parameters": {"top_k": 1}}) for row in rows]
     to_mlflow = [request("/invocations", {"inputs": [row]}) for row in rows]
     logged = next((work.folder / "outputs").rglob("MLmodel")).parent
-    programs = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    command = ["mlflow", "models", "serve", "-m", logged, "--env-manager", "local"]
-    options = {"env": os.environ | {"PATH": programs}, "stderr": subprocess.DEVNULL}
-    with started(command, cwd=work.folder, **options) as mlflow:
+    store = f"sqlite:///{work.folder / 'outputs/mlflow.db'}"
+    with mlflow_server(logged, MLFLOW_TRACKING_URI=store) as mlflow:
         rates = _in_turns(
             {
                 "mlflow": partial(seconds_for, mlflow, to_mlflow, CLIENTS),

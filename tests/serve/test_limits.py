@@ -60,6 +60,7 @@ def test_each_mistake_gets_its_status_and_its_cause(embedder):
             assert (answer.status_code, cause in answer.json()["error"]) == (status, True), cause
         fitting = {"inputs": ["a"] * 5, "truncate": False, "truncation_direction": "Right"}
         assert len(client.post("/embed", json=fitting).json()) == 5
+        assert client.post("/embed", content=json.dumps(fitting).encode("utf-8-sig")).is_success
 
 
 @pytest.mark.parametrize("kind", ["embedder", "classifier", "reranker", "tagger", "reader", "vit"])

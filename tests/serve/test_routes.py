@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -134,6 +135,17 @@ def test_two_texts_are_a_pair_only_for_a_model_that_takes_pairs(opened):
     with on_a_thread(model) as client:
         (cell,) = client.post("/predict", json={"inputs": TEXTS[:2], "raw_scores": True}).json()
     assert [cell["score"]] == pytest.approx(column(predictor.predict([TEXTS[:2]])), abs=1e-5)
+
+
+def test_a_batch_may_mix_texts_and_pairs_for_a_model_that_no_job_made(delivered, tmp_path):
+    folder = shutil.copytree(delivered("topics")[0], tmp_path / "theirs")
+    (folder / "runner.json").unlink()
+    rows = [TEXTS[:1], TEXTS[1:3], TEXTS[3:4]]
+    with on_a_thread(open_served(folder, precision="f32")) as client:
+        together = client.post("/predict", json={"inputs": rows}).json()
+        for row, answer in zip(rows, together, strict=True):
+            alone = client.post("/predict", json={"inputs": row}).json()
+            assert column(answer, "score") == pytest.approx(column(alone, "score"), abs=1e-5)
 
 
 def test_texts_are_ranked_as_cross_encoder_ranks_them(opened, delivered):

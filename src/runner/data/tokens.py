@@ -53,9 +53,10 @@ class TokenizedRows(Sequence[Example]):
 
 
 def _chunks(rows: Sequence[Sequence[str]]) -> Iterator[Sequence[Sequence[str]]]:
+    """A tokenizer takes either texts or pairs in one call, so a chunk ends where that changes."""
     start = size = 0
     for end, texts in enumerate(rows, 1):
         size += sum(map(len, texts))
-        if size >= CHUNK_CHARACTERS or end == len(rows):
+        if size >= CHUNK_CHARACTERS or end == len(rows) or len(rows[end]) != len(texts):
             yield rows[start:end]
             start, size = end, 0

@@ -19,6 +19,8 @@ FORMS = {
     "similarity": ("Similarity", ".3f"),
     "ndcg_at_10_old_index": ("On the old index", ".2%"),
     "top10_overlap": ("Same top 10", ".1%"),
+    "coverage": ("Accepted", ".1%"),
+    "accepted_error": ("Errors among them", ".2%"),
     "size_mb": ("MB", ",.1f"),
     "early_share": ("Answered early", ".1%"),
     "latency_mean_ms": ("ms", ",.2f"),

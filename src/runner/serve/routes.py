@@ -1,5 +1,6 @@
 """The application: which route does what, for each kind of model."""
 
+from codecs import BOM_UTF8
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
@@ -67,7 +68,8 @@ def make_app(model: ServedModel, limits: Limits, key: str | None = None) -> Fast
             admission.check_key(request)
             handler = _handler_of(request, handlers)
             with admission.place_in_queue():
-                body = await admission.read_body(request)
+                # Windows saves JSON with a byte-order mark.
+                body = (await admission.read_body(request)).removeprefix(BOM_UTF8)
                 if model.takes_files and not body.lstrip().startswith(b"{"):
                     handler = Answers.predict_file
                 return _json(await handler(Answers(model, partial(run, request)), body))
