@@ -15,6 +15,8 @@ UNTIMED = "benchmark.enabled=false"
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 NER = "dslim/bert-base-NER"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+WITH_AVX2_ALONE = dict.fromkeys(("ONEDNN_MAX_CPU_ISA", "MKL_ENABLE_INSTRUCTIONS"), "AVX2")
+WITH_AVX2_ALONE["ATEN_CPU_CAPABILITY"] = "avx2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -180,7 +182,13 @@ def serving(work: Workspace) -> Figures:
 
 
 def demo(work: Workspace) -> Figures:
-    return work.job("demo", "model=bert", "algorithm=movement_sparsity")
+    overrides = ("model=bert", "algorithm=movement_sparsity")
+    in_f32 = ("finetune.precision=f32", "train.precision=f32")
+    figures = work.job("demo", *overrides, *in_f32, environment=WITH_AVX2_ALONE)
+    metrics = Result.load(work.folder / "demo").metrics
+    return figures | {
+        stage: round(metrics[f"time/{stage}"] / 60, 1) for stage in ("baseline", "train")
+    }
 
 
 def rows(work: Workspace) -> Figures:

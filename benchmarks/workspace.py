@@ -35,10 +35,10 @@ class Workspace:
     def model(self, name: str) -> Path:
         return self.folder / name / "model"
 
-    def job(self, name: str, *overrides: str) -> Figures:
+    def job(self, name: str, *overrides: str, environment: Mapping[str, str] = {}) -> Figures:
         """Runs a job from a cold cache. Returns its scores, its minutes and its commit."""
         own = (f"hydra.run.dir={name}", f"cache.dir={name}-cache")
-        made = self._once(name, "-m", "runner", *overrides, *own)
+        made = self._once(name, "-m", "runner", *overrides, *own, environment=environment)
         shutil.rmtree(self.folder / f"{name}-cache", ignore_errors=True)
         return made | scores(self.folder / name)
 

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import tiny
 import tiny_search
+from clean_environment import HIDE_OTHER_PACKAGES
 from mlflow.exceptions import MlflowException
 from sentence_transformers import SentenceTransformer
 
@@ -36,26 +37,11 @@ def test_a_model_for_pairs_takes_both_texts(served, tmp_path):
     assert (one["label"], other["label"]) == ("positive", "negative")
 
 
-# Hides every package but the model's requirements and theirs, as a new environment would.
-IN_A_CLEAN_ENVIRONMENT = """
-import json, sys
-from importlib import metadata
-from pathlib import Path
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+IN_A_CLEAN_ENVIRONMENT = f"""{HIDE_OTHER_PACKAGES}
+import json
 
 folder, rows = Path(sys.argv[1]), json.loads(sys.stdin.read())
-allowed, waiting = set(), (folder / "requirements.txt").read_text().split()
-while waiting:
-    wanted = Requirement(waiting.pop())
-    if not wanted.marker or wanted.marker.evaluate({"extra": ""}):
-        if (name := canonicalize_name(wanted.name)) not in allowed:
-            allowed.add(name)
-            waiting += metadata.requires(name) or []
-for module, owners in metadata.packages_distributions().items():
-    if allowed.isdisjoint(map(canonicalize_name, owners)) and module != "runner":
-        sys.modules.setdefault(module, None)
-sys.path = [place for place in sys.path if not Path(place, "runner/__init__.py").exists()]
+hide_other_packages(folder)
 import mlflow
 
 answers = mlflow.pyfunc.load_model(str(folder)).predict(rows)

@@ -47,8 +47,8 @@ def search(overrides: Sequence[str] = ()) -> Sweep:
     Raises UserError if the config is refused, and RunnerError if the search has no winner.
 
     Example:
-        found = runner.search(["model=distilbert", "data.path=reviews.csv"])
-        print(found.winning_result.model_folder)
+        sweep = runner.search(["model=distilbert", "data.path=reviews.csv"])
+        print(sweep.winning_result.model_folder)
     """
     from runner.sweep.from_python import run_sweep
 

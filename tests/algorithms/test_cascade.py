@@ -1,7 +1,6 @@
 """The look-up student and the cascade, as whole jobs on tiny models."""
 
 import copy
-import random
 import shutil
 from types import SimpleNamespace
 
@@ -10,6 +9,7 @@ import openvino as ov
 import pytest
 import tiny
 import transformers
+from hard_reviews import KNOWN, TEXTS, UNSEEN, VALIDATION, reviews, run
 from optimum.intel import OVModelForSequenceClassification
 
 from runner import Predictor, Result, UserError
@@ -25,26 +25,6 @@ from runner.sweep.search import finals
 from runner.training import calibration
 
 QUICK = ("algorithm.lookup_steps=40", "algorithm.teacher_work=0.2", "runtime.precision=f32")
-KNOWN, UNSEEN = tiny.FILLER[:20], tiny.FILLER[20:]
-
-
-def reviews(count, seed):
-    """In a third of the rows the words disagree, and the label is a toss."""
-    generator, rows = random.Random(seed), []
-    for number in range(count):
-        words = generator.choices(KNOWN, k=generator.randint(3, 12))
-        words += generator.choices(tiny.GOOD if number % 2 else tiny.BAD, k=2)
-        if not number % 3:
-            words += generator.choices(tiny.BAD if number % 2 else tiny.GOOD, k=2)
-        generator.shuffle(words)
-        rows.append((" ".join(words), tiny.CLASSES[number % 2]))
-    return rows
-
-
-VALIDATION = reviews(150, seed=2)
-# Every tenth row has words that no training row has.
-VALIDATION[::10] = [(" ".join([*UNSEEN, text]), label) for text, label in VALIDATION[::10]]
-TEXTS = [text for text, _ in VALIDATION]
 
 
 @pytest.fixture(scope="module")
@@ -83,22 +63,6 @@ def aside(monkeypatch):
 
     monkeypatch.setattr(Cascade, "assemble", note)
     return seen
-
-
-def run(folder, texts, side="right"):
-    """Returns the outputs by name, from OpenVINO and transformers' tokenizer alone."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, padding_side=side)
-    model = ov.compile_model(
-        folder / "openvino_model.xml", "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
-    )
-
-    def outputs(batch):
-        columns = zip(*batch, strict=True) if isinstance(batch[0], tuple) else [batch]
-        found = model(dict(tokenizer(*map(list, columns), padding=True, return_tensors="np")))
-        return {port.get_any_name(): np.array(values) for port, values in found.items()}
-
-    every = [outputs(batch) for batch in texts]
-    return {name: np.concatenate([one[name] for one in every]) for name in every[0]}
 
 
 def test_the_saved_cascade_gives_the_jobs_figures_in_optimum_intel(job):
@@ -162,14 +126,14 @@ def test_the_tables_stay_int8_in_the_compiled_model(job):
 
 @pytest.mark.parametrize("branch", ["first", "second"])
 def test_a_fault_in_either_branch_fails_the_export(run_job, labelled, job, monkeypatch, branch):
-    def join_wrongly(student, second, *settings, join=building.join):
+    def join_wrongly(first, second, *settings, join=building.join):
         if branch == "first":
-            student = copy.deepcopy(student)
-            student.network.output.weight.data *= 1.01
+            first = copy.deepcopy(first)
+            first._student.network.output.weight.data *= 1.01
         else:
             port = second.get_results()[0].input(0)
             port.replace_source_output(ov.opset13.negative(port.get_source_output()).output(0))
-        return join(student, second, *settings)
+        return join(first, second, *settings)
 
     monkeypatch.setattr(building, "join", join_wrongly)
     with pytest.raises(GateError, match="The export is wrong"):

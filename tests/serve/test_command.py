@@ -16,34 +16,20 @@ from pathlib import Path
 import kinds
 import pytest
 import yaml
+from clean_environment import HIDE_OTHER_PACKAGES
 from servers import as_a_process, client_of
 
 from runner import Predictor
 from runner.records.origin import Origin
 from runner.serve.command import main
 
-# Hides every package but the bundle's requirements and theirs, as a new environment would.
-IN_A_CLEAN_ENVIRONMENT = """
-import runpy, sys
-from importlib import metadata
-from pathlib import Path
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+IN_A_CLEAN_ENVIRONMENT = f"""{HIDE_OTHER_PACKAGES}
+import runpy
 
 sys.argv.pop(0)
 folder = Path(sys.argv[0]).parent
-allowed, waiting = set(), (folder / "requirements.txt").read_text().split()
-while waiting:
-    wanted = Requirement(waiting.pop())
-    if not wanted.marker or wanted.marker.evaluate({"extra": ""}):
-        if (name := canonicalize_name(wanted.name)) not in allowed:
-            allowed.add(name)
-            waiting += metadata.requires(name) or []
+allowed = hide_other_packages(folder)
 assert allowed.isdisjoint({"torch", "transformers", "scipy", "compression-runner"})
-for module, owners in metadata.packages_distributions().items():
-    if allowed.isdisjoint(map(canonicalize_name, owners)) and module != "runner":
-        sys.modules.setdefault(module, None)
-sys.path = [place for place in sys.path if not Path(place, "runner/__init__.py").exists()]
 sys.path.insert(0, str(folder))
 metadata.entry_points = lambda **_: metadata.EntryPoints()
 runpy.run_path(sys.argv[0], run_name="__main__")

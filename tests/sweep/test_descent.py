@@ -95,8 +95,9 @@ class PlayedJobs:
         used = max(used, self.int8_used * (is_int8 and "student" not in values))
         speedup, facts = cut * (self.int8_gain if is_int8 else 1), Facts(tuning=self.tuning)
         if "cascade" in values["algorithm"]:
-            speedup = 1 / (0.02 + (1 - self.early) / speedup)
-            chosen = ThresholdPoint.model_construct(early_share=self.early)
+            cost, early = (0.1, 0.75) if "first_stage" in values else (0.02, self.early)
+            speedup = 1 / (cost + (1 - early) / speedup)
+            chosen = ThresholdPoint.model_construct(early_share=early)
             facts.cascade = CascadeFacts.model_construct(chosen=chosen)
         self.seconds_left -= 40 + steps * 0.2
         metrics = dict.fromkeys(["tuning_quality_drop", "tuning_quality_drop_bound"], used / 100)
@@ -188,6 +189,22 @@ def test_the_next_route_is_taken_only_if_the_first_keeps_no_budget(tmp_path):
         search(jobs := PlayedJobs(tmp_path, tolerated=tolerated), routes=routes)
         for result in (jobs.points[-1], jobs.scored[-1]):
             assert ("algorithm.distillation.student=auto" in result.overrides) == is_student
+
+
+@pytest.mark.parametrize("can_go_first", [True, False])
+def test_a_student_that_misses_goes_first_in_a_cascade_if_it_can(tmp_path, can_go_first):
+    student = replace(STUDENT, first_speedup=5, starts_untrained=False, can_go_first=can_go_first)
+    routes = [student, replace(student, first_speedup=4.9, can_go_first=False), Route()]
+    search(jobs := PlayedJobs(tmp_path, tolerated=2, early=0.3), routes=routes, cascades=True)
+    trained, refitted = "[refit_pruning,distillation,quantization]", "[refit_pruning,quantization]"
+    assert algorithms(jobs.points)[: 5 + can_go_first] == [
+        *("[quantization,cascade]", trained, *["[quantization,cascade]"] * can_go_first),
+        *(refitted, "[refit_pruning,quantization,cascade]", trained),
+    ]
+    assert algorithms(jobs.points).count(refitted) == 1
+    first_stage = f"algorithm.cascade.first_stage='{jobs.points[1].folder}'"
+    assert (first_stage in jobs.scored[-1].overrides) == can_go_first
+    assert "cascade" in algorithms(jobs.scored)[-1]
 
 
 def test_a_baseline_that_memorised_the_rows_is_only_pruned(tmp_path):

@@ -39,6 +39,11 @@ def with_same_tokens(baseline: Checkpoint) -> str | None:
     return student if student == SAME_TOKENS.get(baseline.config.get("vocab_size", 0)) else None
 
 
+def takes_segments(checkpoint: Checkpoint) -> bool:
+    """Whether it is told which text of a pair each token is from."""
+    return bool(checkpoint.config.get("type_vocab_size", 0) > 1)
+
+
 def _is_for_english_alone(baseline: Checkpoint) -> bool:
     """A tokenizer keeps the common words of its own language whole, and splits those of others."""
     from runner.checkpoints.tokenizers import load_tokenizer

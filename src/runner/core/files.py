@@ -86,3 +86,8 @@ def stamps(folder: Path) -> dict[str, list[int]]:
         file.relative_to(folder).as_posix(): [status.st_size, status.st_mtime_ns]
         for file, status in statuses.items()
     }
+
+
+def short_name(name: str) -> str:
+    """A hub id stays whole. Of a path, only the end means anything on another machine."""
+    return Path(name).name if Path(name).is_absolute() else name

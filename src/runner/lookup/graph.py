@@ -25,11 +25,14 @@ def inputs_like(model: ov.Model) -> dict[str, ov.Node]:
     return inputs
 
 
-def as_model(outputs: Mapping[str, ov.Output], inputs: Mapping[str, ov.Node]) -> ov.Model:
+def as_model(
+    outputs: Mapping[str, ov.Output], inputs: Mapping[str, ov.Node], *, looks_rows_up: bool = True
+) -> ov.Model:
     model = ov.Model([ops.result(value) for value in outputs.values()], list(inputs.values()))
     for port, name in zip(model.outputs, outputs, strict=True):
         port.get_tensor().set_names({name})
-    model.set_rt_info("true", LOOKS_ROWS_UP)
+    if looks_rows_up:
+        model.set_rt_info("true", LOOKS_ROWS_UP)
     return model
 
 

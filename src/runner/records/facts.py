@@ -67,6 +67,7 @@ class CascadeFacts(BaseModel):
     chosen: ThresholdPoint | None = None  # None: the first stage was left out
     is_promised: bool = True  # False: the second stage alone is not surely within the budget
     parameters: int = 0  # of the first stage
+    first_stage: str | None = None  # the checkpoint that it was made from. None: it looks rows up
 
 
 class CompressionFacts(BaseModel):
@@ -107,6 +108,7 @@ class TuningFacts(BaseModel):
     rows: int
     confidence: float
     method: Literal["paired", "made_up"]  # made_up: on queries that are made from the corpus
+    tokens_digest: str = ""  # of the rows, as a text model takes them
     are_memorised: bool = False  # the baseline does clearly better on them than on new rows
     is_promised: bool = True  # False: the rows are too few for any bound to be within the gate
 

@@ -11,6 +11,7 @@ class Route:
 
     student: bool = False  # it starts from the task's `default_student`, and not from the baseline
     is_shallow: bool = False  # that student gives way to a sibling with fewer blocks, if it has one
+    can_go_first: bool = False  # in a cascade, since the student takes the baseline's tokens
     blocks: int | None = None  # of the student, if it is to lose whole ones
     prunes: bool = True
     merges: bool = False  # tokens, where the rows are long
@@ -29,5 +30,6 @@ class SearchPlan(BaseModel):
     routes: list[Route] = []
     training_rows: int = 0
     cascades: bool = False
+    confidence: float = 0.8  # of a point's bound
     can_continue: bool = True  # a job keeps a float network from which the next can go on
     pads_rows: bool = False  # the rows are short and are timed singly

@@ -8,6 +8,7 @@ import yaml
 
 from runner.checkpoints.source_card import CARD_FILE
 from runner.config import Config
+from runner.core.files import short_name
 from runner.core.redact import redact
 from runner.plugins import registry
 from runner.records.result import Result
@@ -31,10 +32,10 @@ def write_card(result: Result, config: Config) -> None:
         config=config,
         verdict=summary.gate_verdict(result),
         error=public.error(result),
-        source=summary.short_name(source),
+        source=short_name(source),
         version=f"commit {digest}" if COMMIT.fullmatch(digest) else f"content digest {digest[:16]}",
-        student=student and summary.short_name(student),
-        data=summary.short_name(facts.data or ""),
+        student=student and short_name(student),
+        data=short_name(facts.data or ""),
         command=public.command(result.overrides),
         comparison=summary.comparison(result),
         notes=[public.text(note) for note in notes if note],

@@ -109,4 +109,6 @@ def what_it_is(result: Result) -> str:
     parts.append("int8" if metrics.get("num_int8") else "float")
     if cascade and cascade.chosen:
         parts.append(f"{cascade.chosen.early_share:.0%} answered early")
+        if cascade.first_stage:
+            parts[-1] += " by a student"
     return ", ".join(parts)

@@ -1,13 +1,13 @@
 """The table and the notes that end a job."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
 from runner.config import Config
+from runner.core.files import short_name
 from runner.records.result import (
     ANSWERS_FILE,
     BASELINE_FOLDER,
@@ -211,11 +211,6 @@ def origin_notes(result: Result) -> list[str]:
         f"This model starts from another checkpoint, {short_name(student)}, which learned from "
         "the baseline. That checkpoint's licence and preprocessor apply."
     ]
-
-
-def short_name(name: str) -> str:
-    """A hub id stays whole. Of a path, only the end means anything on another machine."""
-    return Path(name).name if Path(name).is_absolute() else name
 
 
 def _quality_notes(result: Result) -> list[str]:

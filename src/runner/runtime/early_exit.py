@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 EARLY = "answered_early"  # a cascade's second output
 EXPECTED_SHARE = ["runner", "early_share"]  # in its rt_info
-LOOKS_ROWS_UP = ["runner", "looks_rows_up"]  # in that of a cascade, and of its student alone
+LOOKS_ROWS_UP = ["runner", "looks_rows_up"]  # in that of a look-up student, or of its cascade
 BATCH_SIZE = 64
 
 

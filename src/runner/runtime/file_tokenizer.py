@@ -22,6 +22,7 @@ INPUT_NAMES = {
     "TokenizersBackend": WITHOUT_TYPES,
     "XLMRobertaTokenizer": WITHOUT_TYPES,
 }
+NO_LIMIT = 10**20  # transformers writes a larger length for none
 ENCODING_FIELDS = {
     "input_ids": "ids",
     "token_type_ids": "type_ids",
@@ -60,7 +61,14 @@ class FileTokenizer:
             return False
         names = _input_names(settings)
         is_plain = bool(names) and set(names) <= set(WITH_TYPES) and "auto_map" not in settings
-        return is_plain and "pad_token" in settings and (folder / TOKENIZER_FILE).is_file()
+        # A tokenizer that was saved over a job's may leave the limit to the model's config.
+        has_a_limit = settings.get("model_max_length", NO_LIMIT) < NO_LIMIT
+        return (
+            is_plain
+            and has_a_limit
+            and "pad_token" in settings
+            and (folder / TOKENIZER_FILE).is_file()
+        )
 
     def __init__(self, folder: Path) -> None:
         from tokenizers import Tokenizer

@@ -13,7 +13,7 @@ from runner.plugins import Example, Predictions, Stage
 from runner.plugins.example import has_labels
 from runner.records.facts import Facts, TuningFacts
 from runner.records.result import Metrics
-from runner.training.held_out import set_aside
+from runner.training.held_out import digest_of_tokens, set_aside
 from runner.training.memorised import baseline_has_memorised
 
 QUALITY_DROP = "quality_drop"
@@ -86,6 +86,8 @@ def _by_row(
     if "accuracy_drop" in job.drop_limits:
         names["accuracy_drop"] = "accuracy"
     facts = TuningFacts(rows=len(found.model), confidence=confidence, method="paired")
+    if job.predictor.length_unit == "tokens":
+        facts.tokens_digest = digest_of_tokens(examples)
     estimates = {}
     for drop, name in names.items():
         paired = Paired.of(chosen_metric(task, name, by_labels=by_labels), found)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
+from runner.config import Config
 from runner.core import digests
 from runner.core.errors import UserError
 from runner.networks.store import STRUCTURE_FILE, WEIGHTS_FILE, restore_network
@@ -28,7 +29,13 @@ def check(job: "Job", folder: Path) -> None:
     student = None if job.model is job.baseline else job.checkpoint.digest
     if (facts.model_digest, facts.student_digest) != (job.baseline_checkpoint.digest, student):
         raise UserError(f"{start} is of another model or student. Name the same ones.")
-    own = job.config.model_dump(mode="json")
+    require_the_same_rows(start, earlier, job.config)
+    _check_algorithms(job, start, earlier)
+
+
+def require_the_same_rows(setting: str, earlier: dict[str, Any], config: Config) -> None:
+    """`earlier` is the config of the job that `setting` names."""
+    own = config.model_dump(mode="json")
     differing = [name for name in SAME_SECTIONS if earlier[name] != own[name]]
     differing += [
         f"tuning.{key}"
@@ -37,10 +44,9 @@ def check(job: "Job", folder: Path) -> None:
     ]
     if differing:
         raise UserError(
-            f"{start} has another {differing[0]}, so it may have trained on rows that this job "
+            f"{setting} has another {differing[0]}, so it may have trained on rows that this job "
             "scores. Give both jobs the same."
         )
-    _check_algorithms(job, start, earlier)
 
 
 def _check_algorithms(job: "Job", start: str, earlier: dict[str, Any]) -> None:

@@ -56,6 +56,11 @@ def stratum(row: Example) -> int | None:
     return row.label if isinstance(row.label, int) else None
 
 
+def digest_of_tokens(examples: Sequence[Example]) -> str:
+    """Is equal for the same rows in any two models with the same tokens."""
+    return digests.of_values([list(row.features.get("input_ids", ())) for row in examples])
+
+
 def most_tuning_rows(job: "Job") -> int:
     settings = job.config.tuning
     if not (settings.enabled and job.task.scoring.tunes_on_training_rows):

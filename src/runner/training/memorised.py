@@ -22,6 +22,8 @@ def baseline_has_memorised(job: "Job", paired: Paired) -> bool:
         return False
     examples = job.baseline.eval_examples
     logits = job.stage("evaluate").baseline_logits(job, examples)
-    found = Predictions.by_row(job.task, logits, logits, examples, by_labels=True)
-    assert found.labels is not None
-    return bounds.is_memorised(paired, bounds.Level.of(paired.metric, found.baseline, found.labels))
+    on_new_rows = Predictions.by_row(job.task, logits, logits, examples, by_labels=True)
+    assert on_new_rows.labels is not None
+    return bounds.is_memorised(
+        paired, bounds.Level.of(paired.metric, on_new_rows.baseline, on_new_rows.labels)
+    )

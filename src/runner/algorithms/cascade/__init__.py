@@ -1,4 +1,4 @@
-"""One IR in which a look-up student answers the easy rows, and the compressed model the rest."""
+"""One IR in which a quick first stage answers the easy rows, and the compressed model the rest."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -6,19 +6,22 @@ from runner.algorithms.cascade.settings import CascadeSettings, drop_limits
 from runner.algorithms.cascade.wording import FLOAT_ACTIVATIONS, promise
 from runner.config import Config
 from runner.core.errors import UserError
+from runner.core.files import short_name
 from runner.lookup.algorithm import LookupAlgorithm
-from runner.plugins import Assembly, Measurement, Task
+from runner.plugins import Assembly, Measurement, Pace, Preview, Task
 from runner.records.facts import CascadeFacts, Facts
 from runner.records.result import Metrics, Result
 
 if TYPE_CHECKING:
     import openvino as ov
 
+    from runner.algorithms.cascade.first_stage import FirstStage
     from runner.measure.parity import Gap
 
 MOST_SET_ASIDE = 0.3  # of the training rows
 # int8 activations and 7-bit weights alone change up to this share of a classifier's answers.
 CHANGED_BY_INT8 = 0.02
+JOINING_SECONDS = 20
 
 
 class Cascade(LookupAlgorithm):
@@ -27,7 +30,9 @@ class Cascade(LookupAlgorithm):
     backends = ("openvino", "torch")  # another form would hold the second stage alone
     claims = ("max_drop",)
     advice_precedence = 10
+    paths = ("first_stage",)
     _facts: CascadeFacts
+    _earlier: Result | None = None  # the job whose model is the first stage
 
     def check(self, config: Config) -> None:
         super().check(config)
@@ -36,6 +41,16 @@ class Cascade(LookupAlgorithm):
                 "A cascade's speed depends on what its rows say, so it is timed on real ones. Say "
                 "benchmark.sequence_length=null."
             )
+
+    def seconds(self, pace: Pace) -> float:
+        return JOINING_SECONDS if self.settings.first_stage else super().seconds(pace)
+
+    def inspect(self, preview: Preview) -> None:
+        from runner.algorithms.cascade.earlier_model import open_earlier_job
+
+        super().inspect(preview)
+        if folder := self.settings.first_stage:
+            self._earlier = open_earlier_job(folder, preview)
 
     def substitutes(self, config: Config, task: Task) -> dict[str, tuple[str, dict[str, Any]]]:
         """With labels, int8's changed answers gain about as much as they lose, so it stays."""
@@ -57,13 +72,24 @@ class Cascade(LookupAlgorithm):
     def assemble(self, assembly: Assembly) -> list["Gap"]:
         from runner.algorithms.cascade.building import build
 
-        self._facts, gaps = build(assembly, self.settings)
+        self._facts, gaps = build(assembly, self._first_stage(assembly), self.settings)
+        if self._earlier:
+            self._facts.first_stage = self._earlier.facts.student or "the same checkpoint"
         assembly.reporter.facts(Facts(cascade=self._facts))
         if not self._facts.chosen:
             assembly.reporter.warn(promise(self._facts)[0], "first_stage_left_out")
         elif not self._facts.is_promised:
             assembly.reporter.warn(promise(self._facts)[0], "budget_not_promised")
         return gaps
+
+    def _first_stage(self, assembly: Assembly) -> "FirstStage":
+        from runner.algorithms.cascade.lookup_stage import LookupStage
+        from runner.algorithms.cascade.model_stage import ModelStage
+        from runner.lookup.student import fit_student
+
+        if self._earlier:
+            return ModelStage(self._earlier, assembly)
+        return LookupStage(fit_student(assembly, self.settings), self.settings.unfamiliar_share)
 
     def measure(self, measurement: Measurement) -> Metrics:
         facts, metrics = self._facts, measurement.metrics
@@ -81,6 +107,10 @@ class Cascade(LookupAlgorithm):
     def notes(self, result: Result) -> list[str]:
         facts = result.facts.cascade
         notes = promise(facts) if facts and facts.chosen and facts.is_promised else []
+        if facts and facts.chosen and facts.first_stage:
+            notes.append(
+                f"The first stage is a transformer, made from {short_name(facts.first_stage)}."
+            )
         if result.facts.asked_algorithms:
             notes.append(FLOAT_ACTIVATIONS)
         return notes

@@ -1,4 +1,4 @@
-"""Fits the first stage, chooses its threshold, and writes the cascade if it gains anything."""
+"""Chooses the first stage's threshold, and writes the cascade if it gains anything."""
 
 from collections.abc import Sequence
 from itertools import compress
@@ -6,32 +6,31 @@ from itertools import compress
 import numpy as np
 import openvino as ov
 
-from runner.algorithms.cascade.join import MARGIN, first_stage, join
+from runner.algorithms.cascade.first_stage import FirstStage
+from runner.algorithms.cascade.join import MARGIN, alone, join
 from runner.algorithms.cascade.settings import CascadeSettings, drop_limits
 from runner.algorithms.cascade.threshold import Answers, choose, try_thresholds
-from runner.core.errors import RunnerError
 from runner.data.batching import Batches
-from runner.lookup.rows import IDS, with_places
-from runner.lookup.student import Student, fit_student
 from runner.measure.parity import Gap
 from runner.measure.quality import chosen_metric
 from runner.plugins import Assembly, Example, Metric
 from runner.records.facts import CascadeFacts
-from runner.runtime.early_exit import EXPECTED_SHARE, answered_early
+from runner.runtime.early_exit import EARLY, EXPECTED_SHARE
 from runner.runtime.openvino import EXACT, Runtime, read_ir, save_ir
 
 BATCH_SIZE = 64
 
 
-def build(assembly: Assembly, settings: CascadeSettings) -> tuple[CascadeFacts, list[Gap]]:
+def build(
+    assembly: Assembly, first: FirstStage, settings: CascadeSettings
+) -> tuple[CascadeFacts, list[Gap]]:
     model, task = assembly.task_model, assembly.task_model.task
-    student, second = fit_student(assembly, settings), read_ir(assembly.folder)
+    second = read_ir(assembly.folder)
     labelled = [row for row in assembly.set_aside.rows if model.train_examples[row].is_labelled]
     by_labels = task.is_labelled and bool(labelled)
     rows = labelled if by_labels else assembly.set_aside.rows
     examples = [model.train_examples[row] for row in rows]
-    first = first_stage(student, second, settings.unfamiliar_share)
-    early_logits, margins = _run_first_stage(assembly, first, examples)
+    early_logits, margins = _run_first_stage(assembly, alone(first, second), examples)
     answers = Answers(
         task.to_predictions(early_logits),
         task.to_predictions(assembly.model_logits(examples)),
@@ -55,16 +54,16 @@ def build(assembly: Assembly, settings: CascadeSettings) -> tuple[CascadeFacts, 
     )
     if not chosen or chosen.threshold is None:
         return facts, []
-    facts.chosen, facts.parameters = chosen, student.parameters
+    facts.chosen, facts.parameters = chosen, first.parameters
     is_early = margins >= chosen.threshold
     probes = assembly.probe_rows(list(compress(rows, is_early)))
     probes += assembly.probe_rows(list(compress(rows, ~is_early)))
-    probes.append(_unfamiliar_row(student, probes[0]))
+    probes += first.rows_that_go_on(probes[0])
     late_logits = assembly.exact_logits(probes)
-    cascade = join(student, second, settings.unfamiliar_share, chosen.threshold)
+    cascade = join(first, second, chosen.threshold)
     cascade.set_rt_info(f"{chosen.early_share:.4f}", EXPECTED_SHARE)
     save_ir(cascade, assembly.folder)
-    return facts, _gaps(assembly, student, probes, late_logits)
+    return facts, _gaps(assembly, first, probes, late_logits)
 
 
 def _run_first_stage(
@@ -90,27 +89,20 @@ def _limits(
     return limits
 
 
-def _unfamiliar_row(student: Student, row: Example) -> Example:
-    """Returns a row with no text, which takes the second branch whatever the threshold."""
-    text = student.network.vocabulary.ordinary(row.features[IDS])
-    return with_places(row, set(range(row.length)) - set(text) or range(row.length))
-
-
 def _gaps(
-    assembly: Assembly, student: Student, probes: Sequence[Example], late_logits: np.ndarray
+    assembly: Assembly, first: FirstStage, probes: Sequence[Example], late_logits: np.ndarray
 ) -> list[Gap]:
     """Compares each branch of the saved file with the stage that it came from."""
-    predictor = assembly.task_model.predictor
-    is_early = answered_early(read_ir(assembly.folder), predictor, probes, EXACT)
-    if is_early is None:
-        raise RunnerError("The saved cascade does not say which rows it answers early.")
-    saved_logits = assembly.exact_logits(probes)
+    # One call gives both outputs, since in int8 a row at the threshold can fall either way.
+    batch = assembly.task_model.predictor.collate(probes)
+    saved = Runtime(read_ir(assembly.folder), EXACT).outputs(batch)
+    is_early = saved[EARLY]
     branches = [
-        (is_early, student.network.logits(probes), False),
+        (is_early, first.expected_logits(probes), first.rounds_activations),
         (~is_early, late_logits, assembly.rounds_activations),
     ]
     return [
-        Gap.between([expected[rows]], [saved_logits[rows]], rounds)
+        Gap.between([expected[rows]], [saved["logits"][rows]], rounds)
         for rows, expected, rounds in branches
         if rows.any()
     ]

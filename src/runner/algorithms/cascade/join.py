@@ -1,4 +1,4 @@
-"""Joins a look-up student and a second stage in one IR, by OpenVINO's `If`."""
+"""Joins a first stage and a second in one IR, by OpenVINO's `If`."""
 
 from collections.abc import Mapping
 
@@ -6,26 +6,25 @@ import numpy as np
 import openvino as ov
 from openvino import opset13 as ops
 
+from runner.algorithms.cascade.first_stage import FirstStage, inlined
 from runner.lookup import graph
-from runner.lookup.graph import FIRST_AXIS, LAST_AXIS, MASK, TOKEN_AXIS, integers
-from runner.lookup.student import Student
+from runner.lookup.graph import FIRST_AXIS, MASK, TOKEN_AXIS, integers
 from runner.runtime.early_exit import EARLY
 
 MARGIN = "margin"
-NEVER = np.float32(-1)  # the margin of a row that must go on, since no threshold is negative
 LENGTH_STEP = 4  # the rows that go on keep a multiple of this many tokens, for fewer shapes
 
 
-def first_stage(student: Student, second: ov.Model, unfamiliar_share: float) -> ov.Model:
-    """Returns a model that gives the student's `logits`, and each row's `MARGIN`."""
+def alone(first: FirstStage, second: ov.Model) -> ov.Model:
+    """Returns a model that gives the first stage's `logits`, and each row's `MARGIN`."""
     inputs = graph.inputs_like(second)
-    logits, margins = _logits_and_margins(student, inputs, unfamiliar_share)
+    logits, margins = first.logits_and_margins(inputs)
     return graph.as_model({"logits": logits.output(0), MARGIN: margins.output(0)}, inputs)
 
 
-def join(student: Student, second: ov.Model, unfamiliar_share: float, threshold: float) -> ov.Model:
+def join(first: FirstStage, second: ov.Model, threshold: float) -> ov.Model:
     inputs = graph.inputs_like(second)
-    logits, margins = _logits_and_margins(student, inputs, unfamiliar_share)
+    logits, margins = first.logits_and_margins(inputs)
     is_early = ops.greater_equal(margins, np.float32(threshold))
     branch = ops.if_op(ops.reduce_logical_and(is_early, FIRST_AXIS).output(0))
 
@@ -39,44 +38,23 @@ def join(student: Student, second: ov.Model, unfamiliar_share: float, threshold:
     for value, parameter in zip(passed, some_late.get_parameters()[1:], strict=True):
         branch.set_input(value.output(0), None, parameter)
     joined = branch.set_output(all_early.get_results()[0], some_late.get_results()[0])
-    return graph.as_model({"logits": joined, EARLY: is_early.output(0)}, inputs)
-
-
-def _logits_and_margins(
-    student: Student, inputs: Mapping[str, ov.Node], unfamiliar_share: float
-) -> tuple[ov.Node, ov.Node]:
-    tokens = graph.numbered_tokens(inputs)
-    logits = graph.student_logits(student, tokens)
-    if student.is_independent:
-        margins = ops.reduce_min(ops.abs(logits), np.int32(1))
-    else:
-        best = ops.topk(logits, np.int32(2), 1, "max", "value").output(0)
-        margins = ops.reduce_sum(ops.multiply(best, np.array([[1, -1]], np.float32)), np.int32(1))
-    costs, limits = student.familiarity.tests(student.network.vocabulary, unfamiliar_share)
-    sums = ops.reduce_sum(graph.look_up(costs, tokens), TOKEN_AXIS)
-    is_familiar = ops.reduce_logical_and(ops.less_equal(sums, limits[None]), LAST_AXIS)
-    return logits, ops.select(is_familiar, margins, NEVER)
+    outputs = {"logits": joined, EARLY: is_early.output(0)}
+    return graph.as_model(outputs, inputs, looks_rows_up=first.looks_rows_up)
 
 
 def _for_late_rows(second: ov.Model, early_logits: ov.Node) -> ov.Model:
-    """Returns a body that takes the student's logits, who is early, and then the model's inputs."""
+    """Returns a body that takes the early logits, who is early, and then the model's inputs."""
     logits = ops.parameter(early_logits.get_output_partial_shape(0), ov.Type.f32)
     is_early = ops.parameter([-1], ov.Type.boolean)
     rows = ops.reshape(ops.non_zero(ops.logical_not(is_early), "i32"), integers(-1), False)
-    model = second.clone()
     whole = {
         port.get_any_name(): ops.parameter(port.get_partial_shape(), port.get_element_type())
-        for port in model.inputs
+        for port in second.inputs
     }
     late = {name: ops.gather(value, rows, FIRST_AXIS) for name, value in whole.items()}
     if MASK in late:
         late = _without_padding(late)
-    for parameter, value in zip(model.get_parameters(), late.values(), strict=True):
-        for consumer in parameter.output(0).get_target_inputs():
-            consumer.replace_source_output(value.output(0))
-    answers = model.get_results()[0].input_value(0)
-    answers.get_tensor().set_names(set())
-    merged = ops.scatter_update(logits, rows, answers, FIRST_AXIS)
+    merged = ops.scatter_update(logits, rows, inlined(second, late), FIRST_AXIS)
     return ov.Model([ops.result(merged)], [logits, is_early, *whole.values()], "some_late")
 
 

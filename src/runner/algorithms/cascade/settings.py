@@ -11,6 +11,7 @@ USUAL_BUDGET = 0.01
 
 
 class CascadeSettings(LookupSettings):
+    first_stage: str | None = None  # the folder of an earlier job. None: a look-up student
     max_drop: Fraction | None = None  # None: the gate's limit, or else 0.01
     confidence: Annotated[float, Field(gt=0.5, lt=1)] = 0.9  # that the loss is within the budget
     threshold_rows: PositiveInt = 3000  # at most. No more than 30% of the rows are set aside

@@ -41,11 +41,14 @@ def settings_of(plan: SearchPlan, route: Route, step: Step, source: Path | None)
     if step.trains:
         settings += ["algorithm.distillation.hidden_layers=2", "train.eval_rows=0", *route.settings]
     if source:
-        folder = QuotedString(str(source).replace("${", "\\${"), Quote.single)
-        settings.append(f"train.start_from={folder.with_quotes()}")
+        settings.append(f"train.start_from={quoted(source)}")
     if plan.pads_rows:
         settings.append("export.min_length=auto")
     return settings
+
+
+def quoted(folder: Path) -> str:
+    return QuotedString(str(folder).replace("${", "\\${"), Quote.single).with_quotes()
 
 
 def _pruning(plan: SearchPlan, speedup: float) -> list[str]:

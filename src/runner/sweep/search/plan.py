@@ -45,6 +45,7 @@ def plan_search(config: Config) -> tuple[SearchPlan, list[str]]:
         plan.training_rows = len(job.baseline.train_examples)
     if is_for_real_rows and _allows(job, "cascade"):
         plan.cascades = plan.training_rows >= FEWEST_CASCADE_ROWS
+        plan.confidence = config.tuning.confidence
     plan.can_continue = registry.load("backend", config.backend.name).kept_in != TORCH_FOLDER
     is_timed_singly = job.timed_batch_size == 1 and config.search.objective != "throughput"
     plan.pads_rows = is_for_real_rows and is_timed_singly and config.backend.name == "openvino"
@@ -70,10 +71,16 @@ def _as_possible(job: "Job", route: Route) -> Route | None:
             name = students.SHALLOW.get(name)
         if not (name and _allows(job, "distillation")):
             return None
-        return replace(route, settings=(f"algorithm.distillation.student={name}", *route.settings))
+        settings = (f"algorithm.distillation.student={name}", *route.settings)
+        return replace(route, settings=settings, can_go_first=_shares_its_inputs(job))
     prunes = route.prunes and _allows(job, "refit_pruning")
     merges = route.merges and _allows(job, "token_merging") and _gains_from_merging(job)
     return replace(route, prunes=prunes, merges=merges) if prunes or merges else None
+
+
+def _shares_its_inputs(job: "Job") -> bool:
+    has_segments = job.baseline.texts_per_row != 2 or students.takes_segments(job.checkpoint)
+    return has_segments and bool(students.with_same_tokens(job.checkpoint))
 
 
 def _allows(job: "Job", name: str) -> bool:

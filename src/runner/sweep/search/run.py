@@ -1,6 +1,6 @@
 """A search, from the baseline to the delivery of its best point."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from runner.execution.supervisor import Request
 from runner.plugins import Route
@@ -10,13 +10,14 @@ from runner.records.sweep import Sweep
 from runner.report.figures import TIMING_NOISE
 from runner.report.points import budget_used, gain_of, point_sentence
 from runner.report.rows import can_ship
+from runner.sweep.search.cascades import WORTHWHILE_GAIN, FirstStage, best_cascade
 from runner.sweep.search.descent import Outcome, Step, next_step
 from runner.sweep.search.jobs import SearchJobs
-from runner.sweep.search.levers import algorithms_of, settings_of
+from runner.sweep.search.levers import algorithms_of, quoted, settings_of
+from runner.sweep.search.point import Point, fastest_within_the_budget, overrides_of
 from runner.sweep.timing import latencies_together
 
 BASELINE = "none"
-WORTHWHILE_GAIN = 1.15
 CLEAR_MISS = 1.5  # times the budget. Within it, plain int8 may only lack the rows to prove itself
 # Shares of the search's time: for the teacher, and for leaving layers in float.
 TEACHER_SHARE, FLOAT_LAYERS_SHARE = 0.08, 0.12
@@ -25,39 +26,19 @@ ROOMY_RETREAT = 0.5  # of the budget
 FEWEST_STEPS = 30
 TRAINING_BATCH_ROWS = 32
 STEP_COST, STUDENT_STEP_COST = 3.5, 1  # of a training step, against the baseline's run on its rows
-USUAL_DESCENT = 3  # times plain int8's speed
+FIRST_STAGE_GAIN = 2  # times plain int8's speed. A slower student costs about what it saves
 MEMORISED = (
     "The baseline has memorised the training rows, so they cannot judge a model that is trained, "
     "and the search only prunes. For a faster model, give training rows that it has not seen."
 )
 
 
-@dataclass(frozen=True)
-class Point:
-    algorithms: list[str]
-    settings: list[str]
-    result: Result
-    gain: float  # over the baseline, in what the search is for
-
-    @property
-    def overrides(self) -> list[str]:
-        return _overrides(self.algorithms, self.settings)
-
-    @property
-    def keeps_the_budget(self) -> bool:
-        return budget_used(self.result) <= 1
-
-    @property
-    def early_share(self) -> float:
-        cascade = self.result.facts.cascade
-        return cascade.chosen.early_share if cascade and cascade.chosen else 0
-
-
 class Search:
     def __init__(self, plan: SearchPlan, jobs: SearchJobs) -> None:
         self._plan, self._jobs = plan, jobs
         self._points: list[Point] = []
-        self._cascade: Point | None = None  # before the unpruned model
+        self._first_stages: list[FirstStage] = []
+        self._walked: dict[Route, tuple[list[Outcome], list[Point]]] = {}
         self.ran_out_of_time = False
 
     def run(self) -> None:
@@ -68,7 +49,7 @@ class Search:
         if not self._plan.has_tuning_rows:
             self._try_until_one_passes()
         elif self._has_time(0):
-            overrides = _overrides(["quantization"], [])
+            overrides = overrides_of(["quantization"], [])
             result = self._jobs.job(overrides, self._jobs.seconds_left)
             self._int8 = self._as_point(["quantization"], [], result)
             try:
@@ -90,26 +71,31 @@ class Search:
                 return
 
     def _descend(self) -> None:
-        plan, int8 = self._plan, self._int8
-        int8_pays = plan.is_for_size or int8.gain >= WORTHWHILE_GAIN
-        int8_suits = budget_used(int8.result) <= CLEAR_MISS
-        if int8_pays and not int8_suits and int8.result.status in SCORED:
+        plan = self._plan
+        if self._int8_pays and not self._int8_suits and self._int8.result.status in SCORED:
             self._try(["quantization_within_gate"], [], FLOAT_LAYERS_SHARE * 60 * plan.minutes)
         if plan.cascades:
-            # Without labels, the cascade keeps only the weights in int8 by itself.
-            is_labelled = not needs_a_baseline((self._baseline.quality_metric or {})["name"])
-            in_int8 = int8_pays and (int8_suits or not is_labelled)
-            self._cascade = self._try([*["quantization"] * in_int8, "cascade"], [])
+            self._try_first_stage([])
         for preset in plan.presets:
             self._try([preset], [])
-        if not self._cascade_leaves_room():
+        if not all(stage.leaves_room for stage in self._first_stages):
             return
-        for route in self._routes():
-            # What int8 does to the baseline's network says nothing of a student's.
-            if self._walk(route, quantizes=int8_pays and (int8_suits or route.student)):
+        routes = self._routes()
+        for route in routes:
+            points = self._walk(route)
+            if any(point.keeps_the_budget for point in points):
                 break
-        if best := self._best_under_a_cascade():
-            self._try([*best.algorithms, "cascade"], best.settings)
+            if route.student and points:
+                self._secure_an_answer(route, points[-1], routes[-1])
+        self._put_a_cascade_on_top()
+
+    @property
+    def _int8_pays(self) -> bool:
+        return self._plan.is_for_size or self._int8.gain >= WORTHWHILE_GAIN
+
+    @property
+    def _int8_suits(self) -> bool:
+        return budget_used(self._int8.result) <= CLEAR_MISS
 
     def _routes(self) -> list[Route]:
         """On rows that the baseline memorised, a student's drop is mostly what it never saw.
@@ -117,17 +103,51 @@ class Search:
         Training on the other rows makes the baseline's own network forget them too.
         """
         tuning = self._int8.result.facts.tuning
-        own = [route for route in self._plan.routes if not route.student]
-        if not (tuning and tuning.are_memorised and own):
+        without_a_student = [route for route in self._plan.routes if not route.student]
+        if not (tuning and tuning.are_memorised and without_a_student):
             return self._plan.routes
         print(MEMORISED, flush=True)
-        return [replace(route, distils=False) for route in own]
+        return [replace(route, distils=False) for route in without_a_student]
 
-    def _walk(self, route: Route, *, quantizes: bool) -> bool:
-        """Returns whether some point of the route keeps the budget."""
-        outcomes: list[Outcome] = []
-        points: list[Point] = []
-        while step := next_step(route, outcomes):
+    def _secure_an_answer(self, route: Route, student: Point, last_route: Route) -> None:
+        """After a student has missed, the quick and safe steps come before any more training."""
+        is_quick = student.gain >= FIRST_STAGE_GAIN * max(self._int8.gain, 1)
+        if self._plan.cascades and route.can_go_first and is_quick:
+            folder = quoted(student.result.folder)
+            self._try_first_stage([f"algorithm.cascade.first_stage={folder}"])
+        if not last_route.student:
+            self._walk(last_route, may_train=False)
+        self._put_a_cascade_on_top()
+
+    def _try_first_stage(self, settings: list[str]) -> None:
+        # Without labels, the cascade keeps only the weights in int8 by itself.
+        is_labelled = not needs_a_baseline((self._baseline.quality_metric or {})["name"])
+        in_int8 = self._int8_pays and (self._int8_suits or not is_labelled)
+        if cascade := self._try([*["quantization"] * in_int8, "cascade"], settings):
+            self._first_stages.append(FirstStage(cascade, self._int8.gain))
+
+    def _put_a_cascade_on_top(self) -> None:
+        if untried := self._untried_cascade():
+            self._try(*untried[1:])
+
+    def _untried_cascade(self) -> tuple[FirstStage, list[str], list[str]] | None:
+        """Returns its first stage, its algorithms and its settings."""
+        if not (stages := best_cascade(self._first_stages, self._points)):
+            return None
+        first, second = stages
+        # The second stage kept the budget with this confidence, and may not with a higher one.
+        confidence = f"algorithm.cascade.confidence={self._plan.confidence}"
+        settings = [*second.settings, *first.cascade.settings, confidence]
+        if any(point.settings == settings for point in self._points):
+            return None
+        return first, [*second.algorithms, "cascade"], settings
+
+    def _walk(self, route: Route, *, may_train: bool = True) -> list[Point]:
+        """Goes on from where the route was left. Returns all of its points."""
+        outcomes, points = self._walked.setdefault(route, ([], []))
+        # What int8 does to the baseline's network says nothing of a student's.
+        quantizes = self._int8_pays and (self._int8_suits or route.student)
+        while (step := next_step(route, outcomes)) and (may_train or not step.trains):
             source = None
             if step.source is not None and self._plan.can_continue:
                 source = points[step.source].result.folder
@@ -143,7 +163,7 @@ class Search:
                 break
             points.append(point)
             outcomes.append(_outcome(step, point.result))
-        return any(point.keeps_the_budget for point in points)
+        return points
 
     def _affordable_steps(self, route: Route, points: list[Point]) -> str | None:
         """Returns the override that limits a point's training, or None if there is no time."""
@@ -159,7 +179,7 @@ class Search:
             cost = STUDENT_STEP_COST if route.student else STEP_COST / route.first_speedup
             step_seconds = cost * TRAINING_BATCH_ROWS * self._row_seconds
         left = self._seconds_for_points() - self._overhead(points)
-        if not trained:
+        if not any(point.result.metrics.get("train/steps") for point in self._points):
             left -= TEACHER_SHARE * 60 * self._plan.minutes
         seconds = min(route.training_share * 60 * self._plan.minutes, left)
         steps = round(seconds / max(step_seconds, 1e-3))
@@ -192,8 +212,8 @@ class Search:
         """Leaves the time to deliver one, and to put a cascade on it where that would pay."""
         metrics = self._int8.result.metrics
         reserve = sum(metrics.get(f"time/{one}", 0) for one in ("data", "evaluate", "benchmark"))
-        if self._cascade and self._best_under_a_cascade():
-            reserve += self._cascade.result.metrics["time/export"]
+        if untried := self._untried_cascade():
+            reserve += untried[0].cascade.result.metrics["time/export"]
         return self._jobs.seconds_left - reserve
 
     def _has_time(self, seconds: float) -> bool:
@@ -207,7 +227,7 @@ class Search:
         if not self._has_time(self._overhead(self._points)):
             return None
         left = self._jobs.seconds_left
-        result = self._jobs.point(_overrides(algorithms, settings), min(seconds or left, left))
+        result = self._jobs.point(overrides_of(algorithms, settings), min(seconds or left, left))
         self.ran_out_of_time |= result.status not in SCORED and self._jobs.seconds_left <= 0
         self._points.append(point := self._as_point(algorithms, settings, result))
         return point
@@ -219,50 +239,21 @@ class Search:
         print("  " + " ".join(filter(None, sentences)), flush=True)
         return Point(algorithms, settings, result, gain)
 
-    def _gain_under_a_cascade(self, gain: float) -> float:
-        """Estimates it for a second stage with this gain, if as many rows are answered early."""
-        cascade = self._cascade
-        if not (cascade and cascade.early_share and cascade.keeps_the_budget):
-            return 0
-        late_share = 1 - cascade.early_share
-        second_stage = self._int8.gain if "quantization" in cascade.algorithms else 1
-        first_stage = max(1 / cascade.gain - late_share / second_stage, 0)
-        return 1 / max(first_stage + late_share / gain, 1e-9)
-
-    def _cascade_leaves_room(self) -> bool:
-        """A faster second stage gains nothing if the first one answers nearly every row."""
-        gain = USUAL_DESCENT * max(self._int8.gain, 1)
-        if not (self._cascade and (both := self._gain_under_a_cascade(gain))):
-            return True
-        return max(both, gain) >= WORTHWHILE_GAIN * self._cascade.gain
-
-    def _best_under_a_cascade(self) -> Point | None:
-        """Returns the fastest pruned point, if a cascade on it should beat every point so far."""
-        kept = self._fastest_first()
-        best = next((point for point in kept if "cascade" not in point.algorithms), None)
-        if best and self._gain_under_a_cascade(best.gain) >= WORTHWHILE_GAIN * kept[0].gain:
-            return best
-        return None
-
-    def _fastest_first(self) -> list[Point]:
-        kept = [point for point in self._points if point.keeps_the_budget]
-        return sorted(kept, key=lambda point: -point.gain)
-
     def _timed_together(self, points: list[Point]) -> list[Point]:
         """Points were timed minutes apart, and a small model's time moves with a machine's load."""
         results = {str(place): one.result for place, one in enumerate([*points, self._int8])}
         if not (times := latencies_together(results)):
             return points
-        *own, int8 = times.values()
+        *of_points, int8 = times.values()
         scale = self._int8.gain * int8
-        again = [replace(one, gain=scale / ms) for one, ms in zip(points, own, strict=True)]
+        again = [replace(one, gain=scale / ms) for one, ms in zip(points, of_points, strict=True)]
         return sorted(again, key=lambda point: -point.gain)
 
     def _deliver(self) -> None:
         """Scores the fastest point on the evaluation rows. If it misses, a safer one follows."""
         int8_could_win = can_ship(self._int8.result) and self._int8.gain >= 1 + TIMING_NOISE
         at_hand = self._int8.gain if int8_could_win else 1
-        kept = self._fastest_first()
+        kept = fastest_within_the_budget(self._points)
         if kept[1:] and not self._plan.is_for_size:
             kept = self._timed_together(kept)
         better = [one for one in kept if one.gain >= (1 + TIMING_NOISE) * at_hand]
@@ -296,8 +287,3 @@ def _outcome(step: Step, result: Result) -> Outcome:
     drop, bound = metrics["tuning_quality_drop"], metrics["tuning_quality_drop_bound"]
     margin = used * (1 - drop / bound) if bound > 0 else 0
     return Outcome(step, used, metrics.get("sparsity", 0), margin)
-
-
-def _overrides(algorithms: list[str], settings: list[str]) -> list[str]:
-    listed = algorithms[0] if len(algorithms) == 1 else f"[{','.join(algorithms)}]"
-    return [f"algorithm={listed}", *settings, "tuning.enabled=true"]
