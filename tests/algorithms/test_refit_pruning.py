@@ -63,6 +63,24 @@ def test_a_sample_of_an_images_tokens_stands_for_them_all():
         assert 0 < (found - expected).norm() < 0.05 * expected.norm()
 
 
+def test_wide_units_that_hardly_vary_about_their_mean_keep_their_covariance():
+    """The class token of a student's last layer is like this."""
+    torch.manual_seed(0)
+    (units,) = [
+        one
+        for one in find_units(tiny.classifier(layers=1, intermediate_size=1536))
+        if not one.is_attention
+    ]
+    curvature, inputs = Curvature(units), 3 + 0.003 * torch.randn(8, 32, 1, 1536)
+    for batch in inputs:
+        curvature.add(batch, torch.full((32, 1, tiny.WIDTH), 0.37))
+    rows = inputs.flatten(0, -2).double()
+    expected = rows.T.cov(correction=0).float()
+    torch.testing.assert_close(curvature.covariance, expected, rtol=0, atol=1e-8)
+    torch.testing.assert_close(curvature.mean, rows.mean(0).float())
+    assert sorted(rank_units(units, curvature).best_first) == list(range(1536))
+
+
 def test_a_neuron_that_another_repeats_is_among_the_first_to_go_and_is_made_up_for():
     network = tiny.classifier()
     layer, units = network.bert.encoder.layer[0], find_units(network)[1]

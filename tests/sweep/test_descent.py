@@ -207,6 +207,19 @@ def test_a_student_that_misses_goes_first_in_a_cascade_if_it_can(tmp_path, can_g
     assert "cascade" in algorithms(jobs.scored)[-1]
 
 
+def test_a_milder_untrained_cut_comes_before_any_more_training(tmp_path):
+    student = replace(STUDENT, first_speedup=5, starts_untrained=False)
+    routes = [student, replace(student, first_speedup=4.9), Route()]
+    search(jobs := PlayedJobs(tmp_path, tolerated=1.4), routes=routes)
+    assert algorithms(jobs.points)[1:3] == ["[refit_pruning,quantization]"] * 2
+    assert [one.metrics["tuning_budget_used"] <= 1 for one in jobs.points[1:3]] == [False, True]
+
+
+def test_a_cut_that_missed_untrained_does_not_limit_the_trained_ones():
+    outcomes = [Outcome(Step(1.5, False), 2, 0.4), Outcome(Step(1.22, False), 0.5, 0.2)]
+    assert next_step(Route(), outcomes) == Step(1.22 * 1.3, trains=True, source=1)
+
+
 def test_a_baseline_that_memorised_the_rows_is_only_pruned(tmp_path):
     (jobs := PlayedJobs(tmp_path, tolerated=5)).tuning.are_memorised = True
     search(jobs, routes=[replace(STUDENT, starts_untrained=False), Route()])

@@ -23,6 +23,8 @@ class Curvature:
         zeros = units.output.weight.new_zeros
         self.slopes, self._has_bias = zeros(outputs, outputs), units.output.bias is not None
         self._products, self._sums, self._total = zeros(inputs, inputs), zeros(inputs), zeros(())
+        # The sums are taken about this point, or rounding would swamp a small variance.
+        self._centre = zeros(inputs)
 
     def add(
         self, inputs: torch.Tensor, gradients: torch.Tensor, sampler: torch.Generator | None = None
@@ -38,6 +40,9 @@ class Curvature:
             inputs, chances = inputs[drawn], chances[drawn]
             gradients, weights = gradients[drawn] / chances.sqrt(), weights[drawn] / chances
         self.slopes.addmm_(gradients.T, gradients)
+        if self._has_bias and not self._total:
+            self._centre = (inputs * weights).sum(0) / weights.sum().clamp(min=1e-30)
+        inputs = inputs - self._centre
         weighted = inputs * weights
         self._products.addmm_(weighted.T, inputs)
         self._sums += weighted.sum(0)
@@ -46,11 +51,16 @@ class Curvature:
     @property
     def mean(self) -> torch.Tensor:
         """Is zero for a layer with no bias, whose refit must then reproduce the mean as well."""
-        return self._sums * self._has_bias / self._total.clamp(min=1e-30)
+        return self._centre + self._offset
 
     @property
     def covariance(self) -> torch.Tensor:
-        return self._products / self._total.clamp(min=1e-30) - torch.outer(self.mean, self.mean)
+        squares = self._products / self._total.clamp(min=1e-30)
+        return squares - torch.outer(self._offset, self._offset)
+
+    @property
+    def _offset(self) -> torch.Tensor:
+        return self._sums * self._has_bias / self._total.clamp(min=1e-30)
 
 
 def measure_curvatures(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from runner.plugins import Route
 
@@ -11,7 +11,7 @@ ROOMY = 0.3  # after a point that used less of the budget, the stride is long
 FINEST_STRIDE = 1.1  # two timings of one model can differ by nearly as much
 NEAR_MISS = 3  # times the budget. More training will not mend a wider miss
 WIDE_MARGIN = 0.75  # of the budget. A point with a wider one passes mostly by luck
-MOST_RECOVERIES = 3
+MOST_RECOVERIES, MOST_QUICK_STEPS = 3, 2
 USEFUL_RECOVERY = 1 / 3  # of the excess over the budget
 MOST_SPARSITY = 0.95
 
@@ -48,7 +48,9 @@ def next_step(route: Route, outcomes: Sequence[Outcome]) -> Step | None:
     if not (route.prunes or route.merges) or (route.student and source is None):
         return None
     reached = 1 if source is None else outcomes[source].step.speedup
-    missed = [outcome.step.speedup for outcome in outcomes if outcome.step.speedup > reached]
+    # A cut that missed untrained may pass with training.
+    tried = [one.step.speedup for one in outcomes if one.step.trains or not route.distils]
+    missed = [speedup for speedup in tried if speedup > reached]
     if missed:
         if min(missed) / reached < FINEST_STRIDE**2:
             return None
@@ -57,6 +59,14 @@ def next_step(route: Route, outcomes: Sequence[Outcome]) -> Step | None:
         return None
     stride = LONG_STRIDE if last.budget_used < ROOMY else STRIDE
     return Step(reached * stride, route.distils, source)
+
+
+def next_quick_step(route: Route, outcomes: Sequence[Outcome]) -> Step | None:
+    """Looks for a first point within the budget, with no training."""
+    is_over = len(outcomes) >= MOST_QUICK_STEPS or any(one.keeps_the_budget for one in outcomes)
+    if is_over or not route.starts_untrained:
+        return None
+    return next_step(replace(route, distils=False), outcomes)
 
 
 def _may_recover(outcomes: Sequence[Outcome]) -> bool:

@@ -11,7 +11,7 @@ from runner.report.figures import TIMING_NOISE
 from runner.report.points import budget_used, gain_of, point_sentence
 from runner.report.rows import can_ship
 from runner.sweep.search.cascades import WORTHWHILE_GAIN, FirstStage, best_cascade
-from runner.sweep.search.descent import Outcome, Step, next_step
+from runner.sweep.search.descent import Outcome, Step, next_quick_step, next_step
 from runner.sweep.search.jobs import SearchJobs
 from runner.sweep.search.levers import algorithms_of, quoted, settings_of
 from runner.sweep.search.point import Point, fastest_within_the_budget, overrides_of
@@ -147,7 +147,7 @@ class Search:
         outcomes, points = self._walked.setdefault(route, ([], []))
         # What int8 does to the baseline's network says nothing of a student's.
         quantizes = self._int8_pays and (self._int8_suits or route.student)
-        while (step := next_step(route, outcomes)) and (may_train or not step.trains):
+        while step := (next_step if may_train else next_quick_step)(route, outcomes):
             source = None
             if step.source is not None and self._plan.can_continue:
                 source = points[step.source].result.folder
