@@ -27,7 +27,9 @@ def bert(work: Workspace) -> Figures:
 
 
 def modernbert(work: Workspace) -> Figures:
-    return _classifier(work, "model=custom", "model.id=answerdotai/ModernBERT-base")
+    # optimum-intel cannot export this architecture, so the peer quantizes our float IR.
+    model = ("model=custom", "model.id=answerdotai/ModernBERT-base")
+    return _classifier(work, *model, for_the_peer="0/model")
 
 
 def tagger(work: Workspace) -> Figures:
@@ -48,12 +50,14 @@ def reranker(work: Workspace) -> Figures:
     return _for_retrieval(work, "model=reranker", "cross-encoder/ms-marco-MiniLM-L6-v2", pairs)
 
 
-def _classifier(work: Workspace, *model: str, checkpoint: str | None = None) -> Figures:
+def _classifier(
+    work: Workspace, *model: str, checkpoint: str | None = None, for_the_peer: str = "0/baseline"
+) -> Figures:
     data = f"data.path={DATA / 'sst2'}"
     minutes = MINUTES if checkpoint else WITH_A_FINE_TUNE
     figures, sweep = work.search(*model, data, BUDGET, f"search.minutes={minutes}")
     lines = texts.as_lines(work.folder, texts.sst2("train"))
-    source = checkpoint or sweep.folder / "0/baseline"
+    source = checkpoint or sweep.folder / for_the_peer
     work.peer("peer", "int8.py", "SequenceClassification", source, lines)
     return figures | _compare(work, sweep, data, texts.sst2("validation"), SINGLE_ROWS)
 

@@ -21,8 +21,10 @@ from soak import Soak
 from workspace import DATA, Figures, Workspace
 
 from runner import Predictor
+from runner.data.batching import chunks
 
 ROUNDS, CLIENTS, SOAK_REQUESTS = 5, 16, 50_000
+SENTENCES_IN_A_REQUEST, DOCUMENTS = 8, 256
 SINGLE_ROWS, SOAK_TEXTS, LONG_TEXTS, LONGEST_TEXT = 300, 300, 30, 150
 
 
@@ -88,20 +90,34 @@ def _embedder(work: Workspace, name: str, server: Server) -> Figures:
     cosines = (found * expected).sum(-1) / norm(found, axis=-1) / norm(expected, axis=-1)
     is_equal = np.isclose(found, expected, rtol=0, atol=1e-5).all(-1)
 
-    sent = [request("/v1/embeddings", {"input": row, "encoding_format": "base64"}) for row in rows]
-    rates = _in_turns(
-        {
-            "predictor": partial(_seconds, predictor.predict, [rows]),
-            "server": partial(seconds_for, server, sent, CLIENTS),
-        }
-    )
+    rates = {
+        "sentence": _rates(server, predictor, rows, 1),
+        "sentences": _rates(server, predictor, rows, SENTENCES_IN_A_REQUEST),
+        "document": _rates(server, predictor, texts.cranfield("corpus")[:DOCUMENTS], 1),
+    }
     return {
         "ready_seconds": round(server.ready_seconds, 1),
         "equal_share": round(float(is_equal.mean()), 3),
         "least_cosine": round(float(cosines.min()), 5),
-        "one_client_ms": _one_client(server, predictor, rows, sent),
-        "rows_a_second": {who: round(len(rows) / seconds) for who, seconds in rates.items()},
+        "one_client_ms": _one_client(server, predictor, rows, _for_vectors(rows, 1)),
+        "rows_a_second": rates,
     }
+
+
+def _for_vectors(rows: Sequence[str], size: int) -> list[bytes]:
+    """Returns OpenAI's requests, with `size` texts in each."""
+    bodies = ({"input": part, "encoding_format": "base64"} for part in chunks(rows, size))
+    return [request("/v1/embeddings", body) for body in bodies]
+
+
+def _rates(server: Server, predictor: Predictor, rows: Sequence[str], size: int) -> Figures:
+    times = _in_turns(
+        {
+            "predictor": partial(_seconds, predictor.predict, [rows]),
+            "server": partial(seconds_for, server, _for_vectors(rows, size), CLIENTS),
+        }
+    )
+    return {who: round(len(rows) / seconds) for who, seconds in times.items()}
 
 
 def _cascade(work: Workspace, server: Server) -> Figures:

@@ -18,7 +18,10 @@ SAMPLES = 300
 def main(head: str, checkpoint: str, texts: str, output: str) -> None:
     tokenizer = AutoTokenizer.from_pretrained(checkpoint)
     loader = getattr(intel, f"OVModelFor{head}")
-    model = loader.from_pretrained(checkpoint, export=True, compile=False, load_in_8bit=False)
+    is_exported = Path(checkpoint, "openvino_model.xml").exists()
+    model = loader.from_pretrained(
+        checkpoint, export=not is_exported, compile=False, load_in_8bit=False
+    )
     rows = []
     for text in random.Random(0).sample(Path(texts).read_text("utf-8").splitlines(), SAMPLES):
         encoded = tokenizer(text, truncation=True, return_tensors="np")
