@@ -1,6 +1,6 @@
 """`experiment=fastest` on real models, each against plain int8 and its library's own int8."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ def distilbert(work: Workspace) -> Figures:
 
 
 def bert(work: Workspace) -> Figures:
-    return _classifier(work, "model=bert")
+    return _classifier(work, "model=bert", preset="experiment=bert_sst2_fastest")
 
 
 def modernbert(work: Workspace) -> Figures:
@@ -51,7 +51,11 @@ def reranker(work: Workspace) -> Figures:
 
 
 def _classifier(
-    work: Workspace, *model: str, checkpoint: str | None = None, for_the_peer: str = "0/baseline"
+    work: Workspace,
+    *model: str,
+    checkpoint: str | None = None,
+    for_the_peer: str = "0/baseline",
+    preset: str | None = None,
 ) -> Figures:
     data = f"data.path={DATA / 'sst2'}"
     minutes = MINUTES if checkpoint else WITH_A_FINE_TUNE
@@ -59,7 +63,12 @@ def _classifier(
     lines = texts.as_lines(work.folder, texts.sst2("train"))
     source = checkpoint or sweep.folder / for_the_peer
     work.peer("peer", "int8.py", "SequenceClassification", source, lines)
-    return figures | _compare(work, sweep, data, texts.sst2("validation"), SINGLE_ROWS)
+    others = {}
+    if preset:
+        fine_tuned = f"model.id={sweep.folder / '0/baseline'}"
+        others["preset"] = work.job("preset", preset, fine_tuned, data, "benchmark.enabled=false")
+    rows = texts.sst2("validation")
+    return figures | _compare(work, sweep, data, rows, SINGLE_ROWS, others=others)
 
 
 def _for_retrieval(work: Workspace, model: str, name: str, rows: Sequence[Any]) -> Figures:
@@ -70,7 +79,13 @@ def _for_retrieval(work: Workspace, model: str, name: str, rows: Sequence[Any]) 
 
 
 def _compare(
-    work: Workspace, sweep: Sweep, data: str, rows: Sequence[Any], count: int, batch_size: int = 1
+    work: Workspace,
+    sweep: Sweep,
+    data: str,
+    rows: Sequence[Any],
+    count: int,
+    batch_size: int = 1,
+    others: Mapping[str, Figures] = {},
 ) -> Figures:
     results = dict(zip(sweep.jobs, sweep.results(), strict=True))
     int8, winner = results["1"], results[str(sweep.winner)]
@@ -78,10 +93,12 @@ def _compare(
         "int8": scores(int8.folder),
         "winner": scores(winner.folder) | {"model": what_it_is(winner)},
         "peer": work.scored("peer-scores", work.model("peer"), data),
+        **others,
     }
     folders: dict[str, Path] = {"int8": int8.model_folder, "winner": winner.model_folder}
     batches = timing.real_rows(rows, int8.model_folder, count, batch_size)
-    timings = timing.compare(folders | {"peer": work.model("peer")}, rows=batches)
+    folders |= {name: work.model(name) for name in ("peer", *others)}
+    timings = timing.compare(folders, rows=batches)
     points = [
         {
             "model": what_it_is(point),
