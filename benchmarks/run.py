@@ -18,6 +18,7 @@ from workspace import Workspace
 BENCHMARKS = {
     "search_distilbert": searches.distilbert,
     "search_bert": searches.bert,
+    "bert_preset": searches.bert_preset,
     "search_modernbert": searches.modernbert,
     "search_tagger": searches.tagger,
     "search_embedder": searches.embedder,

@@ -1,6 +1,6 @@
 """`experiment=fastest` on real models, each against plain int8 and its library's own int8."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,21 @@ def distilbert(work: Workspace) -> Figures:
 
 
 def bert(work: Workspace) -> Figures:
-    return _classifier(work, "model=bert", preset="experiment=bert_sst2_fastest")
+    return _classifier(work, "model=bert")
+
+
+def bert_preset(work: Workspace) -> Figures:
+    """`experiment=bert_sst2_fastest`, which is one fixed recipe after its own fine-tune."""
+    data, untimed = f"data.path={DATA / 'sst2'}", "benchmark.enabled=false"
+    models = {"preset": work.job("preset", "experiment=bert_sst2_fastest", data, untimed)}
+    fine_tuned = work.folder / "preset/baseline"
+    models["int8"] = work.job("int8", "model=bert", f"model.id={fine_tuned}", data, untimed)
+    lines = texts.as_lines(work.folder, texts.sst2("train"))
+    work.peer("peer", "int8.py", "SequenceClassification", fine_tuned, lines)
+    models["peer"] = work.scored("peer-scores", work.model("peer"), data)
+    batches = timing.real_rows(texts.sst2("validation"), work.model("int8"), SINGLE_ROWS)
+    timings = timing.compare({name: work.model(name) for name in models}, rows=batches)
+    return {name: figures | timings[name] for name, figures in models.items()}
 
 
 def modernbert(work: Workspace) -> Figures:
@@ -55,7 +69,6 @@ def _classifier(
     *model: str,
     checkpoint: str | None = None,
     for_the_peer: str = "0/baseline",
-    preset: str | None = None,
 ) -> Figures:
     data = f"data.path={DATA / 'sst2'}"
     minutes = MINUTES if checkpoint else WITH_A_FINE_TUNE
@@ -63,12 +76,7 @@ def _classifier(
     lines = texts.as_lines(work.folder, texts.sst2("train"))
     source = checkpoint or sweep.folder / for_the_peer
     work.peer("peer", "int8.py", "SequenceClassification", source, lines)
-    others = {}
-    if preset:
-        fine_tuned = f"model.id={sweep.folder / '0/baseline'}"
-        others["preset"] = work.job("preset", preset, fine_tuned, data, "benchmark.enabled=false")
-    rows = texts.sst2("validation")
-    return figures | _compare(work, sweep, data, rows, SINGLE_ROWS, others=others)
+    return figures | _compare(work, sweep, data, texts.sst2("validation"), SINGLE_ROWS)
 
 
 def _for_retrieval(work: Workspace, model: str, name: str, rows: Sequence[Any]) -> Figures:
@@ -85,7 +93,6 @@ def _compare(
     rows: Sequence[Any],
     count: int,
     batch_size: int = 1,
-    others: Mapping[str, Figures] = {},
 ) -> Figures:
     results = dict(zip(sweep.jobs, sweep.results(), strict=True))
     int8, winner = results["1"], results[str(sweep.winner)]
@@ -93,11 +100,10 @@ def _compare(
         "int8": scores(int8.folder),
         "winner": scores(winner.folder) | {"model": what_it_is(winner)},
         "peer": work.scored("peer-scores", work.model("peer"), data),
-        **others,
     }
     folders: dict[str, Path] = {"int8": int8.model_folder, "winner": winner.model_folder}
     batches = timing.real_rows(rows, int8.model_folder, count, batch_size)
-    folders |= {name: work.model(name) for name in ("peer", *others)}
+    folders["peer"] = work.model("peer")
     timings = timing.compare(folders, rows=batches)
     points = [
         {
