@@ -13,6 +13,7 @@ import published
 import render
 import searches
 import server
+import zero_shot
 from workspace import Workspace
 
 BENCHMARKS = {
@@ -24,6 +25,7 @@ BENCHMARKS = {
     "search_embedder": searches.embedder,
     "search_reranker": searches.reranker,
     "cascade": cascade.measure,
+    "zero_shot": zero_shot.measure,
     "classifier": published.classifier,
     "tagger": published.tagger,
     "embedder": published.embedder,

@@ -35,6 +35,8 @@ data:
   corpus: null
   queries: null
   qrels: null
+  classes: null
+  hypothesis: null
   encoding: null
   delimiter: null
   quoting: null
@@ -112,6 +114,11 @@ tuning:
   only: false
   rows: auto
   confidence: 0.8
+
+zero_shot:
+  teacher_minutes: 5
+  baseline_minutes: 3
+  use_labels: false
 
 similarity:
   enabled: true

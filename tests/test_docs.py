@@ -28,6 +28,8 @@ FILES = {
     "reviews.csv": "text,label",
     "nncf.json": '{"algorithm": "quantization"}',
     "expected.yaml": "accuracy: 0.9",
+    "texts.csv": "text",
+    "classes.txt": "",
     "mine.pth": "",
     "chats.jsonl": "",
     "questions.jsonl": "",

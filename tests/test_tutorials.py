@@ -8,9 +8,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import tiny
 import tiny_lm
+import tiny_nli
 import tiny_search
 import tiny_tokens
 import transformers
@@ -18,7 +20,7 @@ from optimum.intel import OVModelForCausalLM
 from seqeval.metrics.sequence_labeling import get_entities
 from servers import on_a_thread, open_served
 
-from runner import Predictor, predict
+from runner import Predictor, evaluate, predict
 from runner.serve import command as serve
 
 TUTORIALS = Path(__file__).parents[1] / "docs/tutorials"
@@ -30,6 +32,20 @@ def classifier(folder, request):
     tiny.save(tiny.classifier(layers=1), folder / "my-classifier")
     tiny.write_csv(folder / "reviews.csv", tiny.reviews(200, seed=1))
     return ("algorithm.lookup_steps=5",)
+
+
+def zero_shot(folder, request):
+    tiny.write_csv(folder / "texts.csv", [row[:1] for row in tiny.reviews(200, seed=1)], ["text"])
+    (folder / "classes.txt").write_text("negative: wordaa wordaa\npositive: wordee\n")
+    student = tiny.save(tiny.encoder(layers=1), folder / "student")
+    teacher = (f"model.id={tiny_nli.save_trained(folder / 'nli')}", tiny_nli.HYPOTHESIS)
+    training = ("train.epochs=15", "train.learning_rate=2e-3", "train.freeze_embeddings=false")
+    return (*teacher, *training, f"algorithm.student={student}", "algorithm.max_sparsity=0.3")
+
+
+def fill_in_labels(file):
+    rows = [(text, dict(tiny.reviews(200, seed=1))[text]) for text in pd.read_csv(file)["text"]]
+    tiny.write_csv(Path(file), rows)
 
 
 def embedder(folder, request):
@@ -69,6 +85,11 @@ def check_classifier(variables, printed):
     assert float(variables["logits"].softmax(-1).max()) == pytest.approx(answer["score"], abs=0.02)
 
 
+def check_zero_shot(variables, printed):
+    (answer,) = Predictor.load("zero-shot-job/model").predict(["My parcel never came."])
+    assert printed == answer["prediction"]
+
+
 def check_embedder(variables, printed):
     predictor = Predictor.load("embedder-job/model", role="query")
     (answer,) = predictor.predict(["How do I return a parcel?"])
@@ -102,6 +123,7 @@ def ask_the_server(text, model):
 
 CHECKS = {
     classifier: check_classifier,
+    zero_shot: check_zero_shot,
     embedder: check_embedder,
     tagger: check_tagger,
     language_model: check_language_model,
@@ -109,7 +131,7 @@ CHECKS = {
 
 
 @pytest.mark.parametrize("in_a_shell", [False, pytest.param(True, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("write_files", [classifier, embedder, tagger, language_model])
+@pytest.mark.parametrize("write_files", CHECKS)
 def test_a_tutorial_runs(write_files, in_a_shell, run_job, request, tmp_path, monkeypatch, capsys):
     text = (TUTORIALS / f"{write_files.__name__.replace('_', '-')}.md").read_text("utf-8")
     quick = (*QUICK, *write_files(tmp_path, request))
@@ -118,12 +140,17 @@ def test_a_tutorial_runs(write_files, in_a_shell, run_job, request, tmp_path, mo
     assert len(commands) >= 2
     for module, *arguments in commands:
         arguments += quick if module == "runner" else ()
+        if module == "runner.evaluate":
+            fill_in_labels(arguments[-1].removeprefix("data.path="))
+            arguments.append("benchmark.enabled=false")
         if module == "runner.serve" and "--port" in arguments:
             ask_the_server(text, arguments[0])
         elif in_a_shell:
             subprocess.run([sys.executable, "-m", module, *arguments], check=True)
         elif module == "runner.serve":
             serve.main(arguments)
+        elif module == "runner.evaluate":
+            evaluate.main(arguments)
         elif module == "runner.predict":
             predict.main(arguments)
         else:

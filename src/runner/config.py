@@ -74,6 +74,9 @@ class DataConfig(Settings):
     corpus: str | None = None
     queries: str | None = None
     qrels: str | None = None
+    # A zero-shot classifier's classes: their names, a description for each name, or a file.
+    classes: list[str] | dict[str, str | None] | Path | None = None
+    hypothesis: str | None = None  # a sentence with {} for the class. None: transformers' default
     # The format of a table file. None: it is detected.
     encoding: str | None = None
     delimiter: Annotated[str, Field(pattern=r'^([^"\r\n]|tab|\\t|none)$')] | None = None
@@ -228,6 +231,12 @@ class TuningConfig(Settings):
     confidence: Annotated[float, Field(gt=0.5, lt=1)] = 0.8  # of the bound on the drop
 
 
+class ZeroShotConfig(Settings):
+    teacher_minutes: NonNegativeFloat = 5  # for the NLI model's answers on the training rows
+    baseline_minutes: PositiveFloat = 3  # for scoring it on the evaluation rows
+    use_labels: bool = False  # those of the training rows
+
+
 class LimitsConfig(Settings):
     # What a language model's job may use. None: what the machine has.
     memory_gb: PositiveFloat | None = None
@@ -298,6 +307,7 @@ class Config(Settings):
     export: ExportConfig = ExportConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
     tuning: TuningConfig = TuningConfig()
+    zero_shot: ZeroShotConfig = ZeroShotConfig()
     similarity: SimilarityConfig
     runtime: RuntimeConfig
     benchmark: BenchmarkConfig

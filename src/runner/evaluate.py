@@ -37,7 +37,7 @@ KEYS = (
     "evaluation.threshold",
     *("evaluation.tasks", "evaluation.max_task_rows", "evaluation.num_fewshot"),
     *("model.task", "model.trust_remote_code", "tracking.uri", "tracking.experiment"),
-    *("cache.", "output_dir", "seed"),
+    *("zero_shot.baseline_minutes", "cache.", "output_dir", "seed"),
 )
 
 

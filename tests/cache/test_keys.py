@@ -117,7 +117,8 @@ NOT_FOR_THIS_JOB = {
     *("evaluation.reference", "evaluation.tasks", "evaluation.max_task_rows"),
     *("evaluation.num_fewshot", "limits.memory_gb", "limits.disk_gb", "evaluation.compared"),
     *("train.start_from", "tuning.enabled", "tuning.only", "tuning.rows", "tuning.confidence"),
-    *("data.sheet", "data.corpus", "data.queries", "data.qrels"),
+    *("data.sheet", "data.corpus", "data.queries", "data.qrels", "data.classes", "data.hypothesis"),
+    *("zero_shot.teacher_minutes", "zero_shot.baseline_minutes", "zero_shot.use_labels"),
 }
 
 

@@ -91,3 +91,13 @@ def _is_setfit(checkpoint: Checkpoint) -> bool:
 def _trained_modules(checkpoint: Checkpoint) -> list[str]:
     modules = read_modules(checkpoint.modules_folder)
     return [f"{one.path} ({one.kind})" for one in modules if one.kind not in WEIGHTLESS_MODULES]
+
+
+def entailment_output(checkpoint: Checkpoint) -> int | None:
+    """Returns the output that transformers' zero-shot pipeline reads, or None if it has none."""
+    config = checkpoint.config
+    by_index = {name: index for index, name in (config.get("id2label") or {}).items()}
+    for name, index in ((config.get("label2id") or {}) | by_index).items():
+        if str(name).lower().startswith("entail"):
+            return int(index)
+    return None

@@ -31,6 +31,10 @@ def for_text(baseline: Checkpoint) -> str | None:
     config = baseline.config
     if (config.get("hidden_size") or config.get("dim") or 0) < 2 * TEXT_WIDTH:
         return None
+    return in_its_language(baseline)
+
+
+def in_its_language(baseline: Checkpoint) -> str:
     return ENGLISH if _is_for_english_alone(baseline) else MULTILINGUAL
 
 

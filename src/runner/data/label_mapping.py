@@ -58,6 +58,9 @@ def map_labels(
             return LabelMapping(list(head), indices, fits_head=True, is_imagenet=True)
         else:
             candidates = [(keys, by_name)]
+            in_words = {_in_words(name): index for name, index in by_name.items()}
+            if len(in_words) == len(by_name):
+                candidates.append(({label: _in_words(keys[label]) for label in keys}, in_words))
             if label_map is not None or _are_indices_of(set(keys.values()), head):
                 candidates.append((keys, by_index))
         for wanted, classes in candidates:
@@ -71,6 +74,10 @@ def map_labels(
     position = {key: index for index, key in enumerate(ordered)}
     indices = {label: position[key] for label, key in keys.items()}
     return LabelMapping(list(ordered.values()), indices, fits_head=False)
+
+
+def _in_words(name: str) -> str:
+    return name.replace("_", " ")
 
 
 def match_head(classes: Sequence[str], head: Sequence[str] | None) -> list[int] | None:

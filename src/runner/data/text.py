@@ -75,7 +75,7 @@ def row_key(row_identity: int) -> int:
     return row_identity % 2**64
 
 
-def check_text(text: str, place: Place) -> None:
+def check_text(text: str, place: object) -> None:
     if len(text) > limits.ROW_CHARACTERS:
         raise limits.too_long(place)
     if not text.isascii() and HALF_A_CHARACTER.search(text):

@@ -26,6 +26,7 @@ MEASURED_ROWS, TIMED_TOKENS = 500, 600
 STEP_PASSES = 3.5  # forward passes that a training step costs
 PRUNED_SHARE = 0.75  # of a dense step's time, on average over a run that prunes
 SCORING_PASSES = 1.5  # for the baseline and the compressed model together
+FEWEST_TIMED_ROWS = 40  # that the shortest timing runs, where a row in f32 counts as four
 # A fine-tune that watches held-out rows stops after about this many epochs, or steps.
 EPOCHS_TO_STOP, STEPS_TO_STOP = 2.5, 200
 # Seconds for a million weights: to update them, to export them, and to answer the usual prompts.
@@ -60,7 +61,10 @@ class Duration:
             case "evaluate":
                 return self._evaluate()
             case "benchmark":
-                return job.config.benchmark.seconds * (2 + job.config.benchmark.serving)
+                usual = job.config.benchmark.seconds * (2 + job.config.benchmark.serving)
+                if job.baseline.passes_per_row > 1:
+                    return usual + FEWEST_TIMED_ROWS * self._baseline.row_seconds
+                return usual
         return 0
 
     @cached_property
@@ -91,7 +95,9 @@ class Duration:
         rows = list(job.model.train_examples)
         for algorithm in algorithms:
             rows += algorithm.further_rows(job.model)
-        if job.plan.has_teacher:
+        if job.task.recipes.has_own_targets:
+            seconds += job.task.seconds_for_targets(self._baseline, pace)
+        elif job.plan.has_teacher:
             seconds += self._baseline.seconds_for(rows)
         steps = min(self._steps(settings, rows), settings.max_steps or math.inf)
         share = PRUNED_SHARE if any(algorithm.needs_family for algorithm in algorithms) else 1

@@ -19,7 +19,11 @@ class LookupSettings(Settings):
 
 class LookupAlgorithm(Algorithm):
     assembles = True
-    tasks: ClassVar[tuple[str, ...]] = ("text_classification", "multi_label_classification")
+    tasks: ClassVar[tuple[str, ...]] = (
+        "text_classification",
+        "multi_label_classification",
+        "zero_shot_classification",
+    )
 
     def check(self, config: Config) -> None:
         if config.runtime.engine != "openvino":

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from runner.core.spreadsheet import write_csv
 from runner.plugins import ClassCounts, Comparison
 from runner.records.facts import Facts
-from runner.records.result import CHANGES_FILE, CLASSES_FILE
+from runner.records.result import CHANGES_FILE, CLASSES_FILE, TO_LABEL_FILE
 
 if TYPE_CHECKING:
     from runner.job import Job
@@ -27,9 +28,13 @@ def record_changes(job: "Job", comparison: Comparison) -> None:
     if (changed := comparison.changed_rows()) is not None:
         count = comparison.changed_answers()
         job.reporter.facts(Facts(changed_rows=len(changed) if count is None else count))
-        if changed:
-            rows = (row.values() for row in changed)
-            write_csv(job.folder / CHANGES_FILE, chain([changed[0].keys()], rows))
+        _write_if_any(job.folder / CHANGES_FILE, changed)
+    _write_if_any(job.folder / TO_LABEL_FILE, comparison.rows_to_label())
+
+
+def _write_if_any(file: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    if rows:
+        write_csv(file, chain([rows[0].keys()], (row.values() for row in rows)))
 
 
 def _line(name: str, counts: ClassCounts) -> list[object]:

@@ -94,7 +94,7 @@ def affordable_places(
     kinds: Sequence[Any] | None = None,
 ) -> list[int]:
     """Returns the batches that fit in the time limit, evenly spread over their kinds and sizes."""
-    most = max(batches.values(), key=len)
+    most = max((batches[name] for name in runtimes), key=len)
     sizes = [max(array.size for array in batch.values()) for batch in most]
     by_size = sorted(range(len(most)), key=sizes.__getitem__)
     seconds_for_a_pass = limit_seconds(seconds) / (MIN_PASSES + 1)

@@ -99,6 +99,8 @@ def resolve(values: Mapping[str, Any], overrides: Sequence[str], cwd: Path) -> C
     for section, key in (name.split(".") for name in PATHS):
         if path := config[section][key]:
             config[section][key] = (cwd / path.expanduser()).resolve()
+    if isinstance(file := config["data"]["classes"], Path):
+        config["data"]["classes"] = (cwd / file.expanduser()).resolve()
     for section, key in (("data", "id"), ("similarity", "embedder")):
         if name := config[section][key]:
             config[section][key] = absolute_if_local(name, cwd)
@@ -250,6 +252,11 @@ def _check_sources(config: Config) -> None:
         raise UserError(f"data.path {data.path} does not exist. Give a data file or a folder.")
     if data.unlabelled and not data.unlabelled.exists():
         raise UserError(f"data.unlabelled {data.unlabelled} does not exist. Give a file of texts.")
+    if isinstance(data.classes, Path) and not data.classes.is_file():
+        raise UserError(
+            f"data.classes {data.classes} is not a file. Give a file with a class on each line, "
+            "or a list: 'data.classes=[billing,delivery]'."
+        )
     if config.similarity.prompts and config.similarity.baseline_answers:
         raise UserError(
             "similarity.baseline_answers brings its own prompts. Drop similarity.prompts."

@@ -12,7 +12,7 @@ from runner.plugins.pace import Pace
 from runner.plugins.quality import ClassCounts, Metric, Predictions, Scores
 from runner.plugins.stage import Stage
 from runner.plugins.structure import Structure
-from runner.plugins.task import Recipes, Scoring, Task
+from runner.plugins.task import Recipes, Scoring, Targets, Task
 from runner.plugins.task_model import TaskModel
 from runner.plugins.wording import Wording
 from runner.records.search import Route
@@ -47,6 +47,7 @@ __all__ = [
     "Stage",
     "Structure",
     "Sublayer",
+    "Targets",
     "Task",
     "TaskModel",
     "Tensor",

@@ -29,7 +29,8 @@ class Assembly:
     set_aside: SetAside
     rounds_activations: bool  # the exported model does
     network: Callable[[], Any]  # a float torch network that takes the same tokens
-    baseline_logits: Callable[[Sequence[int]], Array]  # of the training rows at these places
+    # Of the training rows at these places. If the task `has_own_targets`, they are the model's.
+    baseline_logits: Callable[[Sequence[int]], Array]
     # Of the IR that is now in `folder`: as the job scores it, and in f32 in padded batches.
     model_logits: Callable[[Sequence[Example]], Array]
     exact_logits: Callable[[Sequence[Example]], Array]

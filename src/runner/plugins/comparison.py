@@ -53,3 +53,7 @@ class Comparison:
     def changed_answers(self) -> int | None:
         """Returns how many answers changed, if `changed_rows` lists other rows too."""
         return None
+
+    def rows_to_label(self) -> Sequence[Mapping[str, Any]]:
+        """Returns the cells of a few rows that the user should label to learn the true quality."""
+        return []

@@ -12,18 +12,25 @@ from runner.plugins.backend import Array, Tensor
 from runner.plugins.checkpoint import Checkpoint
 from runner.plugins.comparison import Comparison
 from runner.plugins.example import UNLABELLED, Example
+from runner.plugins.pace import Pace
 from runner.plugins.quality import Metric
 from runner.plugins.task_model import TaskModel
 from runner.plugins.wording import Wording
+from runner.records.result import Metrics
 from runner.records.search import Route
 
 if TYPE_CHECKING:
     from runner.runtime.predictor import Predictor
+    from runner.training.hooks import Training
 
 # Margins are softened, since a model is so sure of its training rows that few would count.
 MARGIN_TEMPERATURE = 4
 _FOR_RETRIEVAL = (
     "data.corpus, data.queries and data.qrels are for embedders and rerankers. Leave them unset."
+)
+_FOR_ZERO_SHOT = (
+    "data.classes and data.hypothesis are for an NLI model, with "
+    "model.task=zero_shot_classification. Leave them unset."
 )
 # The keys that only a task with them in its `extra_keys` takes, and what the others answer.
 REFUSALS = {
@@ -39,6 +46,8 @@ REFUSALS = {
         "gate.min_top10_overlap is for embedders and rerankers. Use gate.max_quality_drop."
     ),
     "evaluation.tasks": "evaluation.tasks is for causal language models. Leave it unset.",
+    "data.classes": _FOR_ZERO_SHOT,
+    "data.hypothesis": _FOR_ZERO_SHOT,
 }
 
 
@@ -61,6 +70,7 @@ class Recipes:
     routes: tuple[Route, ...] = USUAL_ROUTES
     search: tuple[str, ...] = ()  # options of `algorithm` that a search tries in their place
     needs_teacher: bool = False  # the task has no loss, so any training is distillation
+    has_own_targets: bool = False  # a student learns `Task.targets`, and not the baseline's outputs
     label_weight: float = 1  # multiplies the labels' share of distillation's loss
     usual_length: int | None = None  # epochs=auto takes fewer steps on longer rows
     calibration_samples: int = 300  # what calibration.samples=auto means
@@ -74,8 +84,17 @@ class Scoring:
     fewest_gate_rows: int = 20
     further_drops: tuple[str, ...] = ()  # the metrics that gate.max_quality_drop limits too
     tuning_rows: int = 2000  # what tuning.rows=auto means
+    has_tuning_rows: bool = True  # False: a search tries `Recipes.search`, each against the gate
     tunes_on_training_rows: bool = True  # False: its models have `tuning_examples` of their own
     has_exact_baseline: bool = False  # the baseline is scored in f32 on any CPU
+
+
+@dataclass(frozen=True)
+class Targets:
+    """What a student learns, where that is not simply the baseline's outputs."""
+
+    logits: Array  # for each of `Training.examples`
+    metrics: Metrics  # on how they were made
 
 
 class Task(ABC):
@@ -92,13 +111,13 @@ class Task(ABC):
     precedence: ClassVar[int] = 0
     extra_keys: ClassVar[tuple[str, ...]] = ()  # those of `REFUSALS` that it takes
     stage_overrides: ClassVar[Mapping[str, str]] = {}  # registered stages to run in others' places
-    recipes: ClassVar[Recipes] = Recipes()
     wording: ClassVar[Wording] = Wording()
 
     # An instance may narrow these to what suits its data.
     quality_metrics: tuple[Metric, ...] = (Metric("accuracy"),)  # the first is the default quality
     # The quality without labels. It gets the baseline's predictions in their place.
     likeness_metric: Metric = Metric("agreement")
+    recipes: Recipes = Recipes()
     scoring: Scoring = Scoring()
     unit_name: str = "rows"  # what `unit_labels` counts, in the plural
     labels: Sequence[str] = ()  # the names of the classes, in the order of the outputs
@@ -189,6 +208,14 @@ class Task(ABC):
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Returns the mean loss of some labelled rows."""
         raise NotImplementedError(f"{type(self).__name__} must define loss() to be trained")
+
+    def targets(self, training: "Training") -> Targets:
+        """Called by distillation before the first step, if `recipes.has_own_targets`."""
+        raise NotImplementedError(f"{type(self).__name__} must define targets()")
+
+    def seconds_for_targets(self, baseline: Pace, student: Pace) -> float:
+        """Estimates the time of `targets`, for a dry run."""
+        return 0
 
     def teacher_divergence(
         self, logits: Tensor, teacher: Tensor, temperature: float, inputs: Mapping[str, Tensor]

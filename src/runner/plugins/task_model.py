@@ -20,6 +20,8 @@ class TaskModel(ABC):
     needs_new_head: bool = False  # its weights have no head for the task's labels
     texts_per_row: int | None = None  # that a user gives it, where its rows are texts
     usual_role: str | None = None  # of an embedder's texts, if the job's had only one
+    saved_task: str | None = None  # that it is for once it is delivered, if that is not the job's
+    passes_per_row: int = 1  # of its network. Models that differ in this are timed apart
 
     def __init__(self, task: "Task", checkpoint: Checkpoint, predictor: "Predictor") -> None:
         self.task = task
@@ -34,7 +36,7 @@ class TaskModel(ABC):
     @property
     @abstractmethod
     def eval_examples(self) -> Sequence[Example]:
-        """The rows to score, which should be cached too."""
+        """The rows to score, which should be cached too. A slow baseline may have the first few."""
 
     @abstractmethod
     def load_network(self) -> Any:

@@ -34,3 +34,7 @@ class Wording:
     def notes(self, result: Result, config: Config) -> list[str]:
         """Returns sentences that explain the task's own metrics."""
         return []
+
+    def next_step(self, result: Result, usual: str) -> str | None:
+        """Returns what to try when the model has lost too much. `usual` is what others get."""
+        return usual

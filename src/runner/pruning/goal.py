@@ -126,7 +126,7 @@ class Goal:
                 f"The cut stopped at algorithm.max_sparsity={self.max_sparsity}, which protects "
                 "the quality. On this CPU, the model therefore falls short of the recipe's "
                 "algorithm.target_speedup. For a deeper cut, raise algorithm.max_sparsity in a "
-                "recipe that distils, such as algorithm=distil_2x_int8.",
+                "recipe that distils.",
                 "speedup_missed",
             )
 

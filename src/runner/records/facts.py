@@ -21,6 +21,7 @@ class SourceFacts(BaseModel):
     """The models and the data that a job started from."""
 
     task: str | None = None
+    saved_task: str | None = None  # that the delivered model is for. None: the same
     data: str | None = None
     eval_digest: str = ""  # equal for jobs whose scores compare
     model_digest: str = ""
@@ -66,6 +67,7 @@ class CascadeFacts(BaseModel):
     points: list[ThresholdPoint]
     chosen: ThresholdPoint | None = None  # None: the first stage was left out
     is_promised: bool = True  # False: the second stage alone is not surely within the budget
+    reference: Literal["baseline", "second stage"] = "baseline"  # that the budget is measured from
     parameters: int = 0  # of the first stage
     first_stage: str | None = None  # the checkpoint that it was made from. None: it looks rows up
 

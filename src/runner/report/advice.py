@@ -4,7 +4,7 @@ from runner.config import Config
 from runner.core.events import NOT_TO_SHIP, USELESS_BASELINE
 from runner.plugins.algorithm import search_advice
 from runner.records.result import Result
-from runner.report.plugins import algorithms_of
+from runner.report.plugins import algorithms_of, wording_of
 
 # Where no gate says how much is too much: a fall in a fraction, and a relative rise in an error.
 USUAL_DROP, USUAL_RISE = 0.01, 0.1
@@ -21,7 +21,7 @@ def next_step(result: Result, config: Config) -> str | None:
     if not (is_over or is_damaged) or USELESS_BASELINE in codes:
         return None
     advice = _milder(result, config, min(limits.values()))
-    return advice and f"To lose less, {advice}"
+    return advice and wording_of(result).next_step(result, f"To lose less, {advice}")
 
 
 def _milder(result: Result, config: Config, budget: float) -> str | None:

@@ -15,6 +15,7 @@ from runner.records.result import (
     CLASSES_FILE,
     PAGE_FILE,
     RESULT_FILE,
+    TO_LABEL_FILE,
     TORCH_FOLDER,
     Metrics,
     Result,
@@ -59,7 +60,8 @@ def print_summary(console: Console, result: Result, config: Config, ui_command: 
     form = config.backend.name
     places = {} if form == TORCH_FOLDER else {form: form}
     places |= {"Baseline": BASELINE_FOLDER, "Answers": ANSWERS_FILE, "Classes": CLASSES_FILE}
-    places |= {"Changes": CHANGES_FILE, "Report": PAGE_FILE, "Result": RESULT_FILE}
+    places |= {"Changes": CHANGES_FILE, "To label": TO_LABEL_FILE}
+    places |= {"Report": PAGE_FILE, "Result": RESULT_FILE}
     for title, name in places.items():
         if (result.folder / name).exists():
             console.print(f"{title + ':':<9} {result.folder / name}")

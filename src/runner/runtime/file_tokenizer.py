@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from runner.core.errors import UserError
 
@@ -113,7 +113,7 @@ class FileTokenizer:
         texts: Any,
         pairs: Any = None,
         *,
-        truncation: bool = False,
+        truncation: bool | Literal["only_first"] = False,
         max_length: int | None = None,
         add_special_tokens: bool = True,
         return_offsets_mapping: bool = False,
@@ -127,7 +127,10 @@ class FileTokenizer:
             rows = list(zip(texts, pairs, strict=True)) if pairs else list(texts)
         if truncation:
             limit = max_length or self.model_max_length
-            self._tokenizer.enable_truncation(limit, direction=self._truncation_side)
+            strategy = "longest_first" if truncation is True else truncation
+            self._tokenizer.enable_truncation(
+                limit, strategy=strategy, direction=self._truncation_side
+            )
         else:
             self._tokenizer.no_truncation()
         names = list(self.model_input_names)

@@ -116,12 +116,17 @@ class Benchmark(Stage):
         """Returns each runtime's mean latency, and further metrics of `baseline` and `model`."""
         batches = for_each_runtime(job, runtimes, partial(self.batches, job))
         seconds, is_early = job.config.benchmark.seconds, self._branch_of_each_call(job)
-        places = affordable_places(runtimes, batches, seconds, job.reporter, is_early)
-        timed = timings_ms(runtimes, batches, seconds, job.reporter, 1, places)
+        timed, places = dict[str, Any](), dict[str, Any]()
+        for group in timed_together(job, runtimes).values():
+            affordable = affordable_places(group, batches, seconds, job.reporter, is_early)
+            places |= dict.fromkeys(group, affordable)
+            timed |= timings_ms(group, batches, seconds, job.reporter, 1, affordable)
         medians = {name: float(np.median(own)) for name, own in timed.items() if name != "f32"}
         metrics = twins("latency_ms", medians) | slow_calls(timed)
         if is_early and job.metrics.get("early_share"):
-            metrics |= _by_branch(timed["model"], np.array(is_early)[places])
+            metrics |= _by_branch(timed["model"], np.array(is_early)[places["model"]])
+        if job.baseline.passes_per_row > 1 and "baseline" in places:
+            metrics["baseline_timed_rows"] = len(places["baseline"]) * job.timed_batch_size
         return {name: mean_of_medians(own) for name, own in timed.items()}, metrics
 
     def _branch_of_each_call(self, job: Job) -> list[bool] | None:
@@ -149,15 +154,22 @@ class Benchmark(Stage):
             # The rows that go on differ from batch to batch, so no shape comes twice in a row.
             rows, repeats = chunks(sorted(chosen, key=lambda row: examples[row].length), size), 1
 
-        def collate(model: TaskModel) -> list[Inputs]:
-            own = model.timed_examples()
-            return [model.predictor.collate([own[row] for row in batch]) for batch in rows]
+        def own_size(passes_per_row: int) -> int:
+            """Every model gets about as many passes in a batch."""
+            return max(size // passes_per_row, 1)
 
-        job.reporter.facts(Facts(throughput_batch_size=size))
+        def collate(model: TaskModel) -> list[Inputs]:
+            own, kept = model.timed_examples(), own_size(model.passes_per_row)
+            middles = (batch[(size - kept) // 2 :][:kept] for batch in rows)
+            return [model.predictor.collate([own[row] for row in batch]) for batch in middles]
+
+        job.reporter.facts(Facts(throughput_batch_size=own_size(job.model.passes_per_row)))
         seconds = THROUGHPUT_SHARE * job.config.benchmark.seconds
-        batches = for_each_runtime(job, runtimes, collate)
-        timed = timings_ms(runtimes, batches, seconds, job.reporter, repeats)
-        return {name: 1000 * size / mean_of_medians(own) for name, own in timed.items()}
+        batches, rates = for_each_runtime(job, runtimes, collate), {}
+        for passes_per_row, group in timed_together(job, runtimes).items():
+            for name, passes in timings_ms(group, batches, seconds, job.reporter, repeats).items():
+                rates[name] = 1000 * own_size(passes_per_row) / mean_of_medians(passes)
+        return rates
 
     def batches(self, job: Job, model: TaskModel) -> list[Inputs]:
         size = job.timed_batch_size
@@ -187,10 +199,21 @@ def for_each_runtime(
     job: Job, names: Iterable[str], make: Callable[[TaskModel], list[Inputs]]
 ) -> dict[str, list[Inputs]]:
     """A student has its own tokenizer, so `model` may need other batches than the baseline."""
-    own_models = {"model": job.model} | job.students
-    models = {name: own_models.get(name, job.baseline) for name in names}
+    models = {name: model_named(job, name) for name in names}
     made = {model: make(model) for model in set(models.values())}
     return {name: made[model] for name, model in models.items()}
+
+
+def model_named(job: Job, name: str) -> TaskModel:
+    return ({"model": job.model} | job.students).get(name, job.baseline)
+
+
+def timed_together(job: Job, runtimes: Mapping[str, Any]) -> dict[int, dict[str, Any]]:
+    """Groups runtimes by their passes for a row, so that a slow one leaves the others time."""
+    groups: dict[int, dict[str, Any]] = {}
+    for name, runtime in runtimes.items():
+        groups.setdefault(model_named(job, name).passes_per_row, {})[name] = runtime
+    return groups
 
 
 def twins(metric: str, by_runtime: Mapping[str, float]) -> Metrics:
@@ -241,5 +264,6 @@ def spread_by_length(examples: Sequence[Example], count: int, run: int = 1) -> l
 
 def spread_by_branch(examples: Sequence[Example], is_early: np.ndarray, count: int) -> list[int]:
     """Returns rows of all lengths, of which a cascade answers the same share early as of all."""
-    ordered = np.lexsort(np.array([[example.length for example in examples], is_early.tolist()]))
+    lengths = [example.length for example in examples]
+    ordered = np.lexsort(np.array([lengths, is_early[: len(lengths)].tolist()]))
     return [int(ordered[int((number + 0.5) * len(ordered) / count)]) for number in range(count)]

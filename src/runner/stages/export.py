@@ -169,7 +169,7 @@ def _describe_origin(job: Job, folder: Path) -> None:
     Origin.of_job(
         job.config.model_dump(mode="json"),
         folder,
-        task=job.task_name,
+        task=job.model.saved_task or job.task_name,
         texts_per_row=job.model.texts_per_row,
         used_training_rows=fits_to_rows(job),
         usual_role=job.model.usual_role,

@@ -28,6 +28,7 @@ from runner.runtime.saved_model import SavedModel
 
 DEPTH = 4  # sublayers in one timed model, over which the cost of a call is spread
 FEWEST_CALLS = 2  # in a turn, where large batches make each call long
+SLOW_SHARE = 0.2  # of benchmark.seconds, for a baseline that is timed apart
 SHARES = (1 / 12, 1 / 4, 1 / 2, 1)  # of a sublayer's units
 
 
@@ -126,6 +127,10 @@ def measure_latencies(job: Job, output: Path) -> Latencies:
             SavedModel(job.outputs["baseline_export"]), exact
         )
         inputs["f32"] = batches[0]
+    seconds, timed = job.config.benchmark.seconds, {}
+    if job.baseline.passes_per_row != job.model.passes_per_row:  # it would leave the rest no time
+        timed = median_latencies_ms(runtimes, inputs, SLOW_SHARE * seconds, job.reporter)
+        runtimes = {}
 
     def add(key: Any, kind: Kind, count: int, *, int8: Switches | None) -> None:
         float_attention = bool(int8 and int8.float_attention)
@@ -147,7 +152,7 @@ def measure_latencies(job: Job, output: Path) -> Latencies:
         _cut_to_one_head(network, sublayers)
         job.open_backend("openvino", job.predictor).convert(network, folder)
         runtimes["skeleton"] = Runtime(read_ir(folder), settings)
-        timed = median_latencies_ms(runtimes, inputs, job.config.benchmark.seconds, job.reporter)
+        timed |= median_latencies_ms(runtimes, inputs, seconds, job.reporter)
 
     def curve(kind: Kind) -> Curve:
         # Noise must not make a bigger sublayer look cheaper.

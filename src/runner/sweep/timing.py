@@ -4,13 +4,14 @@ import platform
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 import yaml
 
 from runner.config import Config, parse
 from runner.core.errors import UserError
 from runner.core.events import Reporter
-from runner.plugins import registry
+from runner.plugins import Engine, registry
 from runner.records.result import CONFIG_FILE, SCORED, TIMED_INPUTS_FILE, Result
 from runner.records.sweep import Sweep
 from runner.report.figures import against_faster_baseline
@@ -48,15 +49,19 @@ def latencies_together(results: Mapping[str, Result]) -> dict[str, float]:
 def _time(results: Mapping[str, Result]) -> dict[str, float]:
     from runner.measure.latency import load_batches, mean_of_medians, timings_ms
 
-    runtimes, batches, seconds = {}, {}, 0.0
+    # Only a student has another task than its baseline, and it is then far quicker.
+    by_task, batches, seconds = defaultdict[str, dict[str, Engine]](dict), {}, 0.0
     for job, result in results.items():
         config = parse(Config, yaml.safe_load((result.folder / CONFIG_FILE).read_bytes()))
-        predictor = registry.load("task", str(result.facts.task)).predictor_class
-        runtimes[job] = predictor.open(SavedModel(result.model_folder), config.runtime)
+        task = str(result.facts.saved_task or result.facts.task)
+        predictor = registry.load("task", task).predictor_class
+        by_task[task][job] = predictor.open(SavedModel(result.model_folder), config.runtime)
         batches[job] = load_batches(result.folder / TIMED_INPUTS_FILE)
         seconds = max(seconds, config.benchmark.seconds)
-    timed = timings_ms(runtimes, batches, seconds, Reporter(lambda event: None))
-    return {job: mean_of_medians(passes) for job, passes in timed.items()}
+    timed: dict[str, Any] = {}
+    for runtimes in by_task.values():
+        timed |= timings_ms(runtimes, batches, seconds, Reporter(lambda event: None))
+    return {job: mean_of_medians(timed[job]) for job in results}
 
 
 def _with_speedups(

@@ -59,6 +59,7 @@ def open_baseline(job: "Job") -> None:
 def record_data(job: "Job") -> None:
     facts = Facts(
         task=job.task_name,
+        saved_task=job.model.saved_task or job.task_name,
         model_digest=job.baseline_checkpoint.digest,
         eval_digest=_eval_digest(job),
         usual_role=job.model.usual_role,

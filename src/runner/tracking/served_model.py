@@ -23,12 +23,13 @@ def save_served_model(result: Result, values: Mapping[str, Any], folder: Path) -
     from mlflow.models import ModelSignature, infer_signature
     from mlflow.types import ColSpec, Schema
 
-    predictor = registry.load("task", str(result.facts.task)).predictor_class
+    task = str(result.facts.saved_task or result.facts.task)
+    predictor = registry.load("task", task).predictor_class
     if (serving := predictor.serving) is None:
         raise UserError("tracking.log_model cannot serve this task. Turn it off.")
     settings = {
         "format": SERVING_FORMAT,
-        "task": result.facts.task,
+        "task": task,
         "predictor_class": f"{predictor.__module__}:{predictor.__qualname__}",
         "precision": values["runtime"]["precision"],
         "new_tokens": values["similarity"]["new_tokens"],

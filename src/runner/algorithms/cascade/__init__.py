@@ -57,6 +57,8 @@ class Cascade(LookupAlgorithm):
         is_tight = min(drop_limits(config, self.settings).values()) <= CHANGED_BY_INT8
         if task.is_labelled or not (is_tight and self.settings.float_activations):
             return {}
+        if task.recipes.has_own_targets:  # the budget is measured from the int8 model itself
+            return {}
         return {"quantization": ("weight_compression", {"mode": "int8_asym"})}
 
     def rows_to_set_aside(self, count: int) -> int:
@@ -95,7 +97,7 @@ class Cascade(LookupAlgorithm):
         facts, metrics = self._facts, measurement.metrics
         if not facts.chosen:
             return {"early_share": 0.0}
-        if (drop := metrics["quality_drop"]) > facts.budget:
+        if facts.reference == "baseline" and (drop := metrics["quality_drop"]) > facts.budget:
             measurement.reporter.warn(
                 f"The cascade loses {drop:.4f} on the evaluation rows, and its budget is "
                 f"{facts.budget}. That happens by chance, and where those rows are unlike the "

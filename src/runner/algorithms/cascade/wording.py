@@ -28,7 +28,7 @@ def promise(facts: CascadeFacts) -> list[str]:
         "nothing of other kinds of text, or of any one class or row."
     ]
     source = f"The threshold was chosen on {facts.rows:,} training rows that trained neither stage"
-    if facts.are_new_to_the_baseline:
+    if facts.are_new_to_the_baseline or facts.reference != "baseline":
         return [*sentences, f"{source}."]
     effect = "is cautious" if facts.by_labels else "may be too low"
     return [
@@ -53,10 +53,11 @@ def _left_out(facts: CascadeFacts) -> str:
 
 
 def _loss(facts: CascadeFacts, bound: float) -> str:
+    whose = f"the {facts.reference}'s"
     if not facts.by_labels:
-        return f"the cascade changes at most {_amount(facts, bound)} of the baseline's answers"
+        return f"the cascade changes at most {_amount(facts, bound)} of {whose} answers"
     metric = facts.metric.replace("_", " ").replace("f1", "F1")
-    return f"the cascade's {metric} is at most {_amount(facts, max(bound, 0))} below the baseline's"
+    return f"the cascade's {metric} is at most {_amount(facts, max(bound, 0))} below {whose}"
 
 
 def _amount(facts: CascadeFacts, drop: float) -> str:

@@ -22,6 +22,7 @@ class Distillation(Algorithm):
     paths = ("teacher", "student")
     advice_precedence = 4
     _teacher: Any = None  # a `Source`, unless the teacher is the baseline
+    _learns_targets = False
 
     def check(self, config: Config) -> None:
         for role in self.paths:
@@ -36,8 +37,11 @@ class Distillation(Algorithm):
         from runner.training.hooks import Source
 
         settings = self.settings
+        self._learns_targets = preview.task.recipes.has_own_targets
         if not settings.teacher:
             return
+        if self._learns_targets:
+            raise UserError("In this task only model.id can teach. Unset algorithm.teacher.")
         name, revision = settings.teacher, settings.teacher_revision
         checkpoint = preview.open_checkpoint("algorithm.teacher", name, revision)
         task, teacher = preview.task, preview.task.open_model(checkpoint)
@@ -66,6 +70,8 @@ class Distillation(Algorithm):
         )
 
     def hooks(self) -> "Hooks":
-        from runner.algorithms.distillation.distiller import Distiller
+        from runner.algorithms.distillation.distiller import Distiller, TargetLearner
 
+        if self._learns_targets:
+            return TargetLearner(self.settings)
         return Distiller(self.settings, self._teacher)

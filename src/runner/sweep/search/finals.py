@@ -31,7 +31,7 @@ from runner.report.summary import origin_notes
 from runner.report.timings import timed_again
 from runner.runtime.early_exit import answered_early
 from runner.runtime.saved_model import SavedModel
-from runner.stages.benchmark import Benchmark
+from runner.stages.benchmark import Benchmark, model_named
 from runner.sweep.search.quiet_job import open_quietly
 from runner.sweep.search.run import BASELINE
 from runner.tasks.opening import open_baseline
@@ -66,7 +66,7 @@ def choose_winner(sweep: Sweep, *, times_here: bool = True) -> None:
     times_here = times_here and hosts == {platform.node()}
     benchmark = job.stage("benchmark") if times_here else None
     if benchmark:
-        benchmark.is_early = _early_rows(job, finalists.values())
+        benchmark.is_early = _early_rows(job, finalists)
         latency, notes = _time_together(job, benchmark, engines, base)
     else:
         latency, notes = _jobs_own_latencies(finalists, base), []
@@ -116,12 +116,12 @@ def choose_winner(sweep: Sweep, *, times_here: bool = True) -> None:
     ]
 
 
-def _early_rows(job: Job, finalists: Iterable[Result]) -> np.ndarray | None:
+def _early_rows(job: Job, finalists: Mapping[str, Result]) -> np.ndarray | None:
     """Says which rows a cascade answers early, so that it is timed on its true share of them."""
-    for result in finalists:
+    for name, result in finalists.items():
         if result.metrics.get("early_share"):
-            model, rows = SavedModel(result.model_folder).read(), job.baseline.eval_examples
-            return answered_early(model, job.predictor, rows, job.config.runtime)
+            graph, model = SavedModel(result.model_folder).read(), model_named(job, name)
+            return answered_early(graph, model.predictor, model.eval_examples, job.config.runtime)
     return None
 
 

@@ -35,6 +35,9 @@ def plan_search(config: Config) -> tuple[SearchPlan, list[str]]:
     job = open_quietly(config, config.output_dir)  # its data decides the task, and the gate
     overrides = _further_overrides(config, job.task)
     plan.presets = list(job.task.recipes.search)
+    if not job.task.scoring.has_tuning_rows:
+        plan.has_tuning_rows = False
+        return plan, overrides
     if not plan.presets:
         plan.routes = list(
             filter(None, (_as_possible(job, one) for one in job.task.recipes.routes))
@@ -107,6 +110,8 @@ def describe(plan: SearchPlan) -> str:
     end = "Ctrl-C ends it with the best model so far."
     if not plan.has_tuning_rows:
         presets = ", ".join(plan.presets)
+        if len(plan.presets) <= 2:
+            return f"{start} It tries {' and '.join(plan.presets)}. {end}"
         return f"{start} It tries these until one after the first passes: {presets}. {end}"
     steps = ["plain int8", *["a cascade"] * plan.cascades, *plan.presets]
     if plan.routes:

@@ -25,7 +25,7 @@ def macro_f1(predictions: np.ndarray, labels: np.ndarray) -> float:
 class Classification(NamedClasses):
     problem_type = SINGLE_LABEL
     comparison_class = ClassComparison
-    quality_metrics = (ACCURACY, Metric("macro_f1", macro_f1))
+    quality_metrics: tuple[Metric, ...] = (ACCURACY, Metric("macro_f1", macro_f1))
 
     def _choose_head(self, data: Any) -> Head:
         train, evaluation = (

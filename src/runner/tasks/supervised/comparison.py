@@ -135,5 +135,5 @@ class ClassComparison(LabelComparison):
         ]
         return float(np.equal(best, labels[:, None]).any(1).mean())
 
-    def thresholded_scores(self) -> Scores:
+    def thresholded_scores(self) -> Scores | None:
         return Scores.of_softmax(by_class(self.logits), by_class(self.baseline_logits))

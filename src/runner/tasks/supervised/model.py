@@ -1,11 +1,11 @@
 """An encoder with a head for a task's labels."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from runner.checkpoints.vision.description import Description
 from runner.plugins import Checkpoint, TaskModel
-from runner.runtime.predictor import PredictorOptions
+from runner.runtime.predictor import Predictor, PredictorOptions
 
 if TYPE_CHECKING:
     from runner.tasks.supervised.task import Supervised
@@ -23,12 +23,14 @@ class Head:
 
 class SupervisedModel(TaskModel):
     task: "Supervised"
+    predictor_class: ClassVar[type[Predictor] | None] = None  # None: the task's
 
     def __init__(self, task: "Supervised", checkpoint: Checkpoint, head: Head) -> None:
         # A torch network gets the task's order of classes as it is loaded, and a graph cannot.
         order = head.order if checkpoint.ir_folder else None
         options = PredictorOptions.of(task.config, labels=task.labels, output_order=order)
-        super().__init__(task, checkpoint, task.predictor_class(checkpoint, options))
+        predictor_class = self.predictor_class or task.predictor_class
+        super().__init__(task, checkpoint, predictor_class(checkpoint, options))
         self.needs_new_head = head.is_new
         self._head = head
 

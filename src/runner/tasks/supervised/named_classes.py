@@ -40,7 +40,7 @@ class NamedClasses(Supervised):
         if needs_new_head:
             self.labels = [_as_spelled(label, data.spellings) for label in self.labels]
         if counts and not mapping.is_imagenet:
-            self.reporter.note(f"Labels: {shown(_described(mapping, counts, data.spellings))}")
+            self._show_labels(mapping, counts, data.spellings)
         elif counts:
             self.reporter.note(f"The data's {len(counts)} labels are classes of ImageNet.")
         if needs_new_head:
@@ -53,6 +53,11 @@ class NamedClasses(Supervised):
             else:
                 self.reporter.warn(f"{fact} {advice}", "classes_missing")
         return needs_new_head
+
+    def _show_labels(
+        self, mapping: LabelMapping, counts: Counter[str], spellings: Mapping[str, str]
+    ) -> None:
+        self.reporter.note(f"Labels: {shown(_described(mapping, counts, spellings))}")
 
     def _refuse_other_labels(self, rows: Labelled, head: Sequence[str]) -> None:
         known = set(map(normalise, head))

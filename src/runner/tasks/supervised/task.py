@@ -11,7 +11,7 @@ from runner.config import Config
 from runner.core.errors import UnsupportedError
 from runner.core.events import Reporter
 from runner.data.label_mapping import match_head
-from runner.plugins import UNLABELLED, Checkpoint, Task
+from runner.plugins import UNLABELLED, Checkpoint, Task, TaskModel
 from runner.tasks.supervised.model import Head, SupervisedModel
 
 MAX_LABELS_SHOWN = 12
@@ -58,7 +58,7 @@ class Supervised(Task):
     def unit_labels(self) -> list[Any]:
         return list(map(self.label_of, self.eval_rows))
 
-    def open_model(self, checkpoint: Checkpoint) -> SupervisedModel:
+    def open_model(self, checkpoint: Checkpoint) -> TaskModel:
         if checkpoint is self._baseline:
             return self.model_class(self, checkpoint, self._head)
         names = self._find_head(checkpoint)

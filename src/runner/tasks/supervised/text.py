@@ -74,7 +74,7 @@ class TextModel(SupervisedModel):
 class TextTask(Supervised):
     auto_class = "AutoModelForSequenceClassification"
     model_class: ClassVar[type[SupervisedModel]] = TextModel
-    extra_keys = ("data.unlabelled",)
+    extra_keys: ClassVar[tuple[str, ...]] = ("data.unlabelled",)
     reader: ClassVar[type[RowReader]] = RowReader
     eval_rows: Sequence[Row]
 
