@@ -14,25 +14,20 @@ from runner.config import RuntimeConfig
 from runner.runtime.saved_model import SavedModel
 
 TEACHER = "facebook/bart-large-mnli"
-LABEL_COLUMNS = {"banking77": "category", "sst2": "label", "ag-news": "topic"}
+LABEL_COLUMNS = {"sst2": "label", "ag-news": "topic", "banking77": "category"}
 COMPARED_ROWS = 50
 METRICS = ("eval_samples", "baseline_eval_samples", "teacher_rows", "teacher_changed_share")
 METRICS += ("throughput", "baseline_throughput")
 
 
 def measure(work: Workspace) -> Figures:
-    sets = {name: _student(work, name, name) for name in LABEL_COLUMNS}
-    untaught = ("zero_shot.teacher_minutes=0", "zero_shot.baseline_minutes=0.1", UNTIMED)
-    return {
-        "sets": sets,
-        "sst2_untaught": _student(work, "sst2-untaught", "sst2", *untaught),
-        "pipeline": _beside_the_pipeline(work, "ag-news"),
-    }
+    sets = {name: _student(work, name) for name in LABEL_COLUMNS}
+    return {"sets": sets, "pipeline": _beside_the_pipeline(work, "ag-news")}
 
 
-def _student(work: Workspace, job: str, name: str, *overrides: str) -> Figures:
-    figures = work.job(job, *_data(work, name), "algorithm=student_int8", *overrides)
-    metrics = Result.load(work.folder / job).metrics
+def _student(work: Workspace, name: str) -> Figures:
+    figures = work.job(name, *_data(work, name), "algorithm=student_int8")
+    metrics = Result.load(work.folder / name).metrics
     peak = max(value for name, value in metrics.items() if name.startswith("peak_rss_mb/"))
     figures["peak_gb"] = round(peak / 1000, 1)
     return figures | {one: round(metrics[one], 5) for one in METRICS if one in metrics}

@@ -39,7 +39,7 @@ def zero_shot(folder, request):
     (folder / "classes.txt").write_text("negative: wordaa wordaa\npositive: wordee\n")
     student = tiny.save(tiny.encoder(layers=1), folder / "student")
     teacher = (f"model.id={tiny_nli.save_trained(folder / 'nli')}", tiny_nli.HYPOTHESIS)
-    training = ("train.epochs=15", "train.learning_rate=2e-3", "train.freeze_embeddings=false")
+    training = ("train.epochs=15", "train.learning_rate=6e-3", "train.freeze_embeddings=false")
     return (*teacher, *training, f"algorithm.student={student}", "algorithm.max_sparsity=0.3")
 
 

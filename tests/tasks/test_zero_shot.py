@@ -36,7 +36,8 @@ def nli(tmp_path_factory):
 @pytest.fixture(scope="module")
 def distilling(nli, encoder_folder):
     student = ("algorithm=distillation", f"algorithm.student={encoder_folder}")
-    return (*nli, *student, "train.epochs=8", "train.freeze_embeddings=false")
+    training = ("train.epochs=8", "train.freeze_embeddings=false", "train.learning_rate=6e-3")
+    return (*nli, *student, *training)
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +85,11 @@ def test_the_student_learns_from_the_teacher_what_the_names_do_not_say(hurried):
     assert hurried.metrics["baseline_accuracy"] >= 0.9
     assert hurried.metrics["accuracy"] >= 0.85
     assert hurried.metrics["teacher_pairs"] == 2 * hurried.metrics["teacher_rows"] > 0
+
+
+def test_the_student_starts_from_a_head_that_fits_its_targets(run_job, distilling):
+    job = run_job(*distilling, "train.learning_rate=1e-9", "train.max_steps=1", may_fail=True)
+    assert job.metrics["accuracy"] > 0.65
 
 
 def test_the_student_is_scored_on_all_rows_and_the_baseline_on_some(hurried):

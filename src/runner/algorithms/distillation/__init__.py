@@ -70,7 +70,8 @@ class Distillation(Algorithm):
         )
 
     def hooks(self) -> "Hooks":
-        from runner.algorithms.distillation.distiller import Distiller, TargetLearner
+        from runner.algorithms.distillation.distiller import Distiller
+        from runner.algorithms.distillation.target_learner import TargetLearner
 
         if self._learns_targets:
             return TargetLearner(self.settings)

@@ -12,7 +12,6 @@ from runner.data.batching import chunks, join_batches
 from runner.data.sampling import sample
 from runner.measure.quality import measure_rows
 from runner.networks.calling import logits_of
-from runner.records.result import Metrics
 from runner.training.hooks import Hooks, Source, Step, Training
 
 FITTED_ROWS = 256
@@ -53,12 +52,12 @@ class Distiller(Hooks):
             self._check_teacher(training)
             self._projections = self._fit_projections(training)
             training.extras |= {f"projection.{n}": p for n, p in enumerate(self._projections)}
-        _give_the_student_a_head_start(training)
+        give_the_student_a_head_start(training)
 
     def after_forward(self, training: Training, step: Step) -> None:
         settings = self._settings
         logits, hidden = self._teacher(step.rows)
-        losses = _add_divergence(training, step, logits, settings)
+        losses = add_divergence(training, step, logits, settings)
         if self._student.layers:
             student = [torch.cat(rows) for rows in self._student.states(step.outputs, step.rows)]
             if self._projections:
@@ -127,30 +126,7 @@ class Distiller(Hooks):
         return [torch.nn.Parameter(projection.contiguous()) for projection in fitted]
 
 
-class TargetLearner(Hooks):
-    """Trains towards the logits that the task works out itself."""
-
-    def __init__(self, settings: DistillationSettings) -> None:
-        self._settings = settings
-
-    def prepare(self, training: Training) -> None:
-        training.examples += training.task_model.transfer_examples_without(training.set_aside, 0)
-
-    def start(self, training: Training) -> None:
-        with training.reporter.phase("teacher"):
-            self._targets = training.task.targets(training)
-        _give_the_student_a_head_start(training)
-
-    def after_forward(self, training: Training, step: Step) -> None:
-        logits = torch.from_numpy(self._targets.logits[step.rows]).to(training.device)
-        losses = _add_divergence(training, step, logits, self._settings)
-        step.logged |= {name: loss.item() for name, loss in losses.items()}
-
-    def finish(self, training: Training) -> Metrics:
-        return self._targets.metrics
-
-
-def _give_the_student_a_head_start(training: Training) -> None:
+def give_the_student_a_head_start(training: Training) -> None:
     if training.has_student and not training.go_on:
         training.pruning_from_step = int(STUDENT_HEAD_START * training.total_steps)
         # Ranges calibrated on an untrained student would not fit it for long.
@@ -159,7 +135,7 @@ def _give_the_student_a_head_start(training: Training) -> None:
         )
 
 
-def _add_divergence(
+def add_divergence(
     training: Training, step: Step, logits: torch.Tensor, settings: DistillationSettings
 ) -> dict[str, torch.Tensor]:
     """Mixes the divergence from these logits into the step's loss, and returns both parts."""
