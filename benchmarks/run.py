@@ -13,6 +13,7 @@ import published
 import render
 import searches
 import server
+import speech
 import zero_shot
 from workspace import Workspace
 
@@ -26,6 +27,7 @@ BENCHMARKS = {
     "search_reranker": searches.reranker,
     "cascade": cascade.measure,
     "zero_shot": zero_shot.measure,
+    "speech": speech.measure,
     "classifier": published.classifier,
     "tagger": published.tagger,
     "embedder": published.embedder,

@@ -37,6 +37,7 @@ data:
   qrels: null
   classes: null
   hypothesis: null
+  language: null
   encoding: null
   delimiter: null
   quoting: null

@@ -77,6 +77,7 @@ class DataConfig(Settings):
     # A zero-shot classifier's classes: their names, a description for each name, or a file.
     classes: list[str] | dict[str, str | None] | Path | None = None
     hypothesis: str | None = None  # a sentence with {} for the class. None: transformers' default
+    language: str | None = None  # of speech. None: the checkpoint's own, or else it is detected
     # The format of a table file. None: it is detected.
     encoding: str | None = None
     delimiter: Annotated[str, Field(pattern=r'^([^"\r\n]|tab|\\t|none)$')] | None = None

@@ -137,6 +137,10 @@ class Job:
             stateful=predictor.generates and self.config.model.stateful,
             output_names=predictor.output_names,
         )
+        if predictor.graphs:
+            from runner.backends.openvino_graphs import OpenVINOGraphs
+
+            return OpenVINOGraphs(conversion, predictor)
         return registry.load("backend", name)(conversion)
 
     def stored(self, name: str, settings: Mapping[str, Any], write: Callable[[Path], None]) -> Path:

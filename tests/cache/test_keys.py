@@ -119,6 +119,7 @@ NOT_FOR_THIS_JOB = {
     *("train.start_from", "tuning.enabled", "tuning.only", "tuning.rows", "tuning.confidence"),
     *("data.sheet", "data.corpus", "data.queries", "data.qrels", "data.classes", "data.hypothesis"),
     *("zero_shot.teacher_minutes", "zero_shot.baseline_minutes", "zero_shot.use_labels"),
+    "data.language",
 }
 
 

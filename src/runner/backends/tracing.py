@@ -32,7 +32,7 @@ EXPORT_DESPITE_THE_BOUND = ("gemma", "gemma2", "gemma3_text")
 def trace_to_ir(network: Any, conversion: Conversion, folder: Path) -> None:
     by_optimum = conversion.generates or _suits_optimum(network, conversion.export_task)
     if by_optimum:
-        _export_with_optimum(network, conversion, folder)
+        export_with_optimum(network, conversion, folder)
         model = read_ir(folder)
     else:
         model = _trace(network, conversion)
@@ -84,7 +84,7 @@ def _optimum_obstacle(config: Any, task: str) -> str | None:
     return None
 
 
-def _export_with_optimum(network: Any, conversion: Conversion, folder: Path) -> None:
+def export_with_optimum(network: Any, conversion: Conversion, folder: Path) -> None:
     """Exports in f32, which is what optimum-intel writes when it gets no ov_config."""
     from optimum.exporters.openvino import export_from_model
 

@@ -14,6 +14,7 @@ T = TypeVar("T")
 USELESS_MODEL, USELESS_BASELINE = "useless_model", "useless_baseline"
 # A warning with one of these codes fails any gate that is set, and rules out a search's winner.
 NOT_TO_SHIP = {USELESS_MODEL, "class_ruined", "scores_rescaled", "vectors_moved"}
+NOT_TO_SHIP |= {"transcripts_loop", "text_on_silence"}
 
 
 class Reporter:

@@ -85,7 +85,7 @@ def release_mapped_weights() -> None:
     """
     maps = Path("/proc/self/maps")
     for line in maps.read_bytes().splitlines() if maps.exists() else ():
-        if not line.endswith(b"/openvino_model.bin"):
+        if not line.endswith(b"_model.bin"):
             continue
         addresses, permissions = line.split()[:2]
         if b"w" not in permissions:

@@ -85,7 +85,7 @@ def read_media(kind: Kind, data: DataConfig, seed: int, reporter: Reporter) -> M
         refuse_keys(data, ["label_column"], f"the folders of {name} name the classes")
         splits = {
             split: partial(_folder_items, kind, folder, reporter)
-            for split, folder in _split_folders(kind, data.path, data.eval_split).items()
+            for split, folder in split_folders(kind, data.path, data.eval_split).items()
         }
     else:
         raise UserError(
@@ -158,7 +158,7 @@ def _with_digests(items: list[Item], reporter: Reporter) -> list[Item]:
     return items
 
 
-def _split_folders(kind: Kind, path: Path, eval_split: str | None) -> dict[str, Path]:
+def split_folders(kind: Kind, path: Path, eval_split: str | None) -> dict[str, Path]:
     if not path.is_dir():
         raise UserError(
             f"data.path {path} is a file. Give a folder of {kind.noun}s, with a folder for each "
@@ -177,7 +177,7 @@ def _split_folders(kind: Kind, path: Path, eval_split: str | None) -> dict[str, 
     if named and (len(named) == len(splits) or any(map(_has_folders, named))):
         return {name: _unwrapped(folder) for name, folder in splits.items()}
     if len(children := _visible(path)) == 1 and _has_folders(children[0]):
-        return _split_folders(kind, children[0], eval_split)
+        return split_folders(kind, children[0], eval_split)
     return {"train": path}
 
 
@@ -289,6 +289,22 @@ def _label_column(features: Any, data: DataConfig) -> str | None:
 
 
 def _hub_items(kind: Kind, data: DataConfig, split: str, rows: Any) -> list[Item]:
+    items = hub_files(kind, data, split, rows)
+    if not (column := _label_column(rows.features, data)):
+        return items
+    labels = map(normalise, hub_column(rows, column))
+    return [
+        replace(item, label=None if label == NO_LABEL else label)
+        for item, label in zip(items, labels, strict=True)
+    ]
+
+
+def hub_column(rows: Any, name: str) -> list[Any]:
+    return list(rows.select_columns([name]).with_format("arrow")[:].column(name).to_pylist())
+
+
+def hub_files(kind: Kind, data: DataConfig, split: str, rows: Any) -> list[Item]:
+    """Returns a hub set's images or clips, without labels."""
     import datasets
 
     feature = getattr(datasets, kind.hub_feature)
@@ -307,13 +323,7 @@ def _hub_items(kind: Kind, data: DataConfig, split: str, rows: Any) -> list[Item
             return _read_hub_file(cell["path"])
         return bytes(cell.get("bytes") or b"")
 
-    label_column = _label_column(rows.features, data)
-    labels = table[:].column(label_column).to_pylist() if label_column else [None] * len(rows)
     return [
-        Item(
-            f"{data.id} ({split}), row {number + 1}",
-            None if label == NO_LABEL else label,
-            partial(read, number),
-        )
-        for number, label in enumerate(map(normalise, labels))
+        Item(f"{data.id} ({split}), row {number + 1}", None, partial(read, number))
+        for number in range(len(rows))
     ]

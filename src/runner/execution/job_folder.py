@@ -19,7 +19,7 @@ from runner.records.result import (
     BASELINE_FOLDER,
     CONFIG_FILE,
     FINDINGS_FILES,
-    IR_FILE,
+    GRAPH_FILES,
     LOG_FILE,
     MEMORY_FILE,
     MODEL_FOLDER,
@@ -52,7 +52,7 @@ class JobFolder:
 
     @property
     def has_model(self) -> bool:
-        return MODEL_FOLDER in self._earlier and (self.path / MODEL_FOLDER / IR_FILE).exists()
+        return MODEL_FOLDER in self._earlier and _has_graphs(self.path)
 
     def check(self) -> None:
         """Raises UserError if the job would replace what it reads, or what no job wrote."""
@@ -150,11 +150,15 @@ def earlier_names(folder: Path) -> set[str]:
     if not _has_our_config(folder):
         return present & {RESULT_FILE} if Result.is_in(folder) else set()
     names = RECORDS if Result.is_in(folder) else RECORDS - {RESULT_FILE}
-    if (folder / MODEL_FOLDER / IR_FILE).exists():
+    if _has_graphs(folder):
         started = (folder / CONFIG_FILE).stat().st_mtime - CLOCK_SECONDS
         products = present & (PRODUCTS | _plugins_names())
         names = names | {name for name in products if (folder / name).lstat().st_mtime >= started}
     return present & names
+
+
+def _has_graphs(folder: Path) -> bool:
+    return any((folder / MODEL_FOLDER).glob(GRAPH_FILES))
 
 
 def _plugins_names() -> set[str]:

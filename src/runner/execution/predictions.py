@@ -114,6 +114,7 @@ class PredictionWriter:
             for chunk in _chunks(requests, predictor.rows_at_once):
                 self._rows_done = self._chunk_end
                 self._chunk_end += len(chunk)
+                self._count(0)  # a predictor may run its graphs by itself
                 rows = [predictor.read_row(request) for _, request in chunk if request]
                 answers = iter(predictor.answer(self._engine, rows, batch_size) if rows else ())
                 for cells, request in chunk:

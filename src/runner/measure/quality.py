@@ -49,6 +49,8 @@ class Paired:
         return self._drop_between(*self.values("", rows).values())
 
     def _drop_between(self, value: float, baseline: float) -> float:
+        if self.metric.is_error_rate:
+            return value - baseline
         if not self.metric.greater_is_better:
             return (value - baseline) / max(baseline, 1e-12)
         # A whole number of rows, since rounding must not tip a drop over a gate's limit.

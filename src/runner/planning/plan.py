@@ -196,9 +196,26 @@ def make_plan(config: Config) -> Plan:
 
 def configure_for_task(plan: Plan, task: str) -> None:
     """Refuses algorithms that do not take the task, and lets the others make their choices."""
+    for listed, own in registry.load("task", task).algorithm_overrides.items():
+        if listed in plan.training:
+            _override(plan, listed, own, task)
     check_support(plan.expanded | plan.algorithms, plan.config.backend.name, task)
     for algorithm in plan.algorithms.values():
         algorithm.configure_for_task(plan.config, registry.load("task", task))
+
+
+def _override(plan: Plan, listed: str, own: str, task: str) -> None:
+    replaced = plan.training.pop(listed)
+    if replaced.settings != replaced.Settings():
+        raise UserError(f"For {task}, {own} runs in place of {listed}. Unset the latter's keys.")
+    plugin = registry.load("algorithm", own)
+    algorithm = plugin(plugin.Settings())
+    (plan.assembling if plugin.assembles else plan.post_training)[own] = algorithm
+    del plan.config.algorithm[listed]
+    plan.config.algorithm[own] = algorithm.settings.model_dump(mode="json")
+    if not plan.training:
+        unneeded = {"train", "convert"} if plan.config.backend.name == "openvino" else {"train"}
+        plan.stages[:] = [name for name in plan.stages if name not in unneeded]
 
 
 def add_distillation(plan: Plan) -> bool:

@@ -108,8 +108,10 @@ def _obstacle(
 def takes(plugin: Any, task: str) -> bool:
     """Whether an algorithm or a backend takes this task."""
     generative = plugin.takes_generative and not getattr(plugin, "trains", False)
-    generates = registry.load("task", task).predictor_class.generates
-    return _allows(plugin.tasks, task) and (generative or not generates)
+    predictor = registry.load("task", task).predictor_class
+    if predictor.graphs and not plugin.takes_several_graphs:
+        return False
+    return _allows(plugin.tasks, task) and (generative or not predictor.generates)
 
 
 def _model_types(algorithm: Any) -> Any:

@@ -123,6 +123,7 @@ class Algorithm:
     excludes: ClassVar[tuple[str, ...]] = ()  # the algorithms that cannot be listed with it
     tasks: ClassVar[tuple[str, ...] | None] = None  # None: any
     takes_generative: ClassVar[bool] = True  # one that trains never does
+    takes_several_graphs: ClassVar[bool] = False  # `apply` is then called for each of them
     backends: ClassVar[tuple[str, ...] | None] = None
     backends_by_task: ClassVar[Mapping[str, tuple[str, ...]]] = {}  # where a task has fewer
     model_types: ClassVar[tuple[str, ...] | None] = None

@@ -1,22 +1,27 @@
 """The interface of a backend, and of the engines that run its saved models."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from runner.config import RuntimeConfig
-from runner.scopes import Node
+from runner.scopes import Node, Operation
 
 if TYPE_CHECKING:
     from numpy import ndarray as Array
+
+    from runner.data.batching import Stream
 else:
     Array = Any  # planning imports this module, and numpy takes long to import
 Inputs = dict[str, Array]
 Outputs = dict[str, Array]
 Tensor = Any  # a torch tensor, named without importing torch
+# change(name, graph, calibration batches) returns the compressed graph. The only one has no name.
+Change = Callable[[str, Any, "Stream"], Any]
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,7 @@ class Backend(ABC):
     engines: ClassVar[tuple[str, ...]] = ()  # the runtimes besides OpenVINO that run this form
     tasks: ClassVar[tuple[str, ...] | None] = None  # None: any
     takes_generative: ClassVar[bool] = False
+    takes_several_graphs: ClassVar[bool] = False
     # The model types that a fault in a library blocks, each with that fault.
     blocked: ClassVar[Mapping[str, str]] = {}
 
@@ -85,6 +91,14 @@ class Backend(ABC):
     @abstractmethod
     def nodes(self, model: Any) -> Sequence[Node] | None:
         """Returns each node with the torch module that it came from. None: the model is torch."""
+
+    def changed(self, model: Any, batches: "Stream", change: Change) -> Any:
+        """Returns the model once `change` has compressed each of its graphs."""
+        return change("", model, batches.then(partial(self.adapt_inputs, model)))
+
+    def operations_in(self, graph: Any, chosen: Collection[Operation]) -> Collection[Operation]:
+        """Returns those of the network's operations that this graph of it computes."""
+        return chosen
 
     def copy(self, model: Any) -> Any:
         return deepcopy(model)

@@ -27,6 +27,7 @@ class Metric:
     # Makes resampling quick. The first function takes what `compute` takes, and gives a row of
     # counts for each entry. The second gives the metric from the sums of such rows.
     totals: tuple[Callable[[Array, Array], Any], Callable[[Array], float]] | None = None
+    is_error_rate: bool = False  # less is better, and yet its drop is the absolute rise
 
     def __call__(self, predictions: Array, labels: Array) -> float:
         if self.compute:

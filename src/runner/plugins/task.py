@@ -46,6 +46,7 @@ REFUSALS = {
         "gate.min_top10_overlap is for embedders and rerankers. Use gate.max_quality_drop."
     ),
     "evaluation.tasks": "evaluation.tasks is for causal language models. Leave it unset.",
+    "data.language": "data.language is for speech recognition. Leave it unset.",
     "data.classes": _FOR_ZERO_SHOT,
     "data.hypothesis": _FOR_ZERO_SHOT,
 }
@@ -111,6 +112,8 @@ class Task(ABC):
     precedence: ClassVar[int] = 0
     extra_keys: ClassVar[tuple[str, ...]] = ()  # those of `REFUSALS` that it takes
     stage_overrides: ClassVar[Mapping[str, str]] = {}  # registered stages to run in others' places
+    # Registered algorithms that do not train, to run in the places of listed ones that do.
+    algorithm_overrides: ClassVar[Mapping[str, str]] = {}
     wording: ClassVar[Wording] = Wording()
 
     # An instance may narrow these to what suits its data.

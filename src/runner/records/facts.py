@@ -125,6 +125,7 @@ class ScoringFacts(BaseModel):
     dynamic_quantization_group_size: int | None = None
     unit_name: str = "rows"
     task_metrics: dict[str, bool] = {}  # whether greater is better
+    error_rates: list[str] = []  # the metrics that are fractions, although less is better
     lm_tasks: dict[str, LmEvalTask] = {}
     lm_eval: str | None = None  # that library's version
     changed_rows: int | None = None

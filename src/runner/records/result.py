@@ -31,6 +31,7 @@ PAGE_FILE = "report.html"
 FINDINGS_FILES = (ANSWERS_FILE, CLASSES_FILE, CHANGES_FILE, TO_LABEL_FILE, PAGE_FILE)
 TIMED_INPUTS_FILE = "timed_inputs.npz"
 IR_FILE = "openvino_model.xml"
+GRAPH_FILES = "openvino_*model.xml"  # that one, or those of an encoder and a decoder
 MODEL_FOLDER = "model"
 BASELINE_FOLDER = "baseline"
 TORCH_FOLDER = "torch"

@@ -4,6 +4,7 @@ from runner.config import Config
 from runner.core.events import NOT_TO_SHIP, USELESS_BASELINE
 from runner.plugins.algorithm import search_advice
 from runner.records.result import Result
+from runner.report.figures import scale_of
 from runner.report.plugins import algorithms_of, wording_of
 
 # Where no gate says how much is too much: a fall in a fraction, and a relative rise in an error.
@@ -13,7 +14,7 @@ USUAL_DROP, USUAL_RISE = 0.01, 0.1
 def next_step(result: Result, config: Config) -> str | None:
     """Returns None if the model's loss is within the gate, or is small where there is none."""
     metrics, gate, codes = result.metrics, config.gate, result.warning_codes
-    is_fraction = (result.quality_metric or {}).get("greater_is_better", True)
+    is_fraction = scale_of(result).is_fraction
     limits = gate.drop_limits or {"quality_drop": USUAL_DROP if is_fraction else USUAL_RISE}
     is_over = any(metrics.get(name, 0) > limit for name, limit in limits.items())
     is_over |= any(metrics.get(name, 1) < floor for name, floor in gate.floors.items())

@@ -1,13 +1,15 @@
 """How quality and speed are shown, the same in a job's summary and in a sweep's report."""
 
 import math
+from typing import NamedTuple
 
 from runner.config import TASK_PREFIX
-from runner.records.result import Metrics
+from runner.records.result import Metrics, Result
 
 # Two timings of one model differ by about this much.
 TIMING_NOISE = 0.05
 SPELLINGS = {"f1": "F1", "rmse": "RMSE", "top5": "top-5", "ndcg@10": "nDCG@10", "mrr@10": "MRR@10"}
+SPELLINGS |= {"wer": "WER", "cer": "CER"}
 
 
 def metric_words(name: str) -> str:
@@ -22,14 +24,28 @@ def metric_title(name: str) -> str:
     return words if words.startswith((TASK_PREFIX, "nDCG")) else words[0].upper() + words[1:]
 
 
-def metric_value(value: float, greater_is_better: bool) -> str:
-    """Where greater is better the metric is a fraction, and else an error in its own unit."""
-    return format(value, ".2%" if greater_is_better else "#.5g")
+class Scale(NamedTuple):
+    greater_is_better: bool = True
+    is_fraction: bool = True  # False: it is an error in its own unit, whose drop is relative
 
 
-def metric_drop(drop: float, greater_is_better: bool) -> str:
+def scale_of(result: Result, name: str | None = None) -> Scale:
+    """Returns the scale of one of the task's metrics, by default of the quality."""
+    if name is None:
+        quality = result.quality_metric or {"name": "", "greater_is_better": True}
+        name, higher = quality["name"], quality["greater_is_better"]
+    else:
+        higher = result.facts.task_metrics.get(name, True)
+    return Scale(higher, higher or name in result.facts.error_rates)
+
+
+def metric_value(value: float, is_fraction: bool) -> str:
+    return format(value, ".2%" if is_fraction else "#.5g")
+
+
+def metric_drop(drop: float, is_fraction: bool) -> str:
     """A loss is positive wherever it is shown, as it is in `quality_drop` and in a gate."""
-    return f"{drop * 100 + 0:.2f} points" if greater_is_better else f"{drop + 0:.1%}"
+    return f"{drop * 100 + 0:.2f} points" if is_fraction else f"{drop + 0:.1%}"
 
 
 def f32_is_faster(metrics: Metrics) -> bool:

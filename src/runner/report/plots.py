@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, PercentFormatter
 
 from runner.records.result import Result
-from runner.report.figures import metric_title, metric_words
+from runner.report.figures import Scale, metric_title, metric_words
 from runner.report.points import PointRow
 from runner.report.rows import Row, pareto_front
 
@@ -23,7 +23,7 @@ def plot(
 ) -> str:
     if not (rows := [row for row in rows if cost in row.metrics]):
         return ""
-    title, is_fraction = metric_title(str(rows[0].quality)), rows[0].greater_is_better
+    title, scale = metric_title(str(rows[0].quality)), rows[0].scale
     front = pareto_front([row for row in rows if row.can_ship], cost)
     jobs = [row for row in rows if row.job != "baseline"]
     figure = Figure((5.6, 3.7), layout="constrained")
@@ -49,16 +49,18 @@ def plot(
         if "quality_drop_low" in row.metrics:
             start = row.metrics["baseline_quality"]
             drops = (row.metrics[f"quality_drop_{end}"] for end in ("high", "low"))
-            ends = (min(start - drop, 1) if is_fraction else start * (1 + drop) for drop in drops)
+            ends = (_after(start, drop, scale) for drop in drops)
             axes.vlines(place[0], next(ends), next(ends), color=GREY, linewidth=0.7, zorder=0)
         if row.job.isascii() and row.job.isdigit():
             axes.annotate(row.job, place, (7, 5), textcoords="offset points", fontsize=9)
     widest = max(row.metrics[cost] for row in rows)
     if descent and (baseline := next((row for row in rows if row.job == "baseline"), None)):
         widest = max(widest, _plot_descent(axes, baseline, descent, cost))
-    axes.set(xlabel=TITLES[cost], ylabel=title + " (lower is better)" * (not is_fraction))
+    axes.set(
+        xlabel=TITLES[cost], ylabel=title + " (lower is better)" * (not scale.greater_is_better)
+    )
     axes.set_xlim(0, 1.08 * widest)
-    if is_fraction:
+    if scale.is_fraction:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.2)
@@ -66,14 +68,17 @@ def plot(
     return _as_svg(figure)
 
 
+def _after(quality: float, drop: float, scale: Scale) -> float:
+    if scale.greater_is_better:
+        return min(quality - drop, 1)
+    return quality + drop if scale.is_fraction else quality * (1 + drop)
+
+
 def _plot_descent(axes: Axes, baseline: Row, descent: Sequence[PointRow], cost: str) -> float:
     """Returns the highest cost."""
     start = baseline.metrics["quality"]
     costs = [baseline.metrics[cost] * point.cost_share(cost) for point in descent]
-    qualities = [
-        start - point.drop if baseline.greater_is_better else start * (1 + point.drop)
-        for point in descent
-    ]
+    qualities = [_after(start, point.drop, baseline.scale) for point in descent]
     axes.scatter(costs, qualities, 28, "none", marker="D", edgecolors=GREY, label="On tuning rows")
     for point, place in zip(descent, zip(costs, qualities, strict=True), strict=True):
         axes.annotate(f"p{point.name}", place, (5, -10), textcoords="offset points", fontsize=7)

@@ -14,6 +14,7 @@ from hydra.errors import HydraException
 from runner.core.events import NOT_TO_SHIP, USELESS_BASELINE
 from runner.records.result import SCORED, Metrics, Result
 from runner.records.sweep import Sweep
+from runner.report.figures import Scale, scale_of
 from runner.report.timings import on_one_scale
 
 COSTS = ("latency_mean_ms", "size_mb")
@@ -28,7 +29,7 @@ class Row:
     error: str = ""
     warnings: Sequence[tuple[str, str]] = ()  # each with its code first
     quality: str | None = None  # the metric's name
-    greater_is_better: bool = True
+    scale: Scale = field(default_factory=Scale)
     scored_on: tuple[str, str] = ("", "")  # in words, and a digest; rows that share it compare
     can_ship: bool = False
     result: Result | None = None  # None for a baseline's row
@@ -57,7 +58,7 @@ def rows_of(sweep: Sweep) -> list[Row]:
         if result.status in SCORED:
             row.metrics, row.scored_on = result.metrics, _scored_on(result)
             if metric := result.quality_metric:
-                row.quality, row.greater_is_better = metric["name"], metric["greater_is_better"]
+                row.quality, row.scale = metric["name"], scale_of(result)
         rows.append(row)
     groups = _by_baseline(rows)
     for group in groups:
@@ -96,7 +97,8 @@ def pareto_front(rows: Sequence[Row], cost: str) -> list[Row]:
     """Returns the rows that no other beats in both quality and cost, cheapest first."""
 
     def place(row: Row) -> tuple[float, float]:
-        return row.metrics[cost], row.metrics["quality"] * (-1 if row.greater_is_better else 1)
+        sign = -1 if row.scale.greater_is_better else 1
+        return row.metrics[cost], sign * row.metrics["quality"]
 
     front: list[Row] = []
     for row in sorted((row for row in rows if cost in row.metrics), key=place):

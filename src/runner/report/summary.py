@@ -24,12 +24,14 @@ from runner.records.result import (
 from runner.report.advice import next_step
 from runner.report.figures import (
     TIMING_NOISE,
+    Scale,
     against_faster_baseline,
     f32_is_faster,
     metric_drop,
     metric_title,
     metric_value,
     metric_words,
+    scale_of,
     speed_verdict,
 )
 from runner.report.plugins import algorithms_of, wording_of
@@ -148,10 +150,11 @@ def comparison(result: Result) -> list[list[str]]:
 
     for name in (name for name in metrics if name.startswith(tuple(own))):
         if (before := metrics.get(f"baseline_{name}")) is not None:
-            after, higher = metrics[name], own.get(name, True)
-            drop = before - after if higher else after / max(before, 1e-12) - 1
-            values = (metric_value(value, higher) for value in (before, after))
-            cells = [*values, _change(drop, metric_drop(abs(drop), higher), higher)]
+            after, (higher, is_fraction) = metrics[name], scale_of(result, name)
+            drop = before - after if higher else after - before
+            drop /= 1 if is_fraction else max(before, 1e-12)
+            values = (metric_value(value, is_fraction) for value in (before, after))
+            cells = [*values, _change(drop, metric_drop(abs(drop), is_fraction), higher)]
             if higher and max(before, after) > 1:  # no fraction, such as lm-eval's BLEU
                 cells = [f"{before:.2f}", f"{after:.2f}", _change(drop, f"{abs(drop):.2f}", higher)]
             table.append([metric_title(name), *cells])
@@ -193,15 +196,14 @@ def _change(drop: float, amount: str, greater_is_better: bool) -> str:
     return f"{worse if drop > 0 else better} of {amount}"
 
 
-def _change_in_words(drop: float, greater_is_better: bool) -> str:
-    amount = metric_drop(abs(drop), greater_is_better)
-    return f"a {_change(drop, amount, greater_is_better)}" if drop else "no change"
+def _change_in_words(drop: float, scale: Scale) -> str:
+    amount = metric_drop(abs(drop), scale.is_fraction)
+    return f"a {_change(drop, amount, scale.greater_is_better)}" if drop else "no change"
 
 
-def _interval(metrics: Metrics, name: str, greater_is_better: bool) -> str:
+def _interval(metrics: Metrics, name: str, scale: Scale) -> str:
     best, worst = (
-        _change_in_words(metrics[f"{name}_drop_{end}"], greater_is_better)
-        for end in ("low", "high")
+        _change_in_words(metrics[f"{name}_drop_{end}"], scale) for end in ("low", "high")
     )
     return f"The 95% interval runs from {best} to {worst}."
 
@@ -225,21 +227,19 @@ def _quality_notes(result: Result) -> list[str]:
     if "agreement" in metrics:
         notes.append(wording_of(result).agreement.format(metrics["agreement"]))
     if (metric := result.quality_metric) and "quality_drop_low" in metrics:
-        name, higher = metric["name"], metric["greater_is_better"]
+        name, scale = metric["name"], scale_of(result)
         if f"baseline_{name}" not in metrics:
             notes.append(
                 f"The rows have no labels, so the quality is the {metric_words(name)} with the "
-                f"baseline's predictions: {metric_value(metrics['quality'], higher)}."
+                f"baseline's predictions: {metric_value(metrics['quality'], scale.is_fraction)}."
             )
-        change = _change_in_words(metrics["quality_drop"], higher)
-        notes.append(
-            f"{metric_title(name)} shows {change}. {_interval(metrics, 'quality', higher)}"
-        )
+        change = _change_in_words(metrics["quality_drop"], scale)
+        notes.append(f"{metric_title(name)} shows {change}. {_interval(metrics, 'quality', scale)}")
     for name, task in result.facts.lm_tasks.items():
         note = f"{name} is lm-eval's {task.metric} on {task.rows:,} rows."
-        higher = result.facts.task_metrics[name]
-        if f"{name}_drop_low" in metrics and (metrics[name] <= 1 or not higher):
-            note += f" {_interval(metrics, name, higher)}"
+        scale = scale_of(result, name)
+        if f"{name}_drop_low" in metrics and (metrics[name] <= 1 or not scale.greater_is_better):
+            note += f" {_interval(metrics, name, scale)}"
         notes.append(note)
     return notes
 

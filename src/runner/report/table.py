@@ -41,7 +41,7 @@ def cells(rows: Sequence[Row], winner: str | None) -> tuple[list[str], list[list
         end if ends.count(end) == 1 and key.startswith("algorithm") else key
         for key, end in zip(keys, ends, strict=True)
     ]
-    qualities = {row.quality: row.greater_is_better for row in rows if row.quality}
+    qualities = {row.quality: row.scale.is_fraction for row in rows if row.quality}
     all_facts = (row.result.facts for row in rows if row.result)
     tasks = {
         name: facts.task_metrics[name]
@@ -71,7 +71,7 @@ def _figures(
         yield metric_title(name), value
     for is_fraction, heading in ((True, "Drop, points (95%)"), (False, "Rise, % (95%)")):
         drops = (100 * metrics[f"quality_drop{end}"] + 0 for end in ("", "_low", "_high"))
-        is_known = row.greater_is_better == is_fraction and "quality_drop_low" in metrics
+        is_known = row.scale.is_fraction == is_fraction and "quality_drop_low" in metrics
         yield heading, "{:.2f} ({:.2f} to {:.2f})".format(*drops) if is_known else ""
     for name, is_fraction in tasks.items():
         yield name, metric_value(metrics[name], is_fraction) if name in metrics else ""

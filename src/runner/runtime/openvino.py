@@ -29,10 +29,10 @@ def read_ir(folder: Path) -> ov.Model:
     return _core().read_model(folder / IR_FILE)
 
 
-def save_ir(model: ov.Model, folder: Path) -> None:
+def save_ir(model: ov.Model, folder: Path, file_name: str = IR_FILE) -> None:
     """Saves in f32. It writes aside, since the model may be reading the files that it replaces."""
     with scratch_folder(folder) as scratch:
-        ov.save_model(model, scratch / IR_FILE, compress_to_fp16=False)
+        ov.save_model(model, scratch / file_name, compress_to_fp16=False)
         for file in scratch.iterdir():
             file.replace(folder / file.name)
 

@@ -15,7 +15,7 @@ from runner.core.devices import check_runtime_device
 from runner.core.errors import UserError
 from runner.core.events import Reporter
 from runner.data.batching import Batches, chunks
-from runner.plugins import Checkpoint, Engine, Example, Inputs, Outputs, Tensor, registry
+from runner.plugins import Checkpoint, Decoder, Engine, Example, Inputs, Outputs, Tensor, registry
 from runner.runtime import ports
 from runner.runtime.saved_model import MAIN_GRAPH, SavedModel
 from runner.runtime.saved_task import task_without_data
@@ -38,6 +38,7 @@ class PredictorOptions:
     labels: Sequence[str] = ()  # the names of the outputs, where the job has its own
     output_order: Sequence[int] | None = None  # label n is the graph's output `output_order[n]`
     role: str | None = None  # of an embedder's texts
+    language: str | None = None  # of speech
     new_tokens: int = 128
     chat_template: bool = True
 
@@ -46,6 +47,7 @@ class PredictorOptions:
         """Returns a job's options."""
         options = cls(
             lengths=config.lengths,
+            language=config.data.language,
             new_tokens=config.similarity.new_tokens,
             chat_template=config.similarity.chat_template,
         )
@@ -61,8 +63,8 @@ class Serving:
     requirements: tuple[str, ...] = ()
     # The predictor's key for each key of the example that it names otherwise.
     renamed: Mapping[str, str] = field(default_factory=dict)
-    # Chooses the routes of `runner.serve`. For `other`, /predict gives what `answer` does.
-    kind: Literal["embedding", "reranker", "classifier", "other"] = "other"
+    # Chooses the routes of `runner.serve`. For the last two, /predict gives what `answer` does.
+    kind: Literal["embedding", "reranker", "classifier", "transcriber", "other"] = "other"
 
 
 class LabelLogits(NamedTuple):
@@ -86,11 +88,14 @@ class Predictor(ABC):
     columns: ClassVar[tuple[str, ...]] = ("prediction",)  # the keys that `predict` returns
     serving: ClassVar[Serving | None] = None  # None: neither server takes it
     generates: ClassVar[bool] = False  # the model has a KV cache
+    # If it has several graphs: each one's name, with the path of its module in the torch network.
+    graphs: ClassVar[Mapping[str, str]] = {}
     length_unit: ClassVar[str | None] = "tokens"  # None: rows have no length
     probe_lengths: ClassVar[tuple[int, ...]] = (7, 16, 89, 128)  # at which exports are checked
     batch_size: ClassVar[int] = 16  # what data.eval_batch_size=auto means
     timed_batch_size: ClassVar[int] = 1  # what benchmark.batch_size=auto means
     throughput_batch_size: ClassVar[int] = 32  # the same, for `throughput`
+    timed_rows: ClassVar[int] = 64  # the most on which its latency is timed
     rows_at_once: ClassVar[int] = 256  # that `answer` gets, and may sort into batches
     least_batch_tokens = 0  # a batch of short rows grows until it holds this many
     # Gives the rows of each padded batch from their lengths. None: a batch has one length.
@@ -168,6 +173,14 @@ class Predictor(ABC):
         from runner.runtime.openvino import Runtime
 
         return (open_graph or Runtime)(saved.read(MAIN_GRAPH), settings)
+
+    def run_graphs(self, graphs: Mapping[str, Decoder], inputs: Inputs) -> Outputs:
+        """Returns what the torch network gives for a batch, if the model has several `graphs`."""
+        raise NotImplementedError(f"{type(self).__name__} must define run_graphs()")
+
+    def calibration_inputs(self, graphs: Mapping[str, Decoder], batch: Inputs) -> Inputs:
+        """Returns all the inputs that its `graphs` would get for this batch in a deployment."""
+        raise NotImplementedError(f"{type(self).__name__} must define calibration_inputs()")
 
     def read_row(self, row: Any) -> Any:
         """Returns a user's row as `encode` takes it, or raises UserError."""

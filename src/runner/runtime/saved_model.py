@@ -89,6 +89,11 @@ class SavedModel:
             )
         return read_graph(self.graphs[name])
 
+    def replace(self, name: str, graph: "ov.Model") -> None:
+        from runner.runtime.openvino import save_ir
+
+        save_ir(graph, self.graphs[name].parent, self.graphs[name].name)
+
     def as_checkpoint(self, trust_remote_code: bool, *, with_digest: bool = True) -> Checkpoint:
         """Describes the folder as a predictor and a task take it. A digest reads every weight."""
         config, description = read_config(str(self.folder), self.folder)

@@ -119,7 +119,7 @@ class Answers:
 
     async def _predictions(self, rows: list[Any], request: requests.Predict) -> Sequence[Any]:
         parameters = request.parameters or requests.Parameters()
-        if self._model.kind == "other":
+        if self._model.gives_answers:
             if request.raw_scores or parameters != requests.Parameters():
                 raise UserError("This model takes neither raw_scores nor parameters.")
             return await self._run(rows)

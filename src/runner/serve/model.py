@@ -59,6 +59,7 @@ class ServedModel:
     ) -> None:
         serving = serving_of(settings.predictor_class)
         self.name, self.kind = settings.name, serving.kind
+        self.gives_answers = serving.kind in ("transcriber", "other")  # in place of logits
         self.takes_files = serving.cell_type == "binary"
         if settings.role and self.kind != "embedding":
             raise UserError("--role chooses an embedder's prompt, and this model is no embedder.")
@@ -81,9 +82,9 @@ class ServedModel:
         release_freed_memory()
 
     def run(self, rows: Sequence[Any]) -> Sequence[Scored] | Sequence[Answer]:
-        """Takes rows from `read_row`. A model of the kind `other` gives its predictor's answers."""
+        """Takes rows from `read_row`."""
         try:
-            return self._answers(rows) if self.kind == "other" else self._scores(rows)
+            return self._answers(rows) if self.gives_answers else self._scores(rows)
         finally:
             self._weights.release_if_grown()
             if time.monotonic() - self._released > SECONDS_BETWEEN_RELEASES:

@@ -20,9 +20,11 @@ from runner.serve.info import info_of
 from runner.serve.model import ServedModel
 from runner.serve.refusals import refusal
 from runner.serve.settings import Limits
+from runner.serve.transcriptions import transcription
 
 Handler = Callable[[Answers, bytes], Awaitable[Any]]
 MODEL_ROUTES = ("/", "/embed", "/v1/embeddings", "/embeddings", "/rerank", "/predict")
+TRANSCRIPTIONS = "/v1/audio/transcriptions"
 
 
 def handlers_for(model: ServedModel) -> dict[str, Handler]:
@@ -66,6 +68,10 @@ def make_app(model: ServedModel, limits: Limits, key: str | None = None) -> Fast
     async def answer(request: Request) -> Response:
         try:
             admission.check_key(request)
+            if request.scope["path"] == TRANSCRIPTIONS and model.kind == "transcriber":
+                with admission.place_in_queue():
+                    body = await admission.read_body(request)
+                    return await transcription(request, body, partial(run, request))
             handler = _handler_of(request, handlers)
             with admission.place_in_queue():
                 # Windows saves JSON with a byte-order mark.
@@ -84,13 +90,14 @@ def make_app(model: ServedModel, limits: Limits, key: str | None = None) -> Fast
         return Response()
 
     async def unknown(request: Request, error: Exception) -> Response:
-        routes = f"POST {', '.join(handlers)}, and GET /info and /health"
+        own = [*[TRANSCRIPTIONS] * (model.kind == "transcriber"), *handlers]
+        routes = f"POST {', '.join(own)}, and GET /info and /health"
         status = getattr(error, "status_code", HTTPStatus.NOT_FOUND)
         return await refusal(request, HTTPException(status, f"This server has {routes}."))
 
     # The interactive docs would load scripts from another host.
     app = FastAPI(lifespan=lifespan, openapi_url=None)
-    for path in MODEL_ROUTES:
+    for path in (*MODEL_ROUTES, TRANSCRIPTIONS):
         app.add_route(path, answer, ["POST"])
     app.add_route("/info", info, ["GET"])
     app.add_route("/health", health, ["GET"])

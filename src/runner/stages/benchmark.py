@@ -23,7 +23,7 @@ from runner.records.facts import Facts
 from runner.records.result import TIMED_INPUTS_FILE, Metrics
 
 FIXED_LENGTH_BATCHES = 8
-REAL_ROWS = 64
+STATIC_ROWS = 64
 TOLERATED_SHARE = 0.9  # of a predicted speed-up
 PREFIXES = {"model": "", "baseline": "baseline_", "f32": "f32_"}
 THROUGHPUT_SHARE = 0.3  # of benchmark.seconds, on top of them
@@ -48,7 +48,9 @@ class Benchmark(Stage):
             self.is_early = early_rows(job, of_baseline=True)
         metrics = self._compare(job)
         _check_prediction(job, metrics)
-        if job.config.benchmark.serving and job.config.runtime.engine == "openvino":
+        if job.config.runtime.engine != "openvino" or job.predictor.graphs:
+            return metrics  # the other figures come from compiling the model's one IR
+        if job.config.benchmark.serving:
             job.reporter.progress("Loading each model alone", 0, None)
             folders = {"model": job.ir_folder, "baseline": job.outputs["baseline_export"]}
             for name, model in (("model", job.model), ("baseline", job.baseline)):
@@ -57,11 +59,10 @@ class Benchmark(Stage):
                 )
                 metrics |= {PREFIXES[name] + figure: value for figure, value in found.items()}
             examples = job.model.timed_queries() or job.model.timed_examples()
-            rows = [examples[row] for row in spread_by_length(examples, REAL_ROWS)]
+            rows = [examples[row] for row in spread_by_length(examples, STATIC_ROWS)]
             random.Random(job.config.seed).shuffle(rows)
             metrics |= time_static_shapes(job, rows)
-        is_reported = not job.config.tuning.only
-        if job.config.runtime.engine == "openvino" and self.times_single_calls and is_reported:
+        if self.times_single_calls and not job.config.tuning.only:
             metrics |= time_for_this_cpu(job, self.batches(job, job.model))
         return metrics
 
@@ -187,7 +188,7 @@ class Benchmark(Stage):
     def rows(self, job: Job, examples: Sequence[Example]) -> list[int]:
         """Returns the rows to time, whose median length is that of the data."""
         size, vary = job.timed_batch_size, len({example.length for example in examples}) > 1
-        batches = max(REAL_ROWS // size if vary else FIXED_LENGTH_BATCHES, 4)
+        batches = max(job.predictor.timed_rows // size if vary else FIXED_LENGTH_BATCHES, 4)
         rows = spread_by_length(examples, batches * size)
         if self.is_early is not None:
             rows = spread_by_branch(examples, self.is_early, max(CASCADE_ROWS // size, 4) * size)

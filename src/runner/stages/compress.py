@@ -8,6 +8,7 @@ from typing import Any
 from runner import scopes
 from runner.core import digests, hardware
 from runner.core.memory import free_unused_models, release_mapped_weights
+from runner.data.batching import Stream
 from runner.job import Job
 from runner.measure import parity
 from runner.networks.operations import list_operations
@@ -42,24 +43,21 @@ class Compress(Stage):
             nodes = backend.nodes(model)
             if nodes is None:
                 return [operation.node for operation in chosen]
+            chosen = backend.operations_in(model, chosen)
             return scopes.find_nodes(chosen, operations() if chosen else (), nodes)
 
         def stored(
-            place: int, name: str, settings: Mapping[str, Any], write: Callable[[Path], None]
+            part: Any, name: str, settings: Mapping[str, Any], write: Callable[[Path], None]
         ) -> Path:
             shaped_by = {
-                "model": [job.keys[job.latest(*self.inputs)], _recipe(job)[:place]],
+                "model": [job.keys[job.latest(*self.inputs)], part],
                 "calibration": calibration.key(job, algorithms),
                 "cpu": hardware.cpu_identity(),
                 "settings": settings,
             }
             return job.stored(name, shaped_by, write)
 
-        batches = calibration.batches(job, algorithms)
-        model = backend.load(job.outputs[job.latest(*self.inputs)])
-        for place, (name, algorithm) in enumerate(job.plan.post_training.items()):
-            inputs = batches.by_row() if algorithm.calibrates_by_row else batches
-            adapted = inputs.then(partial(backend.adapt_inputs, model))
+        def apply(place: int, graph_name: str, graph: Any, adapted: Stream) -> Any:
             compression = Compression(
                 backend=job.config.backend.name,
                 model_type=job.checkpoint.model_type,
@@ -71,12 +69,18 @@ class Compress(Stage):
                 node_names=node_names,
                 tuning=partial(calibration.tuning, job, algorithms),
                 copy=backend.copy,
-                stored=partial(stored, place),
+                stored=partial(stored, [graph_name, _recipe(job)[:place]]),
                 task_model=job.model,
                 device=job.config.device,
             )
+            return list(algorithms)[place].apply(graph, compression)
+
+        batches = calibration.batches(job, algorithms)
+        model = backend.load(job.outputs[job.latest(*self.inputs)])
+        for place, (name, algorithm) in enumerate(job.plan.post_training.items()):
+            inputs = batches.by_row() if algorithm.calibrates_by_row else batches
             with job.reporter.phase(name):
-                model = algorithm.apply(model, compression)
+                model = backend.changed(model, inputs, partial(apply, place))
             free_unused_models()
             release_mapped_weights()
         probes = parity.Probes(job.model, real=job.plan.rounds_activations)

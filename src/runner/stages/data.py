@@ -28,7 +28,10 @@ class Data(Stage):
         hardware.check_device(config.device)
         job.checkpoint = job.baseline_checkpoint = _fetch(job, config.model, "model.id")
         job.reporter.progress("Reading the data", 0, None)
+        listed = list(config.algorithm)
         open_task(job)
+        if list(config.algorithm) != listed:  # the task has put its own in one's place
+            job.reporter.send({"kind": "algorithms", "values": config.algorithm})
         job.reporter.facts(Facts(task=job.task_name))
         open_baseline(job)
         _open_student(job)

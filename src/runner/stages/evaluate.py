@@ -67,6 +67,9 @@ class Evaluate(Stage):
         described = {"name": quality.name, "greater_is_better": quality.greater_is_better}
         job.reporter.send({"kind": "quality_metric", "values": described})
         job.reporter.facts(Facts(task_metrics=job.task_metrics, unit_name=task.unit_name))
+        every_metric = (*task.quality_metrics, task.likeness_metric)
+        if error_rates := sorted({one.name for one in every_metric if one.is_error_rate}):
+            job.reporter.facts(Facts(error_rates=error_rates))
         for algorithm in job.plan.algorithms.values():
             known = job.metrics | metrics
             metrics |= algorithm.measure(

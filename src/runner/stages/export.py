@@ -32,7 +32,7 @@ from runner.records.result import (
 from runner.runtime.openvino import Runtime, read_ir, save_ir
 from runner.runtime.padding import pad_single_rows
 from runner.runtime.padding_mask import masks_only_padding, simplify_mask
-from runner.runtime.saved_model import SavedModel
+from runner.runtime.saved_model import MAIN_GRAPH, SavedModel
 from runner.training.assembly import new_assembly
 from runner.training.held_out import HELD_OUT_FILE, set_aside
 
@@ -110,9 +110,12 @@ class Export(Stage):
         has_float_convolutions = _make_safe_to_deploy(
             job, folder, rewrites_tables=self.rewrites_tables
         )
-        rounds, ir = job.plan.rounds_activations, read_ir(folder)
+        rounds = job.plan.rounds_activations
         probes = parity.Probes(job.model, real=rounds)
-        runtime = ideal_runtime(ir)
+        if job.predictor.graphs:  # the rewrites for speed are for a single graph
+            found = probes.comparable(job.backend.outputs(job.backend.load(folder), probes.batches))
+            return [Gap.between(parity.load_expected(source), found, has_float_convolutions)]
+        runtime = ideal_runtime(ir := read_ir(folder))
         found = probes.comparable(map(runtime.outputs, probes.batches))
         # A plugin's backend runs its IR on int8 kernels even where this check avoids them.
         avoids_kernels = job.config.backend.name != "openvino" and avoids_int8_kernels(ir)
@@ -191,22 +194,25 @@ def _make_safe_to_deploy(job: Job, folder: Path, *, rewrites_tables: bool) -> bo
     """Returns whether some convolutions now run in float."""
     if not job.plan.rounds_activations:
         return False
-    ir, is_for_any = read_ir(folder), job.config.export.cpu == "any"
-    saturates = can_saturate(ir)
+    saved, is_for_any = SavedModel(folder), job.config.export.cpu == "any"
+    avoids_amx_crash = is_for_any or hardware.cpu_has_amx()
+    # A real row may be much shorter than any that the export is checked on.
+    length = max(min(job.predictor.probe_lengths) // 4, 4)
+    saturates, convolutions = False, 0
+    for name in saved.graphs:
+        ir, own = saved.read(name), 0
+        saturates |= can_saturate(ir)
+        if avoids_amx_crash:
+            own = small_maps_to_float(ir, job.predictor.synthetic_inputs(1, length, padded=False))
+        tables = look_up_before_scaling(ir) if rewrites_tables and name == MAIN_GRAPH else 0
+        if tables or own:
+            saved.replace(name, ir)
+        convolutions += own
     job.reporter.facts(Facts(can_saturate=saturates))
     if saturates and is_for_any:
         job.reporter.warn(SATURATION, "int8_saturation")
-    convolutions = 0
-    if is_for_any or hardware.cpu_has_amx():
-        # A real row may be much shorter than any that the export is checked on.
-        length = max(min(job.predictor.probe_lengths) // 4, 4)
-        convolutions = small_maps_to_float(
-            ir, job.predictor.synthetic_inputs(1, length, padded=False)
-        )
+    if avoids_amx_crash:
         job.reporter.facts(Facts(float_convolutions=convolutions))
-    tables = look_up_before_scaling(ir) if rewrites_tables else 0
-    if tables or convolutions:
-        save_ir(ir, folder)
     return convolutions > 0
 
 

@@ -35,6 +35,7 @@ class PostTrainingSettings(QuantizationSettings):
 class Quantization(Int8Algorithm):
     Settings = PostTrainingSettings
     settings: PostTrainingSettings
+    takes_several_graphs = True
 
     def tuning_samples(self) -> int:
         return 0 if self.settings.max_drop is None else self.settings.tuning_samples
@@ -54,6 +55,12 @@ class Quantization(Int8Algorithm):
 
     def inspect(self, preview: Preview) -> None:
         preview.check_scopes("algorithm.quantization.ignored_scopes", self.settings.ignored_scopes)
+        needs_one_graph = self.settings.max_drop is not None or self.settings.embedding_bits == 4
+        if needs_one_graph and preview.task_model.predictor.graphs:
+            raise UnsupportedError(
+                "algorithm.max_drop and embedding_bits=4 take only a model that is one graph. "
+                "Say algorithm=quantization, and leave layers float with algorithm.ignored_scopes."
+            )
 
     def apply(self, model: Any, compression: Compression) -> Any:
         settings, overflow_fix = self.settings, self._overflow_fix(compression)
@@ -135,12 +142,15 @@ class Quantization(Int8Algorithm):
         self, model: Any, compression: Compression, ignored: Collection[Operation], fix: OverflowFix
     ) -> Any:
         from runner.algorithms.quantization import fx_repairs
+        from runner.algorithms.quantization.tied_table import halve_tied_tables
         from runner.networks.batch_norm import adapt_batch_norm
 
         settings, batches = self.settings, compression.calibration
         attends = scopes.has_attention(compression.operations())
         names = compression.node_names(model, ignored)
         quantized = settings.quantize(model, batches, names, is_transformer=attends, fix=fix)
+        if compression.backend == "openvino" and fix is True:
+            halve_tied_tables(quantized)
         if compression.backend == "fx":
             quantized = fx_repairs.repaired(quantized, names)
         if settings.batchnorm_samples:

@@ -23,6 +23,7 @@ DISTILLATION_MEMORY = 7  # times the f32 size
 class WeightCompression(Algorithm):
     Settings = WeightCompressionSettings
     settings: WeightCompressionSettings
+    takes_several_graphs = True
     excludes = ("qat", "quantization")
     # NNCF would average a batch into one sample, and cannot store batches of two sizes.
     calibrates_by_row = True

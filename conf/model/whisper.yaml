@@ -1,0 +1,3 @@
+name: whisper
+id: openai/whisper-base
+task: speech_recognition

@@ -1,0 +1,1 @@
+"""Whisper: clips into transcripts."""
