@@ -78,7 +78,12 @@ class Transcriber(Predictor):
             raise UserError("A row's language and prompt must be texts.")
         language = self.decoding.token_of(options["language"])
         prompt = (options["prompt"] or "").encode(errors="ignore")[-PROMPT_BYTES:]
-        return Clip(file_of(row), language, prompt.decode(errors="ignore") or None, bool(row.get("timestamps")))
+        return Clip(
+            file_of(row),
+            language,
+            prompt.decode(errors="ignore") or None,
+            bool(row.get("timestamps")),
+        )
 
     def read_requests(self, path: Path, data: DataConfig) -> Requests:
         return file_requests(path, data, CLIPS)
