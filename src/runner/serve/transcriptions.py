@@ -14,7 +14,6 @@ from runner.core.errors import UserError
 from runner.serve.answers import Run
 
 HOW_TO_SEND = "Send multipart/form-data, with the clip in the field `file`."
-GRANULARITIES = "timestamp_granularities[]"
 MOST_FIELDS = 32
 
 
@@ -26,7 +25,7 @@ class Form(BaseModel):
     response_format: Literal["json", "text", "verbose_json", "srt", "vtt"] = "json"
     temperature: float = Field(0, ge=0, le=0)  # decoding is greedy, as it was when it was scored
     stream: Literal["false"] = "false"
-    granularity: Literal["segment"] = Field("segment", alias=GRANULARITIES)
+    timestamp_granularities: Literal["segment"] = "segment"
 
 
 async def transcription(request: Request, body: bytes, run: Run) -> Response:
@@ -67,8 +66,8 @@ async def _read(request: Request, body: bytes) -> tuple[bytes, Form]:
     if not isinstance(file := fields.get("file"), UploadFile):
         raise UserError(f"The form has no file. {HOW_TO_SEND}")
     values = {name: value for name, value in fields.items() if value}
-    if "word" in fields.getlist(GRANULARITIES):
-        values[GRANULARITIES] = "word"
+    for granularity in set(fields.getlist("timestamp_granularities[]")) - {"segment"}:
+        values["timestamp_granularities"] = granularity
     try:
         return await file.read(), Form.model_validate(values)
     except ValidationError as error:
