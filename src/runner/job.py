@@ -137,11 +137,7 @@ class Job:
             stateful=predictor.generates and self.config.model.stateful,
             output_names=predictor.output_names,
         )
-        if predictor.graphs:
-            from runner.backends.openvino_graphs import OpenVINOGraphs
-
-            return OpenVINOGraphs(conversion, predictor)
-        return registry.load("backend", name)(conversion)
+        return registry.load("backend", name).for_model(conversion, predictor)
 
     def stored(self, name: str, settings: Mapping[str, Any], write: Callable[[Path], None]) -> Path:
         """Returns a cached folder that `write` fills once for these settings and its own code."""

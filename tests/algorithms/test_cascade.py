@@ -208,7 +208,7 @@ def test_without_labels_the_budget_limits_the_changed_answers(run_job, job, tmp_
 )
 def test_full_int8_stays_with_a_loose_budget_or_a_users_own_setting(configure, override):
     plan = make_plan(configure("algorithm=cascade_int8", override))
-    assert not substitute(plan, SimpleNamespace(is_labelled=False))
+    assert not substitute(plan, SimpleNamespace(is_labelled=False, target_source=None))
     assert list(plan.algorithms) == ["quantization", "cascade"]
 
 

@@ -28,12 +28,13 @@ def test_each_shipped_option_makes_a_plan(configure, choice, tmp_path):
     needs = {
         "model=custom": ["model.id=some/checkpoint"],
         "algorithm=activation_sparsity": ["backend=torch"],
+        "algorithm=padding_merging": ["model=whisper"],
         "algorithm=int4_distilled": ["model=smollm2"],
         "algorithm=nncf_config": [f"algorithm.path={tmp_path / 'nncf.json'}"],
     }
     for name in ("smollm2", "distilgpt2", "opt", "tinyllama"):
         needs[f"model={name}"] = ["algorithm=weight_compression"]
-    extra = ["model=vit"] if "merg" in choice else needs.get(choice, [])
+    extra = needs.get(choice, ["model=vit"] if "merg" in choice else [])
     assert make_plan(configure(choice, *extra)).stages[-1] == "gate"
 
 

@@ -63,7 +63,9 @@ def test_an_interrupted_sweep_resumes_and_lists_every_job_once(launch, command, 
     assert "RUNNING" not in {run.info.status for run in (parent, *children)}
 
     code, printed = command(*grid, "hydra.job.chdir=true")
-    after, (sweep, folder) = results(tmp_path), the_sweep(tmp_path)
+    sweep, folder = the_sweep(tmp_path)
+    # If the signal came after the export, that model is kept in `earlier`.
+    after = [json.loads(file.read_text()) for file in sorted(folder.glob("*/result.json"))]
     statuses = ["finished", "skipped", "failed"] * 2
     assert (code, [job["status"] for job in after]) == (1, statuses)
     assert after[0] == before[0]

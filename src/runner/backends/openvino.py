@@ -12,7 +12,7 @@ from runner.scopes import Node
 
 class OpenVINO(Backend):
     takes_generative = True
-    takes_several_graphs = True  # as `OpenVINOGraphs`
+    for_several_graphs = "runner.backends.openvino_graphs:OpenVINOGraphs"
 
     def convert(self, network: Any, folder: Path) -> None:
         from runner.backends.tracing import trace_to_ir

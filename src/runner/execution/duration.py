@@ -95,8 +95,8 @@ class Duration:
         rows = list(job.model.train_examples)
         for algorithm in algorithms:
             rows += algorithm.further_rows(job.model)
-        if job.task.recipes.has_own_targets:
-            seconds += job.task.seconds_for_targets(self._baseline, pace)
+        if source := job.task.target_source:
+            seconds += source.seconds(self._baseline, pace)
         elif job.plan.has_teacher:
             seconds += self._baseline.seconds_for(rows)
         steps = min(self._steps(settings, rows), settings.max_steps or math.inf)

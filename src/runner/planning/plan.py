@@ -196,7 +196,7 @@ def make_plan(config: Config) -> Plan:
 
 def configure_for_task(plan: Plan, task: str) -> None:
     """Refuses algorithms that do not take the task, and lets the others make their choices."""
-    for listed, own in registry.load("task", task).algorithm_overrides.items():
+    for listed, own in registry.load("task", task).recipes.algorithm_overrides.items():
         if listed in plan.training:
             _override(plan, listed, own, task)
     check_support(plan.expanded | plan.algorithms, plan.config.backend.name, task)

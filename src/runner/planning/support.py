@@ -109,9 +109,14 @@ def takes(plugin: Any, task: str) -> bool:
     """Whether an algorithm or a backend takes this task."""
     generative = plugin.takes_generative and not getattr(plugin, "trains", False)
     predictor = registry.load("task", task).predictor_class
-    if predictor.graphs and not plugin.takes_several_graphs:
+    if predictor.graphs and not _takes_several_graphs(plugin):
         return False
     return _allows(plugin.tasks, task) and (generative or not predictor.generates)
+
+
+def _takes_several_graphs(plugin: Any) -> bool:
+    is_backend = hasattr(plugin, "for_several_graphs")
+    return bool(plugin.for_several_graphs if is_backend else plugin.takes_several_graphs)
 
 
 def _model_types(algorithm: Any) -> Any:

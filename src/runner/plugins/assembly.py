@@ -29,7 +29,7 @@ class Assembly:
     set_aside: SetAside
     rounds_activations: bool  # the exported model does
     network: Callable[[], Any]  # a float torch network that takes the same tokens
-    # Of the training rows at these places. If the task `has_own_targets`, they are the model's.
+    # Of the training rows at these places. With a `Task.target_source`, they are the model's.
     baseline_logits: Callable[[Sequence[int]], Array]
     # Of the IR that is now in `folder`: as the job scores it, and in f32 in padded batches.
     model_logits: Callable[[Sequence[Example]], Array]

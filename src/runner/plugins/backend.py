@@ -6,7 +6,8 @@ from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, cast
 
 from runner.config import RuntimeConfig
 from runner.scopes import Node, Operation
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from numpy import ndarray as Array
 
     from runner.data.batching import Stream
+    from runner.runtime.predictor import Predictor
 else:
     Array = Any  # planning imports this module, and numpy takes long to import
 Inputs = dict[str, Array]
@@ -63,12 +65,19 @@ class Backend(ABC):
     engines: ClassVar[tuple[str, ...]] = ()  # the runtimes besides OpenVINO that run this form
     tasks: ClassVar[tuple[str, ...] | None] = None  # None: any
     takes_generative: ClassVar[bool] = False
-    takes_several_graphs: ClassVar[bool] = False
+    # As module:class, the backend to use for a model of several graphs. It also gets the predictor.
+    for_several_graphs: ClassVar[str | None] = None
     # The model types that a fault in a library blocks, each with that fault.
     blocked: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, conversion: Conversion) -> None:
         self.conversion = conversion
+
+    @classmethod
+    def for_model(cls, conversion: Conversion, predictor: "Predictor") -> "Backend":
+        if predictor.graphs and cls.for_several_graphs:
+            return cast(Backend, resolve_name(cls.for_several_graphs)(conversion, predictor))
+        return cls(conversion)
 
     @abstractmethod
     def convert(self, network: Any, folder: Path) -> None:

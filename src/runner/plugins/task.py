@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, cast
 
 from runner.config import Config
 from runner.core.errors import UserError, suggest
@@ -71,7 +71,8 @@ class Recipes:
     routes: tuple[Route, ...] = USUAL_ROUTES
     search: tuple[str, ...] = ()  # options of `algorithm` that a search tries in their place
     needs_teacher: bool = False  # the task has no loss, so any training is distillation
-    has_own_targets: bool = False  # a student learns `Task.targets`, and not the baseline's outputs
+    # Registered algorithms that do not train, to run in the places of listed ones that do.
+    algorithm_overrides: Mapping[str, str] = field(default_factory=dict)
     label_weight: float = 1  # multiplies the labels' share of distillation's loss
     usual_length: int | None = None  # epochs=auto takes fewer steps on longer rows
     calibration_samples: int = 300  # what calibration.samples=auto means
@@ -98,6 +99,14 @@ class Targets:
     metrics: Metrics  # on how they were made
 
 
+class TargetSource(Protocol):
+    def targets(self, training: "Training") -> Targets:
+        """Called by distillation before the first step."""
+
+    def seconds(self, baseline: Pace, student: Pace) -> float:
+        """Estimates the time of `targets`, for a dry run."""
+
+
 class Task(ABC):
     """A job's rows and labels, and what makes a prediction for them good.
 
@@ -112,8 +121,6 @@ class Task(ABC):
     precedence: ClassVar[int] = 0
     extra_keys: ClassVar[tuple[str, ...]] = ()  # those of `REFUSALS` that it takes
     stage_overrides: ClassVar[Mapping[str, str]] = {}  # registered stages to run in others' places
-    # Registered algorithms that do not train, to run in the places of listed ones that do.
-    algorithm_overrides: ClassVar[Mapping[str, str]] = {}
     wording: ClassVar[Wording] = Wording()
 
     # An instance may narrow these to what suits its data.
@@ -125,6 +132,7 @@ class Task(ABC):
     unit_name: str = "rows"  # what `unit_labels` counts, in the plural
     labels: Sequence[str] = ()  # the names of the classes, in the order of the outputs
     output_scale: float = 1  # the typical spread of an output, for fitting a new head
+    target_source: TargetSource | None = None  # None: a student learns the baseline's outputs
 
     @classmethod
     @abstractmethod
@@ -211,14 +219,6 @@ class Task(ABC):
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Returns the mean loss of some labelled rows."""
         raise NotImplementedError(f"{type(self).__name__} must define loss() to be trained")
-
-    def targets(self, training: "Training") -> Targets:
-        """Called by distillation before the first step, if `recipes.has_own_targets`."""
-        raise NotImplementedError(f"{type(self).__name__} must define targets()")
-
-    def seconds_for_targets(self, baseline: Pace, student: Pace) -> float:
-        """Estimates the time of `targets`, for a dry run."""
-        return 0
 
     def teacher_divergence(
         self, logits: Tensor, teacher: Tensor, temperature: float, inputs: Mapping[str, Tensor]

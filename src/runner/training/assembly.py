@@ -26,7 +26,7 @@ def new_assembly(job: "Job", folder: Path, aside: SetAside) -> Assembly:
     source = job.latest("baseline_export", "convert", "compress")
 
     def baseline_logits(rows: Sequence[int]) -> np.ndarray:
-        if job.task.recipes.has_own_targets:  # the student is not meant to equal the baseline
+        if job.task.target_source:  # the student is not meant to equal the baseline
             return model_logits([job.model.train_examples[row] for row in rows])
         engine = engines.open_baseline(job, engines.baseline_scoring_settings(job))
         examples = [job.baseline.train_examples[row] for row in rows]

@@ -57,7 +57,7 @@ class Cascade(LookupAlgorithm):
         is_tight = min(drop_limits(config, self.settings).values()) <= CHANGED_BY_INT8
         if task.is_labelled or not (is_tight and self.settings.float_activations):
             return {}
-        if task.recipes.has_own_targets:  # the budget is measured from the int8 model itself
+        if task.target_source:  # the budget is measured from the int8 model itself
             return {}
         return {"quantization": ("weight_compression", {"mode": "int8_asym"})}
 

@@ -51,7 +51,7 @@ def build(
         are_new_to_the_baseline=assembly.set_aside.are_new_to_the_baseline,
         points=points,
         is_promised=points[0].passes or points[1].passes,
-        reference="second stage" if task.recipes.has_own_targets else "baseline",
+        reference="second stage" if task.target_source else "baseline",
     )
     if not chosen or chosen.threshold is None:
         return facts, []

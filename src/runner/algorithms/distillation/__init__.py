@@ -37,7 +37,7 @@ class Distillation(Algorithm):
         from runner.training.hooks import Source
 
         settings = self.settings
-        self._learns_targets = preview.task.recipes.has_own_targets
+        self._learns_targets = preview.task.target_source is not None
         if not settings.teacher:
             return
         if self._learns_targets:

@@ -28,7 +28,8 @@ class TargetLearner(Hooks):
 
     def start(self, training: Training) -> None:
         with training.reporter.phase("teacher"):
-            self._targets = training.task.targets(training)
+            assert training.task.target_source
+            self._targets = training.task.target_source.targets(training)
         if training.task_model.needs_new_head and not (training.first_step or training.go_on):
             self._fit_the_head(training)
         give_the_student_a_head_start(training)

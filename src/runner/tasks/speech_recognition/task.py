@@ -3,7 +3,7 @@
 from collections.abc import Set
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 from runner.config import Config
 from runner.core.errors import UnsupportedError, UserError
@@ -29,11 +29,14 @@ class SpeechRecognition(Task):
     comparison_class = SpeechComparison
     precedence = 1
     extra_keys = ("data.language",)
-    algorithm_overrides: ClassVar = {"token_merging": "padding_merging"}
     wording = SpeechWording()
     quality_metrics: tuple[Metric, ...] = (WER, CER)
     likeness_metric = WER_TO_BASELINE
-    recipes = Recipes(search=FOR_SPEED, calibration_samples=48)
+    recipes = Recipes(
+        search=FOR_SPEED,
+        calibration_samples=48,
+        algorithm_overrides={"token_merging": "padding_merging"},
+    )
     scoring = Scoring(has_tuning_rows=False, has_exact_baseline=True)
     unit_name = "clips"
 

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -44,7 +44,7 @@ class ZeroShotClassification(TextTask, Classification):
     # Macro F1 on the baseline's few rows would not compare with that on all of them.
     quality_metrics = (ACCURACY,)
     # The targets are noisy, and a student that trains for long learns their noise.
-    recipes = Recipes(needs_teacher=True, has_own_targets=True, usual_length=10)
+    recipes = Recipes(needs_teacher=True, usual_length=10)
     baseline_rows: int  # the first of `eval_rows`, which an NLI model has the time for
 
     @classmethod
@@ -72,6 +72,7 @@ class ZeroShotClassification(TextTask, Classification):
         require_entailment(baseline)
         self.hypotheses = read_hypotheses(config.data, baseline)
         self.labels = self.hypotheses.names
+        self.target_source = ClustersAndTeacher(self)
         reporter.note(f"{len(self.labels)} classes: {shown(self.labels)}")
         reporter.note(f"The first class's hypothesis is: {self.hypotheses.sentences[0]}")
         super().__init__(config, baseline, reporter)
@@ -161,14 +162,21 @@ class ZeroShotClassification(TextTask, Classification):
             f"{self.baseline_rows:,} of the {len(rows):,} evaluation rows."
         )
 
+
+@dataclass(frozen=True)
+class ClustersAndTeacher:
+    """The student's targets come from clusters of the rows, and from the NLI model's answers."""
+
+    task: ZeroShotClassification
+
     def targets(self, training: "Training") -> Targets:
         from runner.tasks.zero_shot_classification.targets import targets_for
 
         return targets_for(training)
 
-    def seconds_for_targets(self, baseline: Pace, student: Pace) -> float:
-        rows, classes = student.training_rows + len(self.unlabelled), len(self.labels)
-        every_row = rows * baseline.row_seconds * min(MOST_CANDIDATES / classes, 1)
-        return rows * student.row_seconds + min(
-            every_row, 60 * self.config.zero_shot.teacher_minutes
-        )
+    def seconds(self, baseline: Pace, student: Pace) -> float:
+        task = self.task
+        rows = student.training_rows + len(task.unlabelled)
+        every_row = rows * baseline.row_seconds * min(MOST_CANDIDATES / len(task.labels), 1)
+        asking = min(every_row, 60 * task.config.zero_shot.teacher_minutes)
+        return rows * student.row_seconds + asking
