@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import openvino as ov
 from openvino import opset13 as ops
+from openvino.op.util import Variable, VariableInfo
 
 from runner.core.errors import UnsupportedError
 from runner.measure.parity import Gap
@@ -53,21 +54,30 @@ def merge_and_check(assembly: Assembly) -> list[Gap]:
 def merge_in_encoder(encoder: ov.Model, frames: int) -> None:
     nodes = encoder.get_ordered_ops()
     norms = [node for node in nodes if node.get_type_name() == "MVN"]
+    transposes = [node for node in nodes if node.get_type_name() == "Transpose"]
     attentions = _attentions(encoder)
-    if not (norms and attentions):
+    if not (norms and transposes and attentions):
         raise UnsupportedError(
             "The encoder is not laid out as Whisper's. Say algorithm=quantization."
         )
+    readers = encoder.input(0).get_target_inputs()
     groups = _groups_of_padding(encoder.input(0), frames)
-    kept, mask = _kept_frames(groups, frames)
-    _gather_after(norms[0].input_value(0), kept)
+    places, whole = _integers(np.arange(frames)), _whole_frames(groups, frames)
+    # The convolutions give all of the padding one value, so they stop just after its first frame.
+    end = ops.multiply(ops.add(whole, _integers([2])), _integers(STRIDE))
+    sound = ops.slice(encoder.input(0), _integers([0]), end, _integers([1]), _integers([2]))
+    for reader in readers:
+        reader.replace_source_output(sound.output(0))
+    _gather_after(transposes[0].output(0), ops.minimum(places, whole))
+
+    _gather_after(norms[0].input_value(0), _kept_frames(groups, frames))
+    mask = _weights_of_frames(groups, frames)
     for node in nodes:
         if node.get_type_name() == "Reshape":
             _free_the_length(node, frames)
     for attention in attentions:
         attention.input(3).replace_source_output(mask)
 
-    places, whole = _integers(np.arange(frames)), _whole_frames(groups, frames)
     beyond = ops.maximum(ops.subtract(places, whole), _integers(0))
     sources = ops.add(ops.subtract(places, beyond), _floor_divide(beyond, GROUP))
     output = encoder.get_results()[0].input_value(0)
@@ -88,10 +98,13 @@ def merge_in_decoder(decoder: ov.Model, frames: int) -> None:
     )
     spread = ops.reduce_max(ops.abs(ops.subtract(first, last)), _integers([0, 2]))
     is_repeated = ops.convert(ops.equal(spread, np.float32(0)), np.int32)
-    kept, mask = _kept_frames(ops.reduce_sum(is_repeated, _integers(0)), frames)
-    merged = ops.gather(states, kept, _integers(1)).output(0)
+    kept = _kept_frames(ops.reduce_sum(is_repeated, _integers(0)), frames)
+    merged = _once_for_each_sequence(decoder, ops.gather(states, kept, _integers(1)).output(0))
     for reader in readers:
         reader.replace_source_output(merged)
+    length = ops.gather(ops.shape_of(merged, "i32"), _integers(1), _integers(0))
+    groups = _floor_divide(ops.subtract(_integers(frames), length), GROUP - 1)
+    mask = _weights_of_frames(groups, frames)
     for attention in _attentions(decoder):
         if ".encoder_attn/" in attention.get_friendly_name():
             attention.input(3).replace_source_output(mask)
@@ -118,16 +131,33 @@ def _whole_frames(groups: ov.Node, frames: int) -> ov.Node:
     return ops.subtract(_integers(frames), ops.multiply(groups, _integers(GROUP)))
 
 
-def _kept_frames(groups: ov.Node, frames: int) -> tuple[ov.Node, ov.Output]:
-    """Returns their places, and the attention mask that gives each its weight."""
+def _kept_frames(groups: ov.Node, frames: int) -> ov.Node:
+    whole = _whole_frames(groups, frames)
+    places = ops.range(_integers(0), ops.add(whole, groups), _integers(1), "i32")
+    middles = ops.multiply(ops.subtract(places, whole), _integers(GROUP))
+    middles = ops.add(middles, ops.add(whole, _integers(GROUP // 2)))
+    return ops.select(ops.greater_equal(places, whole), middles, places)
+
+
+def _weights_of_frames(groups: ov.Node, frames: int) -> ov.Output:
+    """Returns the attention mask that makes a merged frame count as its group."""
     whole = _whole_frames(groups, frames)
     places = ops.range(_integers(0), ops.add(whole, groups), _integers(1), "i32")
     is_merged = ops.greater_equal(places, whole)
-    middles = ops.multiply(ops.subtract(places, whole), _integers(GROUP))
-    middles = ops.add(middles, ops.add(whole, _integers(GROUP // 2)))
     weights = ops.select(is_merged, np.float32(math.log(GROUP)), np.float32(0))
-    mask = ops.unsqueeze(weights, _integers([0, 1, 2]))
-    return ops.select(is_merged, middles, places), mask.output(0)
+    return ops.unsqueeze(weights, _integers([0, 1, 2])).output(0)
+
+
+def _once_for_each_sequence(decoder: ov.Model, value: ov.Output) -> ov.Output:
+    """Keeps a value as a state, so that only the first token computes it."""
+    info = VariableInfo()
+    info.variable_id = "merged_frames"
+    info.data_type, info.data_shape = value.get_element_type(), value.get_partial_shape()
+    variable = Variable(info)
+    state = ops.read_value(value.get_node(), variable)
+    decoder.add_variables([variable])
+    decoder.add_sinks([ops.assign(state, variable)])
+    return state.output(0)
 
 
 def _gather_after(output: ov.Output, places: ov.Node) -> ov.Output:
