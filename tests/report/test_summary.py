@@ -8,7 +8,7 @@ from runner.report import summary
 from runner.report.advice import next_step
 from runner.report.card import write_card
 from runner.report.console import JobConsole
-from runner.report.figures import against_faster_baseline, speed_verdict
+from runner.report.figures import against_faster_baseline, metric_drop, speed_verdict
 
 
 @pytest.fixture(scope="module")
@@ -158,3 +158,8 @@ def test_the_table_says_which_way_a_metric_moved(stored_result, name, before, af
     result.metrics |= {name: after, f"baseline_{name}": before}
     result.facts.task_metrics = {name: name != "perplexity"}
     assert summary.comparison(result)[1][-1] == change
+
+
+def test_one_drop_is_printed_in_one_way():
+    assert metric_drop(785 / 800 - 782 / 800, True) == metric_drop(3 / 800, True)
+    assert metric_drop(-1e-6, True) == "0.00 points"

@@ -45,7 +45,8 @@ def metric_value(value: float, is_fraction: bool) -> str:
 
 def metric_drop(drop: float, is_fraction: bool) -> str:
     """A loss is positive wherever it is shown, as it is in `quality_drop` and in a gate."""
-    return f"{drop * 100 + 0:.2f} points" if is_fraction else f"{drop + 0:.1%}"
+    drop = round(drop, 9)  # so that one drop, computed in two ways, rounds in one direction
+    return f"{drop * 100:z.2f} points" if is_fraction else f"{drop:z.1%}"
 
 
 def f32_is_faster(metrics: Metrics) -> bool:

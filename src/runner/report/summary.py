@@ -161,7 +161,7 @@ def comparison(result: Result) -> list[list[str]]:
     for name, title in THRESHOLD_TITLES.items():
         if {name, f"baseline_{name}"} <= metrics.keys():
             before, after = metrics[f"baseline_{name}"], metrics[name]
-            change = f"{100 * (after - before):+.2f} points" if after != before else "the same"
+            change = f"{100 * (after - before):+z.2f} points" if after != before else "the same"
             table.append([title, f"{before:.2%}", f"{after:.2%}", change])
     add("Size (MB)", "size_mb", ".1f", "{:.0%} of the bytes".format)
     add("Parameters", "parameters", ",", "{:.0%} kept".format)

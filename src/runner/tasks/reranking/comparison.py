@@ -55,7 +55,7 @@ class RerankingComparison(RankingComparison):
     def findings(self, metrics: Metrics) -> list[str]:
         return [
             *super().findings(metrics),
-            f"Its logits differ from the baseline's by {metrics['score_shift']:+.2f} on average "
+            f"Its logits differ from the baseline's by {metrics['score_shift']:+z.2f} on average "
             f"and by {metrics['score_rmse']:.2f} in root mean square. The baseline's have a "
             f"standard deviation of {metrics['score_spread']:.2f}.",
         ]

@@ -74,7 +74,7 @@ def equivalent_threshold(scores: np.ndarray, wanted_rows: int, threshold: float)
 
 def score_finding(metrics: Metrics) -> str:
     return (
-        f"The score of the predicted class moved by {metrics['score_shift']:+.3f} on average, and "
+        f"The score of the predicted class moved by {metrics['score_shift']:+z.3f} on average, and "
         f"by {metrics['score_rmse']:.3f} in root mean square."
     )
 
@@ -90,7 +90,7 @@ def threshold_findings(metrics: Metrics, threshold: float) -> list[str]:
     )
     findings.append(
         f"{metrics['crossed_rows']} row(s) crossed the threshold, and the accepted share changed "
-        f"by {change:+.1f} points ({low:+.1f} to {high:+.1f})."
+        f"by {change:+z.1f} points ({low:+z.1f} to {high:+z.1f})."
     )
     if (equivalent := metrics["equivalent_threshold"]) != threshold:
         findings[-1] += f" On these rows, a threshold of {equivalent} restores the old share."
