@@ -13,6 +13,7 @@ from pathlib import Path
 import mlflow
 import numpy as np
 import pytest
+import scipy
 import tiny
 import tiny_search
 from kinds import KINDS, VALIDATION
@@ -410,6 +411,11 @@ def test_evaluate_does_not_compare_a_model_with_itself(delivered, command, tmp_p
     (folder,) = tmp_path.glob("outputs/evaluations/*")
     metrics = Result.load(folder / "0").metrics
     assert metrics["accuracy"] == job.metrics["accuracy"]
+    rows = metrics["eval_samples"]
+    right = round(metrics["accuracy"] * rows)
+    assert (
+        f"interval runs from {scipy.stats.beta.ppf(0.025, right, rows - right + 1):.1%}" in printed
+    )
     assert not [name for name in metrics if re.search("baseline|drop|speedup|agreement", name)]
     for text in (printed, *(file.read_text() for file in folder.rglob("report.html"))):
         assert not re.search("models agree|the same|as fast|no faster|Baseline", text)

@@ -121,9 +121,10 @@ def read_media(kind: Kind, data: DataConfig, seed: int, reporter: Reporter) -> M
             "Put them in a folder for each class.",
             "unlabelled_rows",
         )
+    unnamed = "held out by seed" if train else "all of them"
     reporter.note(
         f"Read {name}: {len(train)} {kind.noun}s for training, {len(evaluation)} for evaluation "
-        f"({f'the {eval_split} split' if eval_split else 'held out by seed'})."
+        f"({f'the {eval_split} split' if eval_split else unnamed})."
     )
     reporter.facts(Facts(data=name))
     return MediaData(train, evaluation, class_names)

@@ -53,7 +53,8 @@ def split_rows(
             f"{source.name} has too few {unit} with text to evaluate on. Add more, or check "
             "data.text_column."
         )
-    split = f"the {source.eval_split} split" if source.eval_split else "held out by seed"
+    unnamed = "held out by seed" if len(train) else "all of them"
+    split = f"the {source.eval_split} split" if source.eval_split else unnamed
     reporter.note(
         f"Read {source.name}: {len(train)} {unit} for training, {len(evaluation)} for evaluation "
         f"({split})."

@@ -6,10 +6,11 @@ from typing import Any
 
 from runner.core.errors import UnsupportedError
 from runner.data.media import Item
-from runner.plugins import Checkpoint, Example, Scoring, Wording
+from runner.plugins import Checkpoint, Example, Scoring
 from runner.tasks.audio_classification.predictor import AudioClassifier
 from runner.tasks.audio_classification.reader import CLIPS
 from runner.tasks.supervised.media import MediaModel, MediaTask
+from runner.tasks.supervised.wording import ClassifierWording
 
 
 class AudioModel(MediaModel):
@@ -38,7 +39,7 @@ class AudioClassification(MediaTask):
     kind = CLIPS
     decoding_libraries = ("soundfile",)
     scoring = Scoring(tuning_rows=500)
-    wording = Wording(Path(__file__).with_name("snippet.py.jinja"))
+    wording = ClassifierWording(Path(__file__).with_name("snippet.py.jinja"))
 
     @classmethod
     def recognises(cls, checkpoint: Checkpoint) -> bool:

@@ -5,10 +5,11 @@ from pathlib import Path
 from runner.checkpoints import students
 from runner.core.errors import UserError
 from runner.data.media import MediaData
-from runner.plugins import Checkpoint, Recipes, Route, Scoring, Wording
+from runner.plugins import Checkpoint, Recipes, Route, Scoring
 from runner.tasks.image_classification.predictor import ImageClassifier
 from runner.tasks.image_classification.reader import IMAGES
 from runner.tasks.supervised.media import MediaTask
+from runner.tasks.supervised.wording import ClassifierWording
 
 # An image is so long a row that a search has time to train only a small student on it.
 ROUTES = (
@@ -29,7 +30,7 @@ class ImageClassification(MediaTask):
     decoding_libraries = ("pillow",)
     recipes = Recipes(routes=ROUTES)
     scoring = Scoring(tuning_rows=500)
-    wording = Wording(Path(__file__).with_name("snippet.py.jinja"))
+    wording = ClassifierWording(Path(__file__).with_name("snippet.py.jinja"))
 
     @classmethod
     def recognises(cls, checkpoint: Checkpoint) -> bool:

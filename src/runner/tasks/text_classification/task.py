@@ -7,9 +7,9 @@ from runner.checkpoints import heads
 from runner.core.errors import OtherTaskError, UserError
 from runner.data.other_tasks import DECIMAL
 from runner.data.text import TextData
-from runner.plugins import Wording
 from runner.tasks.supervised.classification import Classification
 from runner.tasks.supervised.text import TextTask
+from runner.tasks.supervised.wording import ClassifierWording
 from runner.tasks.text_classification.predictor import TextClassifier
 
 AS_ZERO_SHOT = (
@@ -20,7 +20,7 @@ AS_ZERO_SHOT = (
 
 class TextClassification(TextTask, Classification):
     predictor_class = TextClassifier
-    wording = Wording(Path(__file__).with_name("snippet.py.jinja"))
+    wording = ClassifierWording(Path(__file__).with_name("snippet.py.jinja"))
 
     def _read(self) -> TextData:
         name, config = self._baseline.name, self.config
