@@ -27,6 +27,10 @@ def read(configure, tmp_path):
         ("a.csv", 'billing,"invoices, refunds: and fees"\nLost card,\ndelivery,a parcel\n,\n'),
         ("a.csv", 'Our classes\nName;Description\n"billing";"invoices, refunds: and fees"\n'
                   '"Lost card";""\ndelivery;a parcel'),
+        ("a.csv", 'description,name\n"invoices, refunds: and fees",billing\n,Lost card\n'
+                  "a parcel,delivery"),
+        ("a.csv", 'id,name,description,remarks\n0,billing,"invoices,\nrefunds: and fees",new\n'
+                  "1,Lost card,,\n2,delivery,a parcel,old"),
         ("a.json", '{"billing": "invoices, refunds: and fees", '
                    '"Lost card": null, "delivery": "a parcel"}'),
     ],
@@ -39,6 +43,13 @@ def test_each_way_to_write_descriptions_gives_the_same_classes(read, name, text)
 def test_names_alone_keep_their_marks(read, encoding):
     names = ["café", "LOC:city", "Sci/Tech", "e-mail"]
     assert read("\n".join(["Label", *names]), encoding=encoding) == dict.fromkeys(names)
+
+
+def test_a_tables_header_is_never_a_class(read):
+    assert read("id,name\n0,billing\n1,returns", "a.csv") == {"billing": None, "returns": None}
+    assert read("label,name\n0,billing\n1,returns", "a.csv") == {"0": "billing", "1": "returns"}
+    with pytest.raises(UserError, match="the column 'owner'"):
+        read("name,owner\nbilling,finance\nreturns,depot", "a.csv")
 
 
 def test_a_colon_keeps_a_comma_in_its_name(read):

@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from runner.config import DataConfig
@@ -24,10 +24,12 @@ Entry = tuple[str, str | None]  # a name and its description
 MOST_CLASSES = 1000
 NAME_HEADINGS = {"name", "class", "label", "category", "class name", "class_name", "intent"}
 NAME_HEADINGS |= {"names", "classes", "labels", "categories", "topic"}
-DESCRIPTION_HEADINGS = {None, "description", "definition", "meaning", "descriptions"}
+DESCRIPTION_HEADINGS = {"description", "definition", "meaning", "descriptions"}
+KNOWN_HEADINGS = DESCRIPTION_HEADINGS | {"id", "index", "number", "code"}
 TITLE_LINES = 5  # that may come before a header
 # What may part a name from its description, in the order in which they are tried.
 SEPARATORS = ("\t", "|", ":", " - ", ";", ",")
+DELIMITERS = [mark for mark in SEPARATORS if len(mark) == 1]
 BULLET = re.compile(r"^(?:[-*\N{BULLET}]|\d+[.)]) +")
 EXAMPLE = "'data.classes=[billing,delivery]'"
 
@@ -107,19 +109,42 @@ def _read_file(file: Path, data: DataConfig) -> list[Entry]:
     lines = [BULLET.sub("", line.strip(" \n")) for line in lines]
     lines = [line for line in lines if line.strip('\t;,| "') and not line.startswith(("#", "sep="))]
     for place, line in enumerate(lines[:TITLE_LINES]):
-        for separator in SEPARATORS:
-            if _is_header(_split(line, separator), is_first=place == 0):
-                rest = lines[place + 1 :]
-                return [_split(one, separator if separator in line else "\t") for one in rest]
+        for delimiter in DELIMITERS:
+            headings = [normalise(cell) or "" for cell in next(_rows([line], delimiter))]
+            if _is_header(headings, file, is_first=place == 0):
+                own = delimiter if delimiter in line else "\t"
+                return _from_table(headings, _rows(lines[place + 1 :], own), own)
     separator = _separator(lines, file)
     return [_split(line, separator) for line in lines]
 
 
-def _is_header(entry: Entry, *, is_first: bool) -> bool:
+def _rows(lines: Sequence[str], delimiter: str) -> Iterator[list[str]]:
+    return csv.reader((f"{line}\n" for line in lines), delimiter=delimiter)
+
+
+def _is_header(headings: Sequence[str], file: Path, *, is_first: bool) -> bool:
     """Below the first line, a lone word such as `label` may well be a class."""
-    name, description = map(normalise, entry)
-    is_heading = name in NAME_HEADINGS and description in DESCRIPTION_HEADINGS
-    return is_heading and (is_first or description is not None)
+    others = set(headings) - NAME_HEADINGS - {""}
+    if not NAME_HEADINGS.intersection(headings):
+        return False
+    if is_first and others and not others & KNOWN_HEADINGS and suffix_of(file) in (".csv", ".tsv"):
+        raise UserError(
+            f"Cannot tell what the column {min(others)!r:.40} of {file} holds. Name it "
+            "description, or remove it."
+        )
+    return bool(others & KNOWN_HEADINGS) or (is_first and not others)
+
+
+def _from_table(headings: Sequence[str], rows: Iterable[list[str]], delimiter: str) -> list[Entry]:
+    """A description in the last column may hold the delimiter without quotes."""
+    last, entries = len(headings) - 1, list[Entry]()
+    name, *further_names = (place for place, one in enumerate(headings) if one in NAME_HEADINGS)
+    described = [place for place, one in enumerate(headings) if one in DESCRIPTION_HEADINGS]
+    described += further_names  # as in `label,name`, where the label is a number
+    for row in rows:
+        cells = dict(enumerate(row)) | {last: delimiter.join(row[last:]).rstrip(delimiter)}
+        entries.append((cells.get(name, ""), cells.get(described[0]) if described else None))
+    return entries
 
 
 def _separator(lines: Sequence[str], file: Path) -> str:
