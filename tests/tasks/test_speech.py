@@ -215,6 +215,15 @@ def test_a_model_that_breaks_down_must_not_ship(open_model, speech, recorder, ro
     assert bool(recorder.reasons_not_to_ship) == bool(code)
 
 
+def test_a_gate_finer_than_one_clip_is_no_mistake(run_job, whisper, tmp_path):
+    files = tiny_speech.write_clips(tmp_path / "test", range(20), seconds=1)
+    rows = [(file.name, f"the words of clip {file.stem}") for file in files]
+    tiny.write_csv(tmp_path / "test/metadata.csv", rows, ["file_name", "text"])
+    data = (f"model.id={whisper}", f"data.path={tmp_path}", "algorithm=none")
+    job = run_job(*data, "gate.max_quality_drop=0.01", last_stage="data")
+    assert not [warning for warning in job.result.warnings if "is worth" in warning]
+
+
 def test_chinese_is_scored_by_character(open_model, whisper, tmp_path):
     references, found = ["今天天气很好。", "我 喜欢 你"], ["今天天汽好", "我喜欢你们"]
     files = tiny_speech.write_clips(tmp_path / "test", range(2), seconds=1)

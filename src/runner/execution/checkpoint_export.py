@@ -1,8 +1,11 @@
 """Exports the checkpoint that `runner.evaluate` is given as its baseline."""
 
+import logging
 import os
 import re
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +42,7 @@ def export_checkpoint(values: Mapping[str, Any], overrides: Sequence[str], folde
     config = resolve(values, overrides, Path.cwd())
     folder.mkdir()
     try:
-        with JobConsole() as console:
+        with JobConsole() as console, _libraries_silenced():
             pipeline.run(config, folder, Reporter(console.show), last_stage="export")
     except MissingHeadError as error:
         raise UserError(
@@ -48,3 +51,14 @@ def export_checkpoint(values: Mapping[str, Any], overrides: Sequence[str], folde
         ) from error
     free_unused_models()
     return folder / MODEL_FOLDER
+
+
+@contextmanager
+def _libraries_silenced() -> Iterator[None]:
+    """A job's own process sends their warnings to its log, and this export has no such process."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

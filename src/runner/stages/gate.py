@@ -43,7 +43,9 @@ class Gate(Stage):
                 "All labelled evaluation rows have one class or value, so a model that always "
                 "predicts it would pass the gate. Add rows with other labels, or unset the gate."
             )
-        for name, limit in gate.drop_limits.items() if labels else ():
+        # An error rate counts the parts of a unit, such as a clip's words.
+        counts_units = labels and not task.quality_metrics[0].is_error_rate
+        for name, limit in gate.drop_limits.items() if counts_units else ():
             if 0 < limit < 1 / count:
                 job.reporter.warn(
                     f"One of the {count} {units} is worth {1 / count:.3f}, more "
