@@ -111,6 +111,8 @@ def test_a_smaller_student_learns_from_unlabelled_rows_alone(run_job, trained, t
     assert min(metrics["baseline_accuracy"], metrics["accuracy"]) > 0.9
     assert set(outcome.report.curve("task_loss")) == {0}
     assert bool(outcome.report.curve("hidden_loss")) == (save is tiny.save)
+    peak = 1e-2 if save is tiny.save else 1e-2 / 3
+    assert max(outcome.report.curve("learning_rate")) == pytest.approx(peak, rel=0.05)
     delivered = outcome.folder / "model"
     assert transformers.AutoConfig.from_pretrained(delivered).model_type == "distilbert"
     tokenizers = map(transformers.AutoTokenizer.from_pretrained, (delivered, tmp_path / "small"))

@@ -17,6 +17,8 @@ from runner.training.hooks import Hooks, Source, Step, Training
 FITTED_ROWS = 256
 RIDGE = 0.01
 STUDENT_HEAD_START = 0.15  # the share of the steps in which a student learns the task, uncut
+# With no hidden states to steady it, a text student can collapse to one class at a recipe's rate.
+RATE_SHARE_ON_LOGITS = 1 / 3
 
 
 class Distiller(Hooks):
@@ -44,6 +46,8 @@ class Distiller(Hooks):
     def start(self, training: Training) -> None:
         if self._settings.hidden_weight:
             self._pair_layers(training)
+        if self._is_unsteady(training):
+            lower_the_rate(training)
         training.needs_hidden_states |= bool(self._student.layers)
         self._teacher = open_teacher(self._live, training, self._settings.max_stored_gb * 1e9)
         self._projections = []
@@ -66,6 +70,12 @@ class Distiller(Hooks):
             losses["hidden_loss"] = hidden_loss(student, [torch.cat(rows) for rows in hidden])
             step.loss = step.loss + settings.hidden_weight * losses["hidden_loss"]
         step.logged |= {name: loss.item() for name, loss in losses.items()}
+
+    def _is_unsteady(self, training: Training) -> bool:
+        """Whether a text student learns from logits alone. Search tasks have richer losses."""
+        is_text = training.predictor.length_unit == "tokens"
+        has_logits_alone = not (self._student.layers or training.task.recipes.needs_teacher)
+        return training.has_student and is_text and has_logits_alone
 
     def _pair_layers(self, training: Training) -> None:
         models = (self._student, self._live)
@@ -124,6 +134,11 @@ class Distiller(Hooks):
             gram.diagonal().add_(RIDGE * gram.diagonal().median())
         fitted = map(torch.linalg.solve, grams, products)
         return [torch.nn.Parameter(projection.contiguous()) for projection in fitted]
+
+
+def lower_the_rate(training: Training) -> None:
+    rate = RATE_SHARE_ON_LOGITS * float(training.settings.learning_rate)
+    training.settings = training.settings.model_copy(update={"learning_rate": rate})
 
 
 def give_the_student_a_head_start(training: Training) -> None:

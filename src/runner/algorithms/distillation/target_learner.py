@@ -4,7 +4,11 @@ from dataclasses import replace
 
 import torch
 
-from runner.algorithms.distillation.distiller import add_divergence, give_the_student_a_head_start
+from runner.algorithms.distillation.distiller import (
+    add_divergence,
+    give_the_student_a_head_start,
+    lower_the_rate,
+)
 from runner.algorithms.distillation.settings import DistillationSettings
 from runner.data.sampling import sample_each_label
 from runner.records.result import Metrics
@@ -12,8 +16,6 @@ from runner.training import linear_probe
 from runner.training.finetune import HEAD_GAIN
 from runner.training.hooks import Hooks, Step, Training
 
-# No hidden states steady this student, and at a recipe's own rate it can collapse to one class.
-RATE_SHARE = 1 / 3
 PROBE_ROWS = 4000
 
 
@@ -23,8 +25,7 @@ class TargetLearner(Hooks):
 
     def prepare(self, training: Training) -> None:
         training.examples += training.task_model.transfer_examples_without(training.set_aside, 0)
-        rate = RATE_SHARE * float(training.settings.learning_rate)
-        training.settings = training.settings.model_copy(update={"learning_rate": rate})
+        lower_the_rate(training)
 
     def start(self, training: Training) -> None:
         with training.reporter.phase("teacher"):
