@@ -109,11 +109,10 @@ def _read_file(file: Path, data: DataConfig) -> list[Entry]:
     lines = [BULLET.sub("", line.strip(" \n")) for line in lines]
     lines = [line for line in lines if line.strip('\t;,| "') and not line.startswith(("#", "sep="))]
     for place, line in enumerate(lines[:TITLE_LINES]):
-        for delimiter in DELIMITERS:
+        for delimiter in DELIMITERS:  # a tab is first, so a lone heading splits no name at a comma
             headings = [normalise(cell) or "" for cell in next(_rows([line], delimiter))]
             if _is_header(headings, file, is_first=place == 0):
-                own = delimiter if delimiter in line else "\t"
-                return _from_table(headings, _rows(lines[place + 1 :], own), own)
+                return _from_table(headings, _rows(lines[place + 1 :], delimiter), delimiter)
     separator = _separator(lines, file)
     return [_split(line, separator) for line in lines]
 
